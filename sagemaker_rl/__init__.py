@@ -1,0 +1,24 @@
+"""Take a reinforcement-learning script to a trained, served policy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from sagemaker_rl.model.policy import Policy
+
+__version__ = "0.1.0"
+__all__ = ["__version__", "load_policy"]
+
+
+def load_policy(model: str | PathLike[str], policy_id: str | None = None) -> Policy:
+    """Load a policy from a model folder, a `model.tar.gz` or an `s3://` URI of one.
+
+    `policy_id` picks one policy of a multi-agent model. Needs neither Ray nor torch.
+    """
+    from sagemaker_rl.model.loading import load_model
+    from sagemaker_rl.model.policy import Policy
+
+    return Policy(load_model(model).graph(policy_id))

@@ -1,0 +1,3 @@
+from sagemaker_rl.cli.main import main
+
+main()

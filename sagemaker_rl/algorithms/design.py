@@ -1,0 +1,134 @@
+"""Designs each policy's inputs, network and outputs, and refuses what the algorithm cannot do."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+
+from sagemaker_rl.algorithms import connectors, model_v2, policies
+from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
+from sagemaker_rl.algorithms.callbacks import check_callbacks
+from sagemaker_rl.algorithms.modules import default_conv_filters
+from sagemaker_rl.algorithms.script_config import plain_experiment
+from sagemaker_rl.algorithms.survey import Survey, creator_for
+from sagemaker_rl.config.layer import SCRIPT, Layer
+from sagemaker_rl.config.merge import extend
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL
+from sagemaker_rl.envs.features import Features, Style, is_pixels
+from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
+from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.actions import action_parts
+from sagemaker_rl.model.spaces import Leaf
+
+_ANY_SPACE = "PPO, APPO and IMPALA"
+_DEFAULT_FILTER_CLIP = 10.0
+
+
+def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
+    declared = policies.declared_policies(plan)
+    if survey.is_multi_agent:
+        agent_policies = policies.assign_agents(plan, survey.agents)
+        mapping = policies.declared_mapping(plan) or functools.partial(policies.fixed_mapping, agent_policies)
+    elif set(declared) - {DEFAULT_POLICY}:
+        raise SettingError(f"`policies` is set, but the env {survey.creator.name} has a single agent.", "policies")
+    else:
+        agent_policies, mapping = {SOLO: DEFAULT_POLICY}, None
+    if survey.is_multi_agent and set(declared) == {DEFAULT_POLICY}:
+        raise SettingError(f"The one policy of a multi-agent env cannot be named '{DEFAULT_POLICY}'.", "policies")
+
+    stock = connectors.stock_connectors(plan.option("env_to_module_connector"))
+    filtered = plan.config.get("observation_filter") not in (None, "NoFilter")
+    clip = stock.filter_clip or (_DEFAULT_FILTER_CLIP if filtered else None)
+    designs, notices = {}, [survey.creator.notice] if survey.creator.notice else []
+    notices += check_callbacks(plan.config.get("callbacks"))
+    for name in dict.fromkeys([*declared, *agent_policies.values()]):
+        overrides = declared[name].config if name in declared else None
+        own_plan = _with_overrides(plan, overrides) if overrides else plan
+        agent = _spaces_of_policy(name, agent_policies, survey, policies.spaces_of_spec(declared.get(name)))
+        design, remarks = _design(name, own_plan, agent, clip is not None, stock.flattens)
+        changed = {p[2]: s.value for p, s in own_plan.settings.items() if len(p) == 3 and plan.settings.get(p) is not s}
+        designs[name] = replace(design, overrides=changed or None)
+        notices += [*own_plan.notices[len(plan.notices) :], *remarks]
+    other_env = plan.get(*EVALUATION, "env")
+    evaluation_creator = creator_for(other_env) if other_env else None
+    return Blueprint(plan.noted(*notices), survey.creator, designs, agent_policies, mapping, clip, evaluation_creator)
+
+
+def _with_overrides(plan: Plan, overrides: Any) -> Plan:
+    config = plain_experiment({"training": {"config": overrides}})["training"]["config"]
+    return extend(plan, Layer(SCRIPT, ((CONFIG, config),)))
+
+
+def _spaces_of_policy(name: str, agent_policies: Any, survey: Survey, declared: AgentSpaces | None) -> AgentSpaces:
+    own = [survey.agents[agent] for agent, policy in agent_policies.items() if policy == name]
+    candidates = own or ([declared] if declared else list(survey.agents.values()))
+    summaries = list(dict.fromkeys(candidate.summary() for candidate in candidates))
+    if len(summaries) > 1:
+        raise UserError(
+            f"The policy '{name}' would have to take both {summaries[0]}, and {summaries[1]}. "
+            "Map agents with different spaces to different policies."
+        )
+    if own and len({str(agent.action.to_json()) for agent in own}) > 1:
+        raise UserError(f"The agents of the policy '{name}' have different action bounds. Give each its own policy.")
+    return candidates[0]
+
+
+def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: bool) -> tuple[PolicyDesign, list[str]]:
+    model, spec, notices = plan.section(*MODEL), plan.option("rl_module_spec"), []
+    if isinstance(spec, MultiRLModuleSpec):
+        spec = spec.rl_module_specs.get(name) if isinstance(spec.rl_module_specs, dict) else spec.rl_module_specs
+    if spec is not None:
+        # Hyperparameters must win over the spec's own `model_config`.
+        given = {p[-1]: s.value for p, s in plan.settings.items() if p[:-1] == MODEL and s.source != SCRIPT}
+        model = {**model, **spec._get_model_config(), **given}
+    is_custom = spec is not None and spec.module_class is not None and not _is_stock(spec.module_class)
+    if model.get("custom_model"):
+        model["custom_model"], style = (
+            model_v2.model_class(model["custom_model"], plan.algorithm.family),
+            Style.MODEL_V2,
+        )
+    elif is_custom or (spec is not None and spec.catalog_class is not None):
+        style = Style.FLAT if flat else Style.RAW
+    else:
+        style, spec = Style.DEFAULT, None
+    features = Features(agent, style, filtered, bool(model.get("conv_filters")))
+    actions = action_parts(agent.action, plan.option("normalize_actions"), plan.option("clip_actions"))
+    _check_algorithm_can(plan.algorithm.family, features, model)
+
+    if style is Style.DEFAULT:
+        if model.get("free_log_std") and not (isinstance(agent.action, Leaf) and agent.action.kind == "box"):
+            model["free_log_std"] = False
+            notices.append("Dropped `free_log_std`: it applies only when the action space is a Box.")
+        if features.image_shape:
+            model["conv_filters"] = model.get("conv_filters") or default_conv_filters(features.image_shape)
+            if "fcnet_hiddens" in model:
+                notices.append("Dropped `fcnet_hiddens`: images go through `conv_filters`, then `head_fcnet_hiddens`.")
+        elif any(is_pixels(leaf) and len(leaf.shape) > 1 for leaf in features.leaves) or model.get("conv_filters"):
+            notices.append("The observation is not a single image, so it is flattened and `conv_filters` is not used.")
+        if not model.get("use_lstm") and (unused := [key for key in model if key.startswith("lstm_")]):
+            notices.append(f"Dropped `{unused[0]}`: it applies only with `use_lstm`.")
+        model["action_mask_size"] = features.mask_size
+    if model.get("use_lstm") or style is Style.MODEL_V2:
+        model.setdefault("max_seq_len", plan.algorithm.model_defaults["max_seq_len"])
+    return PolicyDesign(features, actions, model, spec), notices
+
+
+def _is_stock(module_class: type) -> bool:
+    return module_class.__module__.startswith("ray.rllib.algorithms.")
+
+
+def _check_algorithm_can(family: str, features: Features, model: dict[str, Any]) -> None:
+    action = features.agent.action
+    kind = action.kind if isinstance(action, Leaf) else None
+    if (family == "DQN" and kind != "discrete") or (family == "SAC" and kind not in ("discrete", "box")):
+        able = f"SAC, {_ANY_SPACE}" if kind == "box" else _ANY_SPACE
+        raise UserError(f"{family} cannot take the action space {spaces.summary(action)}. {able} can.")
+    if family == "SAC" and features.mask_size:
+        raise UserError(f"SAC cannot apply an action mask. DQN, {_ANY_SPACE} can.")
+    if family == "SAC" and model.get("use_lstm"):
+        raise SettingError(f"SAC cannot train a recurrent policy (`use_lstm`). DQN, {_ANY_SPACE} can.", "use_lstm")

@@ -1,0 +1,131 @@
+"""RLlib's default networks, with action masks, byte images and a few corrections."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
+from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
+from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.distribution.torch.torch_distribution import TorchDeterministic, TorchSquashedGaussian
+from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
+from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
+
+from sagemaker_rl.model.actions import MASKED_OUT
+
+_SMALLEST_FEATURE_MAP = 6
+_MAX_CHANNELS = 64
+
+
+def default_conv_filters(image_shape: tuple[int, ...]) -> list[list[Any]]:
+    """Halves the image until it is small. RLlib has filters for only five image sizes."""
+    filters: list[list[Any]] = []
+    side = max(image_shape[:2])
+    while side > _SMALLEST_FEATURE_MAP or not filters:
+        filters.append([min(16 * 2 ** len(filters), _MAX_CHANNELS), [4, 4], 2])
+        side = (side + 1) // 2
+    return filters
+
+
+class FreeLogStdHead(TorchFreeLogStdMLPHead):
+    """RLlib's own fails behind an LSTM, and fixes the batch size when it is exported."""
+
+    def _forward(self, inputs: torch.Tensor, **_: Any) -> torch.Tensor:
+        mean, limit = self.net(inputs), self.log_std_clip_param_const
+        log_std = torch.clamp(self.log_std, -limit, limit) if self.clip_log_std else self.log_std
+        return torch.cat([mean, mean.detach() * 0 + log_std], dim=-1)
+
+
+def correct_heads(module: torch.nn.Module) -> None:
+    for part in module.modules():
+        if type(part) is TorchFreeLogStdMLPHead:
+            part.__class__ = FreeLogStdHead
+
+
+class ScalePixels(torch.nn.Module):
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return image.float() / 255
+
+
+class SquashedGaussian(TorchSquashedGaussian):
+    """RLlib's own forgets the tanh when it does not explore, and so serves actions that it never trained."""
+
+    def to_deterministic(self) -> TorchDeterministic:
+        return TorchDeterministic(loc=self._squash(self.loc))
+
+
+def _adapt(module: Any) -> None:
+    correct_heads(module)
+    if module.observation_space.dtype == np.uint8:
+        for part in list(module.modules()):
+            if isinstance(part, TorchCNNEncoder):
+                part.net.insert(0, ScalePixels())
+
+
+def _masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch.Tensor:
+    size = module.model_config.get("action_mask_size")
+    return scores.masked_fill(batch[Columns.OBS][..., -size:] < 0.5, fill) if size else scores
+
+
+class PPOModule(DefaultPPOTorchRLModule):
+    def setup(self) -> None:
+        super().setup()
+        _adapt(self)
+
+    def _forward(self, batch: Any, **options: Any) -> dict[str, Any]:
+        return self._with_mask(super()._forward(batch, **options), batch)
+
+    def _forward_train(self, batch: Any, **options: Any) -> dict[str, Any]:
+        return self._with_mask(super()._forward_train(batch, **options), batch)
+
+    def _with_mask(self, output: dict[str, Any], batch: Any) -> dict[str, Any]:
+        logits = _masked(self, output[Columns.ACTION_DIST_INPUTS], batch, MASKED_OUT)
+        return {**output, Columns.ACTION_DIST_INPUTS: logits}
+
+
+class APPOModule(PPOModule, DefaultAPPOTorchRLModule):
+    def forward_target(self, batch: Any) -> dict[str, Any]:
+        return {key: _masked(self, logits, batch, MASKED_OUT) for key, logits in super().forward_target(batch).items()}
+
+
+class DQNModule(DefaultDQNTorchRLModule):
+    def setup(self) -> None:
+        super().setup()
+        _adapt(self)
+
+    def _qf_forward_helper(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
+        output = super()._qf_forward_helper(batch, encoder, head)
+        # RLlib's loss takes minus infinity to mean 'not allowed'.
+        return {**output, QF_PREDS: _masked(self, output[QF_PREDS], batch, -torch.inf)}
+
+    def _forward_exploration(self, batch: Any, t: int = 0) -> dict[str, Any]:
+        """Epsilon-greedy. RLlib's own gets the shapes wrong behind an LSTM, and never tries a Q-value of 0."""
+        with torch.no_grad():
+            output = self.compute_q_values(batch)
+        q_values = output[QF_PREDS]
+        random_scores = torch.rand_like(q_values).masked_fill(q_values == -torch.inf, -1)
+        explores = torch.rand_like(q_values[..., :1]) < self.epsilon_schedule.update(t)
+        actions = torch.where(explores, random_scores, q_values).argmax(dim=-1)
+        return {Columns.ACTIONS: actions, **{key: output[key] for key in [Columns.STATE_OUT] if key in output}}
+
+
+class SACModule(DefaultSACTorchRLModule):
+    def setup(self) -> None:
+        super().setup()
+        _adapt(self)
+        if self.action_dist_cls is TorchSquashedGaussian:
+            self.action_dist_cls = SquashedGaussian
+
+
+MODULES: dict[str, type] = {
+    "PPO": PPOModule,
+    "IMPALA": PPOModule,
+    "APPO": APPOModule,
+    "DQN": DQNModule,
+    "SAC": SACModule,
+}

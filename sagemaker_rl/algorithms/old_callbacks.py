@@ -1,0 +1,98 @@
+"""Calls callbacks that were written for RLlib's old stack: a dictionary of functions, or an old-style class."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY
+from sagemaker_rl.envs.simulator import SOLO
+from sagemaker_rl.model import spaces
+
+HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end", "on_train_result")
+_OLD_PARAMETERS = {"worker", "base_env", "policies", "trainer"}
+_OLD_ATTRIBUTES = {"user_data", "hist_data", "custom_metrics", "last_info_for", "last_observation_for", "total_reward"}
+
+
+def is_old_style(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.name in _OLD_PARAMETERS and p.default is p.empty for p in parameters):
+        return True
+    code = getattr(function, "__code__", None)
+    return code is not None and bool(_OLD_ATTRIBUTES & set(code.co_names))
+
+
+def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    """Passes just the arguments that it names, since their set changed from release to release."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    function(**{name: value for name, value in arguments.items() if takes_all or name in parameters})
+
+
+class OldEpisode:
+    """The old episode object. It lasts a whole episode, while RLlib's own is cut at each batch."""
+
+    def __init__(self, checked_env: Any) -> None:
+        self.user_data: dict[str, Any] = {}
+        self.custom_metrics: dict[str, Any] = {}
+        self.hist_data: dict[str, Any] = {}
+        self.media: dict[str, Any] = {}
+        self.agent_rewards: dict[tuple[Any, str], float] = {}
+        self.length, self.total_reward = 0, 0.0
+        self._env = checked_env
+        self._current: Any = None
+
+    def follow(self, episode: Any, stepped: bool) -> None:
+        self._current = episode
+        if stepped:
+            self.length += 1
+            for agent, reward in self._env.last_rewards.items():
+                key = (agent, self.policy_for(agent))
+                self.agent_rewards[key] = self.agent_rewards.get(key, 0.0) + reward
+                self.total_reward += reward
+
+    @property
+    def episode_id(self) -> str:
+        return str(self._current.id_)
+
+    def policy_for(self, agent_id: Any = SOLO) -> str:
+        return str(self._current.module_for(agent_id)) if self._env.simulator.is_multi_agent else DEFAULT_POLICY
+
+    def get_agents(self) -> list[Any]:
+        return list(self._env.last_infos)
+
+    def last_info_for(self, agent_id: Any = SOLO) -> Any:
+        return self._env.last_infos.get(self._agent(agent_id))
+
+    def last_action_for(self, agent_id: Any = SOLO) -> Any:
+        return self._env.last_actions.get(self._agent(agent_id))
+
+    def last_reward_for(self, agent_id: Any = SOLO) -> float:
+        return float(self._env.last_rewards.get(self._agent(agent_id), 0.0))
+
+    def last_raw_obs_for(self, agent_id: Any = SOLO) -> Any:
+        agent = self._agent(agent_id)
+        return spaces.join(self._env.recipe.agents[agent].features.agent.observation, self._env.recent[agent][-1])
+
+    def last_observation_for(self, agent_id: Any = SOLO) -> Any:
+        agent = self._agent(agent_id)
+        return self._env.recipe.agents[agent].features.encode(self._env.recent[agent][-1])
+
+    def _agent(self, agent_id: Any) -> Any:
+        """The old stack's name for a lone agent changed over time."""
+        return agent_id if self._env.simulator.is_multi_agent else SOLO
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._current, name)
+
+
+class OldBaseEnv:
+    def __init__(self, vector_env: Any) -> None:
+        self.envs = [env.unwrapped.checked.simulator.env for env in vector_env.envs]
+        self.vector_env = self
+
+    def get_sub_environments(self) -> list[Any]:
+        return self.envs
+
+    get_unwrapped = get_sub_environments

@@ -1,0 +1,108 @@
+"""The algorithms, and the settings that each takes, as read from RLlib."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.algorithms.appo import APPO
+from ray.rllib.algorithms.dqn import DQN
+from ray.rllib.algorithms.impala import IMPALA
+from ray.rllib.algorithms.ppo import PPO
+from ray.rllib.algorithms.sac import SAC
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.tune.registry import TRAINABLE_CLASS, _global_registry
+
+from sagemaker_rl.config.schema import EPSILON_KINDS, AlgorithmSchema
+from sagemaker_rl.errors import SettingError, suggestion
+
+ALGORITHMS: dict[str, type[Algorithm]] = {"PPO": PPO, "DQN": DQN, "SAC": SAC, "APPO": APPO, "IMPALA": IMPALA}
+
+# Settings whose attribute on `AlgorithmConfig` has another name.
+ATTRIBUTES = {
+    "lambda": "lambda_",
+    "input": "input_",
+    "framework": "framework_str",
+    "callbacks": "callbacks_class",
+    "model_config": "_model_config",
+    "rl_module_spec": "_rl_module_spec",
+    "learner_class": "_learner_class",
+    "learner_connector": "_learner_connector",
+    "env_to_module_connector": "_env_to_module_connector",
+    "module_to_env_connector": "_module_to_env_connector",
+    "train_batch_size_per_learner": "_train_batch_size_per_learner",
+}
+KEYS = {attribute: key for key, attribute in ATTRIBUTES.items()}
+_DEPRECATED = -1
+_PRIVATE_BUT_READ = ("_torch_lr_scheduler_classes", "_torch_grad_scaler_class", "_validate_config")
+_INTERNAL = ("algo_class", "in_evaluation", "env_runner_cls")
+_OFFLINE_MARKS = ("offline", "input_", "output_", "prelearner", "dataset_", "materialize", "_batches_kwargs", "ope_")
+_OFFLINE_KEYS = ("postprocess_inputs", "shuffle_buffer_size", "ignore_final_observation")
+
+
+def algorithm_class(run: Any) -> type[Algorithm]:
+    if isinstance(run, str):
+        if run.upper() in ALGORITHMS:
+            return ALGORITHMS[run.upper()]
+        if not _global_registry.contains(TRAINABLE_CLASS, run):
+            hint = suggestion(run, ALGORITHMS)
+            known = f" The algorithms are: {', '.join(ALGORITHMS)}." if "mean" in hint else ""
+            raise SettingError(f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run")
+        run = _global_registry.get(TRAINABLE_CLASS, run)
+    if not isinstance(run, type) or not issubclass(run, tuple(ALGORITHMS.values())):
+        raise SettingError(f"'rl.training.run' must be one of {', '.join(ALGORITHMS)}, or a subclass of one.", "run")
+    return run
+
+
+def find_algorithm(run: Any) -> AlgorithmSchema:
+    cls = algorithm_class(run)
+    names = {built_in: name for name, built_in in ALGORITHMS.items()}
+    family = next(names[base] for base in cls.__mro__ if base in names)
+    own = _settings(cls)
+    offline = [key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)]
+    others = {key: name for name, other in reversed(ALGORITHMS.items()) for key in _settings(other) if key not in own}
+    others |= dict.fromkeys(offline, "offline training")
+    others |= {} if family == "DQN" else dict.fromkeys(EPSILON_KINDS, "DQN")
+    # Only plain values are kept, so that a plan can be pickled without RLlib's objects.
+    defaults = {key: value if _is_plain(value) else None for key, value in own.items() if key not in offline}
+    return AlgorithmSchema(
+        names.get(cls, cls.__name__), family, defaults, dataclasses.asdict(DefaultModelConfig()), others
+    )
+
+
+def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[str, Any]:
+    """Where we differ from RLlib, and a few of its own defaults that are worth printing."""
+    runners = min(schema.defaults["num_env_runners"], cpus - 1)
+    batch = "train_batch_size_per_learner" if schema.defaults["train_batch_size_per_learner"] else "train_batch_size"
+    printed = ("lr", "gamma", batch, *(("num_epochs", "minibatch_size") if schema.family == "PPO" else ()))
+    return {
+        **{key: schema.defaults[key] for key in printed if schema.defaults[key] is not None},
+        # PPO's trainer waits while it samples, so a single remote runner would only add start-up time.
+        "num_env_runners": 0 if runners == 1 and schema.family == "PPO" else runners,
+        "num_learners": 0,
+        # RLlib would throw a slow env's samples away after 60 s. The watchdog tells slow from stuck.
+        "sample_timeout_s": None,
+        "delay_between_env_runner_restarts_s": 1.0,
+        "log_level": "ERROR",
+    }
+
+
+@functools.cache
+def _settings(cls: type[Algorithm]) -> Mapping[str, Any]:
+    config: AlgorithmConfig = cls.get_default_config()
+    return {
+        KEYS.get(attribute, attribute): value
+        for attribute, value in vars(config).items()
+        if (attribute in KEYS or attribute in _PRIVATE_BUT_READ or not attribute.startswith("_"))
+        and attribute not in _INTERNAL
+        and not (isinstance(value, int) and value == _DEPRECATED)
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -1,0 +1,74 @@
+"""Reads RLlib's nested result into one row of plain, finite numbers under the 2019 names."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from sagemaker_rl.config.stop import BUDGET_KEYS, RESULT_PATHS
+
+CUSTOM_METRICS = "custom_metrics"
+_LOSSES = {
+    "total_loss": ("total_loss",),
+    "policy_loss": ("policy_loss", "pi_loss", "mean_policy_loss"),
+    "vf_loss": ("vf_loss", "mean_vf_loss"),
+    "qf_loss": ("qf_loss",),
+    "entropy": ("entropy",),
+}
+
+
+def flat_numbers(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
+    """By paths such as `env_runners/episode_return_mean`. NaN, which RLlib uses for 'nothing yet', is left out."""
+    flat: dict[str, float] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flat_numbers(value, f"{prefix}{key}/")
+            continue
+        if getattr(value, "shape", None) in ((), (1,)):
+            value = value.item()
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            flat[f"{prefix}{key}"] = value if isinstance(value, int) else float(value)
+    return flat
+
+
+def _below(flat: Mapping[str, float], prefix: str) -> dict[str, float]:
+    return {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
+
+
+def with_old_names(result: dict[str, Any]) -> None:
+    """Adds the names that old `on_train_result` callbacks read."""
+    flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
+    for name, path in RESULT_PATHS.items():
+        result.setdefault(name, flat.get(path, 0 if name in BUDGET_KEYS else math.nan))
+    result.setdefault("episodes_this_iter", flat.get("env_runners/num_episodes", 0))
+    result.setdefault(CUSTOM_METRICS, _below(flat, f"env_runners/{CUSTOM_METRICS}/"))
+    result.setdefault("info", {"learner": result.get("learners", {})})
+
+
+def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_keys: list[str]) -> dict[str, Any]:
+    """A score stays at its previous value through an iteration in which no episode ended."""
+    flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
+    row: dict[str, Any] = {}
+    for name, path in RESULT_PATHS.items():
+        value = flat.get(path, previous.get(name))
+        if name in BUDGET_KEYS:
+            row[name] = value if name == "time_total_s" else int(value or 0)
+        elif value is not None or not name.startswith("evaluation"):
+            row[name] = value
+    learners = {
+        policy: {key: value for key, value in flat_numbers(stats).items() if "/" not in key}
+        for policy, stats in result.get("learners", {}).items()
+        if policy != "__all_modules__" and isinstance(stats, Mapping)
+    }
+    for name, spellings in _LOSSES.items():
+        if values := [stats[key] for stats in learners.values() for key in spellings if key in stats]:
+            row[name] = sum(values) / len(values)
+    custom = {**_below(flat, f"env_runners/{CUSTOM_METRICS}/"), **_below(flat, f"{CUSTOM_METRICS}/")}
+    row[CUSTOM_METRICS] = {**previous.get(CUSTOM_METRICS, {}), **custom}
+    returns = _below(flat, "env_runners/module_episode_returns_mean/")
+    row["policy_returns"] = returns or previous.get("policy_returns", {})
+    row["learners"] = learners
+    flat |= row[CUSTOM_METRICS] | {f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()}
+    return row | {key: flat.get(key, previous.get(key)) for key in extra_keys if key not in row}

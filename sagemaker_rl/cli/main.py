@@ -1,0 +1,133 @@
+"""The commands and their flags."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+from typer import Argument, Option
+
+import sagemaker_rl
+from sagemaker_rl import diagnosis
+from sagemaker_rl.errors import UserError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, a model.tar.gz, or an s3:// URI of one.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(sagemaker_rl.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Take a reinforcement-learning script to a trained, served policy."""
+
+
+@app.command()
+def train(
+    script: Annotated[Path, Argument(metavar="SCRIPT", help="A script that runs a SageMakerRayLauncher.")],
+    output: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Plays /opt/ml. The same DIR again resumes. [default: a new folder under ./runs]"),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A hyperparameter, such as rl.training.config.lr=0.0003."),
+    ] = None,
+    hyperparameters: Annotated[
+        Path | None, Option(metavar="FILE", help="Hyperparameters in JSON or YAML. --set wins over them.")
+    ] = None,
+    channels: Annotated[
+        list[str] | None,
+        Option("--channel", metavar="NAME=PATH", help="An input channel. 'checkpoint' is a model to train on from."),
+    ] = None,
+) -> None:
+    """Train on this machine, and publish a validated model to DIR/model."""
+    from sagemaker_rl.config.hyperparameters import parse_assignment, read_file
+    from sagemaker_rl.job import new_run_dir
+    from sagemaker_rl.local import job_folder, training
+
+    values = read_file(hyperparameters) if hyperparameters else {}
+    for key, text in map(parse_assignment, assignments or []):
+        values = {name: value for name, value in values.items() if not name.startswith(f"{key}.") or key == "rl"}
+        values[key] = job_folder.as_received(text)
+    paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
+    training.train(script, output or new_run_dir(), values, paths)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    episodes: Annotated[int, Option(metavar="N", min=1, help="How many episodes to play.")] = 10,
+    seed: Annotated[int | None, Option(metavar="S", min=0, help="The same seed gives the same result.")] = None,
+    script: Annotated[
+        Path | None, Option("--script", metavar="SCRIPT", help="Take the env from this training script.")
+    ] = None,
+    env: Annotated[
+        str | None, Option("--env", metavar="ID_OR_MODULE:FACTORY", help="Play in this env. Needs no Ray.")
+    ] = None,
+    env_config: Annotated[
+        str | None, Option(metavar="JSON", help="Entries to add to the env_config that training used.")
+    ] = None,
+    horizon: Annotated[int | None, Option(metavar="STEPS", min=1, help="End each episode after this many.")] = None,
+    video: Annotated[Path | None, Option(metavar="DIR", help="Write an MP4 file of each episode here.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print only the result, as JSON.")] = False,
+) -> None:
+    """Play a model's deterministic policy, and report its rewards."""
+    from sagemaker_rl import evaluation
+    from sagemaker_rl.compat import activation
+    from sagemaker_rl.config.text import decode
+
+    config = decode(env_config or "{}")
+    if not isinstance(config, dict):
+        raise UserError("--env-config must be a JSON object, such as '{\"size\": 5}'.")
+    activation.activate()
+    sys.path.append(os.getcwd())
+    with _only_our_output() as out:
+
+        def print_episode(reward: float, steps: int) -> None:
+            print(f"Episode reward: {reward:.7g}. Episode steps: {steps}", file=out, flush=True)
+
+        result = evaluation.evaluate(
+            model,
+            episodes=episodes,
+            seed=seed,
+            env=env,
+            env_config=config,
+            script=script,
+            horizon=horizon,
+            video_dir=video,
+            on_episode=None if as_json else print_episode,
+        ).to_json()
+        if as_json:
+            print(json.dumps(result), file=out)
+            return
+        for label in ("Mean", "Std", "Max", "Min"):
+            print(f"{label} Reward: {result[f'{label.lower()}_reward']:.7g}", file=out)
+        for policy, mean in result.get("policy_mean_rewards", {}).items():
+            print(f"Policy {policy}: {mean:.7g} an episode", file=out)
+
+
+@contextlib.contextmanager
+def _only_our_output() -> Iterator[TextIO]:
+    """Sends what envs print, even from native code or at exit, to standard error."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w") as ours:
+        os.dup2(2, 1)
+        yield ours
+
+
+def main() -> None:
+    try:
+        app(prog_name="sagemaker-rl")
+    except Exception as error:
+        sys.exit(f"Error: {diagnosis.report(error)}")

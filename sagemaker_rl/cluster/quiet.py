@@ -1,0 +1,26 @@
+"""Turns Ray's chatter down. A module that starts a Ray process imports this before RLlib."""
+
+from __future__ import annotations
+
+import logging
+import os
+import warnings
+
+# RLlib would import TensorFlow in every process, only because it is installed.
+os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
+
+_CHATTY_LOGGERS = (
+    "ray.rllib.utils.framework",
+    "ray.rllib.algorithms.algorithm_config",
+    "ray.rllib.algorithms.sac.sac",
+    "ray._common.deprecation",
+    "ray.tune.utils.util",
+    "ray.tune.trainable.trainable",
+    "ray.util.sgd",
+)
+for _name in _CHATTY_LOGGERS:
+    logging.getLogger(_name).setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", module=r"ray(\.|$)")
+warnings.filterwarnings("ignore", message=r".*Overriding environment rllib-")
+warnings.filterwarnings("ignore", module=r"gymnasium\.utils\.passive_env_checker")
+warnings.filterwarnings("ignore", message=r"pkg_resources is deprecated")

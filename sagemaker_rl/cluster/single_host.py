@@ -1,0 +1,96 @@
+"""Ray on one host: on loopback only, with a token of its own, and with no report or cloud look-up."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import logging
+import os
+import secrets
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import node, ray_constants, services, utils
+
+from sagemaker_rl import machine
+from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
+from sagemaker_rl.cluster.janitor import Janitor
+
+_MIN_STORE_BYTES = 200 * 2**20
+_STORE_SHARE_OF_MEMORY = 0.25
+_MAX_SOCKET_FOLDER_LENGTH = 30
+_DEFAULT_VARIABLES = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_DEDUP_LOGS": "0",
+    "RAY_DISABLE_IMPORT_WARNING": "1",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+    "RAY_enable_metrics_collection": "false",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+
+
+def logical_cpus(cpus: int) -> int:
+    """One more than there are, since the trainer mostly waits while its workers sample, and they while it learns."""
+    return cpus + 1
+
+
+def init_arguments(num_cpus: int, num_gpus: float) -> dict[str, Any]:
+    """Prepares this process for `ray.init`, and returns the arguments for it."""
+    _close_off_network()
+    # A signal to the whole process group must reach only us, or Ray would be gone before we have saved.
+    services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)  # type: ignore[assignment,misc]
+    for variable, value in _DEFAULT_VARIABLES.items():
+        os.environ.setdefault(variable, value)
+    store_bytes = max(_MIN_STORE_BYTES, int(machine.memory_bytes() * _STORE_SHARE_OF_MEMORY))
+    shared_bytes = int(machine.shared_memory_bytes() * 0.9)
+    arguments = {
+        "address": "local",
+        "num_cpus": logical_cpus(num_cpus),
+        "num_gpus": int(num_gpus),
+        "object_store_memory": store_bytes,
+        "include_dashboard": False,
+        "logging_level": logging.ERROR,
+        "_temp_dir": str(scratch_dir()),
+    }
+    if shared_bytes >= _MIN_STORE_BYTES:
+        return arguments | {"object_store_memory": min(store_bytes, shared_bytes)}
+    return arguments | {"_plasma_directory": str(scratch_dir())}
+
+
+def start(arguments: dict[str, Any]) -> None:
+    """Starts Ray and leaves our SIGTERM handler in place. Ray's own would exit without saving."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with mock.patch.object(utils, "set_sigterm_handler"):
+        ray.init(**arguments)
+    signal.signal(signal.SIGTERM, handler)
+
+
+@functools.cache
+def scratch_dir() -> Path:
+    """A folder that is removed when this process ends, along with every process started from now on."""
+    # Ray puts sockets here, and their paths may be only 107 characters long.
+    parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
+    folder = tempfile.mkdtemp(prefix="rl", dir=parent)
+    os.environ[SCRATCH_VARIABLE] = folder
+    janitor = Janitor(folder)
+    atexit.register(lambda: (ray.shutdown(), janitor.clean_up()))
+    return Path(folder)
+
+
+def _close_off_network() -> None:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    # The script may have imported Ray already, which read the variable.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Even with no dashboard and no usage report, this server's one job is to ask the clouds' metadata services.
+    node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]

@@ -1,0 +1,27 @@
+"""Switches the compatibility layer on, in this process and in every Python process that it starts."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from sagemaker_rl.compat import imports
+
+STARTUP_DIR = str(Path(__file__).with_name("startup"))
+
+
+def activate() -> None:
+    imports.install()
+    os.environ["PYTHONPATH"] = with_startup_hook(os.environ)["PYTHONPATH"]
+
+
+def with_startup_hook(variables: Mapping[str, str]) -> dict[str, str]:
+    others = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", STARTUP_DIR)]
+    return {**variables, "PYTHONPATH": os.pathsep.join([STARTUP_DIR, *others])}
+
+
+def script_command(script: Path, arguments: list[str]) -> list[str]:
+    """Unbuffered, so that a log shows each line when it is printed."""
+    return [sys.executable, "-P", "-u", "-m", "sagemaker_rl.run_script", str(script), *arguments]

@@ -1,0 +1,95 @@
+"""Stand-ins for `ray.rllib.agents` and its common submodules."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+_ROOT = "ray.rllib.agents"
+_ALGORITHMS = {
+    "ppo": ("PPO", "APPO"),
+    "ppo.ppo": ("PPO",),
+    "ppo.appo": ("APPO",),
+    "dqn": ("DQN", "APEX"),
+    "dqn.dqn": ("DQN",),
+    "dqn.apex": ("APEX",),
+    "sac": ("SAC",),
+    "sac.sac": ("SAC",),
+    "impala": ("IMPALA",),
+    "impala.impala": ("IMPALA",),
+    "a3c": ("A3C", "A2C"),
+    "a3c.a3c": ("A3C",),
+    "a3c.a2c": ("A2C",),
+    "pg": ("PG",),
+    "pg.pg": ("PG",),
+    "ddpg": ("DDPG", "TD3"),
+    "ddpg.ddpg": ("DDPG",),
+}
+_OTHERS = ("", "callbacks", "registry", "trainer", "agent")
+_CLASS_STEMS = {"IMPALA": "Impala", "APEX": "Apex"}
+# Old names that scripts read from DEFAULT_CONFIG, and where their value is now.
+_OLD_DEFAULTS = {
+    "num_workers": "num_env_runners",
+    "num_envs_per_worker": "num_envs_per_env_runner",
+    "num_sgd_iter": "num_epochs",
+    "sgd_minibatch_size": "minibatch_size",
+    "learning_starts": "num_steps_sampled_before_learning_starts",
+}
+
+
+class DefaultCallbacks:
+    """The base of old-style callback classes. Its hooks do nothing, but subclasses call them."""
+
+    def __init__(self, legacy_callbacks_dict: Any = None) -> None:
+        self.legacy_callbacks = legacy_callbacks_dict or {}
+
+    def _do_nothing(self, *_: Any, **__: Any) -> None:
+        pass
+
+    on_episode_start = on_episode_step = on_episode_end = on_sample_end = on_train_result = _do_nothing
+
+
+class DefaultConfig(dict[str, Any]):
+    """Reads like the old `DEFAULT_CONFIG`, but holds only what the script sets, so the rest keeps today's defaults."""
+
+    def __init__(self, algorithm: str) -> None:
+        super().__init__(model={}, env_config={}, multiagent={})
+        self._algorithm = algorithm
+
+    def __missing__(self, key: str) -> Any:
+        from sagemaker_rl.algorithms.registry import ALGORITHMS, find_algorithm
+
+        name = self._algorithm if self._algorithm in ALGORITHMS else "PPO"
+        return find_algorithm(name).defaults[_OLD_DEFAULTS.get(key, key)]
+
+    def copy(self) -> DefaultConfig:
+        duplicate = DefaultConfig(self._algorithm)
+        duplicate.update({key: dict(value) if isinstance(value, dict) else value for key, value in self.items()})
+        return duplicate
+
+
+def has_module(name: str) -> bool:
+    return _suffix(name) in (*_ALGORITHMS, *_OTHERS)
+
+
+def fill(module: ModuleType) -> None:
+    from ray.rllib.algorithms import Algorithm
+
+    from sagemaker_rl.algorithms.registry import ALGORITHMS, algorithm_class
+
+    suffix, names = _suffix(module.__name__), vars(module)
+    if suffix in _OTHERS:
+        names.update(Trainer=Algorithm, Agent=Algorithm, DefaultCallbacks=DefaultCallbacks)
+        names.update(get_agent_class=algorithm_class, get_trainer_class=algorithm_class)
+        names.update(COMMON_CONFIG=DefaultConfig("PPO"), with_common_config=dict)
+        return
+    names["DEFAULT_CONFIG"] = DefaultConfig(_ALGORITHMS[suffix][0])
+    for algorithm in _ALGORITHMS[suffix]:
+        # An algorithm that is gone can still be imported. As `run`, it gets the usual error for its name.
+        trainer = ALGORITHMS.get(algorithm, algorithm)
+        names.update({_CLASS_STEMS.get(algorithm, algorithm) + ending: trainer for ending in ("Trainer", "Agent")})
+        names[f"{algorithm}_DEFAULT_CONFIG"] = DefaultConfig(algorithm)
+
+
+def _suffix(name: str) -> str:
+    return name.removeprefix(_ROOT).removeprefix(".")

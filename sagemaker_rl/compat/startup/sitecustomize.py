@@ -1,0 +1,29 @@
+"""Python runs this at start-up when its folder is on PYTHONPATH, which only our entry points arrange."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(_HERE))
+
+
+def _import_our_package() -> None:
+    """By its location, so that a 2019 copy of `sagemaker_rl` beside the script cannot take its place."""
+    spec = importlib.machinery.PathFinder.find_spec("sagemaker_rl", [os.path.dirname(_PACKAGE)])
+    if spec and spec.loader and "sagemaker_rl" not in sys.modules:
+        sys.modules["sagemaker_rl"] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+def _run_the_one_we_hide() -> None:
+    others = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader and not str(spec.origin).endswith("compat/startup/sitecustomize.py"):
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+_import_our_package()
+importlib.import_module("sagemaker_rl.compat.imports").install()
+_run_the_one_we_hide()

@@ -1,0 +1,134 @@
+"""Hyperparameters: as a layer of settings, from a file, and from the command line."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sagemaker_rl.config.layer import HYPERPARAMETER, Layer
+from sagemaker_rl.config.schema import Path as SettingPath
+from sagemaker_rl.config.text import MAX_DEPTH, MAX_TEXT_BYTES, check_size, decode
+from sagemaker_rl.errors import UserError
+
+_MISPLACED = re.compile(r"(rl\.|rl[_/])?(training\.(config|stop|run|env|checkpoint_freq)\b|launcher\.)", re.IGNORECASE)
+
+
+def hyperparameter_layer(hyperparameters: Mapping[str, Any]) -> Layer:
+    """The hyperparameters under `rl`. A longer key wins over a dictionary that holds the same setting."""
+    entries: list[tuple[SettingPath, Any]] = []
+    for key in sorted(hyperparameters, key=lambda key: (key.count("."), key)):
+        first, *path = key.split(".")
+        if first == "rl":
+            check_size(hyperparameters[key], f"The hyperparameter '{key}'")
+            entries += _with_dotted_keys_split(tuple(path), hyperparameters[key])
+    return Layer(HYPERPARAMETER, tuple(entries))
+
+
+def misplaced_notices(hyperparameters: Mapping[str, Any]) -> list[str]:
+    return [
+        f"The hyperparameter '{key}' only reaches the script. Settings begin with 'rl.training.' or 'rl.launcher.'."
+        for key in hyperparameters
+        if not key.startswith("rl.") and _MISPLACED.match(key)
+    ]
+
+
+def _with_dotted_keys_split(path: SettingPath, value: Any) -> Iterator[tuple[SettingPath, Any]]:
+    """Lets the nested form mix in dotted keys, as in {"training.config.lr": 0.1}."""
+    if path in ((), ("training",), ("training", "config")) and isinstance(decode(value), Mapping):
+        for key, child in decode(value).items():
+            yield from _with_dotted_keys_split((*path, *str(key).split(".")), child)
+    else:
+        yield path, value
+
+
+def parse_assignment(assignment: str) -> tuple[str, str]:
+    key, equals, value = assignment.partition("=")
+    if not equals or not key.strip():
+        raise UserError(f"'{key}' is not of the form KEY=VALUE, as in rl.training.config.lr=0.0003.")
+    return key.strip(), value
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """Reads a JSON or YAML mapping, whatever the file is called."""
+    text = _read_text(path)
+    try:
+        document = _parse(text, path)
+    except RecursionError:
+        raise UserError(f"{path} is nested more than {MAX_DEPTH} levels deep.") from None
+    if document is None:
+        return {}
+    if not isinstance(document, dict):
+        raise UserError(f"{path} must hold a mapping such as `rl.training.config.lr: 0.0003`.")
+    check_size(document, str(path))
+    return {str(key).strip(): value for key, value in document.items()}
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read the hyperparameters in {path}: {error.strerror}.") from None
+    if len(content) > MAX_TEXT_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_TEXT_BYTES:,} bytes for hyperparameters.")
+    encodings = ["utf-16"] if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return content.decode(encoding).removesuffix("\x1a")
+        except UnicodeDecodeError:
+            continue
+    raise UserError(f"{path} is not text. Save it as UTF-8.")
+
+
+def _parse(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=lambda pairs: _without_repeats(pairs, path))
+    except ValueError:
+        pass
+    if re.search(r"^\s*(//|/\*)|[,{]\s+(//|/\*)", text, re.MULTILINE):
+        raise UserError(f"{path} has a // or /* comment, which neither JSON nor YAML allows. Use # instead.")
+    if re.search(r"(^|[:{,\[])\s*[\u201c\u201d\u2018\u2019]", text, re.MULTILINE):
+        raise UserError(f"{path} has typographic quotes around a key or a value. Use straight quotes.")
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            _without_repeats([(key.value, None) for key, _ in node.value if isinstance(key.value, str)], path)
+            return super().construct_mapping(node, deep)
+
+    # Only null, true, false and plain numbers are special. YAML 1.1 would also turn `no`, `010` and dates
+    # into other things, and leave `1e-4` as text.
+    Loader.yaml_implicit_resolvers = {}
+    for tag, pattern in _YAML_SCALARS.items():
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(rf"(?:{pattern})\Z"), None)
+    try:
+        return yaml.load(text.replace("\t", " ") if text.lstrip().startswith("{") else text, Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        # The library's own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or "it holds a character or a value that cannot be read"
+        raise UserError(f"{path} is neither JSON nor YAML{where}: {problem}.") from None
+
+
+_YAML_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?|[-+]?\.inf",
+    "merge": r"<<",
+}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise UserError(f"{path} sets '{key}' twice. Remove one of them.")
+        mapping[key] = value
+    return mapping

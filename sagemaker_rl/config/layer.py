@@ -1,0 +1,199 @@
+"""Brings one layer of settings to the one vocabulary: current names, typed values, flat paths."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sagemaker_rl.config import kinds, schema, stop
+from sagemaker_rl.config.display import shown
+from sagemaker_rl.config.legacy_keys import NOTHING, Rule, rules_for
+from sagemaker_rl.config.schema import CONFIG, EVALUATION, LAUNCHER, MODEL, REPLAY, STOP, TRAINING, Path, dotted
+from sagemaker_rl.config.search import is_grid, is_search
+from sagemaker_rl.config.text import MAX_DEPTH, decode
+from sagemaker_rl.errors import SettingError, suggestion
+
+DEFAULT, SCRIPT, HYPERPARAMETER = "default", "script", "hyperparameter"
+_ORIGINS = {SCRIPT: "the script", HYPERPARAMETER: "a hyperparameter"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    source: str
+    entries: tuple[tuple[Path, Any], ...]
+    """Values by the path that the user wrote. A value may be a whole dictionary."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: Any
+    source: str
+    spelled: Path
+    """The path as the user wrote it."""
+    rank: int = 0
+
+    @property
+    def origin(self) -> str:
+        return f"'{dotted(self.spelled)}' (from {_ORIGINS.get(self.source, self.source)})"
+
+    def error(self, message: str) -> SettingError:
+        return SettingError(message, str(self.spelled[-1]) if self.source == SCRIPT and self.spelled else None)
+
+
+class LayerReader:
+    """Collects the `settings` and `notices` of one layer, given the settings of the layers below."""
+
+    def __init__(self, algorithm: schema.AlgorithmSchema, below: Mapping[Path, Setting], custom_module: bool) -> None:
+        self.settings: dict[Path, Setting] = {}
+        self.notices: list[str] = []
+        self._algorithm, self._below, self._custom_module = algorithm, below, custom_module
+        self._rules = rules_for(algorithm.family)
+        self._sections: dict[Path, Mapping[str, kinds.Kind]] = {
+            (): {},
+            LAUNCHER: schema.LAUNCHER_KINDS,
+            TRAINING: schema.TRAINING_KINDS,
+            CONFIG: schema.config_kinds(algorithm),
+            MODEL: schema.model_kinds(algorithm),
+            REPLAY: schema.REPLAY_KINDS,
+            STOP: {},
+        }
+        # Old dictionaries, such as `multiagent`, whose keys all have rules.
+        self._sections = {path[:-1]: {} for path in self._rules} | self._sections
+
+    def read(self, layer: Layer) -> None:
+        for path, value in layer.entries:
+            for key in reversed(path):
+                value = {key: value}
+            self._visit((), Setting(value, layer.source, ()))
+
+    def _visit(self, path: Path, setting: Setting) -> None:
+        if len(path) > MAX_DEPTH:
+            raise setting.error(f"The setting {setting.origin} is nested more than {MAX_DEPTH} levels deep.")
+        general = _outside_evaluation(path)
+        try:
+            if general in self._rules:
+                self._apply(self._rules[general], path, setting)
+            elif self._belongs_to_another_algorithm(general):
+                owner = self._algorithm.keys_of_others[general[2]]
+                self._drop(setting, f"it is a setting of {owner}, and this job runs {self._algorithm.name}")
+            elif general in self._sections or path == EVALUATION:
+                self._visit_section(path, setting)
+            else:
+                self._visit_value(path, setting)
+        except kinds.WrongValue as problem:
+            value = reprlib.repr(shown(path, setting.value))
+            raise setting.error(
+                f"The setting {setting.origin} must be {problem.expected}, not {value}.{problem.hint}"
+            ) from None
+
+    def _belongs_to_another_algorithm(self, path: Path) -> bool:
+        return len(path) > len(CONFIG) and path[:2] == CONFIG and path[2] in self._algorithm.keys_of_others
+
+    def _apply(self, rule: Rule, path: Path, setting: Setting) -> None:
+        value = setting.value
+        if rule.refuse_unless is not None and decode(value) not in rule.refuse_unless:
+            raise setting.error(f"The setting {setting.origin} is not supported: {rule.note}.")
+        if not rule.new:
+            self._drop(setting, rule.note)
+            return
+        if rule.convert and is_grid(value):
+            value = {"grid_search": [rule.convert(item) for item in value["grid_search"]]}
+        elif rule.convert:
+            value = rule.convert(value)
+        if value is NOTHING:
+            return
+        for new in rule.new:
+            target: Path = (*TRAINING, *new.split("."))
+            if path[: len(EVALUATION)] == EVALUATION:
+                target = (*EVALUATION, *target[len(CONFIG) :])
+            self._visit(target, replace(setting, value=value, rank=setting.rank + rule.rank))
+
+    def _visit_section(self, path: Path, setting: Setting) -> None:
+        value = decode(setting.value)
+        if is_search(value) or (path == STOP and (callable(value) or isinstance(value, list))):
+            self._put(path, replace(setting, value=value))
+        elif isinstance(value, Mapping):
+            self._visit_children(path, replace(setting, value=value))
+        elif value is not None:
+            raise kinds.WrongValue("a dictionary")
+        elif path == STOP:
+            self._put(path, replace(setting, value=None))
+
+    def _visit_children(self, path: Path, setting: Setting) -> None:
+        for key, child in setting.value.items():
+            self._visit((*path, key), replace(setting, value=child, spelled=(*setting.spelled, key)))
+
+    def _visit_value(self, path: Path, setting: Setting) -> None:
+        if path[:-1] == STOP:
+            self._visit_limit(path, setting)
+            return
+        kind = self._kind(path, setting)
+        value = setting.value
+        if kind is None and setting.source == HYPERPARAMETER:
+            value = kinds.like(self._below[path].value if path in self._below else None, value)
+        elif kind is not None and not is_search(value):
+            value = decode(value) if is_search(decode(value)) else kind(value)
+        if kind is kinds.decode and isinstance(self._algorithm.defaults.get(path[-1]), dict):
+            if value is None:
+                return
+            if not isinstance(value, Mapping) and not is_search(value) and path[-1] != "policies":
+                raise kinds.WrongValue("a dictionary")
+        if type(value) is dict and value and not is_grid(value) and path[-1] not in ("policies", "callbacks"):
+            self._visit_children(path, replace(setting, value=value))
+        else:
+            self._put(path, replace(setting, value=value))
+
+    def _visit_limit(self, path: Path, setting: Setting) -> None:
+        if isinstance(setting.value, Mapping):
+            for key, child in setting.value.items():
+                nested = replace(setting, value=child, spelled=(*setting.spelled, key))
+                self._visit((*STOP, f"{path[-1]}/{key}"), nested)
+            return
+        # Whether callbacks can report an unknown key is settled once all layers are merged.
+        name = stop.result_name(str(path[-1]), has_callbacks=True) or str(path[-1])
+        self._put((*STOP, name), replace(setting, value=kinds.optional(kinds.number())(setting.value)))
+
+    def _kind(self, path: Path, setting: Setting) -> kinds.Kind | None:
+        """None where the user chooses the keys, as under `env_config`."""
+        general = _outside_evaluation(path)
+        section, key = general[:-1], general[-1]
+        if section not in self._sections:
+            return None
+        if key in self._sections[section]:
+            return self._sections[section][key]
+        if section == MODEL and self._custom_module:
+            return None
+        siblings = [other[-1] for other in (*self._rules, *self._sections) if other and other[:-1] == section]
+        hint = suggestion(key, [*self._sections[section], *siblings])
+        if section != CONFIG and key in self._sections[CONFIG]:
+            hint = f"It belongs at '{dotted((*CONFIG, key))}'."
+        elif section != TRAINING and key in self._sections[TRAINING]:
+            hint = f"It belongs at '{dotted((*TRAINING, key))}'."
+        elif section == CONFIG and key in self._sections[MODEL]:
+            hint = f"It belongs at '{dotted((*MODEL, key))}'."
+        raise setting.error(f"Unknown setting {setting.origin}. {hint}")
+
+    def _put(self, path: Path, setting: Setting) -> None:
+        rival = self.settings.get(path)
+        if rival is None or rival.spelled == setting.spelled:
+            self.settings[path] = setting
+        elif repr(rival.value) != repr(setting.value):
+            if rival.rank == setting.rank:
+                raise setting.error(
+                    f"The settings '{dotted(rival.spelled)}' and {setting.origin} mean the same but differ. "
+                    "Remove one of them."
+                )
+            loser, self.settings[path] = sorted((rival, setting), key=lambda candidate: candidate.rank)
+            winner = dotted(self.settings[path].spelled)
+            self.notices.append(f"For '{dotted(path)}', '{winner}' takes the place of {loser.origin}.")
+
+    def _drop(self, setting: Setting, reason: str) -> None:
+        self.notices.append(f"Dropped {setting.origin}: {reason}.")
+
+
+def _outside_evaluation(path: Path) -> Path:
+    """`evaluation_config` takes the same keys as `config`."""
+    inside = len(path) > len(EVALUATION) and path[: len(EVALUATION)] == EVALUATION
+    return (*CONFIG, *path[len(EVALUATION) :]) if inside else path

@@ -1,0 +1,115 @@
+"""Merges layers into a Plan. Later layers win, key by key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from sagemaker_rl.config import kinds, schema, stop
+from sagemaker_rl.config.layer import DEFAULT, Layer, LayerReader, Setting
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, STOP, TRAINING, AlgorithmSchema, Path
+from sagemaker_rl.config.search import is_search
+from sagemaker_rl.config.text import decode
+from sagemaker_rl.errors import SettingError, suggestion
+
+
+def resolve(
+    layers: Sequence[Layer],
+    find_algorithm: Callable[[Any], AlgorithmSchema],
+    config_defaults: Callable[[AlgorithmSchema], Mapping[str, Any]],
+) -> Plan:
+    run = _last_value(layers, (*TRAINING, "run"))
+    if run is None:
+        raise SettingError('No algorithm is set. Add "run": "PPO", say, to the \'training\' dictionary.')
+    if is_search(run):
+        raise SettingError("'rl.training.run' cannot be a search space. Start one job for each algorithm.", "run")
+    algorithm = find_algorithm(kinds.unquote(run).strip() if isinstance(run, str) else run)
+    custom_module = _last_value(layers, (*CONFIG, "rl_module_spec")) is not None
+
+    defaults = {(*LAUNCHER, key): value for key, value in asdict(schema.LauncherSettings()).items()}
+    defaults |= {(*TRAINING, key): value for key, value in schema.TRAINING_DEFAULTS.items()}
+    defaults |= {(*CONFIG, key): value for key, value in config_defaults(algorithm).items()}
+    plan = Plan(algorithm, {path: Setting(value, DEFAULT, path) for path, value in defaults.items()})
+    for layer in layers:
+        plan = with_layer(plan, layer, custom_module)
+    if plan.get(*CONFIG, "env") is None:
+        raise SettingError('No env is set. Add "env": "CartPole-v1", say, to the \'training\' dictionary.')
+    return _with_checked_result_names(plan)
+
+
+def choose(plan: Plan, values: Mapping[Path, Any]) -> Plan:
+    """The plan of one trial: each search space replaced by a value, which is typed and checked like any other."""
+    custom_module = plan.get(*CONFIG, "rl_module_spec") is not None
+    for path, value in values.items():
+        # A search over a whole dictionary still yields to keys that a higher layer set inside it.
+        inside = {other: s for other, s in plan.settings.items() if other != path and _starts_with(other, path)}
+        plan = replace(plan, settings={other: s for other, s in plan.settings.items() if other != path})
+        plan = with_layer(plan, Layer("the search space", ((path, value),)), custom_module)
+        plan = replace(plan, settings={**plan.settings, **inside})
+    return plan
+
+
+def extend(plan: Plan, layer: Layer) -> Plan:
+    """Adds one more layer on top."""
+    custom_module = plan.get(*CONFIG, "rl_module_spec") is not None
+    return _with_checked_result_names(with_layer(plan, layer, custom_module))
+
+
+def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:
+    reader = LayerReader(plan.algorithm, plan.settings, custom_module)
+    reader.read(layer)
+    settings = dict(plan.settings)
+    for path in reader.settings:
+        if path[:-1] == CONFIG:
+            for superseded in schema.SUPERSEDES.get(path[-1], ()):
+                settings.pop((*CONFIG, superseded), None)
+    for path, setting in reader.settings.items():
+        inside = [other for other in settings if other != path and _starts_with(other, path)]
+        if inside and isinstance(setting.value, dict) and not setting.value:
+            continue  # An empty dictionary merges into what is there.
+        for other in inside:
+            del settings[other]
+        for length in range(len(path)):
+            if path[:length] in settings and path[:length] != MODEL:
+                del settings[path[:length]]
+        settings[path] = setting
+    return Plan(plan.algorithm, settings, (*plan.notices, *reader.notices))
+
+
+def _with_checked_result_names(plan: Plan) -> Plan:
+    def checked(key: str, setting: Setting, what: str) -> str:
+        name = stop.result_name(key, plan.has_callbacks)
+        if name is None:
+            raise setting.error(f"Unknown {what} '{key}' in {setting.origin}. {suggestion(key, stop.RESULT_NAMES)}")
+        if name.startswith("evaluation") and not plan.option("evaluation_interval"):
+            raise setting.error(f"The {what} '{key}' in {setting.origin} needs `evaluation_interval` to be set.")
+        return name
+
+    for key in plan.limits:
+        checked(key, plan.settings[(*STOP, key)], "stop key")
+    path = (*TRAINING, "checkpoint_score_attr")
+    if key := plan.get(*path):
+        setting = plan.settings[path]
+        plan = plan.changed(path, checked(key.removeprefix("min-"), setting, "result"), setting.source)
+        if key.startswith("min-"):
+            plan = plan.changed((*TRAINING, "checkpoint_score_order"), "min", setting.source)
+    return plan
+
+
+def _last_value(layers: Sequence[Layer], wanted: Path) -> Any:
+    """Looks a value up before the layers are read, for the few that decide how they are read."""
+    found = None
+    for layer in layers:
+        for path, value in layer.entries:
+            if _starts_with(wanted, path):
+                for key in wanted[len(path) :]:
+                    value = decode(value)
+                    value = value.get(key) if isinstance(value, Mapping) else None
+                found = found if value is None else value
+    return found
+
+
+def _starts_with(path: Path, prefix: Path) -> bool:
+    return path[: len(prefix)] == prefix

@@ -1,0 +1,118 @@
+"""The Plan: every setting of a job after merging, with where each came from."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sagemaker_rl.config.display import shown
+from sagemaker_rl.config.layer import DEFAULT, Setting
+from sagemaker_rl.config.schema import CONFIG, LAUNCHER, STOP, TRAINING, AlgorithmSchema, LauncherSettings, Path, dotted
+from sagemaker_rl.config.search import is_search
+
+
+@dataclass(frozen=True)
+class Score:
+    """The result that ranks checkpoints and trials."""
+
+    key: str
+    higher_is_better: bool = True
+
+    def of(self, metrics: Mapping[str, Any]) -> float:
+        """Higher is better. A result that is not there yet ranks below all others."""
+        value = metrics.get(self.key)
+        if value is None:
+            return float("-inf")
+        return value if self.higher_is_better else -value
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: AlgorithmSchema
+    settings: Mapping[Path, Setting]
+    notices: tuple[str, ...] = ()
+
+    def get(self, *path: Any, default: Any = None) -> Any:
+        return self.settings[path].value if path in self.settings else default
+
+    def section(self, *prefix: Any) -> dict[Any, Any]:
+        """The settings below `prefix` as a new nested dictionary."""
+        return nest(
+            (path[len(prefix) :], setting.value)
+            for path, setting in self.settings.items()
+            if path[: len(prefix)] == prefix and path != prefix
+        )
+
+    def option(self, key: str) -> Any:
+        """A plain key of `config`, or else RLlib's default for it."""
+        return self.get(*CONFIG, key, default=self.algorithm.defaults.get(key))
+
+    def is_set_by_user(self, *path: Any) -> bool:
+        return path in self.settings and self.settings[path].source != DEFAULT
+
+    def changed(self, path: Path, value: Any, source: str, notice: str | None = None) -> Plan:
+        notices = (*self.notices, notice) if notice else self.notices
+        return replace(self, settings={**self.settings, path: Setting(value, source, path)}, notices=notices)
+
+    def noted(self, *notices: str) -> Plan:
+        return replace(self, notices=(*self.notices, *notices))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.section(*CONFIG)
+
+    @property
+    def launcher(self) -> LauncherSettings:
+        return LauncherSettings(**self.section(*LAUNCHER))
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {key: limit for key, limit in self.section(*STOP).items() if limit is not None}
+
+    @property
+    def stopper(self) -> Any:
+        """A stop function or Tune `Stopper`, if the script gave one in place of a dictionary."""
+        return self.get(*STOP)
+
+    @property
+    def score(self) -> Score | None:
+        key = self.get(*TRAINING, "checkpoint_score_attr")
+        return Score(key, self.get(*TRAINING, "checkpoint_score_order") != "min") if key else None
+
+    @property
+    def has_callbacks(self) -> bool:
+        return any(key.startswith("callbacks") and value for key, value in self.config.items())
+
+    @property
+    def searched_paths(self) -> list[Path]:
+        return [path for path, setting in self.settings.items() if is_search(setting.value)]
+
+    def flat_json(self) -> dict[str, Any]:
+        return {dotted(path): shown(path, setting.value) for path, setting in self.settings.items()}
+
+    def params(self) -> dict[str, Any]:
+        """The content of params.json."""
+        values = nest((tuple(map(str, path)), shown(path, s.value)) for path, s in self.settings.items())
+        return {**values, "sources": {dotted(path): setting.source for path, setting in self.settings.items()}}
+
+    def describe(self) -> str:
+        # With " = " and not ": ", no line here can match a metric's regular expression.
+        rows = []
+        for path, setting in sorted(self.settings.items(), key=lambda entry: dotted(entry[0])):
+            text = f"{dotted(path)} = {json.dumps(shown(path, setting.value))}"
+            alias = f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else ""
+            rows.append(f"  {text[:200]:<72}  [{setting.source}{alias}]")
+        heading = f"Effective settings (all others are RLlib's defaults for {self.algorithm.name}):"
+        return "\n".join([heading, *rows, *dict.fromkeys(self.notices)])
+
+
+def nest(entries: Iterable[tuple[Path, Any]]) -> dict[Any, Any]:
+    tree: dict[Any, Any] = {}
+    for path, value in entries:
+        branch = tree
+        for key in path[:-1]:
+            branch = branch.setdefault(key, {})
+        branch[path[-1]] = dict(value) if type(value) is dict else value
+    return tree

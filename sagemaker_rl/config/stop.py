@@ -1,0 +1,65 @@
+"""The names of results, and the stop rule that is written in them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from sagemaker_rl.errors import nearest_name
+
+# Our name for each result (the 2019 one), and where current RLlib reports it.
+RESULT_PATHS = {
+    "training_iteration": "training_iteration",
+    "timesteps_total": "num_env_steps_sampled_lifetime",
+    "episodes_total": "env_runners/num_episodes_lifetime",
+    "time_total_s": "time_total_s",
+    "episode_reward_mean": "env_runners/episode_return_mean",
+    "episode_reward_max": "env_runners/episode_return_max",
+    "episode_reward_min": "env_runners/episode_return_min",
+    "episode_len_mean": "env_runners/episode_len_mean",
+    "num_steps_trained": "learners/__all_modules__/num_env_steps_trained_lifetime",
+    "evaluation_return_mean": "evaluation/env_runners/episode_return_mean",
+    "evaluation_length_mean": "evaluation/env_runners/episode_len_mean",
+}
+BUDGET_KEYS = ("training_iteration", "timesteps_total", "episodes_total", "time_total_s", "num_steps_trained")
+_ALIASES = {path: name for name, path in RESULT_PATHS.items()} | {
+    "env_runners/num_env_steps_sampled_lifetime": "timesteps_total",
+    "num_env_steps_sampled": "timesteps_total",
+    "info/num_steps_sampled": "timesteps_total",
+    "info/num_steps_trained": "num_steps_trained",
+    "num_env_steps_trained_lifetime": "num_steps_trained",
+    "num_episodes_lifetime": "episodes_total",
+    "episode_return_mean": "episode_reward_mean",
+    "env_runners/episode_reward_mean": "episode_reward_mean",
+    "sampler_results/episode_reward_mean": "episode_reward_mean",
+    "evaluation/episode_reward_mean": "evaluation_return_mean",
+}
+RESULT_NAMES = (*RESULT_PATHS, *_ALIASES)
+# Names below these depend on the job, so they can be checked only against its first results.
+_OPEN_SECTIONS = ("learners/", "env_runners/module_episode_returns_mean/", "env_runners/agent_episode_returns_mean/")
+
+
+def result_name(key: str, has_callbacks: bool) -> str | None:
+    """Our name for a stop key or a score attribute, or None if the job can never report it."""
+    if key in RESULT_PATHS or key in _ALIASES:
+        return _ALIASES.get(key, key)
+    if key.startswith("policy_reward_mean/"):
+        return key.replace("policy_reward_mean", "env_runners/module_episode_returns_mean", 1)
+    if key.startswith(_OPEN_SECTIONS):
+        return key
+    looks_like_a_typo = nearest_name(key, RESULT_NAMES, cutoff=0.85) is not None
+    return key if has_callbacks and not looks_like_a_typo else None
+
+
+def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | None:
+    """Describes the first limit that has been reached."""
+    for key, limit in limits.items():
+        if metrics.get(key) is not None and metrics[key] >= limit:
+            return f"{key} reached {limit:.10g}"
+    return None
+
+
+def fraction_done(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> float | None:
+    """How much of the nearest budget is spent. None if the rule has no budget, only scores."""
+    shares = [(metrics.get(key) or 0) / limits[key] for key in BUDGET_KEYS if limits.get(key, 0) > 0]
+    return min(1.0, max(shares)) if shares else None

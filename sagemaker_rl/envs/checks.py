@@ -1,0 +1,52 @@
+"""Checks what an env returns, and says where it went wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sagemaker_rl.envs.simulator import AgentSpaces, Simulator, Step
+from sagemaker_rl.errors import InputError, NotFiniteFault, UserError
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.spaces import Array
+
+
+def read_observations(simulator: Simulator, step: Step, agents: Mapping[Any, AgentSpaces]) -> dict[Any, list[Array]]:
+    parts = {}
+    for agent, observation in step.observations.items():
+        if agent not in agents:
+            raise UserError(f"The env has an agent {agent!r} that is not among its `possible_agents`. Add it there.")
+        try:
+            parts[agent] = spaces.read(agents[agent].observation, observation, "observation")
+        except InputError as error:
+            kind = NotFiniteFault if isinstance(error, spaces.NotFinite) else UserError
+            raise kind(f"The env returned a bad observation{where(simulator, agent)}: {error}") from None
+    return parts
+
+
+def read_rewards(simulator: Simulator, step: Step) -> dict[Any, float]:
+    rewards = {}
+    for agent, reward in step.rewards.items():
+        try:
+            rewards[agent] = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        except (TypeError, ValueError):
+            raise UserError(f"The env's reward{where(simulator, agent)} is {reward!r:.80}, not a number.") from None
+        if not math.isfinite(rewards[agent]):
+            raise NotFiniteFault(f"The env returned a reward of {_named(rewards[agent])}{where(simulator, agent)}.")
+    return rewards
+
+
+def _named(number: float) -> str:
+    return "NaN" if math.isnan(number) else "infinity"
+
+
+def where(simulator: Simulator, agent: Any) -> str:
+    *_, env = simulator.layers()
+    code = getattr(env.step if simulator.episode_steps else env.reset, "__code__", None)
+    source = f" ({code.co_filename}:{code.co_firstlineno}, in {code.co_name})" if code else ""
+    whose = f" for the agent {agent!r}" if simulator.is_multi_agent else ""
+    when = f"step {simulator.episode_steps} of an episode" if simulator.episode_steps else "reset (step 0)"
+    return f"{whose} at {when}{source}"

@@ -1,0 +1,131 @@
+"""Finds the function that makes an env, from an id, a class or a `module:factory` name."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from sagemaker_rl.envs import roboschool
+from sagemaker_rl.errors import UserError, import_extra, missing_extra, suggestion
+
+
+class EnvConfig(dict[str, Any]):
+    """`env_config` with the attributes that RLlib gives it, for envs made outside RLlib."""
+
+    worker_index = vector_index = num_workers = 0
+    remote = recreated_worker = False
+
+
+@dataclass(frozen=True)
+class EnvCreator:
+    name: str
+    make: Callable[[Any], Any]
+    custom: bool
+    """Whether making it takes the user's code."""
+    notice: str | None = None
+
+
+def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
+    if not isinstance(env, str):
+        return EnvCreator(getattr(env, "__name__", "custom env"), functools.partial(_call_factory, env), True)
+    if env.startswith("Roboschool"):
+        bullet_id = roboschool.bullet_id(env)
+        roboschool.say_once()
+        return EnvCreator(env, functools.partial(make_by_id, bullet_id), False)
+    if "BulletEnv" in env:
+        roboschool.register_bullet_envs()
+    module, colon, attribute = env.partition(":")
+    if colon:
+        return _from_module(env, module, attribute)
+    if env in gymnasium.registry:
+        spec = gymnasium.spec(env)
+        if str(spec.entry_point).startswith(("gymnasium.", "pybullet_envs_gymnasium")):
+            return EnvCreator(env, functools.partial(make_by_id, env), False)
+        # Workers never run the script, so they need the registration itself.
+        return EnvCreator(env, functools.partial(make_by_id, spec), True)
+    if old_spec := _registered_with_old_gym(env):
+        return EnvCreator(env, lambda config: old_spec.make(**config), True)
+    if successor := current_id(env):
+        notice = f"The env id {env} is retired, so {successor} is used."
+        return EnvCreator(env, functools.partial(make_by_id, successor), False, notice)
+    if re.fullmatch(r"\w+(\.\w+)+", env):
+        return _from_module(env, *env.rsplit(".", 1))
+    hint = suggestion(env, [*registered_names, *gymnasium.registry])
+    raise UserError(f"Unknown env '{env}'. {hint} An env of your own is registered in `register_env_creator`.")
+
+
+def current_id(retired_id: str) -> str | None:
+    name, _, version = retired_id.rpartition("-v")
+    newer = [spec for spec in gymnasium.registry.values() if spec.name == name and spec.namespace is None]
+    if not version.isdigit() or not newer or any((spec.version or 0) <= int(version) for spec in newer):
+        return None
+    return max(newer, key=lambda spec: spec.version or 0).id
+
+
+def make_by_id(env: Any, config: Mapping[str, Any]) -> Any:
+    if isinstance(env, str) and "BulletEnv" in env:
+        roboschool.register_bullet_envs()
+    if isinstance(env, str) and "box2d" in str(gymnasium.spec(env).entry_point):
+        import_extra("Box2D", "box2d", f"The env {env}")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return gymnasium.make(env, **{"disable_env_checker": True, **config})
+
+
+def _registered_with_old_gym(env_id: str) -> Any:
+    with contextlib.suppress(Exception):
+        spec = sys.modules["gym"].spec(env_id)
+        if not str(spec.entry_point).startswith("gym.") and current_id(env_id) is None:
+            return spec
+    return None
+
+
+def _from_module(name: str, module_name: str, attribute: str) -> EnvCreator:
+    try:
+        if module_name.endswith(".py"):
+            module = _import_file(module_name)
+        else:
+            module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if error.name == "gym":
+            raise UserError(missing_extra("gym", "gym", f"The env {name}")) from None
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise UserError(f"Unknown env '{name}': there is no module '{module_name}' to import.") from None
+    if hasattr(module, attribute):
+        return EnvCreator(name, functools.partial(_call_factory, getattr(module, attribute)), True)
+    if attribute in gymnasium.registry:
+        return EnvCreator(name, functools.partial(make_by_id, gymnasium.spec(attribute)), True)
+    public = [member for member in vars(module) if not member.startswith("_")]
+    raise UserError(f"Unknown env '{name}': {module_name} has no '{attribute}'. {suggestion(attribute, public)}")
+
+
+def _import_file(file_name: str) -> Any:
+    folder, _, stem = file_name.removesuffix(".py").rpartition("/")
+    sys.path.insert(0, folder or ".")
+    try:
+        return importlib.import_module(stem)
+    except ModuleNotFoundError as error:
+        if error.name != stem:
+            raise
+        raise UserError(f"There is no file {file_name} to load the env from.") from None
+
+
+def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any:
+    """RLlib passes `env_config` as one argument. Ordinary classes take its entries as keywords."""
+    parameters = inspect.signature(factory).parameters.values()
+    first = next((p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)), None)
+    if first is not None and first.name not in config:
+        if first.default is first.empty or re.search("conf|cfg|ctx|context|^_$", first.name):
+            return factory(config)
+    return factory(**config)

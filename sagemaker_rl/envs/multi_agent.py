@@ -1,0 +1,110 @@
+"""Simulators for RLlib's `MultiAgentEnv` and for both PettingZoo APIs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from sagemaker_rl.envs.gym_spaces import class_names
+from sagemaker_rl.envs.simulator import (
+    ALL,
+    AgentSpaces,
+    Simulator,
+    SingleAgent,
+    Step,
+    checked_step_result,
+    hit_time_limit,
+    is_pair_with_info,
+)
+
+
+def simulator_for(env: Any, horizon: int | None = None) -> Simulator:
+    if isinstance(env, Simulator):
+        return env
+    names = class_names(env) | class_names(getattr(env, "unwrapped", None))
+    if "MultiAgentEnv" in names:
+        return RLlibAgents(env, horizon)
+    if "ParallelEnv" in class_names(env):
+        return PettingZooParallel(env, horizon)
+    return PettingZooTurns(env, horizon) if "AECEnv" in names else SingleAgent(env, horizon)
+
+
+class _DictionaryAgents(Simulator):
+    def _reset(self, seed: int | None) -> Step:
+        result = self._call_reset(seed)
+        observations, infos = result if is_pair_with_info(result) else (result, {})
+        return Step(dict(observations), dict(infos))
+
+    def _step(self, actions: Mapping[Any, Any]) -> Step:
+        result = checked_step_result(self.env.step(dict(actions)))
+        if len(result) == 5:
+            observations, rewards, terminated, truncated, infos = result
+        else:
+            observations, rewards, done, infos = result
+            truncated = {agent: flag and hit_time_limit(infos.get(agent)) for agent, flag in done.items()}
+            truncated[ALL] = bool(done.get(ALL)) and any(map(hit_time_limit, infos.values()))
+            terminated = {agent: flag and not truncated[agent] for agent, flag in done.items()}
+        terminated, truncated = ({ALL: False, **{k: bool(v) for k, v in f.items()}} for f in (terminated, truncated))
+        return Step(dict(observations), dict(infos), dict(rewards), terminated, truncated)
+
+
+class RLlibAgents(_DictionaryAgents):
+    def possible_agents(self) -> list[Any]:
+        env = self.env.unwrapped
+        for attribute in ("possible_agents", "observation_spaces", "_agent_ids"):
+            agents = getattr(env, attribute, None)
+            # Old envs use these names for other things, such as a list of sub-envs.
+            if isinstance(agents, list | tuple | set | Mapping) and all(isinstance(a, str | int) for a in agents):
+                if agents:
+                    return sorted(agents, key=str)
+        return []
+
+    def spaces_of(self, agent: Any) -> AgentSpaces | None:
+        observation, action = self._space(agent, "observation_space"), self._space(agent, "action_space")
+        return None if observation is None or action is None else AgentSpaces.from_gym(observation, action)
+
+    def _space(self, agent: Any, name: str) -> Any:
+        env = self.env.unwrapped
+        shared = getattr(env, name, None)
+        by_agent = getattr(shared, "spaces", shared)
+        if isinstance(by_agent, Mapping) and agent in by_agent:
+            return by_agent[agent]
+        return getattr(env, f"get_{name}")(agent)
+
+
+class _PettingZoo(Simulator):
+    def possible_agents(self) -> list[Any]:
+        return list(self.env.possible_agents)
+
+    def spaces_of(self, agent: Any) -> AgentSpaces:
+        return AgentSpaces.from_gym(self.env.observation_space(agent), self.env.action_space(agent))
+
+    def _with_episode_end(self, step: Step) -> Step:
+        if not self.env.agents or not step.agents_to_act:
+            step.truncated[ALL] = any(step.truncated.values())
+            step.terminated[ALL] = not step.truncated[ALL]
+        return step
+
+
+class PettingZooParallel(_PettingZoo, _DictionaryAgents):
+    def _step(self, actions: Mapping[Any, Any]) -> Step:
+        return self._with_episode_end(super()._step(actions))
+
+
+class PettingZooTurns(_PettingZoo):
+    def _reset(self, seed: int | None) -> Step:
+        self.env.reset(seed=seed)
+        agent = self.env.agent_selection
+        return Step({agent: self.env.observe(agent)}, {agent: self.env.infos.get(agent, {})})
+
+    def _step(self, actions: Mapping[Any, Any]) -> Step:
+        step = Step({}, {}, {}, {ALL: False}, {ALL: False})
+        self.env.step(actions[self.env.agent_selection])
+        while self.env.agents:
+            agent = self.env.agent_selection
+            step.observations[agent], step.rewards[agent], terminated, truncated, step.infos[agent] = self.env.last()
+            step.terminated[agent], step.truncated[agent] = bool(terminated), bool(truncated)
+            if not step.has_ended(agent):
+                break
+            self.env.step(None)
+        return self._with_episode_end(step)

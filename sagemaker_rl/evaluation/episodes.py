@@ -1,0 +1,111 @@
+"""Plays episodes, and sums them up."""
+
+from __future__ import annotations
+
+import random
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sagemaker_rl.envs.checks import read_rewards
+from sagemaker_rl.envs.simulator import Simulator
+from sagemaker_rl.envs.video import VideoRecorder
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.loading import Model
+from sagemaker_rl.model.policy import Policy
+
+
+@dataclass
+class Evaluation:
+    """In a multi-agent env, an episode's reward is the sum over its agents."""
+
+    seed: int
+    rewards: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    policy_rewards: dict[str, list[float]] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        summary = {
+            "episodes": len(self.rewards),
+            "mean_reward": statistics.fmean(self.rewards),
+            "std_reward": statistics.pstdev(self.rewards),
+            "min_reward": min(self.rewards),
+            "max_reward": max(self.rewards),
+            "rewards": self.rewards,
+            "lengths": self.lengths,
+            "seed": self.seed,
+        }
+        means = {policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()}
+        return summary | ({"policy_mean_rewards": means} if len(means) > 1 else {})
+
+
+def play(
+    model: Model,
+    simulator: Simulator,
+    episodes: int,
+    seed: int,
+    video_dir: Path | None,
+    on_episode: Callable[[float, int], None] | None,
+) -> Evaluation:
+    evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in model.graphs})
+    video = VideoRecorder(simulator) if video_dir else None
+    for episode in range(episodes):
+        episode_seed = int(np.random.SeedSequence([seed, episode]).generate_state(1)[0] >> 1)
+        seed_globally(episode_seed)
+        step = simulator.reset(episode_seed)
+        if video and video_dir:
+            video.start(video_dir / f"episode-{episode:03d}.mp4")
+        players: dict[Any, Policy] = {}
+        totals = dict.fromkeys(model.graphs, 0.0)
+        while not step.has_ended():
+            for agent in step.agents_to_act:
+                if agent not in players:
+                    players[agent] = _player(model, simulator, agent)
+            step = simulator.step({agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act})
+            for agent, reward in read_rewards(simulator, step).items():
+                totals[_policy_of(model, agent)] += reward
+            if video:
+                video.capture()
+        if video:
+            video.finish()
+        evaluation.rewards.append(sum(totals.values()))
+        evaluation.lengths.append(simulator.episode_steps)
+        for policy, total in totals.items():
+            evaluation.policy_rewards[policy].append(total)
+        if on_episode:
+            on_episode(evaluation.rewards[-1], evaluation.lengths[-1])
+    return evaluation
+
+
+def seed_globally(seed: int) -> None:
+    """Many envs draw from the global generators."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def _policy_of(model: Model, agent: Any) -> str:
+    if len(model.graphs) == 1:
+        return next(iter(model.graphs))
+    known = model.manifest.env_setup.agent_policies or {}
+    if str(agent) not in known:
+        raise UserError(f"The env has an agent {agent!r}, but the model knows only these: {', '.join(known)}.")
+    return known[str(agent)]
+
+
+def _player(model: Model, simulator: Simulator, agent: Any) -> Policy:
+    graph, own = model.graphs[_policy_of(model, agent)], simulator.spaces_of(agent)
+    trained = (graph.entry.observation_space, graph.entry.action_space)
+    # An old multi-agent env's own spaces may be placeholders, which the script's policies replaced.
+    if own and not simulator.is_multi_agent:
+        for name, have, want in zip(("observation", "action"), (own.observation, own.action), trained, strict=True):
+            if spaces.summary(have) != spaces.summary(want):
+                raise UserError(
+                    f"The env's {name} space is {spaces.summary(have)}, but the model was trained on "
+                    f"{spaces.summary(want)} in {model.manifest.env}. Give the env that it was trained in."
+                )
+    return Policy(graph)

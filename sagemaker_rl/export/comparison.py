@@ -1,0 +1,66 @@
+"""Checks that the graphs act as RLlib's whole pipeline does, from the raw observation to the env's action."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.core.columns import Columns
+
+from sagemaker_rl.export.acting import Q_VALUES, network_output
+from sagemaker_rl.export.stand_in import EPISODE_STEPS, StandIn
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.agreement import check_prediction
+from sagemaker_rl.model.graph import Graph, Prediction
+from sagemaker_rl.model.spaces import Array
+
+
+def compare(stand_in: StandIn, graphs: Mapping[str, Graph]) -> int:
+    """Returns the number of observations that each policy was compared on."""
+    seen: dict[str, list[Array | None]] = {policy: [] for policy in graphs}
+    for policy, graph in graphs.items():
+        _record_parameters(stand_in.module(policy), graph.entry.parameters_output == Q_VALUES, seen[policy])
+    count = max(map(len, stand_in.recording.values()))
+    for _ in range(math.ceil(count / EPISODE_STEPS)):
+        stand_in.runner.sample(num_episodes=1, explore=False)
+        for agent, policy in stand_in.blueprint.agent_policies.items():
+            played = [(observations[agent], actions[agent]) for observations, actions in stand_in.replay.played]
+            _compare_episode(policy, graphs[policy], played, seen[policy][: len(played)])
+            seen[policy].clear()
+    return count
+
+
+def _record_parameters(module: Any, is_q_network: bool, seen: list[Array | None]) -> None:
+    forward = module._forward_inference
+
+    def recording(batch: Any, **options: Any) -> Any:
+        with torch.no_grad():
+            output = forward(batch, **options)
+            parameters = (network_output(module, batch, True) if is_q_network else output).get(
+                Columns.ACTION_DIST_INPUTS
+            )
+        seen.append(None if parameters is None else parameters.numpy().ravel())
+        return output
+
+    module._forward_inference = recording
+
+
+def _compare_episode(policy: str, graph: Graph, played: list[tuple[Any, Any]], parameters: list[Array | None]) -> None:
+    who = f"The graph of the policy '{policy}'"
+    rows = [spaces.read(graph.entry.observation_space, observation) for observation, _ in played]
+    expected = [
+        Prediction([part for _, part, _ in spaces.split(graph.entry.action_space, action, "")], own, None, None)
+        for (_, action), own in zip(played, parameters, strict=True)
+    ]
+    states: list[Any] = [None]
+    for row, wanted in zip(rows, expected, strict=True):
+        single = graph.run([part[np.newaxis] for part in row], graph.read_states(states[-1:]), None).row(0)
+        check_prediction(who, "RLlib", graph, single, wanted)
+        states.append(single.state)
+    columns = [np.stack(column) for column in zip(*rows, strict=True)]
+    batch = graph.run(columns, graph.read_states(states[:-1]), None)
+    for index, wanted in enumerate(expected):
+        check_prediction(f"{who}, on a batch,", "RLlib", graph, batch.row(index), wanted)

@@ -1,0 +1,103 @@
+"""Exports each policy of a stand-in as an ONNX graph."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import onnx
+import torch
+
+from sagemaker_rl.algorithms.modules import correct_heads
+from sagemaker_rl.export.acting import DISTRIBUTION_INPUTS, Q_VALUES, Acting, distribution_of
+from sagemaker_rl.export.stand_in import StandIn
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
+
+_OPSET = 17
+_TRACED_BATCH = 3
+
+
+class _PlainMeans(torch.overrides.TorchFunctionMode):
+    """RLlib's dueling head takes a `nanmean`, which ONNX lacks, of values that are never NaN."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        if function is torch.nan_to_num and options.get("neginf") is torch.nan:
+            return arguments[0]
+        return (torch.Tensor.mean if function is torch.Tensor.nanmean else function)(*arguments, **options)
+
+
+class _Traced(torch.nn.Module):
+    def __init__(self, acting: Acting) -> None:
+        super().__init__()
+        self.acting = acting
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        with _PlainMeans():
+            return self.acting(*inputs)
+
+
+def export_graphs(stand_in: StandIn) -> dict[str, tuple[PolicyEntry, bytes]]:
+    policies = stand_in.blueprint.policies
+    files = {name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx" for name in policies}
+    return {name: _export(stand_in, name, file) for name, file in files.items()}
+
+
+def _export(stand_in: StandIn, policy: str, file: str) -> tuple[PolicyEntry, bytes]:
+    design, module, plan = stand_in.blueprint.policies[policy], stand_in.module(policy), stand_in.blueprint.plan
+    correct_heads(module)
+    is_q_network, filtering = plan.algorithm.family == "DQN", None
+    if stand_in.filter:
+        filtering = (*stand_in.filter.shift_and_scale(policy, design.features.space.shape or ()), stand_in.filter.clip)
+    acting = Acting(design, module, is_q_network, filtering).eval()
+    agent = design.features.agent
+    entry = PolicyEntry(
+        file=file,
+        observation_space=agent.observation,
+        action_space=agent.action,
+        normalize_actions=design.actions[0].normalize,
+        clip_actions=design.actions[0].clip,
+        parameters_output=Q_VALUES if is_q_network else DISTRIBUTION_INPUTS,
+        distribution=distribution_of(module),
+        state_size=acting.state_size,
+    )
+    example = spaces.read(agent.observation, stand_in.recording[policy][0])
+    inputs = {
+        name: np.stack([part] * _TRACED_BATCH) for name, part in zip(entry.observation_inputs, example, strict=True)
+    }
+    state = [STATE_OUT] if entry.state_size else []
+    if state:
+        inputs[STATE_IN] = np.zeros((_TRACED_BATCH, entry.state_size), np.float32)
+    tensors = tuple(map(torch.tensor, inputs.values()))
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        if len(acting(*tensors)) == len(entry.action_outputs) + len(state):
+            entry = replace(entry, parameters_output=None, distribution=None)
+        outputs = [*entry.action_outputs, *filter(None, [entry.parameters_output]), *state]
+        buffer: Any = io.BytesIO()
+        # The tracing exporter takes a tenth of a second, where the newer one takes several.
+        torch.onnx.export(
+            _Traced(acting),
+            tensors,
+            buffer,
+            dynamo=False,
+            opset_version=_OPSET,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
+        )
+    return entry, _with_all_inputs(buffer.getvalue(), inputs)
+
+
+def _with_all_inputs(content: bytes, inputs: dict[str, Any]) -> bytes:
+    """The exporter drops an input that the network ignores, but callers pass the whole observation."""
+    model = onnx.load_from_string(content)
+    del model.graph.input[:]
+    for name, array in inputs.items():
+        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, ["batch", *array.shape[1:]]))
+    return bytes(model.SerializeToString())

@@ -1,0 +1,71 @@
+"""Exports a TensorFlow SavedModel from the ONNX graphs. TensorFlow is imported only in a process of its own."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from sagemaker_rl.errors import SageMakerRLError, UserError, missing_extra
+from sagemaker_rl.export.saved_model.operators import OPERATORS
+from sagemaker_rl.model.manifest import PolicyEntry
+
+_TIMEOUT_S = 300
+FAILURE_MARK = "conversion failed:"
+
+
+def check_possible(graphs: Iterable[bytes]) -> None:
+    if obstacle := _obstacle(graphs):
+        raise UserError(f"`rl.launcher.saved_model` is true. {obstacle}")
+
+
+def export(
+    graphs: Mapping[str, tuple[PolicyEntry, Path]], recording: Mapping[str, list[Any]], target: Path, mode: bool | str
+) -> None:
+    """`mode` is `rl.launcher.saved_model`."""
+    if mode is False:
+        return
+    contents = {policy: (entry, path.read_bytes()) for policy, (entry, path) in graphs.items()}
+    problem = _obstacle(content for _, content in contents.values()) or _convert(contents, recording, target)
+    if problem is None:
+        return
+    shutil.rmtree(target, ignore_errors=True)
+    if mode is True:
+        raise SageMakerRLError(f"`rl.launcher.saved_model` is true. {problem}")
+    print(f"No TensorFlow SavedModel is published. {problem}", flush=True)
+
+
+def _obstacle(graphs: Iterable[bytes]) -> str | None:
+    if importlib.util.find_spec("tensorflow") is None:
+        return missing_extra("tensorflow", "tensorflow", "A SavedModel")
+    used = {node.op_type for content in graphs for node in onnx.load_from_string(content).graph.node}
+    if unknown := sorted(used - set(OPERATORS)):
+        return f"The model uses the ONNX operator {', '.join(unknown)}, which cannot be converted to TensorFlow."
+    return None
+
+
+def _convert(graphs: Any, recording: Any, target: Path) -> str | None:
+    try:
+        process = subprocess.run(
+            [sys.executable, "-P", "-m", f"{__name__}.conversion"],
+            input=pickle.dumps((graphs, recording, target)),
+            capture_output=True,
+            env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"},
+            start_new_session=True,
+            timeout=_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        return f"The conversion to TensorFlow did not finish in {_TIMEOUT_S} s."
+    if process.returncode == 0:
+        return None
+    output = process.stderr.decode(errors="replace").strip()
+    cause = output.rpartition(FAILURE_MARK if FAILURE_MARK in output else "\n")[2]
+    return f"The conversion to TensorFlow failed: {' '.join(cause.split())[:400] or process.returncode}"

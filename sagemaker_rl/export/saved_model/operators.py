@@ -1,0 +1,221 @@
+"""ONNX operators (opset 17) in plain TensorFlow ops. Each takes `tf`, the node's attributes, and its inputs.
+
+`tf` is an argument so that the table can be read without importing TensorFlow. Constants are NumPy arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+
+Attributes = dict[str, Any]
+
+
+def _direct(name: str) -> Callable[..., Any]:
+    return lambda tf, _, *inputs: operator.attrgetter(name)(tf)(*inputs)
+
+
+def _folded(name: str) -> Callable[..., Any]:
+    return lambda tf, _, *inputs: functools.reduce(getattr(tf, name), inputs)
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def reduce(tf: Any, a: Attributes, x: Any, axes: Any = None) -> Any:
+        return operator.attrgetter(name)(tf)(x, a.get("axes", axes), keepdims=bool(a.get("keepdims", 1)))
+
+    return reduce
+
+
+def _known(tf: Any, value: Any) -> Any:
+    constant = tf.get_static_value(tf.convert_to_tensor(value))
+    if constant is None:
+        raise ValueError("an axis or a size depends on the input")
+    return constant.tolist()
+
+
+def _arg_extreme(name: str) -> Callable[..., Any]:
+    def find(tf: Any, a: Attributes, x: Any) -> Any:
+        index = getattr(tf, name)(x, a.get("axis", 0))
+        return tf.expand_dims(index, a.get("axis", 0)) if a.get("keepdims", 1) else index
+
+    return find
+
+
+def _gemm(tf: Any, a: Attributes, left: Any, right: Any, bias: Any = 0.0) -> Any:
+    product = tf.matmul(left, right, transpose_a=bool(a.get("transA")), transpose_b=bool(a.get("transB")))
+    return a.get("alpha", 1.0) * product + a.get("beta", 1.0) * bias
+
+
+def _matmul(tf: Any, _: Attributes, left: Any, right: Any) -> Any:
+    return tf.linalg.matvec(left, right) if len(right.shape) == 1 else tf.matmul(left, right)
+
+
+def _divide(tf: Any, _: Attributes, left: Any, right: Any) -> Any:
+    return tf.truncatediv(left, right) if tf.as_dtype(left.dtype).is_integer else tf.divide(left, right)
+
+
+def _clip(tf: Any, _: Attributes, x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else tf.maximum(x, low)
+    return x if high is None else tf.minimum(x, high)
+
+
+def _reshape(tf: Any, _: Attributes, x: Any, shape: Any) -> Any:
+    if isinstance(shape, np.ndarray) and (shape == 0).any():
+        shape = [tf.shape(x, tf.int64)[axis] if size == 0 else size for axis, size in enumerate(shape)]
+    return tf.reshape(x, shape)
+
+
+def _flatten(tf: Any, a: Attributes, x: Any) -> Any:
+    inner = x.shape[a.get("axis", 1) :]
+    width = tf.reduce_prod(tf.shape(x)[a.get("axis", 1) :]) if None in list(inner) else int(np.prod(inner))
+    return tf.reshape(x, [-1, width])
+
+
+def _unsqueeze(tf: Any, _: Attributes, x: Any, axes: Any) -> Any:
+    rank = len(x.shape) + len(axes)
+    return functools.reduce(tf.expand_dims, sorted(axis % rank for axis in _known(tf, axes)), x)
+
+
+def _gather(tf: Any, a: Attributes, x: Any, indices: Any) -> Any:
+    axis = a.get("axis", 0)
+    if not isinstance(indices, np.ndarray) or (indices < 0).any():
+        indices = tf.cast(indices, tf.int64) % tf.shape(x, tf.int64)[axis]
+    return tf.gather(x, indices, axis=axis)
+
+
+def _slice(tf: Any, _: Attributes, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    index = [slice(None)] * len(x.shape)
+    for i, axis in enumerate(range(starts.shape[0]) if axes is None else _known(tf, axes)):
+        bounds = (starts[i], ends[i], 1 if steps is None else steps[i])
+        index[axis] = slice(
+            *(tf.cast(tf.clip_by_value(tf.cast(b, tf.int64), -(2**30), 2**30), tf.int32) for b in bounds)
+        )
+    return tf.convert_to_tensor(x)[tuple(index)]
+
+
+def _pad(tf: Any, a: Attributes, x: Any, pads: Any, value: Any = None) -> Any:
+    if a.get("mode", b"constant") == b"edge":
+        raise ValueError("Pad with mode 'edge'")
+    mode = a.get("mode", b"constant").decode().upper()
+    return tf.pad(x, tf.transpose(tf.reshape(pads, [2, -1])), mode, 0 if value is None else value)
+
+
+def _channels_last(tf: Any, a: Attributes, x: Any, fill: float, apply: Callable[[Any], Any]) -> Any:
+    """TensorFlow's CPU kernels take only this layout."""
+    spatial = len(x.shape) - 2
+    pads = a.get("pads", [0] * 2 * spatial)
+    x = tf.transpose(x, [0, *range(2, spatial + 2), 1])
+    x = tf.pad(x, [[0, 0], *zip(pads[:spatial], pads[spatial:], strict=True), [0, 0]], constant_values=fill)
+    return tf.transpose(apply(x), [0, spatial + 1, *range(1, spatial + 1)])
+
+
+def _conv(tf: Any, a: Attributes, x: Any, weights: Any, bias: Any = 0.0) -> Any:
+    kernel = tf.transpose(weights, [*range(2, len(weights.shape)), 1, 0])
+
+    def convolve(image: Any) -> Any:
+        return tf.nn.convolution(image, kernel, a.get("strides"), "VALID", dilations=a.get("dilations")) + bias
+
+    return _channels_last(tf, a, x, 0.0, convolve)
+
+
+def _pool(name: str, fill: float) -> Callable[..., Any]:
+    def pool(tf: Any, a: Attributes, x: Any) -> Any:
+        window = functools.partial(getattr(tf.nn, name), ksize=a["kernel_shape"], strides=a.get("strides", 1))
+        return _channels_last(tf, a, x, fill, functools.partial(window, padding="VALID"))
+
+    return pool
+
+
+def _layer_norm(tf: Any, a: Attributes, x: Any, scale: Any, bias: Any = 0.0) -> Any:
+    mean, variance = tf.nn.moments(x, list(range(a.get("axis", -1) % len(x.shape), len(x.shape))), keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + a.get("epsilon", 1e-5)) * scale + bias
+
+
+def _batch_norm(tf: Any, a: Attributes, x: Any, *statistics: Any) -> Any:
+    scale, bias, mean, variance = (tf.reshape(s, [-1] + [1] * (len(x.shape) - 2)) for s in statistics)
+    return (x - mean) * tf.math.rsqrt(variance + a.get("epsilon", 1e-5)) * scale + bias
+
+
+def _gate_inputs(tf: Any, x: Any, weights: Any, recurrence: Any, bias: Any, hidden: Any) -> tuple[Any, Any]:
+    """A policy takes one step a call, in one direction."""
+    input_bias, hidden_bias = (0.0, 0.0) if bias is None else tf.split(bias[0], 2)
+    from_input = tf.matmul(x[0], weights[0], transpose_b=True) + input_bias
+    return from_input, tf.matmul(hidden[0], recurrence[0], transpose_b=True) + hidden_bias
+
+
+def _lstm(tf: Any, _: Attributes, x: Any, w: Any, r: Any, bias: Any, _lengths: Any, hidden: Any, cell: Any) -> Any:
+    let_in, let_out, keep, candidate = tf.split(tf.add(*_gate_inputs(tf, x, w, r, bias, hidden)), 4, axis=1)
+    cell = tf.sigmoid(keep) * cell[0] + tf.sigmoid(let_in) * tf.tanh(candidate)
+    hidden = tf.sigmoid(let_out) * tf.tanh(cell)
+    return [hidden[None, None], hidden[None], cell[None]]
+
+
+def _gru(tf: Any, _: Attributes, x: Any, w: Any, r: Any, bias: Any, _lengths: Any, hidden: Any) -> Any:
+    from_input, from_hidden = (tf.split(part, 3, axis=1) for part in _gate_inputs(tf, x, w, r, bias, hidden))
+    keep, reset = (tf.sigmoid(from_input[gate] + from_hidden[gate]) for gate in (0, 1))
+    hidden = keep * hidden[0] + (1 - keep) * tf.tanh(from_input[2] + reset * from_hidden[2])
+    return [hidden[None, None], hidden[None]]
+
+
+_DIRECT = {
+    **{name: name.lower() for name in ("Abs", "Add", "Cos", "Equal", "Exp", "Floor", "Greater", "Identity", "Less")},
+    **{name: name.lower() for name in ("Range", "Round", "Sigmoid", "Sign", "Sin", "Sqrt", "Tanh", "Tile", "Where")},
+    **{name: f"math.{name.lower()}" for name in ("Ceil", "Erf", "Log", "Reciprocal", "Softplus")},
+    **{name: f"nn.{name.lower()}" for name in ("Relu", "Selu", "Softsign")},
+    **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Not")},
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Mod": "math.floormod",
+    "GreaterOrEqual": "greater_equal",
+    "LessOrEqual": "less_equal",
+    "IsNaN": "math.is_nan",
+}
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **{name: _direct(function) for name, function in _DIRECT.items()},
+    **{f"Reduce{name}": _reduction(f"reduce_{name.lower()}") for name in ("Sum", "Mean", "Max", "Min", "Prod")},
+    "ReduceLogSumExp": _reduction("reduce_logsumexp"),
+    "ReduceL2": _reduction("math.reduce_euclidean_norm"),
+    "ArgMax": _arg_extreme("argmax"),
+    "ArgMin": _arg_extreme("argmin"),
+    "AveragePool": _pool("avg_pool", 0.0),
+    "BatchNormalization": _batch_norm,
+    "Cast": lambda tf, a, x: tf.cast(x, onnx.helper.tensor_dtype_to_np_dtype(a["to"])),
+    "Clip": _clip,
+    "Concat": lambda tf, a, *inputs: tf.concat(inputs, a["axis"]),
+    "Constant": lambda _, a: a["value"],
+    "ConstantOfShape": lambda tf, a, shape: tf.fill(shape, a.get("value", np.zeros(1, np.float32))[0]),
+    "Conv": _conv,
+    "Div": _divide,
+    "Elu": lambda tf, a, x: tf.where(x > 0, x, a.get("alpha", 1.0) * tf.nn.elu(x)),
+    "Expand": lambda tf, _, x, shape: tf.broadcast_to(x, tf.broadcast_dynamic_shape(tf.shape(x, tf.int64), shape)),
+    "Flatten": _flatten,
+    "Gather": _gather,
+    "Gemm": _gemm,
+    "GlobalAveragePool": lambda tf, _, x: tf.reduce_mean(x, list(range(2, len(x.shape))), keepdims=True),
+    "GRU": _gru,
+    "LayerNormalization": _layer_norm,
+    "LeakyRelu": lambda tf, a, x: tf.nn.leaky_relu(x, a.get("alpha", 0.01)),
+    "LogSoftmax": lambda tf, a, x: tf.nn.log_softmax(x, a.get("axis", -1)),
+    "LSTM": _lstm,
+    "MatMul": _matmul,
+    "Max": _folded("maximum"),
+    "MaxPool": _pool("max_pool", float(np.finfo(np.float32).min)),
+    "Min": _folded("minimum"),
+    "Pad": _pad,
+    "Pow": lambda tf, _, x, exponent: tf.pow(x, tf.cast(exponent, x.dtype)),
+    "Reshape": _reshape,
+    "Shape": lambda tf, a, x: tf.shape(x, tf.int64)[a.get("start", 0) : a.get("end")],
+    "Slice": _slice,
+    "Softmax": lambda tf, a, x: tf.nn.softmax(x, a.get("axis", -1)),
+    "Split": lambda tf, a, x, sizes=None: tf.split(x, a["outputs"] if sizes is None else sizes, a.get("axis", 0)),
+    "Squeeze": lambda tf, _, x, axes=None: tf.squeeze(x, None if axes is None else _known(tf, axes)),
+    "Transpose": lambda tf, a, x: tf.transpose(x, a.get("perm")),
+    "Unsqueeze": _unsqueeze,
+}

@@ -1,0 +1,147 @@
+"""Where the job's inputs and outputs are. The only reader of `SM_*` and `/opt/ml`."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl import machine
+from sagemaker_rl.errors import UserError
+
+BASE_DIR_VARIABLE = "SAGEMAKER_BASE_DIR"
+CALLER_DIR_VARIABLE = "SAGEMAKER_RL_CALLER_DIR"
+_SAGEMAKER_BASE = Path("/opt/ml")
+
+
+class FolderInUse(UserError):
+    """Another job is running in this folder, so we must write nothing there."""
+
+
+@dataclass(frozen=True)
+class Job:
+    base_dir: Path
+    model_dir: Path
+    output_dir: Path
+    output_data_dir: Path
+    intermediate_dir: Path
+    checkpoint_dir: Path
+    channels: Mapping[str, Path]
+    hyperparameters: Mapping[str, Any]
+    hosts: tuple[str, ...]
+    current_host: str
+    num_cpus: int
+    num_gpus: int
+    caller_dir: Path
+    """Where the user typed the command, which relative paths in settings start from."""
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> Job:
+        base = _base_dir(variables)
+        config = Path(variables.get("SM_INPUT_CONFIG_DIR", base / "input/config"))
+
+        def document(variable: str, file_name: str) -> dict[str, Any]:
+            if variables.get(variable):
+                return _json_object(variables[variable], variable)
+            file = config / file_name
+            return _json_object(file.read_text("utf-8-sig"), str(file)) if file.exists() else {}
+
+        resources = document("SM_RESOURCE_CONFIG", "resourceconfig.json")
+        host = variables.get("SM_CURRENT_HOST") or resources.get("current_host", "algo-1")
+        hosts = json.loads(variables["SM_HOSTS"]) if variables.get("SM_HOSTS") else resources.get("hosts", [host])
+        output = Path(variables.get("SM_OUTPUT_DIR", base / "output"))
+        cpus = machine.cpu_count()
+        return cls(
+            base_dir=base,
+            model_dir=Path(variables.get("SM_MODEL_DIR", base / "model")),
+            output_dir=output,
+            output_data_dir=Path(variables.get("SM_OUTPUT_DATA_DIR", output / "data")),
+            intermediate_dir=Path(variables.get("SM_OUTPUT_INTERMEDIATE_DIR", output / "intermediate")),
+            checkpoint_dir=Path(document("", "checkpointconfig.json").get("LocalPath") or base / "checkpoints"),
+            channels=_channels(base, variables),
+            hyperparameters=document("SM_HPS", "hyperparameters.json"),
+            hosts=tuple(hosts),
+            current_host=host,
+            # SM_NUM_CPUS ignores the container's limits.
+            num_cpus=min(cpus, int(variables.get("SM_NUM_CPUS") or cpus)),
+            num_gpus=int(variables.get("SM_NUM_GPUS") or machine.gpu_count()),
+            caller_dir=Path(variables.get(CALLER_DIR_VARIABLE) or Path.cwd()),
+        )
+
+    @property
+    def failure_file(self) -> Path:
+        return self.output_dir / "failure"
+
+    def channel_dir(self, name: str) -> Path:
+        return self.channels.get(name, self.base_dir / "input/data" / name)
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the output folders, and keeps other jobs out of them."""
+        for folder in (self.model_dir, self.output_data_dir, self.intermediate_dir, self.checkpoint_dir):
+            folder.mkdir(parents=True, exist_ok=True)
+        with exclusive_use(self.output_dir):
+            self.failure_file.unlink(missing_ok=True)
+            yield
+
+
+@functools.cache
+def current_job() -> Job:
+    return Job.from_variables(os.environ)
+
+
+@contextlib.contextmanager
+def exclusive_use(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FolderInUse(f"Another job is writing to {folder}. Stop it, or choose another folder.") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def new_run_dir() -> Path:
+    return Path.cwd() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def _base_dir(variables: Mapping[str, str]) -> Path:
+    if variables.get(BASE_DIR_VARIABLE):
+        return Path(variables[BASE_DIR_VARIABLE]).absolute()
+    if variables.get("SM_MODEL_DIR"):
+        return Path(variables["SM_MODEL_DIR"]).absolute().parent
+    if "TRAINING_JOB_NAME" in variables or (_SAGEMAKER_BASE / "input/config/resourceconfig.json").exists():
+        return _SAGEMAKER_BASE
+    return new_run_dir()
+
+
+def _channels(base: Path, variables: Mapping[str, str]) -> dict[str, Path]:
+    channels = {path.name: path for path in (base / "input/data").glob("*")}
+    known = {name.upper(): name for name in channels}
+    for variable, path in variables.items():
+        if variable.startswith("SM_CHANNEL_"):
+            name = variable.removeprefix("SM_CHANNEL_")
+            channels[known.get(name, name.lower())] = Path(path)
+    return channels
+
+
+def _json_object(text: str, origin: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{origin} is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise UserError(f"{origin} must hold a JSON object, not {type(document).__name__}.")
+    return document

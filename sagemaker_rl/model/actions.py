@@ -1,0 +1,68 @@
+"""From what the network gives to what the env takes.
+
+The network sees every part of an action as flat and zero-based: choices among so many values, or real numbers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sagemaker_rl.model.spaces import Array, Leaf, Space, leaves
+
+_UNBOUNDED = 1e30
+MASKED_OUT = -1e9
+"""The logit or Q-value of a masked action."""
+
+
+@dataclass(frozen=True, eq=False)
+class ActionPart:
+    leaf: Leaf
+    normalize: bool
+    clip: bool
+
+    @property
+    def is_choice(self) -> bool:
+        return self.leaf.kind != "box"
+
+    @property
+    def width(self) -> int:
+        """How many distribution parameters it has."""
+        return sum(self.leaf.counts) if self.is_choice else 2 * self.leaf.size
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """Flat and float32. The largest float, which envs use for 'no bound', becomes infinity."""
+        low, high = self.leaf.low.ravel(), self.leaf.high.ravel()
+        return (
+            np.where(low < -_UNBOUNDED, -np.inf, low).astype(np.float32),
+            np.where(high > _UNBOUNDED, np.inf, high).astype(np.float32),
+        )
+
+    @cached_property
+    def is_rescaled(self) -> bool:
+        """Whether the network's -1 to 1 is stretched to the bounds."""
+        return self.normalize and not self.is_choice and bool(np.isfinite(self.bounds).all())
+
+    @property
+    def is_clipped(self) -> bool:
+        return self.normalize or self.clip or not self.leaf.is_float
+
+    def rescale(self, flat: Array) -> Array:
+        low, high = self.bounds
+        return low + (flat + 1) * (high - low) / 2 if self.is_rescaled else flat
+
+    def to_env(self, flat: Array, batch: tuple[int, ...] = ()) -> Array:
+        """Gives rescaled values, or choices, the leaf's shape, offset and type."""
+        array = np.reshape(flat, (*batch, *self.leaf.shape))
+        if self.is_choice:
+            array = array + self.leaf.low
+        elif self.is_clipped:
+            array = np.clip(array if self.leaf.is_float else np.round(array), self.leaf.low, self.leaf.high)
+        return np.asarray(array).astype(self.leaf.dtype)
+
+
+def action_parts(space: Space, normalize: bool, clip: bool) -> list[ActionPart]:
+    return [ActionPart(leaf, normalize, clip) for _, leaf in leaves(space)]

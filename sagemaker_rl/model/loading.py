@@ -1,0 +1,43 @@
+"""Loads a whole model: its manifest and each of its policies."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagemaker_rl.errors import InputError, ModelError
+from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.location import model_folder
+from sagemaker_rl.model.manifest import Manifest, read_manifest
+
+
+@dataclass(frozen=True)
+class Model:
+    manifest: Manifest
+    graphs: Mapping[str, Graph]
+
+    def graph(self, policy_id: str | None) -> Graph:
+        if policy_id is None and len(self.graphs) == 1:
+            return next(iter(self.graphs.values()))
+        if policy_id is None:
+            raise InputError(f"This model has several policies. Name one of: {', '.join(self.graphs)}.")
+        if policy_id not in self.graphs:
+            raise InputError(f"Unknown policy '{policy_id[:100]}'. This model has: {', '.join(self.graphs)}.")
+        return self.graphs[policy_id]
+
+
+def load_model(location: str | os.PathLike[str]) -> Model:
+    with model_folder(location) as folder:
+        try:
+            return open_model(folder, read_manifest(folder))
+        except ModelError as error:
+            # The user knows the archive, not the scratch folder that it was unpacked in.
+            unpacked = "sagemaker-rl-model-" in str(folder)
+            raise ModelError(str(error).replace(str(folder), os.fspath(location)) if unpacked else str(error)) from None
+
+
+def open_model(folder: Path, manifest: Manifest) -> Model:
+    graphs = {name: Graph(entry, (folder / entry.file).read_bytes()) for name, entry in manifest.policies.items()}
+    return Model(manifest, graphs)

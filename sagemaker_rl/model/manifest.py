@@ -1,0 +1,125 @@
+"""manifest.json: what a model folder holds. docs/model-format.md describes the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl import files
+from sagemaker_rl.errors import ModelError
+from sagemaker_rl.model.spaces import Space, space_from_json, tensor_names
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+PARAMS = "params.json"
+CHECKPOINT = "checkpoint"
+SAVED_MODEL = "1"
+STATE_IN, STATE_OUT = "state_in", "state_out"
+MASK_KEY = "action_mask"
+_MAX_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class PolicyEntry:
+    file: str
+    observation_space: Space
+    action_space: Space
+    normalize_actions: bool
+    clip_actions: bool
+    parameters_output: str | None
+    """action_dist_inputs or q_values. None for a custom module that returns only actions."""
+    distribution: str | None
+    """standard (categorical and Gaussian), squashed (tanh of a Gaussian), or None for a custom one."""
+    state_size: int
+
+    @property
+    def observation_inputs(self) -> list[str]:
+        return tensor_names(self.observation_space, "observations")
+
+    @property
+    def action_outputs(self) -> list[str]:
+        return tensor_names(self.action_space, "actions")
+
+    def to_json(self) -> dict[str, Any]:
+        spaces = {"observation_space": self.observation_space.to_json(), "action_space": self.action_space.to_json()}
+        return {**vars(self), **spaces}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> PolicyEntry:
+        spaces = {key: space_from_json(document[key]) for key in ("observation_space", "action_space")}
+        return cls(**{**_known_fields(cls, document), **spaces})
+
+
+@dataclass(frozen=True)
+class EnvSetup:
+    """How training made its env, so that evaluation can make the same."""
+
+    custom: bool
+    config: Mapping[str, Any] = field(default_factory=dict)
+    omitted_config_keys: list[str] = field(default_factory=list)
+    """Secrets, and values that JSON cannot hold."""
+    horizon: int | None = None
+    agent_policies: Mapping[str, str] | None = None
+    """None for a single-agent env."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    algorithm: str
+    env: str
+    env_setup: EnvSetup
+    policies: Mapping[str, PolicyEntry]
+    status: str
+    """completed, interrupted or failed"""
+    training_iteration: int
+    timesteps_total: int
+    episode_reward_mean: float | None
+    trial: int
+    versions: Mapping[str, str]
+    files: Mapping[str, str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "env_setup": asdict(self.env_setup),
+            "policies": {name: entry.to_json() for name, entry in self.policies.items()},
+        }
+
+
+def read_manifest(folder: Path, file: Path | None = None) -> Manifest:
+    """Reads the manifest of `folder`, and checks every file that it lists."""
+    file = file or folder / MANIFEST
+    if not file.is_file():
+        raise ModelError(f"{folder} has no {MANIFEST}: it is not a model folder, or its job did not finish it.")
+    if file.stat().st_size > _MAX_BYTES:
+        raise ModelError(f"{file} is over the limit of {_MAX_BYTES // 2**20} MiB.")
+    try:
+        document = json.loads(file.read_bytes())
+        if document["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"{file} has format version {document['format_version']}, and this sagemaker_rl reads up to "
+                f"{FORMAT_VERSION}. Upgrade sagemaker_rl."
+            )
+        parts = {
+            "env_setup": EnvSetup(**_known_fields(EnvSetup, document["env_setup"])),
+            "policies": {name: PolicyEntry.from_json(entry) for name, entry in document["policies"].items()},
+        }
+        manifest = Manifest(**{**_known_fields(Manifest, document), **parts})
+        unlisted = [entry.file for entry in manifest.policies.values() if entry.file not in manifest.files]
+        if unlisted or not manifest.policies:
+            raise ValueError(f"it lists no SHA-256 for {unlisted[0] if unlisted else 'any policy'}")
+        damage = files.first_damage(folder, manifest.files)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelError(f"{file} is damaged ({type(error).__name__}: {error}). Copy the model again.") from None
+    if damage:
+        raise ModelError(f"The model in {folder} is damaged: {damage}. Copy the model again.")
+    return manifest
+
+
+def _known_fields(kind: Any, document: Mapping[str, Any]) -> dict[str, Any]:
+    """Later releases may add fields without a new format version."""
+    return {key: value for key, value in document.items() if key in kind.__dataclass_fields__}

@@ -1,0 +1,43 @@
+"""What `load_policy` returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.spaces import Array
+
+
+class Policy:
+    """Takes raw observations and gives the actions for `env.step`. Get one from `load_policy`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._state: Array | None = None
+        self._random = np.random.default_rng()
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self._graph.entry.state_size > 0
+
+    def reset(self, seed: int | None = None) -> None:
+        """Starts an episode: clears the state that `act` carries. `seed` makes sampled actions repeatable."""
+        self._state = None
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+
+    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
+        """The action for one observation. A recurrent policy keeps its state between calls, until `reset`."""
+        action, self._state = self.step(observation, self._state, deterministic=deterministic)
+        return action
+
+    def step(self, observation: Any, state: Any = None, *, deterministic: bool = True) -> tuple[Any, Array | None]:
+        """Like `act`, but the caller carries the state: None at an episode's start, then the one returned."""
+        graph = self._graph
+        columns = [array[np.newaxis] for array in spaces.read(graph.entry.observation_space, observation)]
+        prediction = graph.run(columns, graph.read_states([state]), None if deterministic else self._random)
+        parts = [part.leaf.to_python(rows[0]) for part, rows in zip(graph.parts, prediction.action_parts, strict=True)]
+        return spaces.join(graph.entry.action_space, parts), None if prediction.state is None else prediction.state[0]

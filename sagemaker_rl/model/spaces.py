@@ -1,0 +1,204 @@
+"""Observation and action spaces as plain data: what values they take, and their form in the manifest."""
+
+from __future__ import annotations
+
+import math
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sagemaker_rl.errors import InputError
+
+Array = np.ndarray[Any, Any]
+
+
+class NotFinite(InputError):
+    """A value holds NaN or infinity."""
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """One array. `low` and `high` are inclusive and have the array's shape, whatever the kind."""
+
+    kind: str
+    """box, discrete, multi_discrete or multi_binary"""
+    dtype: str
+    low: Array
+    high: Array
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.low.shape)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @cached_property
+    def graph_dtype(self) -> np.dtype[Any]:
+        """The type that the ONNX graph takes for it."""
+        if self.is_float:
+            return np.dtype(np.float32)
+        return np.dtype(np.uint8 if self.kind == "box" and self.dtype == "uint8" else np.int64)
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """How many values each element can take, for the kinds other than box."""
+        return [int(count) for count in (self.high - self.low + 1).ravel()]
+
+    def read(self, value: Any, name: str, batch: int | None = None) -> Array:
+        """`value` as a new, checked array of `graph_dtype`: one item, or `batch` of them."""
+        shape = self.shape if batch is None else (batch, *self.shape)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise InputError(f"{name} has rows of uneven length; expected shape {self.shape}.") from None
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"{name} must be numbers of shape {self.shape}, not {reprlib.repr(value)}.")
+        if array.shape != shape:
+            given = array.shape if batch is None else array.shape[1:]
+            if self.size != 1 or len(given) > 1 or array.size != math.prod(shape):
+                raise InputError(f"{name} has shape {given}, but its space has shape {self.shape}.")
+            array = array.reshape(shape)
+        if self.is_float and array.dtype != np.float32:
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32)
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            index = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
+            what = "NaN" if np.isnan(array[index]) else "infinity (or a number too large for float32)"
+            raise NotFinite(f"{name} holds {what}{f' at index {list(index)}' if index else ''}; it must be finite.")
+        if not self.is_float:
+            self._check_whole_numbers(array, name)
+        return array.astype(self.graph_dtype)
+
+    def _check_whole_numbers(self, array: Array, name: str) -> None:
+        if self.kind == "box":
+            # Envs often leave a Box's bounds, and the network copes. Only the type's own range is a must.
+            if array.dtype == self.graph_dtype:
+                return
+            limits = np.iinfo(self.graph_dtype)
+            low, high, wrong = limits.min, limits.max, (array < limits.min) | (array > limits.max)
+        else:
+            low, high = _compact(self.low), _compact(self.high)
+            wrong = (array < self.low) | (array > self.high) | (array % 1 != 0)
+        if wrong.any():
+            raise InputError(f"{name} holds {array[wrong].flat[0]}; expected whole numbers from {low} to {high}.")
+
+    def to_python(self, array: Array) -> Any:
+        """One value as an env takes it."""
+        return int(array) if self.kind == "discrete" else np.asarray(array, self.dtype)
+
+    def example(self) -> Array:
+        inside = np.clip(np.full(self.shape, int(self.kind == "multi_binary")), self.low, self.high)
+        return np.asarray(inside, self.graph_dtype)
+
+    def to_json(self) -> dict[str, Any]:
+        bounds = {"low": _compact(self.low), "high": _compact(self.high)}
+        return {"type": self.kind, "shape": list(self.shape), "dtype": self.dtype, **bounds}
+
+
+@dataclass(frozen=True, eq=False)
+class Composite:
+    kind: str
+    """dict (with keys in sorted order) or tuple"""
+    children: tuple[tuple[Any, Space], ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.kind, "spaces": [{"key": key, **child.to_json()} for key, child in self.children]}
+
+
+Space = Leaf | Composite
+
+
+def space_from_json(document: Mapping[str, Any]) -> Space:
+    if document["type"] in ("dict", "tuple"):
+        return Composite(document["type"], tuple((item["key"], space_from_json(item)) for item in document["spaces"]))
+    low, high = (np.broadcast_to(np.array(document[end], np.float64), document["shape"]) for end in ("low", "high"))
+    return Leaf(document["type"], document["dtype"], low, high)
+
+
+def leaves(space: Space, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Leaf]]:
+    if isinstance(space, Leaf):
+        return [(path, space)]
+    return [leaf for key, child in space.children for leaf in leaves(child, (*path, key))]
+
+
+def split(space: Space, value: Any, name: str) -> list[tuple[Leaf, Any, str]]:
+    """Each leaf of `space` with its part of `value` and a name for messages."""
+    if isinstance(space, Leaf):
+        return [(space, value, name)]
+    keys = [key for key, _ in space.children]
+    if space.kind == "tuple":
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        if not isinstance(value, list | tuple) or len(value) != len(keys):
+            raise InputError(f"{name} must be a tuple of {len(keys)} parts, not {reprlib.repr(value)}.")
+        parts = list(value)
+    else:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} must be a dictionary with the keys {keys}, not {reprlib.repr(value)}.")
+        # JSON turns every key into text.
+        given = {str(key): part for key, part in value.items()}
+        if given.keys() != {str(key) for key in keys}:
+            raise InputError(f"{name} has the keys {reprlib.repr(list(value))}, but its space has the keys {keys}.")
+        parts = [given[str(key)] for key in keys]
+    return [
+        leaf
+        for (key, child), part in zip(space.children, parts, strict=True)
+        for leaf in split(child, part, f"{name}[{key!r}]")
+    ]
+
+
+def read(space: Space, value: Any, name: str = "The observation") -> list[Array]:
+    return [leaf.read(part, part_name) for leaf, part, part_name in split(space, value, name)]
+
+
+def join(space: Space, parts: Sequence[Any]) -> Any:
+    """The inverse of `split`."""
+
+    def build(node: Space, remaining: Iterator[Any]) -> Any:
+        if isinstance(node, Leaf):
+            return next(remaining)
+        built = {key: build(child, remaining) for key, child in node.children}
+        return built if node.kind == "dict" else tuple(built.values())
+
+    return build(space, iter(parts))
+
+
+def tensor_names(space: Space, stem: str) -> list[str]:
+    """`observations`, or `observations_<key>` for each leaf, in characters that TensorFlow accepts."""
+    names: list[str] = []
+    for path, _ in leaves(space):
+        name = re.sub(r"\W", "_", "_".join([stem, *map(str, path)]), flags=re.ASCII)
+        while name.lower() in map(str.lower, names):
+            name += "_"
+        names.append(name)
+    return names
+
+
+def summary(space: Space) -> str:
+    """What must agree for a network to fit a space. A Box's bounds need not."""
+    if isinstance(space, Composite):
+        return f"{space.kind}({', '.join(f'{key}: {summary(child)}' for key, child in space.children)})"
+    return f"box{list(space.shape)}" if space.kind == "box" else f"{space.kind}{space.counts}"
+
+
+def _compact(bound: Array) -> Any:
+    """One number where all are the same. JSON has no infinity, so that is written as text."""
+
+    def plain(number: float) -> Any:
+        if not math.isfinite(number):
+            return str(number)
+        return int(number) if number == int(number) and abs(number) < 2**53 else number
+
+    if bound.size and (bound == bound.flat[0]).all():
+        return plain(float(bound.flat[0]))
+    return np.array([plain(float(number)) for number in bound.flat], object).reshape(bound.shape).tolist()

@@ -1,0 +1,40 @@
+"""The one place where the end of a job becomes an exit code and a failure file."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator
+
+from sagemaker_rl import diagnosis
+from sagemaker_rl.job import FolderInUse, current_job
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def exit_code(signal_number: int) -> int:
+    return 128 + signal_number
+
+
+@contextlib.contextmanager
+def failures_reported() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise SystemExit(exit_code(signal.SIGINT)) from None
+    except Exception as error:
+        text = diagnosis.report(error)
+        print(f"The job failed. {text}", file=sys.stderr, flush=True)
+        if not isinstance(error, FolderInUse):
+            write_failure(text)
+        raise SystemExit(1) from error
+
+
+def write_failure(text: str) -> None:
+    """Call this last: the training toolkit stops uploading intermediate output once the file exists."""
+    # The cause has been printed, and a second error (a full disk, say) must not hide it.
+    with contextlib.suppress(Exception):
+        file = current_job().failure_file
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text + "\n", errors="replace")

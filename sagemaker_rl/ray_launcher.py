@@ -1,0 +1,202 @@
+"""`SageMakerRayLauncher`: the hooks that a training script overrides, and their order."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sagemaker_rl import outcome
+from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
+from sagemaker_rl.compat import activation
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import current_job
+from sagemaker_rl.script import pointing_into_script, stop_if_only_loading
+
+if TYPE_CHECKING:
+    from sagemaker_rl.training.resources import Host
+    from sagemaker_rl.training.run import Run
+
+__all__ = [
+    "CHECKPOINT_DIR",
+    "INTERMEDIATE_DIR",
+    "MODEL_OUTPUT_DIR",
+    "TERMINATION_SIGNAL",
+    "Cluster",
+    "SageMakerRayLauncher",
+]
+
+TERMINATION_SIGNAL = "JOB_TERMINATED"
+INTERMEDIATE_DIR: str
+CHECKPOINT_DIR: str
+MODEL_OUTPUT_DIR: str
+
+
+def __getattr__(name: str) -> str:
+    """The folders depend on where the job runs, so they are looked up when they are first used."""
+    if name == "INTERMEDIATE_DIR":
+        return str(current_job().intermediate_dir)
+    if name == "CHECKPOINT_DIR":
+        return str(current_job().channel_dir("checkpoint"))
+    if name == "MODEL_OUTPUT_DIR":
+        return str(current_job().model_dir)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+class Cluster(enum.Enum):
+    Primary = "primary"
+    Secondary = "secondary"
+
+
+class _OnClassOrInstance:
+    """A method that makes an instance first, if it is called on the class."""
+
+    def __init__(self, method: Callable[[Any], None]) -> None:
+        self._method = method
+        self.__doc__ = method.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> Callable[[], None]:
+        return types.MethodType(self._method, owner if instance is None else instance)
+
+
+class SageMakerRayLauncher:
+    """Subclass this, override `get_experiment_config`, and call `train_main`."""
+
+    _is_in_our_launch = False
+
+    def __init__(self) -> None:
+        job = current_job()
+        self.num_cpus = job.num_cpus
+        self.num_gpus = job.num_gpus
+        self.host_name = job.current_host
+        self.hosts_info = list(job.hosts)
+        self.cluster_type = Cluster(str(job.hyperparameters.get("rl_cluster_type", "primary")).lower())
+        self.num_instances_secondary_cluster = int(job.hyperparameters.get("rl_num_instances_secondary", 0))
+        self.is_master_node = self.host_name == self.hosts_info[0] and self.cluster_type is Cluster.Primary
+        self.sage_cluster_communicator: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        """Serves a subclass whose `__init__` does not call ours."""
+        if name not in ("num_cpus", "num_gpus", "host_name", "hosts_info", "is_master_node", "cluster_type") and (
+            name not in ("num_instances_secondary_cluster", "sage_cluster_communicator")
+        ):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return vars(SageMakerRayLauncher())[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Env creators and callbacks often hold the launcher, and are sent to the workers with it."""
+        return {name: value for name, value in vars(self).items() if name != "_run"}
+
+    @_OnClassOrInstance
+    def train_main(self: Any) -> None:
+        """Runs the job. On failure it writes the failure file and exits with a code other than 0."""
+        stop_if_only_loading(self)
+        activation.activate()
+        with outcome.failures_reported(), current_job().claimed():
+            launcher = self() if isinstance(self, type) else self
+            with launcher._run.cleanup, pointing_into_script(launcher.get_experiment_config):
+                launcher.launch()
+                if not launcher._run.is_published and launcher._run.has_checkpoint:
+                    with launcher._run.ending():
+                        launcher._save_model()
+            del launcher._run
+        current_job.cache_clear()
+
+    def launch(self) -> None:
+        """Calls the other hooks in order."""
+        self._is_in_our_launch = True
+        self.register_env_creator()
+        config = self.get_experiment_config()
+        config = self.customize_experiment_config(config)
+        config = self.set_up_checkpoint(config)
+        if len(self.get_all_host_names()) > 1:
+            raise UserError("The job has several hosts, and training on more than one is not supported. Use one.")
+        self._run.prepare(config, self._host)
+        self._run.train(self.ray_init_config() if self._run.has_work else None)
+        with self._run.ending():
+            if self._run.has_checkpoint:
+                self._save_model()
+
+    def register_env_creator(self) -> None:
+        """Override this to call `ray.tune.registry.register_env`. A plain Gymnasium id needs no registration."""
+
+    def get_experiment_config(self) -> Any:
+        """Override this to return `{"training": {"env": ..., "run": ..., "stop": {...}, "config": {...}}}`."""
+        raise UserError(f"{type(self).__name__} must define `get_experiment_config`, which says what to train.")
+
+    def customize_experiment_config(self, config: Any) -> dict[str, Any]:
+        """Merges defaults, `config` and the hyperparameters into a dictionary that `run_experiments` accepts."""
+        from sagemaker_rl.configuration_list import ConfigurationList
+
+        self.hyperparameters = ConfigurationList()
+        for name, value in current_job().hyperparameters.items():
+            self.hyperparameters.store(name, value)
+        return self._run.customize(config, self._host, script_runs_tune=not self._is_in_our_launch)
+
+    def set_up_checkpoint(self, config: Any = None) -> Any:
+        """Points `restore` at the checkpoint to start from: the one that it names, or the channel `checkpoint`."""
+        training = config.get("training") if isinstance(config, dict) else None
+        if isinstance(training, dict) and self._run.is_resuming:
+            training.pop("restore", None)
+        elif isinstance(training, dict) and (checkpoint := self._run.restore_point(training.get("restore"))):
+            training["restore"] = str(checkpoint.folder)
+        return config
+
+    def ray_init_config(self) -> dict[str, Any]:
+        """The arguments for `ray.init`."""
+        from sagemaker_rl.cluster import single_host
+
+        return single_host.init_arguments(self.num_cpus, self.num_gpus)
+
+    def get_all_host_names(self) -> list[str]:
+        primary = [f"{self.cluster_type.value}:{host}" for host in self.hosts_info]
+        return primary + [f"secondary:algo-{n + 1}" for n in range(self.num_instances_secondary_cluster)]
+
+    def save_checkpoint_and_serving_model(
+        self, algorithm: str | None = None, env_string: str | None = None, use_pytorch: bool = False
+    ) -> None:
+        """Writes the model folder through the next three hooks, and validates it."""
+        self.save_experiment_config()
+        self.copy_checkpoints_to_model_output()
+        self.create_tf_serving_model(algorithm, env_string)
+        self._run.seal()
+
+    def save_experiment_config(self) -> None:
+        """Writes `params.json`."""
+        self._run.publisher.write_params()
+
+    def copy_checkpoints_to_model_output(self) -> None:
+        """Copies the last checkpoint, or the best, to `checkpoint/`."""
+        self._run.publisher.copy_checkpoint()
+
+    def create_tf_serving_model(self, algorithm: str | None = None, env_string: str | None = None) -> None:
+        """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
+        self._run.publisher.write_saved_model(self._run.job.model_dir / "1")
+
+    def _save_model(self) -> None:
+        blueprint = self._run.publisher.spec.blueprint
+        arguments = {
+            "algorithm": blueprint.plan.algorithm.name,
+            "env_string": blueprint.creator.name,
+            "use_pytorch": True,
+        }
+        hook = self.save_checkpoint_and_serving_model
+        # Overrides from before 2020 have no `use_pytorch`.
+        named = hook.__code__.co_varnames[: hook.__code__.co_argcount + hook.__code__.co_kwonlyargcount]
+        hook(**{name: value for name, value in arguments.items() if name != "use_pytorch" or name in named})  # type: ignore[arg-type]
+        if not self._run.is_published:
+            self._run.seal()
+
+    @functools.cached_property
+    def _run(self) -> Run:
+        from sagemaker_rl.training.run import Run
+
+        return Run(current_job())
+
+    @property
+    def _host(self) -> Host:
+        from sagemaker_rl.training.resources import Host
+
+        return Host(max(1, int(self.num_cpus)), self.num_gpus)

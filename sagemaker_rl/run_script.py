@@ -1,0 +1,17 @@
+"""Runs a training script so that even an error before its launcher starts reaches the failure file."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+
+from sagemaker_rl import outcome
+from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
+from sagemaker_rl.script import run_as_main
+
+if __name__ == "__main__":
+    # Until training starts there is nothing to save.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(outcome.exit_code(number)))
+    with outcome.failures_reported():
+        run_as_main(Path(sys.argv[1]).absolute(), sys.argv[2:])

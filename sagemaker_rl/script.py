@@ -1,0 +1,70 @@
+"""Working with the user's training script as a file: loading it without training, and pointing into it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.errors import SettingError, UserError
+
+_is_only_loading = False
+
+
+class _ReachedTraining(BaseException):
+    def __init__(self, launcher: Any) -> None:
+        self.launcher = launcher
+
+
+def run_as_main(script: Path, arguments: list[str]) -> dict[str, Any]:
+    """As `python SCRIPT` would."""
+    sys.argv = [str(script), *arguments]
+    sys.path.insert(0, str(script.parent))
+    return runpy.run_path(str(script), run_name="__main__")
+
+
+def load_launcher(script: Path) -> Any:
+    """Runs the script up to its call of `train_main`, and returns the launcher that it made."""
+    global _is_only_loading
+    if not script.is_file():
+        raise UserError(f"There is no script at {script}.")
+    _is_only_loading, arguments = True, sys.argv
+    try:
+        names = run_as_main(script.absolute(), [])
+    except _ReachedTraining as reached:
+        return reached.launcher() if isinstance(reached.launcher, type) else reached.launcher
+    finally:
+        _is_only_loading, sys.argv = False, arguments
+    own = [value for value in names.values() if isinstance(value, type) and value.__module__ == "__main__"]
+    for launcher in own:
+        if hasattr(launcher, "train_main"):
+            return launcher()
+    raise UserError(f"{script} defines no subclass of SageMakerRayLauncher.")
+
+
+def stop_if_only_loading(launcher: Any) -> None:
+    if _is_only_loading:
+        raise _ReachedTraining(launcher)
+
+
+@contextlib.contextmanager
+def pointing_into_script(function: Callable[..., Any]) -> Iterator[None]:
+    """Adds the file and line to an error about one of the settings that `function` returns."""
+    try:
+        yield
+    except SettingError as error:
+        with contextlib.suppress(OSError, TypeError):
+            lines, first = inspect.findsource(function)
+            key = re.compile(
+                rf"""["']{re.escape(error.script_key or "?")}["']|\b{re.escape(error.script_key or "?")}="""
+            )
+            for index in (*range(first, len(lines)), *range(first)):
+                if error.script_key and key.search(lines[index]):
+                    error.args = (f"{error} (at {inspect.getsourcefile(function)}:{index + 1})",)
+                    break
+        raise

@@ -1,0 +1,27 @@
+"""Takes an env from a training script, for evaluation. This needs Ray, which holds the script's registrations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.algorithms.script_config import plain_experiment
+from sagemaker_rl.algorithms.survey import creator_for
+from sagemaker_rl.compat import activation
+from sagemaker_rl.envs.creators import EnvCreator
+from sagemaker_rl.script import load_launcher
+
+
+def env_from_script(script: Path, env: Any) -> tuple[EnvCreator, Mapping[str, Any]]:
+    """The creator of `env`, and the script's `env_config`."""
+    activation.activate()
+    launcher = load_launcher(script)
+    launcher.register_env_creator()
+    experiment = launcher.get_experiment_config()
+    training = plain_experiment(experiment[0] if isinstance(experiment, tuple) else experiment)["training"]
+    config = training.get("config") or {}
+    own = training.get("env") or config.get("env")
+    # An env that was given as a class is known to the model only by its name.
+    is_own_class = not isinstance(own, str) and getattr(own, "__name__", None) == env
+    return creator_for(own if is_own_class else env), config.get("env_config") or {}

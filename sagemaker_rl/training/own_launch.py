@@ -1,0 +1,92 @@
+"""For scripts that call `run_experiments` themselves: our trainable, under the algorithm's name."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ray import cloudpickle, tune
+
+from sagemaker_rl.algorithms.registry import algorithm_class
+from sagemaker_rl.config import merge
+from sagemaker_rl.config.layer import SCRIPT, Layer
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.training import resources
+from sagemaker_rl.training.checkpoints import Checkpoint, read_checkpoint
+from sagemaker_rl.training.metrics_log import MetricsLog
+from sagemaker_rl.training.preflight import Preflight, TrialSpec
+from sagemaker_rl.training.progress import log_line
+from sagemaker_rl.training.starting_point import check_same_network
+from sagemaker_rl.training.trainable import ROW_KEY, Trial
+
+
+@dataclass(frozen=True)
+class OwnLaunch:
+    plan: Plan
+    host: resources.Host
+    checkpoint_dir: Path
+    intermediate_dir: Path
+    scratch_dir: Path
+
+    def register(self) -> None:
+        # The registry's entry is about to become ours, so the plan must not look its class up by name.
+        run = algorithm_class(self.plan.get(*TRAINING, "run"))
+        launch = replace(self, plan=self.plan.changed((*TRAINING, "run"), run, SCRIPT))
+        name = self.plan.algorithm.name
+        tune.register_trainable(name, type(name, (OwnLaunchTrial,), {"launch": launch, "__module__": __name__}))
+
+    def plan_for(self, config: dict[str, Any]) -> Plan:
+        """The script may have changed the config since we made it, and Tune has chosen values for it."""
+        # Tune holds the stop rule, which may have changed too.
+        base = {path: s for path, s in self.plan.settings.items() if path[:2] not in (CONFIG, STOP)}
+        plan = replace(self.plan, settings=base, notices=())
+        for key, value in config.items():
+            # One key at a time, so that one that the script added under an old name wins over ours.
+            if not key.startswith("__"):
+                plan = merge.with_layer(plan, Layer(SCRIPT, (((*CONFIG, key), value),)), custom_module=True)
+        return plan
+
+    def specs(self) -> list[TrialSpec]:
+        """Of the trials that have run."""
+        return [pickle.loads(path.read_bytes()) for path in sorted(self.scratch_dir.glob("spec-*.pkl"))]
+
+
+class OwnLaunchTrial(Trial):
+    launch: ClassVar[OwnLaunch]
+    _restore: Checkpoint | None = None
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        plan = resources.fit(cls.launch.plan_for(config), cls.launch.host)
+        return resources.placement(plan)
+
+    def make_spec(self) -> TrialSpec:
+        launch, suffix = self.launch, self.trial_id.rpartition("_")[2]
+        index = int(suffix) if suffix.isdigit() else int(suffix, 16)
+        for folder in (launch.intermediate_dir, launch.checkpoint_dir):
+            folder.mkdir(parents=True, exist_ok=True)
+        preflight = Preflight(launch.host, launch.checkpoint_dir, launch.intermediate_dir)
+        spec = preflight.check(index, launch.plan_for(self.config), self._restore)
+        saved = spec.store.latest()
+        if start := saved or spec.restore:
+            check_same_network(start, spec.network, resuming=saved is not None)
+        print(*spec.plan.notices, sep="\n", end="\n" if spec.plan.notices else "")
+        (launch.scratch_dir / f"spec-{index:05d}.pkl").write_bytes(cloudpickle.dumps(spec))
+        self._log = MetricsLog(launch.intermediate_dir)
+        return spec
+
+    def step(self) -> dict[str, Any]:
+        result = super().step()
+        if row := result.pop(ROW_KEY):
+            self._log.append(row)
+            print(log_line(row, with_trial=row["trial"] > 0))
+        return result
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        self._restore = read_checkpoint(Path(checkpoint))
+        if self._restore is None:
+            raise UserError(f"{checkpoint} is not a checkpoint of ours. Pass the config through `set_up_checkpoint`.")

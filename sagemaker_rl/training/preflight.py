@@ -1,0 +1,135 @@
+"""Everything that can be checked before Ray starts, up to a rehearsal of the export."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from ray import cloudpickle
+
+from sagemaker_rl import diagnosis
+from sagemaker_rl.algorithms.blueprint import Blueprint
+from sagemaker_rl.algorithms.design import make_blueprint
+from sagemaker_rl.algorithms.rllib_config import build_config
+from sagemaker_rl.algorithms.survey import Survey, survey_env
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.errors import TrainingFault, UserError
+from sagemaker_rl.export import saved_model
+from sagemaker_rl.export.comparison import compare
+from sagemaker_rl.export.onnx_graph import export_graphs
+from sagemaker_rl.export.stand_in import Recording, StandIn, recording_by_policy
+from sagemaker_rl.model.agreement import Mismatch
+from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.training import resources
+from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
+from sagemaker_rl.training.starting_point import network_of
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    index: int
+    blueprint: Blueprint
+    network: Mapping[str, Any]
+    recording: Recording
+    """The few observations seen so far. Training records more."""
+    checkpoint_dir: Path
+    video_dir: Path
+    restore: Checkpoint | None
+
+    @property
+    def plan(self) -> Plan:
+        return self.blueprint.plan
+
+    @property
+    def store(self) -> CheckpointStore:
+        return CheckpointStore(self.checkpoint_dir, self.index)
+
+
+class Preflight:
+    """Remembers its work, since most trials of a sweep share their env and network."""
+
+    def __init__(self, host: resources.Host, checkpoint_dir: Path, intermediate_dir: Path) -> None:
+        self._host, self._checkpoint_dir, self._intermediate_dir = host, checkpoint_dir, intermediate_dir
+        self._surveys: dict[str, Survey] = {}
+        self._networks: dict[str, Mapping[str, Any]] = {}
+
+    def check(self, index: int, plan: Plan, restore: Checkpoint | None) -> TrialSpec:
+        plan = resources.fit(plan, self._host)
+        env_key = repr([plan.config.get(key) for key in ("env", "env_config")])
+        if env_key not in self._surveys:
+            self._surveys[env_key] = survey_env(plan, deadline)
+        survey = self._surveys[env_key]
+        blueprint = make_blueprint(plan, survey)
+        build_config(blueprint)
+        resources.check_replay_buffer(blueprint)
+        recording = recording_by_policy(blueprint, survey.observations)
+        _check_can_be_sent(blueprint)
+        shaping = ("observation_filter", "normalize_actions", "twin_q", "dueling", "num_atoms")
+        models = [design.model_config for design in blueprint.policies.values()]
+        network_key = repr([env_key, models, *map(plan.option, shaping)])
+        if network_key not in self._networks:
+            self._networks[network_key] = _rehearse_export(blueprint, recording)
+        video_dir = self._intermediate_dir / "videos" / f"trial_{index:03d}"
+        network = self._networks[network_key]
+        return TrialSpec(index, blueprint, network, recording, self._checkpoint_dir, video_dir, restore)
+
+
+def _rehearse_export(blueprint: Blueprint, recording: Recording) -> Mapping[str, Any]:
+    """Exports the untrained network, so that a model that cannot be exported costs seconds and not hours."""
+    stand_in = StandIn(blueprint, recording)
+    try:
+        graphs = export_graphs(stand_in)
+        compare(stand_in, {policy: Graph(*graph) for policy, graph in graphs.items()})
+    except Mismatch as error:
+        raise UserError(
+            f"The policy could not be served as it is trained. {error} The graph cannot hold a custom connector, or "
+            "Python code in a model that depends on its input's values or batch size. Move such steps into an env "
+            "wrapper, or write them as torch operations."
+        ) from None
+    except Exception as error:
+        raise UserError(f"The policy cannot be run or exported. {diagnosis.report(error)}") from None
+    if blueprint.plan.launcher.saved_model is True:
+        saved_model.check_possible([content for _, content in graphs.values()])
+    return network_of(stand_in)
+
+
+def _check_can_be_sent(blueprint: Blueprint) -> None:
+    try:
+        cloudpickle.dumps(blueprint)
+    except Exception as error:
+        raise UserError(
+            f"The config cannot be sent to Ray's workers ({error}). An env creator, a callback or `env_config` holds "
+            "something like an open file, a lock or a connection. Create it inside the env instead."
+        ) from None
+
+
+@contextlib.contextmanager
+def deadline(what: str, seconds: float) -> Iterator[None]:
+    def expire(_signal: int, frame: FrameType | None) -> None:
+        stack = "".join(traceback.format_stack(frame, limit=15))
+        location = diagnosis.user_location(stack)
+        raise _Expired(f"{what} took more than {seconds:g} s{f' (at {location})' if location else ''}.\n\n{stack}")
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
+    try:
+        yield
+    except _Expired as expired:
+        raise TrainingFault(str(expired)) from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+class _Expired(BaseException):
+    """Not an `Exception`, so that an env's own retry loop cannot swallow it."""

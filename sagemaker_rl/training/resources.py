@@ -1,0 +1,139 @@
+"""Fits what a job asks for to what the host gives, before anything can wait for it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+
+from sagemaker_rl import machine
+from sagemaker_rl.algorithms.blueprint import Blueprint
+from sagemaker_rl.algorithms.registry import algorithm_class
+from sagemaker_rl.cluster.single_host import logical_cpus
+from sagemaker_rl.config import stop
+from sagemaker_rl.config.derived import learners_and_gpus
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, REPLAY, TRAINING
+from sagemaker_rl.errors import UserError
+
+_SOURCE = "scaled to this host"
+_STEP_OVERHEAD_BYTES = 200
+_PLACEMENT_KEYS = ("num_", "evaluation_num", "evaluation_interval", "placement_strategy")
+
+
+@dataclass(frozen=True)
+class Host:
+    cpus: int
+    gpus: float
+
+
+def fit(plan: Plan, host: Host) -> Plan:
+    """Scales the number of workers down to what fits. Refuses what cannot fit at all."""
+    learners, learner_gpus = learners_and_gpus(plan)
+    worker_cpus, worker_gpus = plan.option("num_cpus_per_env_runner"), plan.option("num_gpus_per_env_runner")
+    workers = plan.option("num_env_runners")
+    evaluators = plan.option("evaluation_num_env_runners")
+    learner_cpus = plan.option("num_cpus_per_learner")
+    learner_cpus = (0 if learner_gpus else 1) if learner_cpus == "auto" else learner_cpus
+    _refuse_custom_resources(plan)
+    for key, cpus in (
+        ("num_cpus_per_env_runner", worker_cpus if workers + evaluators else 0),
+        ("num_cpus_for_main_process", plan.option("num_cpus_for_main_process")),
+        ("num_cpus_per_learner", learner_cpus),
+    ):
+        if cpus > host.cpus:
+            raise UserError(
+                f"One process asks for {cpus:g} CPUs with {_origin(plan, key)}, but this host has {host.cpus}. "
+                "Ask for fewer, or use a larger instance."
+            )
+    aggregators = plan.option("num_aggregator_actors_per_learner") * max(learners, 1)
+    main_cpus = max(plan.option("num_cpus_for_main_process"), 0 if learners else learner_cpus)
+    fixed_cpus, fixed_gpus = main_cpus + learners * learner_cpus + aggregators, learner_gpus * max(learners, 1)
+    _check_gpus(fixed_gpus + (worker_gpus if workers + evaluators else 0), host)
+    if fixed_cpus > logical_cpus(host.cpus):
+        raise UserError(
+            f"The trainer and its learners ask for {fixed_cpus:g} CPUs, but this host has {host.cpus}. "
+            "Lower `num_learners`, or use a larger instance."
+        )
+    room = min(
+        _how_many(logical_cpus(host.cpus) - fixed_cpus, worker_cpus), _how_many(host.gpus - fixed_gpus, worker_gpus)
+    )
+    if workers + evaluators <= room:
+        return plan
+    fitting_evaluators = int(min(evaluators, max(room - workers, room // 2)))
+    plan = _scaled(plan, "evaluation_num_env_runners", fitting_evaluators, host)
+    if evaluators and not fitting_evaluators:
+        plan = plan.changed((*CONFIG, "evaluation_parallel_to_training"), False, _SOURCE)
+    return _scaled(plan, "num_env_runners", int(min(workers, room - fitting_evaluators)), host)
+
+
+def placement(plan: Plan) -> Any:
+    """The placement group that RLlib asks for, which depends only on counts and sizes."""
+    sizes = {key: value for key, value in plan.config.items() if key.startswith(_PLACEMENT_KEYS) and key != "num_gpus"}
+    sizes["num_learners"], sizes["num_gpus_per_learner"] = learners_and_gpus(plan)
+    return algorithm_class(plan.get(*TRAINING, "run")).default_resource_request(sizes | {"_validate_config": False})
+
+
+def check_replay_buffer(blueprint: Blueprint) -> None:
+    plan = blueprint.plan
+    if "replay_buffer_config" not in plan.algorithm.defaults:
+        return
+    capacity = plan.get(*REPLAY, "capacity", default=plan.algorithm.defaults["replay_buffer_config"]["capacity"])
+    step_bytes = 0
+    for policy in blueprint.agent_policies.values():
+        features = blueprint.policies[policy].features
+        encoded = features.encode([leaf.example() for leaf in features.leaves])
+        step_bytes += sum(np.asarray(part).nbytes for part in tree.flatten(encoded)) + _STEP_OVERHEAD_BYTES
+    steps = min(capacity, plan.limits.get("timesteps_total", math.inf))
+    # The prioritised buffer's two trees are allocated in full at the start.
+    needed = steps * step_bytes + capacity * 40
+    ends_early = any(key in plan.limits for key in stop.BUDGET_KEYS if key != "timesteps_total")
+    if needed > machine.memory_bytes() and (plan.is_set_by_user(*REPLAY, "capacity") or not ends_early):
+        raise UserError(
+            f"A replay buffer of {capacity:,} steps needs about {machine.readable_size(needed)} of memory, but this "
+            f"host has {machine.readable_size(machine.memory_bytes())}. Lower `buffer_size`, or use a larger instance."
+        )
+
+
+def _check_gpus(needed: float, host: Host) -> None:
+    if needed > host.gpus:
+        raise UserError(
+            f"The job asks for {needed:g} GPU(s), but this host has {host.gpus:g}. "
+            "Set `rl.training.config.num_gpus` to 0, or use an instance with more GPUs."
+        )
+    if needed and not torch.cuda.is_available():
+        raise UserError(
+            f"The job asks for {needed:g} GPU(s), but torch {torch.__version__} can use 0 here. "
+            "Install a CUDA build of torch that suits the driver, or set `rl.training.config.num_gpus` to 0."
+        )
+
+
+def _refuse_custom_resources(plan: Plan) -> None:
+    for key, wanted in plan.config.items():
+        if key.startswith("custom_resources") and wanted and any(wanted.values()):
+            raise UserError(f"`{key}` asks for {wanted}, but this host has 0 of them. Remove the setting.")
+
+
+def _how_many(available: float, each: float) -> float:
+    return math.floor(available / each + 1e-9) if each else math.inf
+
+
+def _scaled(plan: Plan, key: str, count: int, host: Host) -> Plan:
+    if count == plan.option(key):
+        return plan
+    has = f"{host.cpus} CPU(s)" + (f" and {host.gpus:g} GPU(s)" if host.gpus else "")
+    notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: this host has {has}."
+    plan = plan.changed((*CONFIG, key), count, _SOURCE, notice)
+    fragment = plan.get(*CONFIG, "rollout_fragment_length")
+    if key == "num_env_runners" and plan.algorithm.family == "PPO" and isinstance(fragment, int):
+        # PPO refuses a fragment length that no longer adds up to its batch.
+        plan = plan.changed((*CONFIG, "rollout_fragment_length"), "auto", _SOURCE)
+    return plan
+
+
+def _origin(plan: Plan, key: str) -> str:
+    return plan.settings[(*CONFIG, key)].origin if plan.is_set_by_user(*CONFIG, key) else f"`{key}`"

@@ -1,0 +1,202 @@
+"""One job from its experiment dictionary to its published model. The launcher's hooks call these steps."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+import ray
+
+from sagemaker_rl import diagnosis
+from sagemaker_rl.cluster import single_host
+from sagemaker_rl.config import stop
+from sagemaker_rl.config.display import shown
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import TRAINING, dotted
+from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.job import Job
+from sagemaker_rl.outcome import exit_code
+from sagemaker_rl.training import experiment, starting_point, tuning
+from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
+from sagemaker_rl.training.metrics_log import MetricsLog
+from sagemaker_rl.training.own_launch import OwnLaunch
+from sagemaker_rl.training.preflight import Preflight, TrialSpec
+from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
+from sagemaker_rl.training.resources import Host
+from sagemaker_rl.training.stop_signal import StopSignal
+from sagemaker_rl.training.sweep import trial_plans
+from sagemaker_rl.training.watchdog import Fault
+
+_NO_STOP_RULE = "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
+
+
+class Run:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.cleanup = contextlib.ExitStack()
+        self.specs: list[TrialSpec] = []
+        self.is_published = False
+        self._plan: Plan | None = None
+        self._own_launch: OwnLaunch | None = None
+        self._publisher: Publisher | None = None
+        self._restore_points: dict[str, Checkpoint] = {}
+        self._signal = StopSignal()
+        self._fault: Fault | None = None
+        self._status = "completed"
+
+    def customize(self, script_experiment: Any, host: Host, script_runs_tune: bool) -> dict[str, Any]:
+        plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
+        if script_runs_tune:
+            print(plan.describe(), flush=True)
+            folders = (self.job.checkpoint_dir, self.job.intermediate_dir, single_host.scratch_dir())
+            self._own_launch = OwnLaunch(plan, host, *folders)
+            self._own_launch.register()
+        return self._tune_experiment(plan)
+
+    def restore_point(self, location: str | None) -> Checkpoint | None:
+        """The checkpoint that `restore` names, or else the one in the channel `checkpoint`."""
+        channel = self.job.channel_dir("checkpoint")
+        if not location and not (channel.is_file() or any(channel.glob("*"))):
+            return None
+        location = str(location or channel)
+        if location not in self._restore_points:
+            checkpoint = starting_point.find_checkpoint(location, self.job.caller_dir, self.cleanup)
+            self._restore_points[location] = self._restore_points[str(checkpoint.folder)] = checkpoint
+        return self._restore_points[location]
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether a single trial has checkpoints of its own, which make any restore point irrelevant."""
+        plan = self._plan
+        is_single = plan is None or (plan.get(*TRAINING, "num_samples") == 1 and not plan.searched_paths)
+        return is_single and CheckpointStore(self.job.checkpoint_dir, 0).latest() is not None
+
+    def prepare(self, final_experiment: Any, host: Host) -> None:
+        if self._plan is None:
+            plan = experiment.make_plan(final_experiment, {}, host.cpus)
+            plan = plan.noted("The script replaces `customize_experiment_config`, so no hyperparameter is applied.")
+        else:
+            plan = experiment.with_changes(self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus)
+        self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
+        location = None if self.is_resuming else plan.get(*TRAINING, "restore")
+        restore = self.restore_point(location) if location else None
+        preflight = Preflight(host, self.job.checkpoint_dir, self.job.intermediate_dir)
+        plans = trial_plans(plan, self.job.checkpoint_dir)
+        self.specs = [preflight.check(index, trial, restore) for index, trial in enumerate(plans)]
+        if len(plans) == 1:
+            print(self.specs[0].plan.describe())
+        else:
+            print(plan.noted(*(notice for spec in self.specs for notice in spec.plan.notices)).describe())
+        for spec in self.specs:
+            for line in _introduction(spec, plan):
+                print(f"Trial {spec.index}: {line}" if len(plans) > 1 else line, flush=True)
+
+    @property
+    def has_work(self) -> bool:
+        return not all(map(tuning.is_finished, self.specs))
+
+    def train(self, ray_arguments: dict[str, Any] | None) -> None:
+        """Takes None when there is no work, and then only restores the metrics."""
+        self._signal.listen()
+        self.cleanup.callback(self._signal.stop_listening)
+        owns_ray = ray_arguments is not None and not ray.is_initialized()
+        try:
+            if owns_ray and ray_arguments is not None:
+                single_host.start(ray_arguments)
+                self._signal.listen()
+            self._fault = tuning.run_trials(self.specs, MetricsLog(self.job.intermediate_dir), self._signal.is_received)
+        except Exception as error:
+            self._fault = Fault(diagnosis.report(error))
+        finally:
+            if owns_ray:
+                ray.shutdown()
+                self._signal.listen()
+        if self._fault:
+            self._status = "failed"
+        elif self._signal.number and self.has_work:
+            self._status = "interrupted"
+            print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        if self._own_launch and not self.specs:
+            self.specs = self._own_launch.specs()
+            if self.specs:
+                tuning.rewrite_metrics(self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False)
+        return bool(self.specs) and choose_checkpoint(self.specs) is not None
+
+    @property
+    def publisher(self) -> Publisher:
+        if self._publisher is None:
+            chosen = choose_checkpoint(self.specs) if self.has_checkpoint else None
+            if chosen is None:
+                raise UserError(
+                    "There is no checkpoint to publish. A script that runs Tune itself must give it the dictionary "
+                    "that `customize_experiment_config` returns."
+                )
+            self.job.model_dir.mkdir(parents=True, exist_ok=True)
+            self._publisher = Publisher(*chosen, self.job.model_dir)
+            self.cleanup.callback(self._publisher.close)
+        return self._publisher
+
+    def seal(self) -> None:
+        publisher = self.publisher
+        count = publisher.seal(self._status)
+        self.is_published = True
+        metrics, trial = publisher.checkpoint.record.metrics, publisher.spec.index
+        # Automatic tuning takes the last score in the log, which must be the published model's.
+        score = (
+            ""
+            if metrics["episode_reward_mean"] is None
+            else f", episode_reward_mean: {metrics['episode_reward_mean']:.7g}"
+        )
+        print(
+            f"Published iteration {metrics['training_iteration']}{f' of trial {trial}' if len(self.specs) > 1 else ''} "
+            f"({metrics['timesteps_total']:,} steps{score}) to {self.job.model_dir}, validated on {count} observations.",
+            flush=True,
+        )
+
+    @contextlib.contextmanager
+    def ending(self) -> Iterator[None]:
+        """Wraps publishing. Afterwards, ends the job as its training ended."""
+        try:
+            yield
+        except Exception as error:
+            kept = f"The checkpoints are kept in {self.job.checkpoint_dir}."
+            failure = f"The model could not be published. {diagnosis.report(error)}\n\n{kept}"
+            raise SageMakerRLError(f"{self._fault.report}\n\n{failure}" if self._fault else failure) from None
+        if self._fault:
+            raise SageMakerRLError(self._fault.report)
+        if self._status == "interrupted" and self._signal.number:
+            print("Start the job again on the same folder to resume it.", flush=True)
+            raise SystemExit(exit_code(self._signal.number))
+
+    def _tune_experiment(self, plan: Plan) -> dict[str, Any]:
+        return experiment.tune_experiment(plan, str(single_host.scratch_dir() / "tune"))
+
+
+def _introduction(spec: TrialSpec, sweep: Plan) -> Iterator[str]:
+    for path in sweep.searched_paths:
+        value = spec.plan.get(*path) if path in spec.plan.settings else spec.plan.section(*path)
+        yield f"{dotted(path)} = {json.dumps(shown(path, value))}"
+    skipped: list[str] = []
+    saved = spec.store.latest(on_skip=skipped.append)
+    yield from skipped
+    start = saved or spec.restore
+    if start is None:
+        return
+    starting_point.check_same_network(start, spec.network, resuming=saved is not None)
+    position = f"iteration {start.iteration} ({start.record.metrics['timesteps_total']:,} steps)"
+    reason = stop.reached(spec.plan.limits, start.record.metrics)
+    if saved and tuning.is_finished(spec):
+        yield f"Training already finished at {position}: {reason or 'the stop function said so'}."
+    elif saved:
+        yield f"Resuming from {position} in {start.folder}."
+    else:
+        yield f"Training goes on from {position} of an earlier job, and the stop rule counts those too."
+        if reason:
+            yield f"Warning: {reason} in that job already, so only one more iteration runs. Raise the stop rule."
+    yield from starting_point.changed_settings(start, spec.plan)

@@ -1,0 +1,191 @@
+"""Trains one trial's algorithm, iteration by iteration, and keeps its checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import tree
+from ray import cloudpickle
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+
+from sagemaker_rl.algorithms import results
+from sagemaker_rl.algorithms.registry import algorithm_class
+from sagemaker_rl.algorithms.rllib_config import build_config
+from sagemaker_rl.cluster import beacon, interruption
+from sagemaker_rl.config import stop
+from sagemaker_rl.config.schema import LAUNCHER, TRAINING
+from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
+from sagemaker_rl.export.stand_in import recording_by_policy
+from sagemaker_rl.training.checkpoints import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
+from sagemaker_rl.training.preflight import TrialSpec
+
+_RECORDING_WAIT_S = 3.0
+
+
+class Trainer:
+    def __init__(self, spec: TrialSpec, tune_storage: Any = None) -> None:
+        self.spec, self._plan, self._store = spec, spec.plan, spec.store
+        self.saved = self._store.latest()
+        self._store.rewind(self.saved.iteration if self.saved else None)
+        start = self.saved or spec.restore
+        self._extra_keys = [*self._plan.limits, *([self._plan.score.key] if self._plan.score else [])]
+        self.row = dict(start.record.metrics) if start else results.metrics_row({"time_total_s": 0.0}, {}, [])
+        self._recording = spec.recording
+        self._has_warned = False
+        self._saved_at = time.monotonic()
+
+        config = build_config(spec.blueprint, spec.video_dir)
+        if start and not start.has_replay_buffer and hasattr(config, "num_steps_sampled_before_learning_starts"):
+            # The buffer starts empty, and learning from its first few steps would wreck the policy.
+            config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
+        self._steps_per_iteration = config.min_sample_timesteps_per_iteration
+        self.algorithm = algorithm_class(self._plan.get(*TRAINING, "run"))(config=config, storage=tune_storage)
+        if start:
+            self.restore(start)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        algorithm = self.algorithm
+        algorithm.load_checkpoint(str(checkpoint.folder))
+        if checkpoint.has_replay_buffer:
+            with (checkpoint.folder / REPLAY_BUFFER).open("rb") as file:
+                kind, state = pickle.load(file)
+            present = algorithm.local_replay_buffer
+            if kind == _buffer_kind(present):
+                present.set_state(state)
+            else:
+                print("The replay buffer starts empty, because its type or capacity has changed.")
+        self._recording = pickle.loads((checkpoint.folder / OBSERVATIONS).read_bytes())
+
+    def iterate(self) -> dict[str, Any] | None:
+        """Runs one iteration, or the part of it before a stop request. Returns RLlib's result, if it did any work."""
+        started, algorithm = time.monotonic(), self.algorithm
+        self._end_on_budget()
+        result = None
+        try:
+            with interruption.allowed():
+                # While a dead worker is being replaced, RLlib returns iterations in which nothing happened.
+                while result is None or self._steps_sampled() == self.row["timesteps_total"]:
+                    interruption.safe_point()
+                    algorithm._iteration = self.row["training_iteration"]
+                    algorithm._time_total = self.row["time_total_s"]
+                    result = algorithm.train()
+        except KeyboardInterrupt:
+            return self.close_broken_iteration(time.monotonic() - started)
+        self._record(result, time.monotonic() - started)
+        self._check_result_keys(result)
+        return dict(result)
+
+    def close_broken_iteration(self, seconds: float) -> dict[str, Any] | None:
+        """Steps that have been counted and learned from make a short iteration of their own."""
+        if self._steps_sampled() == self.row["timesteps_total"]:
+            return None
+        result = {**self.algorithm.metrics.compile(), NUM_ENV_STEPS_SAMPLED_LIFETIME: self._steps_sampled()}
+        self._record(result, seconds)
+        return result
+
+    @property
+    def is_finished(self) -> bool:
+        return stop.reached(self._plan.limits, self.row) is not None
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        every = self._plan.get(*TRAINING, "checkpoint_freq")
+        timed = every or self._plan.is_set_by_user(*LAUNCHER, "checkpoint_interval_s")
+        interval_s = (self._plan.launcher.checkpoint_interval_s if timed else 0) or math.inf
+        return bool(every and self.row["training_iteration"] % every == 0) or (
+            time.monotonic() - self._saved_at >= interval_s
+        )
+
+    def save(self, ask_workers: bool = True) -> Checkpoint:
+        """Workers must not be asked for anything if they may be busy or stuck."""
+        if self.saved is None or self.saved.iteration != self.row["training_iteration"]:
+            beacon.beat.other_work += 1
+            self._check_weights()
+            self._refresh_recording(ask_workers)
+            self.saved = self._store.save(Record(self.row, self._plan.flat_json(), self.spec.network), self._write)
+            self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
+            self._saved_at = time.monotonic()
+            beacon.beat.other_work += 1
+        return self.saved
+
+    def _write(self, folder: Path) -> None:
+        self.algorithm._iteration = self.row["training_iteration"]
+        self.algorithm.save_to_path(folder)
+        (folder / OBSERVATIONS).write_bytes(pickle.dumps(self._recording))
+        if (buffer := self.algorithm.local_replay_buffer) is not None:
+            with (folder / REPLAY_BUFFER).open("wb") as file:
+                cloudpickle.dump((_buffer_kind(buffer), buffer.get_state()), file)
+
+    def _record(self, result: dict[str, Any], seconds: float) -> None:
+        counters = {
+            "training_iteration": self.row["training_iteration"] + 1,
+            "time_total_s": self.row["time_total_s"] + seconds,
+        }
+        row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
+        self.row = row | {
+            "trial": self.spec.index,
+            "time_this_iter_s": seconds,
+            "steps_per_s": (row["timesteps_total"] - self.row["timesteps_total"]) / seconds,
+            "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
+            "timestamp": time.time(),
+        }
+        self._store.append_history(self.row)
+
+    def _steps_sampled(self) -> int:
+        return int(self.algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
+
+    def _end_on_budget(self) -> None:
+        """Shortens the last iteration, where RLlib would otherwise run past a budget of steps."""
+        left = self._plan.limits.get("timesteps_total", math.inf) - self.row["timesteps_total"]
+        if 0 < left < self._steps_per_iteration:
+            vars(self.algorithm.config)["min_sample_timesteps_per_iteration"] = math.ceil(left)
+
+    def _check_weights(self) -> None:
+        state = self.algorithm.learner_group.get_state(components="learner/rl_module")["learner"]["rl_module"]
+        for path, weights in tree.flatten_with_path(state):
+            if isinstance(weights, np.ndarray) and weights.dtype.kind == "f" and np.isnan(weights).any():
+                raise NotFiniteFault(
+                    f"The learner's weights {'/'.join(map(str, path))} became NaN by step "
+                    f"{self.row['timesteps_total']}. Lower `lr`, or set `grad_clip`."
+                )
+
+    def _refresh_recording(self, ask_workers: bool) -> None:
+        group = self.algorithm.env_runner_group
+        by_agent = None
+        if group.num_remote_workers() == 0:
+            by_agent = group.local_env_runner.recent_observations()
+        elif ask_workers:
+            with contextlib.suppress(IndexError):
+                by_agent = group.foreach_env_runner(
+                    lambda runner: runner.recent_observations(),
+                    local_env_runner=False,
+                    remote_worker_ids=group.healthy_worker_ids()[:1],
+                    timeout_seconds=_RECORDING_WAIT_S,
+                )[0]
+        if by_agent:
+            fresh = recording_by_policy(self.spec.blueprint, by_agent)
+            self._recording = {policy: max(fresh[policy], old, key=len) for policy, old in self._recording.items()}
+
+    def _check_result_keys(self, result: dict[str, Any]) -> None:
+        """Tune would warn once about a stop key that is never reported, and then train for ever."""
+        missing = [key for key in self._extra_keys if self.row.get(key) is None and key not in stop.RESULT_PATHS]
+        if not missing or not self.row["episodes_total"] or not self.row["learners"]:
+            return
+        names = [*results.flat_numbers({k: v for k, v in result.items() if k != "config"}), *self.row["custom_metrics"]]
+        message = f"No result named '{missing[0]}' has been reported. {suggestion(missing[0], names)}"
+        if missing[0].startswith("learners/"):
+            raise UserError(message)
+        if not self._has_warned:
+            self._has_warned = True
+            print(f"Warning: {message} It cannot stop training or rank checkpoints until it appears.")
+
+
+def _buffer_kind(buffer: Any) -> tuple[str, int]:
+    return type(buffer).__name__, buffer.capacity

@@ -1,0 +1,109 @@
+"""Runs the trials with Tune, and restarts those that break."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+from ray import tune
+from ray.tune.stopper import CombinedStopper
+
+from sagemaker_rl.cluster.single_host import scratch_dir
+from sagemaker_rl.config import stop
+from sagemaker_rl.training.metrics_log import MetricsLog
+from sagemaker_rl.training.preflight import TrialSpec
+from sagemaker_rl.training.progress import Display
+from sagemaker_rl.training.trainable import ROW_KEY, Trial
+from sagemaker_rl.training.watchdog import Abandoned, Fault, Watchdog
+
+_TUNE_VARIABLES = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}
+
+
+def is_finished(spec: TrialSpec) -> bool:
+    checkpoint = spec.store.latest()
+    if checkpoint is None:
+        return False
+    if spec.plan.stopper:
+        return spec.store.was_stopped
+    return stop.reached(spec.plan.limits, checkpoint.record.metrics) is not None
+
+
+def rewrite_metrics(specs: Sequence[TrialSpec], log: MetricsLog, only_saved: bool) -> None:
+    rows = []
+    for spec in specs:
+        saved = spec.store.latest() if only_saved else None
+        last = saved.iteration if saved else 0
+        rows += [row for row in spec.store.history() if not only_saved or row["training_iteration"] <= last]
+    log.rewrite(rows)
+
+
+def run_trials(specs: Sequence[TrialSpec], log: MetricsLog, stop_requested: Callable[[], bool]) -> Fault | None:
+    """Returns the fault that the job must fail with, if any."""
+    settings = specs[0].plan.launcher
+    given_up: dict[int, Fault] = {}
+    restarts = 0
+    pending = [spec for spec in specs if not is_finished(spec)]
+    with Display(specs[0].plan.limits, len(specs)) as display:
+        while pending and not stop_requested():
+            rewrite_metrics(specs, log, only_saved=True)
+            watchdog = Watchdog(settings, stop_requested, lambda message: print(message, flush=True))
+            _run_tune(pending, [_Reporter(log, display), watchdog], watchdog)
+            unfinished, pending = [spec for spec in pending if not is_finished(spec)], []
+            for spec in () if stop_requested() else unfinished:
+                fault = watchdog.faults.get(spec.index) or Fault("Tune ended the trial before its stop rule was met.")
+                who = f"Trial {spec.index}" if len(specs) > 1 else "Training"
+                if fault.is_final or restarts == settings.max_restarts:
+                    after = (
+                        f"\n\n{who} was restarted {restarts} time(s) (`rl.launcher.max_restarts`)." if restarts else ""
+                    )
+                    given_up[spec.index] = Fault(fault.report + after)
+                    continue
+                restarts += 1
+                pending.append(spec)
+                saved = spec.store.latest()
+                start = f"the checkpoint of iteration {saved.iteration}" if saved else "the beginning"
+                print(f"{fault.report}\n{who} restarts from {start} (restart {restarts} of {settings.max_restarts}).")
+    with contextlib.suppress(OSError):  # A full disk is the trial's fault to report.
+        rewrite_metrics(specs, log, only_saved=False)
+    return next(iter(given_up.values()), None)
+
+
+def _run_tune(specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchdog: Watchdog) -> None:
+    by_index = {spec.index: spec for spec in specs}
+    stopper = specs[0].plan.stopper
+    with mock.patch.dict(os.environ, _TUNE_VARIABLES), contextlib.suppress(Abandoned):
+        tune.run(
+            type("Trial", (Trial,), {"specs": by_index, "__module__": __name__}),
+            config={"trial": tune.grid_search(list(by_index))},
+            stop=CombinedStopper(*stopper) if isinstance(stopper, list) else stopper,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=stopper is not None),
+            callbacks=[*callbacks, _StopMarker(by_index, watchdog)] if stopper else callbacks,
+            storage_path=str(scratch_dir() / "tune"),
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+
+
+class _Reporter(tune.Callback):
+    def __init__(self, log: MetricsLog, display: Display) -> None:
+        self._log, self._display = log, display
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any) -> None:
+        if row := result.get(ROW_KEY):
+            self._display.show(row)
+            with contextlib.suppress(OSError):  # The history beside the checkpoints has the row too.
+                self._log.append(row)
+
+
+class _StopMarker(tune.Callback):
+    """A stop function cannot be asked again later, so its verdict is kept on disk."""
+
+    def __init__(self, specs: dict[int, TrialSpec], watchdog: Watchdog) -> None:
+        self._specs, self._watchdog = specs, watchdog
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        if trial.config["trial"] not in self._watchdog.stopped_trials:
+            self._specs[trial.config["trial"]].store.mark_stopped()

@@ -1,0 +1,61 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "sagemaker_rl/__init__.py").read_text())[0]
+
+EXTRAS = {
+    "box2d": ["box2d>=2.3.10"],
+    # The last release with the four-value API that runs on NumPy 2.
+    "gym": ["gym==0.23.1"],
+    "roboschool": ["gym==0.23.1", "pybullet>=3.2.7", "pybullet-envs-gymnasium>=0.6"],
+    "pettingzoo": ["pettingzoo>=1.24"],
+    "tensorflow": [
+        "tensorflow-cpu>=2.20; platform_machine == 'x86_64'",
+        "tensorflow>=2.20; platform_machine != 'x86_64'",
+    ],
+}
+EXTRAS["all"] = sorted({requirement for requirements in EXTRAS.values() for requirement in requirements})
+EXTRAS["dev"] = [
+    *EXTRAS["all"],
+    *("build", "httpx", "hypothesis", "import-linter", "moto[server]", "mypy", "pytest", "pytest-timeout", "ruff"),
+    *("types-psutil", "types-PyYAML"),
+]
+
+setup(
+    name="sagemaker_rl",
+    version=VERSION,
+    description="Take a reinforcement-learning script to a trained, served policy.",
+    long_description=(HERE / "README.md").read_text(),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["sagemaker_rl", "sagemaker_rl.*"]),
+    package_data={"sagemaker_rl": ["py.typed", "compat/startup/sitecustomize.py"]},
+    entry_points={"console_scripts": ["sagemaker-rl = sagemaker_rl.cli.main:main"]},
+    install_requires=[
+        "boto3>=1.28.57",
+        "gymnasium>=1.2",
+        "httptools>=0.6",
+        "imageio-ffmpeg>=0.5",
+        "numpy>=2",
+        "onnx>=1.17",
+        "onnxruntime>=1.20",
+        "orjson>=3.10",
+        "pillow",  # RLlib imports it without declaring it.
+        "psutil>=6",
+        "pygame-ce>=2.5",
+        "pyyaml>=6",
+        "ray[rllib]==2.61.*",  # We build on interfaces that Ray marks as alpha.
+        "rich>=13",
+        "sagemaker-training>=5.1; sys_platform == 'linux'",
+        "starlette>=0.40",
+        "tensorboardX>=2.6",
+        "torch>=2.9,<2.15",  # We use its tracing ONNX exporter, which is deprecated.
+        "typer>=0.15",
+        "uvicorn>=0.30",
+        "uvloop>=0.21",
+    ],
+    extras_require=EXTRAS,
+)

@@ -20,7 +20,18 @@ EXTRAS = {
 EXTRAS["all"] = sorted({requirement for requirements in EXTRAS.values() for requirement in requirements})
 EXTRAS["dev"] = [
     *EXTRAS["all"],
-    *("build", "httpx", "hypothesis", "import-linter", "moto[server]", "mypy", "pytest", "pytest-timeout", "ruff"),
+    *(
+        "build",
+        "httpx",
+        "hypothesis",
+        "import-linter",
+        "moto[server]",
+        "mypy",
+        "pytest",
+        "pytest-timeout",
+        "pytest-xdist",
+        "ruff",
+    ),
     *("types-psutil", "types-PyYAML"),
 ]
 

@@ -13,5 +13,9 @@ from sagemaker_rl.script import run_as_main
 if __name__ == "__main__":
     # Until training starts there is nothing to save.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(outcome.exit_code(number)))
+    script = Path(sys.argv[1]).absolute()
+    old_copy = script.parent / "sagemaker_rl"
+    if old_copy.is_dir() and not old_copy.samefile(Path(__file__).parent):
+        print(f"The project has its own copy of sagemaker_rl in {old_copy}. The installed package is used instead.")
     with outcome.failures_reported():
-        run_as_main(Path(sys.argv[1]).absolute(), sys.argv[2:])
+        run_as_main(script, sys.argv[2:])

@@ -17,7 +17,7 @@ from sagemaker_rl.algorithms.survey import Survey, creator_for
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import extend
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL
+from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY
 from sagemaker_rl.envs.features import Features, Style, is_pixels
 from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError, UserError
@@ -54,6 +54,14 @@ def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
         changed = {p[2]: s.value for p, s in own_plan.settings.items() if len(p) == 3 and plan.settings.get(p) is not s}
         designs[name] = replace(design, overrides=changed or None)
         notices += [*own_plan.notices[len(plan.notices) :], *remarks]
+    is_recurrent = any(design.model_config.get("use_lstm") for design in designs.values())
+    if (
+        is_recurrent
+        and "Prioritized" in plan.get(*REPLAY, "type", default="Prioritized")
+        and plan.algorithm.family == "DQN"
+    ):
+        notice = "The replay buffer is uniform, because RLlib cannot prioritise the sequences that an LSTM learns from."
+        plan = plan.changed((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
     other_env = plan.get(*EVALUATION, "env")
     evaluation_creator = creator_for(other_env) if other_env else None
     return Blueprint(plan.noted(*notices), survey.creator, designs, agent_policies, mapping, clip, evaluation_creator)

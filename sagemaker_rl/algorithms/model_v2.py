@@ -17,7 +17,7 @@ from ray.rllib.models.catalog import MODEL_DEFAULTS
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.tune.registry import RLLIB_MODEL, _global_registry
 
-from sagemaker_rl.algorithms.modules import DQNModule
+from sagemaker_rl.algorithms.modules import DQNModule, correct_distribution
 from sagemaker_rl.errors import SettingError, suggestion
 
 ORIGINAL_SPACE = "original_observation_space"
@@ -82,7 +82,8 @@ class OldModel(torch.nn.Module):
 
 class PolicyGradientModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
     def setup(self) -> None:
-        self.action_dist_cls = PPOCatalog._get_dist_cls_from_action_space(self.action_space, framework="torch")
+        stock = PPOCatalog._get_dist_cls_from_action_space(self.action_space, framework="torch")
+        self.action_dist_cls: Any = correct_distribution(stock)
         self.network = OldModel(self, int(self.action_dist_cls.required_input_dim(space=self.action_space)))
 
     def get_initial_state(self) -> Any:

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.distribution.torch.torch_distribution import TorchDeterministic, TorchSquashedGaussian
+from ray.rllib.core.distribution.torch.torch_distribution import (
+    TorchDeterministic,
+    TorchMultiDistribution,
+    TorchSquashedGaussian,
+)
 from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
 from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 
@@ -59,8 +64,23 @@ class SquashedGaussian(TorchSquashedGaussian):
         return TorchDeterministic(loc=self._squash(self.loc))
 
 
+def correct_distribution(given: type) -> type:
+    if given is TorchSquashedGaussian:
+        return SquashedGaussian
+    if issubclass(given, TorchMultiDistribution):
+        return type(given.__name__, (given,), {"logp": _sum_of_parts_logp, "__module__": given.__module__})
+    return given
+
+
+def _sum_of_parts_logp(distribution: Any, action: Any) -> Any:
+    """RLlib's own mistakes an LSTM's time axis of length 1 for a spare one."""
+    pairs = zip(distribution._flat_child_distributions, tree.flatten(action), strict=True)
+    return sum(part.logp(value) for part, value in pairs)
+
+
 def _adapt(module: Any) -> None:
     correct_heads(module)
+    module.action_dist_cls = correct_distribution(module.action_dist_cls)
     if module.observation_space.dtype == np.uint8:
         for part in list(module.modules()):
             if isinstance(part, TorchCNNEncoder):
@@ -118,8 +138,6 @@ class SACModule(DefaultSACTorchRLModule):
     def setup(self) -> None:
         super().setup()
         _adapt(self)
-        if self.action_dist_cls is TorchSquashedGaussian:
-            self.action_dist_cls = SquashedGaussian
 
 
 MODULES: dict[str, type] = {

@@ -7,6 +7,7 @@ from typing import Any
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from sagemaker_rl.algorithms.episode_window import EPISODES_KEY
 from sagemaker_rl.cluster import beacon
 from sagemaker_rl.model import spaces
 
@@ -14,6 +15,7 @@ from sagemaker_rl.model import spaces
 class _Watched:
     config: Any
     env: Any
+    metrics: Any
     worker_index: int | None
 
     def __init__(self, *, config: Any, **arguments: Any) -> None:
@@ -32,6 +34,12 @@ class _Watched:
             if not (self.worker_index and self.config.ignore_env_runner_failures):
                 beacon.report_fault(error, while_sampling=True)
             raise
+
+    def _log_episode_metrics(self, length: int, reward: float, *others: Any) -> None:
+        super()._log_episode_metrics(length, reward, *others)  # type: ignore[misc]
+        if not self.config.in_evaluation:
+            for number in (reward, length):
+                self.metrics.log_value(EPISODES_KEY, float(number), reduce="item_series")
 
     def recent_observations(self) -> dict[Any, list[Any]]:
         """Raw observations by agent, on which the exported graph is checked."""

@@ -86,6 +86,7 @@ def evaluate(
     from sagemaker_rl import evaluation
     from sagemaker_rl.compat import activation
     from sagemaker_rl.config.text import decode
+    from sagemaker_rl.evaluation.episodes import episode_line
 
     config = decode(env_config or "{}")
     if not isinstance(config, dict):
@@ -95,7 +96,7 @@ def evaluate(
     with _only_our_output() as out:
 
         def print_episode(reward: float, steps: int) -> None:
-            print(f"Episode reward: {reward:.7g}. Episode steps: {steps}", file=out, flush=True)
+            print(episode_line(reward, steps), file=out, flush=True)
 
         result = evaluation.evaluate(
             model,
@@ -107,14 +108,8 @@ def evaluate(
             horizon=horizon,
             video_dir=video,
             on_episode=None if as_json else print_episode,
-        ).to_json()
-        if as_json:
-            print(json.dumps(result), file=out)
-            return
-        for label in ("Mean", "Std", "Max", "Min"):
-            print(f"{label} Reward: {result[f'{label.lower()}_reward']:.7g}", file=out)
-        for policy, mean in result.get("policy_mean_rewards", {}).items():
-            print(f"Policy {policy}: {mean:.7g} an episode", file=out)
+        )
+        print(json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out)
 
 
 @contextlib.contextmanager

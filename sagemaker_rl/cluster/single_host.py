@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import gc
 import logging
 import os
 import secrets
@@ -15,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, services, utils
+from ray._private import node, ray_constants, services, utils, worker
 
 from sagemaker_rl import machine
 from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
@@ -24,13 +25,18 @@ from sagemaker_rl.cluster.janitor import Janitor
 _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
 _MAX_SOCKET_FOLDER_LENGTH = 30
+_PRINT_WORKER_LOGS = worker.print_worker_logs
+# RLlib causes the first with every remote runner, and PyBullet prints the others in every process.
+_NOISE = ("has constructor arguments in the object store", "pybullet build time", "argv[0]=")
 _DEFAULT_VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    "RAY_DEDUP_LOGS": "0",
+    "RAY_COLOR_PREFIX": "0",
     "RAY_DISABLE_IMPORT_WARNING": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
     "RAY_enable_metrics_collection": "false",
+    # Spare workers would compete with the trainer for the CPUs while it starts.
+    "RAY_enable_worker_prestart": "false",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
@@ -47,6 +53,8 @@ def init_arguments(num_cpus: int, num_gpus: float) -> dict[str, Any]:
     _close_off_network()
     # A signal to the whole process group must reach only us, or Ray would be gone before we have saved.
     services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)  # type: ignore[assignment,misc]
+    node.Node.start_monitor = lambda *_: None  # The autoscaler has nothing to do on one host.
+    worker.print_worker_logs = _print_worker_logs
     for variable, value in _DEFAULT_VARIABLES.items():
         os.environ.setdefault(variable, value)
     store_bytes = max(_MIN_STORE_BYTES, int(machine.memory_bytes() * _STORE_SHARE_OF_MEMORY))
@@ -80,9 +88,19 @@ def scratch_dir() -> Path:
     parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = tempfile.mkdtemp(prefix="rl", dir=parent)
     os.environ[SCRATCH_VARIABLE] = folder
-    janitor = Janitor(folder)
-    atexit.register(lambda: (ray.shutdown(), janitor.clean_up()))
+    atexit.register(_clean_up, Janitor(folder))
     return Path(folder)
+
+
+def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
+    lines = [line for line in data.get("lines", []) if not any(noise in line for noise in _NOISE)]
+    _PRINT_WORKER_LOGS({**data, "lines": lines}, *arguments, **options)
+
+
+def _clean_up(janitor: Janitor) -> None:
+    ray.shutdown()
+    janitor.clean_up()
+    gc.freeze()  # Collecting torch's and Ray's objects at exit takes a second.
 
 
 def _close_off_network() -> None:

@@ -75,12 +75,12 @@ def has_module(name: str) -> bool:
 def fill(module: ModuleType) -> None:
     from ray.rllib.algorithms import Algorithm
 
-    from sagemaker_rl.algorithms.registry import ALGORITHMS, algorithm_class
+    from sagemaker_rl.algorithms.registry import ALGORITHMS
 
     suffix, names = _suffix(module.__name__), vars(module)
     if suffix in _OTHERS:
         names.update(Trainer=Algorithm, Agent=Algorithm, DefaultCallbacks=DefaultCallbacks)
-        names.update(get_agent_class=algorithm_class, get_trainer_class=algorithm_class)
+        names.update(get_agent_class=_agent_class, get_trainer_class=_agent_class)
         names.update(COMMON_CONFIG=DefaultConfig("PPO"), with_common_config=dict)
         return
     names["DEFAULT_CONFIG"] = DefaultConfig(_ALGORITHMS[suffix][0])
@@ -89,6 +89,12 @@ def fill(module: ModuleType) -> None:
         trainer = ALGORITHMS.get(algorithm, algorithm)
         names.update({_CLASS_STEMS.get(algorithm, algorithm) + ending: trainer for ending in ("Trainer", "Agent")})
         names[f"{algorithm}_DEFAULT_CONFIG"] = DefaultConfig(algorithm)
+
+
+def _agent_class(algorithm: str) -> type:
+    from sagemaker_rl.compat.restored_agent import RestoredAgent
+
+    return RestoredAgent
 
 
 def _suffix(name: str) -> str:

@@ -95,7 +95,10 @@ class Plan:
     def params(self) -> dict[str, Any]:
         """The content of params.json."""
         values = nest((tuple(map(str, path)), shown(path, s.value)) for path, s in self.settings.items())
-        return {**values, "sources": {dotted(path): setting.source for path, setting in self.settings.items()}}
+        sources = {dotted(path): setting.source for path, setting in self.settings.items()}
+        # In 2019 the file was RLlib's config, and scripts read it as such.
+        config = values["training"]["config"]
+        return {**config, "model": config.get("model_config", {}), **values, "sources": sources}
 
     def describe(self) -> str:
         # With " = " and not ": ", no line here can match a metric's regular expression.

@@ -17,7 +17,7 @@ RESULT_PATHS = {
     "episode_reward_max": "env_runners/episode_return_max",
     "episode_reward_min": "env_runners/episode_return_min",
     "episode_len_mean": "env_runners/episode_len_mean",
-    "num_steps_trained": "learners/__all_modules__/num_env_steps_trained_lifetime",
+    "num_steps_trained": "learners/__all_modules__/num_module_steps_trained_lifetime",
     "evaluation_return_mean": "evaluation/env_runners/episode_return_mean",
     "evaluation_length_mean": "evaluation/env_runners/episode_len_mean",
 }

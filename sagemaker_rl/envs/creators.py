@@ -92,10 +92,7 @@ def _registered_with_old_gym(env_id: str) -> Any:
 
 def _from_module(name: str, module_name: str, attribute: str) -> EnvCreator:
     try:
-        if module_name.endswith(".py"):
-            module = _import_file(module_name)
-        else:
-            module = importlib.import_module(module_name)
+        module = _import_file(module_name) if module_name.endswith(".py") else importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if error.name == "gym":
             raise UserError(missing_extra("gym", "gym", f"The env {name}")) from None

@@ -43,6 +43,20 @@ class Evaluation:
         means = {policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()}
         return summary | ({"policy_mean_rewards": means} if len(means) > 1 else {})
 
+    def summary_lines(self) -> list[str]:
+        summary = self.to_json()
+        lines = [f"{name.title()} Reward: {_short(summary[f'{name}_reward'])}" for name in ("mean", "max", "min")]
+        means = summary.get("policy_mean_rewards", {})
+        return lines + [f"Policy {policy}: {_short(mean)} an episode" for policy, mean in means.items()]
+
+
+def episode_line(reward: float, steps: int) -> str:
+    return f"Episode reward: {_short(reward)}. Episode steps: {steps}"
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.9g}")
+
 
 def play(
     model: Model,

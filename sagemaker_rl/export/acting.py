@@ -31,7 +31,7 @@ _STANDARD = (
 def distribution_of(module: Any) -> str | None:
     given = module.get_inference_action_dist_cls()
     # RLlib makes a subclass on the spot to bind the sizes of a MultiDiscrete, Dict or Tuple.
-    kind = given.__base__ if given.__module__ == "ray.rllib.core.distribution.distribution" else given
+    kind = next(base for base in given.__mro__ if base.__module__ != "ray.rllib.core.distribution.distribution")
     return "standard" if kind in _STANDARD else "squashed" if kind is SquashedGaussian else None
 
 

@@ -16,6 +16,7 @@ from sagemaker_rl.algorithms.modules import correct_heads
 from sagemaker_rl.export.acting import DISTRIBUTION_INPUTS, Q_VALUES, Acting, distribution_of
 from sagemaker_rl.export.stand_in import StandIn
 from sagemaker_rl.model import spaces
+from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
 
 _OPSET = 17
@@ -42,13 +43,13 @@ class _Traced(torch.nn.Module):
             return self.acting(*inputs)
 
 
-def export_graphs(stand_in: StandIn) -> dict[str, tuple[PolicyEntry, bytes]]:
+def export_graphs(stand_in: StandIn) -> dict[str, Graph]:
     policies = stand_in.blueprint.policies
     files = {name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx" for name in policies}
     return {name: _export(stand_in, name, file) for name, file in files.items()}
 
 
-def _export(stand_in: StandIn, policy: str, file: str) -> tuple[PolicyEntry, bytes]:
+def _export(stand_in: StandIn, policy: str, file: str) -> Graph:
     design, module, plan = stand_in.blueprint.policies[policy], stand_in.module(policy), stand_in.blueprint.plan
     correct_heads(module)
     is_q_network, filtering = plan.algorithm.family == "DQN", None
@@ -90,7 +91,7 @@ def _export(stand_in: StandIn, policy: str, file: str) -> tuple[PolicyEntry, byt
             output_names=outputs,
             dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
         )
-    return entry, _with_all_inputs(buffer.getvalue(), inputs)
+    return Graph(entry, _with_all_inputs(buffer.getvalue(), inputs))
 
 
 def _with_all_inputs(content: bytes, inputs: dict[str, Any]) -> bytes:

@@ -26,7 +26,17 @@ Recording = Mapping[str, list[Any]]
 """Raw observations by policy."""
 
 _LEARNER = "learner_group/learner"
-_NOT_NEEDED = ("env", "callbacks", "evaluation", "horizon", "policies", "policy_mapping", "num_gpus", "torch_compile")
+_NOT_NEEDED = (
+    "seed",
+    "env",
+    "callbacks",
+    "evaluation",
+    "horizon",
+    "policies",
+    "policy_mapping",
+    "num_gpus",
+    "torch_compile",
+)
 
 
 def recording_by_policy(blueprint: Blueprint, by_agent: Mapping[Any, list[Any]]) -> Recording:
@@ -40,8 +50,7 @@ def recording_by_policy(blueprint: Blueprint, by_agent: Mapping[Any, list[Any]])
             and spaces.summary(blueprint.policies[own].features.agent.observation) == spaces.summary(space)
         ]
         alike.sort(key=lambda agent: blueprint.agent_policies[agent] != policy)
-        example = spaces.join(space, [leaf.example() for leaf in design.features.leaves])
-        recording[policy] = by_agent[alike[0]] if alike else [example]
+        recording[policy] = by_agent[alike[0]] if alike else [spaces.example(space)]
     return recording
 
 

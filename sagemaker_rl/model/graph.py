@@ -40,11 +40,15 @@ class Graph:
             self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         except Exception as error:
             raise ModelError(f"'{entry.file}' is not a graph that onnxruntime can load: {error}") from None
-        self.entry = entry
+        self.entry, self.content = entry, content
         self.parts = action_parts(entry.action_space, entry.normalize_actions, entry.clip_actions)
         self._inputs, self._action_outputs = entry.observation_inputs, entry.action_outputs
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._state_leaf = Leaf("box", "float32", np.zeros(entry.state_size), np.zeros(entry.state_size))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a graph be handed to the process that converts it."""
+        return Graph, (self.entry, self.content)
 
     def read_states(self, states: Sequence[Any]) -> Array | None:
         """None stands for the state at an episode's start."""

@@ -173,6 +173,10 @@ def join(space: Space, parts: Sequence[Any]) -> Any:
     return build(space, iter(parts))
 
 
+def example(space: Space) -> Any:
+    return join(space, [leaf.example() for _, leaf in leaves(space)])
+
+
 def tensor_names(space: Space, stem: str) -> list[str]:
     """`observations`, or `observations_<key>` for each leaf, in characters that TensorFlow accepts."""
     names: list[str] = []

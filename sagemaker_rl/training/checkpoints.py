@@ -34,6 +34,8 @@ class Record:
     settings: Mapping[str, Any]
     network: Mapping[str, Any]
     """All that the weights depend on."""
+    recent_episodes: list[list[float]] = field(default_factory=list)
+    """The return and length of each episode that the scores are taken over."""
     files: Mapping[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 

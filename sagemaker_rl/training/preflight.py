@@ -26,7 +26,6 @@ from sagemaker_rl.export.comparison import compare
 from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.stand_in import Recording, StandIn, recording_by_policy
 from sagemaker_rl.model.agreement import Mismatch
-from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.training import resources
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 from sagemaker_rl.training.starting_point import network_of
@@ -86,7 +85,7 @@ def _rehearse_export(blueprint: Blueprint, recording: Recording) -> Mapping[str,
     stand_in = StandIn(blueprint, recording)
     try:
         graphs = export_graphs(stand_in)
-        compare(stand_in, {policy: Graph(*graph) for policy, graph in graphs.items()})
+        compare(stand_in, graphs)
     except Mismatch as error:
         raise UserError(
             f"The policy could not be served as it is trained. {error} The graph cannot hold a custom connector, or "
@@ -96,7 +95,7 @@ def _rehearse_export(blueprint: Blueprint, recording: Recording) -> Mapping[str,
     except Exception as error:
         raise UserError(f"The policy cannot be run or exported. {diagnosis.report(error)}") from None
     if blueprint.plan.launcher.saved_model is True:
-        saved_model.check_possible([content for _, content in graphs.values()])
+        saved_model.check_possible(graphs.values())
     return network_of(stand_in)
 
 

@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import sagemaker_rl
 from sagemaker_rl import files
@@ -20,7 +21,8 @@ from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.stand_in import Recording, StandIn
 from sagemaker_rl.export.validation import Validator
-from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest, PolicyEntry
+from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, RECORD, Checkpoint
 from sagemaker_rl.training.preflight import TrialSpec
 
@@ -40,9 +42,13 @@ def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint
 class Publisher:
     """Its steps are the launcher's hooks, which may be called in any order, or replaced."""
 
+    active: ClassVar[Publisher | None] = None
+    """For the 2019 helpers that a hook may call, which get no launcher."""
+
     def __init__(self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path) -> None:
         self.spec, self.checkpoint, self._folder = spec, checkpoint, model_dir
         self._validator = Validator()
+        Publisher.active = self
         for name in _OUR_ENTRIES:
             shutil.rmtree(model_dir / name, ignore_errors=True)
             (model_dir / name).unlink(missing_ok=True)
@@ -54,8 +60,7 @@ class Publisher:
         self.checkpoint.copy_to(self._folder / CHECKPOINT)
 
     def write_saved_model(self, target: Path) -> None:
-        graphs = {policy: (entry, self._folder / entry.file) for policy, entry in self._entries.items()}
-        saved_model.export(graphs, self._recording, target, self.spec.plan.launcher.saved_model)
+        saved_model.export(self.graphs, self._recording, target, self.spec.plan.launcher.saved_model)
 
     def seal(self, status: str) -> int:
         """Returns the number of observations that the model was validated on."""
@@ -72,6 +77,7 @@ class Publisher:
 
     def close(self) -> None:
         self._validator.close()
+        Publisher.active = None
 
     @functools.cached_property
     def _recording(self) -> Recording:
@@ -79,15 +85,15 @@ class Publisher:
         return recording
 
     @functools.cached_property
-    def _entries(self) -> dict[str, PolicyEntry]:
+    def graphs(self) -> dict[str, Graph]:
         """Exports the graphs when they are first needed."""
         stand_in = StandIn(self.spec.blueprint, self._recording)
         stand_in.restore(self.checkpoint.folder)
         graphs = export_graphs(stand_in)
-        for entry, content in graphs.values():
-            (self._folder / entry.file).parent.mkdir(exist_ok=True)
-            files.write_atomically(self._folder / entry.file, content)
-        return {policy: entry for policy, (entry, _) in graphs.items()}
+        for graph in graphs.values():
+            (self._folder / graph.entry.file).parent.mkdir(exist_ok=True)
+            files.write_atomically(self._folder / graph.entry.file, graph.content)
+        return graphs
 
     def _manifest(self, status: str) -> Manifest:
         blueprint, metrics = self.spec.blueprint, self.checkpoint.record.metrics
@@ -108,7 +114,7 @@ class Publisher:
                 horizon=blueprint.plan.config.get("horizon"),
                 agent_policies=agent_policies if blueprint.is_multi_agent else None,
             ),
-            policies=self._entries,
+            policies={policy: graph.entry for policy, graph in self.graphs.items()},
             status=status,
             training_iteration=metrics["training_iteration"],
             timesteps_total=metrics["timesteps_total"],

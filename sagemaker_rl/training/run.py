@@ -153,8 +153,9 @@ class Run:
             if metrics["episode_reward_mean"] is None
             else f", episode_reward_mean: {metrics['episode_reward_mean']:.7g}"
         )
+        of_trial = f" of trial {trial}" if len(self.specs) > 1 else ""
         print(
-            f"Published iteration {metrics['training_iteration']}{f' of trial {trial}' if len(self.specs) > 1 else ''} "
+            f"Published iteration {metrics['training_iteration']}{of_trial} "
             f"({metrics['timesteps_total']:,} steps{score}) to {self.job.model_dir}, validated on {count} observations.",
             flush=True,
         )

@@ -6,6 +6,7 @@ import contextlib
 import math
 import pickle
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import numpy as np
 import psutil
 import tree
 from ray import cloudpickle
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from sagemaker_rl.algorithms import results
+from sagemaker_rl.algorithms.episode_window import EpisodeWindow
 from sagemaker_rl.algorithms.registry import algorithm_class
 from sagemaker_rl.algorithms.rllib_config import build_config
 from sagemaker_rl.cluster import beacon, interruption
@@ -27,6 +30,14 @@ from sagemaker_rl.training.checkpoints import OBSERVATIONS, REPLAY_BUFFER, Check
 from sagemaker_rl.training.preflight import TrialSpec
 
 _RECORDING_WAIT_S = 3.0
+
+
+class _OnResult(RLlibCallback):
+    def __init__(self, function: Callable[[dict[str, Any]], None]) -> None:
+        self._function = function
+
+    def on_train_result(self, *, result: dict[str, Any], **_: Any) -> None:
+        self._function(result)
 
 
 class Trainer:
@@ -47,6 +58,10 @@ class Trainer:
             config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
         self._steps_per_iteration = config.min_sample_timesteps_per_iteration
         self.algorithm = algorithm_class(self._plan.get(*TRAINING, "run"))(config=config, storage=tune_storage)
+        window = self._plan.option("metrics_num_episodes_for_smoothing")
+        self._window = EpisodeWindow(window, start.record.recent_episodes if start else ())
+        # First in line, so that the user's callbacks see the same scores as the stop rule.
+        self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
             self.restore(start)
 
@@ -87,6 +102,7 @@ class Trainer:
         if self._steps_sampled() == self.row["timesteps_total"]:
             return None
         result = {**self.algorithm.metrics.compile(), NUM_ENV_STEPS_SAMPLED_LIFETIME: self._steps_sampled()}
+        self._window.update(result)
         self._record(result, seconds)
         return result
 
@@ -109,7 +125,8 @@ class Trainer:
             beacon.beat.other_work += 1
             self._check_weights()
             self._refresh_recording(ask_workers)
-            self.saved = self._store.save(Record(self.row, self._plan.flat_json(), self.spec.network), self._write)
+            record = Record(self.row, self._plan.flat_json(), self.spec.network, self._window.episodes)
+            self.saved = self._store.save(record, self._write)
             self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
             self._saved_at = time.monotonic()
             beacon.beat.other_work += 1
@@ -129,6 +146,8 @@ class Trainer:
             "time_total_s": self.row["time_total_s"] + seconds,
         }
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
+        if self._plan.algorithm.family == "PPO":
+            row["num_steps_trained"] = row["timesteps_total"]  # RLlib counts a step again in each epoch.
         self.row = row | {
             "trial": self.spec.index,
             "time_this_iter_s": seconds,

@@ -19,7 +19,11 @@ from sagemaker_rl.training.progress import Display
 from sagemaker_rl.training.trainable import ROW_KEY, Trial
 from sagemaker_rl.training.watchdog import Abandoned, Fault, Watchdog
 
-_TUNE_VARIABLES = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}
+_TUNE_VARIABLES = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
 
 
 def is_finished(spec: TrialSpec) -> bool:

@@ -51,7 +51,9 @@ class _Watch:
 class Watchdog(tune.Callback):
     """Tune calls it about ten times a second. It leaves the first fault of each trial in `faults`."""
 
-    def __init__(self, settings: LauncherSettings, stop_requested: Callable[[], bool], say: Callable[[str], None]):
+    def __init__(
+        self, settings: LauncherSettings, stop_requested: Callable[[], bool], say: Callable[[str], None]
+    ) -> None:
         self.faults: dict[int, Fault] = {}
         self.stopped_trials: set[int] = set()
         """Those that we ended, and that did not end by themselves."""

@@ -16,25 +16,22 @@ import onnx
 
 from sagemaker_rl.errors import SageMakerRLError, UserError, missing_extra
 from sagemaker_rl.export.saved_model.operators import OPERATORS
-from sagemaker_rl.model.manifest import PolicyEntry
+from sagemaker_rl.model.graph import Graph
 
 _TIMEOUT_S = 300
 FAILURE_MARK = "conversion failed:"
 
 
-def check_possible(graphs: Iterable[bytes]) -> None:
+def check_possible(graphs: Iterable[Graph]) -> None:
     if obstacle := _obstacle(graphs):
         raise UserError(f"`rl.launcher.saved_model` is true. {obstacle}")
 
 
-def export(
-    graphs: Mapping[str, tuple[PolicyEntry, Path]], recording: Mapping[str, list[Any]], target: Path, mode: bool | str
-) -> None:
+def export(graphs: Mapping[str, Graph], recording: Mapping[str, list[Any]], target: Path, mode: bool | str) -> None:
     """`mode` is `rl.launcher.saved_model`."""
     if mode is False:
         return
-    contents = {policy: (entry, path.read_bytes()) for policy, (entry, path) in graphs.items()}
-    problem = _obstacle(content for _, content in contents.values()) or _convert(contents, recording, target)
+    problem = _obstacle(graphs.values()) or _convert(graphs, recording, target)
     if problem is None:
         return
     shutil.rmtree(target, ignore_errors=True)
@@ -43,10 +40,10 @@ def export(
     print(f"No TensorFlow SavedModel is published. {problem}", flush=True)
 
 
-def _obstacle(graphs: Iterable[bytes]) -> str | None:
+def _obstacle(graphs: Iterable[Graph]) -> str | None:
     if importlib.util.find_spec("tensorflow") is None:
         return missing_extra("tensorflow", "tensorflow", "A SavedModel")
-    used = {node.op_type for content in graphs for node in onnx.load_from_string(content).graph.node}
+    used = {node.op_type for graph in graphs for node in onnx.load_from_string(graph.content).graph.node}
     if unknown := sorted(used - set(OPERATORS)):
         return f"The model uses the ONNX operator {', '.join(unknown)}, which cannot be converted to TensorFlow."
     return None

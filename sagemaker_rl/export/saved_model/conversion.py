@@ -89,13 +89,13 @@ def verify(function: Any, graph: Graph, observations: list[Any]) -> None:
         state = expected.state
 
 
-def convert(graphs: Mapping[str, tuple[PolicyEntry, bytes]], recording: Mapping[str, Any], target: Path) -> None:
-    functions = {policy: signature(*graph) for policy, graph in graphs.items()}
+def convert(graphs: Mapping[str, Graph], recording: Mapping[str, Any], target: Path) -> None:
+    functions = {policy: signature(graph.entry, graph.content) for policy, graph in graphs.items()}
     names = signature_names(list(graphs))
     tf.saved_model.save(tf.Module(), str(target), {name: functions[policy] for name, policy in names.items()})
     loaded = tf.saved_model.load(str(target))
     for name, policy in names.items():
-        verify(loaded.signatures[name], Graph(*graphs[policy]), recording[policy])
+        verify(loaded.signatures[name], graphs[policy], recording[policy])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,86 @@
+"""Evaluation as a SageMaker job, with the flags and output lines of the 2019 `evaluate-ray.py`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl import files, outcome
+from sagemaker_rl.config import kinds
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.evaluation.episodes import episode_line
+from sagemaker_rl.evaluation.preparation import evaluate
+from sagemaker_rl.job import current_job
+
+RESULT = "evaluation.json"
+
+
+def job_main() -> None:
+    """Evaluates the model in the channel `model`, as the job's hyperparameters say."""
+    with outcome.failures_reported():
+        job, options = current_job(), _options()
+        model = Path(options.checkpoint or job.channel_dir("model"))
+        # The 2019 default, `<channel>/checkpoint`, is not there if the channel holds an archive.
+        model = model.parent if model.name == "checkpoint" and not model.exists() else model
+        if not model.exists() and not str(options.checkpoint).startswith("s3://"):
+            raise UserError(f"There is no model at {model}. Give the job a channel named 'model'.")
+        config = _rllib_config(options.config, job.hyperparameters.get("config"))
+        for ignored in (*(["--algorithm"] if options.algorithm else []), *(set(config) - {"env", "env_config"})):
+            print(f"Dropped {ignored}: the model holds all that its policy needs.")
+        result = evaluate(
+            model if model.exists() else options.checkpoint,
+            episodes=options.evaluate_episodes,
+            seed=options.seed,
+            env=options.env or config.get("env"),
+            env_config=config.get("env_config"),
+            script=options.script,
+            video_dir=job.intermediate_dir / "videos" if options.video else None,
+            on_episode=lambda reward, steps: print(episode_line(reward, steps), flush=True),
+        )
+        print(*result.summary_lines(), sep="\n", flush=True)
+        job.output_data_dir.mkdir(parents=True, exist_ok=True)
+        files.write_json(job.output_data_dir / RESULT, result.to_json())
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=job_main.__doc__, exit_on_error=False)
+    parser.add_argument("--checkpoint", type=kinds.text, help="The model. By default the channel 'model'.")
+    parser.add_argument("--algorithm", help="Not needed: the model knows.")
+    parser.add_argument("--env", type=kinds.text, help="An env id or MODULE:FACTORY. By default the model's.")
+    parser.add_argument("--evaluate_episodes", type=_whole_number, default=10, help="How many episodes to play.")
+    parser.add_argument("--config", help="JSON with `env` or `env_config`.")
+    parser.add_argument("--script", type=kinds.text, help="The training script, if the env is a custom one.")
+    parser.add_argument("--seed", type=_whole_number, help="The same seed gives the same result.")
+    parser.add_argument("--video", type=_switch, nargs="?", const=True, help="Record MP4 files.")
+    try:
+        options, unknown = parser.parse_known_args()
+    except argparse.ArgumentError as error:
+        raise UserError(f"{error}.") from None
+    for flag in unknown:
+        if re.fullmatch(r"--?[A-Za-z_][\w.-]*", flag):
+            print(f"Dropped {flag}: evaluation has no such setting.")
+    return options
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(kinds.integer(0)(text))
+    except kinds.WrongValue as problem:
+        raise argparse.ArgumentTypeError(f"must be {problem.expected}, not {text!r}") from None
+
+
+def _switch(text: str) -> bool:
+    try:
+        return kinds.boolean(text)
+    except kinds.WrongValue as problem:
+        raise argparse.ArgumentTypeError(f"must be {problem.expected}, not {text!r}") from None
+
+
+def _rllib_config(flag: str | None, hyperparameter: Any) -> dict[str, Any]:
+    """The toolkit writes a dictionary on the command line in a form that cannot be read back."""
+    config = kinds.decode(hyperparameter or flag or "{}")
+    if not isinstance(config, dict):
+        raise UserError('--config must be a JSON object, such as {"env_config": {"size": 5}}.')
+    return config

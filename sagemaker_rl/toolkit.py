@@ -1,0 +1,73 @@
+"""Our hook for the `train` command: set SAGEMAKER_TRAINING_MODULE=sagemaker_rl.toolkit:train.
+
+The toolkit alone forwards no signal to the script, turns every exit code into 0 or 1, and knows nothing of the
+compatibility layer.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from sagemaker_training import entry_point, environment, errors, intermediate_output, process
+
+from sagemaker_rl.compat import activation
+from sagemaker_rl.outcome import STOP_SIGNALS, exit_code
+
+__all__ = ["train"]
+
+_PR_SET_PDEATHSIG = 1
+_SYNC_PASS_S = 1.5
+_SYNC_LIMIT_S = 15
+
+
+def train() -> None:
+    """Runs the user's script as the toolkit would, and passes SIGTERM and Ctrl-C on to it."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda received, _: _exit_interrupted(exit_code(received)))
+    job = environment.Environment()
+    arguments = (job.user_entry_point, job.to_cmd_args(), job.to_env_vars())
+    entry_point.run(job.module_dir, *arguments, runner_type=_Runner(*arguments, 1))
+
+
+class _Runner(process.ProcessRunner):
+    def run(self, wait: bool = True, capture_error: bool = False) -> None:
+        command, script = self._create_command(), Path(environment.code_dir, self._user_entry_point)
+        if script.suffix == ".py" and script.is_file():
+            command = activation.script_command(script, self._args)
+        child = subprocess.Popen(
+            command,
+            cwd=environment.code_dir,
+            env=activation.with_startup_hook(os.environ),
+            preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+        )
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda received, _: child.send_signal(received))
+        code = child.wait()
+        code = exit_code(-code) if code < 0 else code
+        if code in map(exit_code, STOP_SIGNALS):
+            _exit_interrupted(code)
+        if code == exit_code(signal.SIGKILL):
+            raise errors.ClientError("The script was killed by SIGKILL, which most often means it ran out of memory.")
+        if code:
+            raise errors.ClientError(f"The script {self._user_entry_point} ended with the exit code {code}.")
+
+
+def _exit_interrupted(code: int) -> None:
+    """Returning would report success, and raising would write a failure file."""
+    if uploaders := multiprocessing.active_children():
+        deadline = time.monotonic() + _SYNC_LIMIT_S
+        time.sleep(_SYNC_PASS_S)
+        staged = Path(intermediate_output.tmp_dir_path)
+        while any(path.is_file() for path in staged.rglob("*")) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for uploader in uploaders:
+            uploader.kill()
+    sys.stdout.flush()
+    os._exit(code)

@@ -1,0 +1,106 @@
+"""A job's real parts, from the plan to the exported graph, run in the test's process."""
+
+import itertools
+
+from sagemaker_rl.algorithms.script_config import plain_experiment
+from sagemaker_rl.config.layer import SCRIPT, Layer
+from sagemaker_rl.config.merge import extend
+from sagemaker_rl.export.comparison import compare
+from sagemaker_rl.export.stand_in import StandIn
+from sagemaker_rl.model.loading import open_model
+from sagemaker_rl.model.manifest import read_manifest
+from sagemaker_rl.training import publishing
+from sagemaker_rl.training.experiment import make_plan
+from sagemaker_rl.training.preflight import Preflight
+from sagemaker_rl.training.resources import Host
+from sagemaker_rl.training.trainer import Trainer
+
+SMALL = {
+    "PPO": {"train_batch_size": 120, "minibatch_size": 40, "num_epochs": 2, "lr": 0.01},
+    "DQN": {"learning_starts": 30, "timesteps_per_iteration": 60, "rollout_fragment_length": 4, "lr": 0.01},
+    "SAC": {
+        "learning_starts": 30,
+        "timesteps_per_iteration": 60,
+        "rollout_fragment_length": 10,
+        "min_iter_time_s": 0,
+        "train_batch_size": 16,
+        "buffer_size": 2000,
+        "lr": 0.01,
+    },
+    **{
+        name: {"train_batch_size": 100, "timesteps_per_iteration": 400, "min_iter_time_s": 0}
+        for name in ("APPO", "IMPALA")
+    },
+}
+
+
+class InProcessValidator:
+    def validate(self, folder, manifest, checkpoint, blueprint, recording):
+
+        stand_in = StandIn(blueprint, recording)
+        stand_in.restore_through_learner(checkpoint)
+        return compare(stand_in, open_model(folder, read_manifest(folder, manifest)).graphs)
+
+    def close(self):
+        pass
+
+
+class Bench:
+    def __init__(self, folder):
+        self.folder = folder
+        self._trainers = []
+        self._numbers = itertools.count()
+
+    def spec(self, env, run="PPO", folder=None, restore=None, training=None, host=None, **config):
+        small = {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
+        if "model" not in config and "model_config" not in config:
+            small["model"] = {"fcnet_hiddens": [16]}
+        experiment = {"training": {"env": env, "run": run, "config": small, **(training or {})}}
+        plan = make_plan(experiment, {}, cpus=2)
+
+        if "rl_module_spec" in config:
+            plan = extend(plan, Layer(SCRIPT, ((("training", "config", "rl_module_spec"), config["rl_module_spec"]),)))
+        plan = extend(plan, Layer(SCRIPT, (((), plain_experiment({"training": {"config": config}})),)))
+        folder = folder or self.folder / f"job-{next(self._numbers)}"
+        return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(0, plan, restore)
+
+    def trainer(self, *arguments, **options):
+        self._trainers.append(Trainer(self.spec(*arguments, **options)))
+        return self._trainers[-1]
+
+    def trained(self, *arguments, iterations=1, **options):
+        trainer = self.trainer(*arguments, **options)
+        for _ in range(iterations):
+            trainer.iterate()
+        return trainer
+
+    def publish(self, trainer, saved_model=False):
+        """Returns the model folder, after the same comparison with RLlib that a job makes."""
+        folder = trainer.spec.checkpoint_dir.parent / "model"
+        folder.mkdir(exist_ok=True)
+        original, publishing.Validator = publishing.Validator, InProcessValidator
+        try:
+            publisher = publishing.Publisher(trainer.spec, trainer.save(), folder)
+        finally:
+            publishing.Validator = original
+        publisher.write_params()
+        publisher.copy_checkpoint()
+        if saved_model:
+            publisher.write_saved_model(folder / "1")
+        assert publisher.seal("completed") > 0
+        publisher.close()
+        return folder
+
+    def close(self):
+        for trainer in self._trainers:
+            trainer.algorithm.stop()
+
+
+def learner_of(trainer):
+    return trainer.algorithm.learner_group._learner
+
+
+def layer_widths(module):
+    import torch
+
+    return [layer.out_features for layer in module.modules() if isinstance(layer, torch.nn.Linear)]

@@ -1,0 +1,68 @@
+import os
+import socket
+import subprocess
+import sys
+import time
+
+# Before anything imports Ray or boto3.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-west-2",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    RLLIB_TEST_NO_TF_IMPORT="1",
+    OMP_NUM_THREADS="1",
+)
+
+import hypothesis
+import jobs
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_ray(tmp_path_factory):
+    import ray
+    from ray.tune.trainable import trainable
+
+    from sagemaker_rl.cluster import single_host
+
+    trainable.DEFAULT_STORAGE_PATH = str(tmp_path_factory.mktemp("ray_results"))
+    arguments = single_host.init_arguments(num_cpus=2, num_gpus=0)
+    os.environ["PYTHONPATH"] = str(jobs.SCRIPTS)
+    single_host.start(arguments)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def bench(shared_ray, tmp_path):
+    """Trains in the test's own process, for tests in which the process boundary does not matter."""
+    from bench import Bench
+
+    bench = Bench(tmp_path)
+    yield bench
+    bench.close()
+
+
+@pytest.fixture
+def s3_endpoint(monkeypatch):
+    port = jobs.free_port()
+    server = subprocess.Popen(
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL
+    )
+    try:
+        for _ in range(300):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        server.wait()

@@ -1,0 +1,111 @@
+"""Ordinary envs of either API, taken as they are."""
+
+import gym
+import gymnasium
+import numpy as np
+import pytest
+import ray
+from toy_envs import Corridor, Spaces
+
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.evaluation import evaluate
+
+
+class OldEnv(gym.Env):
+    """Its observation is a pair that ends in a dictionary, like the new API's `reset` result."""
+
+    observation_space = gym.spaces.Tuple((gym.spaces.Box(0, 1, (2,)), gym.spaces.Dict(k=gym.spaces.Discrete(2))))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, ends_at=None):
+        self.ends_at, self.random = ends_at, np.random.default_rng()
+
+    def seed(self, seed=None):
+        self.random = np.random.default_rng(seed)
+
+    def reset(self):
+        self.t = 0
+        return self.random.random(2), {"k": 1}
+
+    def step(self, action):
+        self.t += 1
+        return (self.random.random(2), {"k": 0}), np.array([self.random.random()]), self.t == self.ends_at, {}
+
+
+class Duck:
+    """No base class, old spaces, and the new API."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None):
+        return [0.5], {}
+
+    def step(self, action):
+        return 0.5, 1, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("ends_at", "ending"), [(None, (5, False, True)), (3, (3, True, False)), (5, (5, True, False))]
+)
+def test_old_time_limit_becomes_truncation(bench, ends_at, ending):
+    trainer = bench.trainer(lambda _: gym.wrappers.TimeLimit(OldEnv(ends_at), 5))
+    (episode,) = trainer.algorithm.env_runner.sample(num_episodes=1)
+    assert (len(episode), episode.is_terminated, episode.is_truncated) == ending
+
+
+@pytest.mark.parametrize("make", [lambda: gym.wrappers.TimeLimit(OldEnv(), 5), Duck])
+def test_either_api_trains_publishes_and_evaluates_repeatably(bench, make):
+    model = bench.publish(bench.trained(make))
+    first, again = (evaluate(model, env=make, episodes=2, seed=3).rewards for _ in range(2))
+    assert first == again
+    assert min(first) > 0
+
+
+def test_ids_registered_by_the_script_and_retired_ids(bench):
+    gymnasium.register("Corridor-v7", Corridor, max_episode_steps=4)
+    gym.register("OldCorridor-v0", entry_point=OldEnv, max_episode_steps=6)
+    assert [bench.trained(name).row["episode_len_mean"] for name in ("Corridor-v7", "OldCorridor-v0")] == [4, 6]
+    assert "The env id Pendulum-v0 is retired, so Pendulum-v1 is used." in bench.spec("Pendulum-v0").plan.notices
+    with pytest.raises(UserError, match=r"Unknown env 'CartPol-v1'\. Did you mean 'CartPole-v1'\?"):
+        bench.spec("CartPol-v1")
+
+
+class WrongShape(Spaces):
+    def step(self, action):
+        observation, *others = super().step(action)
+        return {**observation, "z pos": np.zeros(3)}, *others
+
+
+def test_wrong_shape_names_the_key_and_both_shapes(bench):
+    message = (
+        r"step 1 .*test_envs.py:\d+, in step\): observation\['z pos'\] has shape \(3,\), but its space has shape \(2,\)"
+    )
+    with pytest.raises(UserError, match=message):
+        bench.spec(WrongShape, env_config={"observations": "nested"})
+
+
+def test_each_worker_and_env_has_its_own_stream_and_no_episode_repeats(bench):
+    trainer = bench.trainer(Corridor, num_workers=2, num_envs_per_worker=2, batch_mode="complete_episodes")
+    workers = trainer.algorithm.env_runner_group._worker_manager.actors().values()
+    batches = ray.get([worker.sample.remote() for worker in workers for _ in range(2)])
+    starts = [tuple(episode.get_observations(0)) for batch in batches for episode in batch]
+    assert len(set(starts)) == len(starts) == 8
+
+
+@pytest.mark.parametrize(
+    ("run", "config"), [("PPO", {"num_workers": 1}), ("DQN", {}), ("SAC", {}), ("DQN", {"prioritized_replay": False})]
+)
+def test_a_seed_repeats_the_numbers(bench, run, config):
+    def numbers(seed):
+        row = bench.trained("CartPole-v1", run, iterations=2, seed=seed, **config).row
+        return row["episode_reward_mean"], row["total_loss"]
+
+    assert numbers(5) == numbers(5)
+    if not config:
+        assert numbers(5) != numbers(6)
+
+
+def test_env_that_cannot_render_warns_once_and_trains(bench, capsys):
+    trainer = bench.trained(Corridor, monitor=True, num_envs_per_worker=2)
+    assert capsys.readouterr().err.count("Warning: no video is recorded") == 1
+    assert trainer.row["episodes_total"] >= 10

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagemaker_rl.config.hyperparameters import read_file
+from sagemaker_rl.errors import UserError
+
+EXPECTED = {"rl.training.config.lr": 1e-4, "note": "café", "country": "no", "sizes": [64, 64]}
+JSON = '{\n\t"rl.training.config.lr": 1e-4,\n\t"note": "café",\n\t"country": "no",\n\t"sizes": [64, 64]\n}\n'
+YAML = "# mine\n---\nrl.training.config.lr: 1e-4\nnote: café\ncountry: no\nsizes:\n  - 64\n  - 64\n"
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("files") / "hyperparameters.txt"
+
+    def read(content):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_file(path)
+
+    return read
+
+
+@pytest.mark.parametrize("text", [JSON, JSON.replace("64]", "64],"), YAML])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read, text, encoding, newline):
+    assert read(text.replace("\n", newline).encode(encoding)) == EXPECTED
+
+
+@given(
+    st.dictionaries(st.from_regex(r"[a-z][a-z._]{0,9}", fullmatch=True), st.integers() | st.booleans() | st.none()),
+    st.sampled_from([json.dumps, yaml.safe_dump]),
+)
+def test_round_trip(read, document, dump):
+    assert read(dump(document)) == document
+
+
+@given(st.binary(max_size=40) | st.text("{}[]:,-&*!'\" \nab1", max_size=30))
+def test_any_bytes_give_a_mapping_or_a_clear_error(read, content):
+    try:
+        assert isinstance(read(content), dict)
+    except UserError as error:
+        assert "hyperparameters.txt" in str(error)
+
+
+BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a: 1\nb: [\n", "at line 3"),
+        ("[1, 2]", "must hold a mapping"),
+        ('{"a": 1, "a": 2}', "sets 'a' twice"),
+        ("a: 1\na: 2", "sets 'a' twice"),
+        ('{\n// note\n"a": 1}', "comment"),
+        ("{\u201ca\u201d: 1}", "typographic quotes"),
+        ("a: !!python/object/apply:os.getpid []", "neither JSON nor YAML"),
+        pytest.param('{"a":' * 5000 + "1" + "}" * 5000, "nested more than 32", id="deep"),
+        pytest.param(BOMB, "more than 200,000 values", id="aliases"),
+        pytest.param("a: " + "x" * 2**20, "over the limit", id="large"),
+    ],
+)
+def test_bad_files_are_refused_with_the_cause(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)

@@ -2,15 +2,15 @@
 
 import itertools
 
+from sagemaker_rl.algorithms import registry
 from sagemaker_rl.algorithms.script_config import plain_experiment
 from sagemaker_rl.config.layer import SCRIPT, Layer
-from sagemaker_rl.config.merge import extend
+from sagemaker_rl.config.merge import resolve
 from sagemaker_rl.export.comparison import compare
 from sagemaker_rl.export.stand_in import StandIn
 from sagemaker_rl.model.loading import open_model
 from sagemaker_rl.model.manifest import read_manifest
 from sagemaker_rl.training import publishing
-from sagemaker_rl.training.experiment import make_plan
 from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.resources import Host
 from sagemaker_rl.training.trainer import Trainer
@@ -55,12 +55,9 @@ class Bench:
         small = {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
         if "model" not in config and "model_config" not in config:
             small["model"] = {"fcnet_hiddens": [16]}
-        experiment = {"training": {"env": env, "run": run, "config": small, **(training or {})}}
-        plan = make_plan(experiment, {}, cpus=2)
-
-        if "rl_module_spec" in config:
-            plan = extend(plan, Layer(SCRIPT, ((("training", "config", "rl_module_spec"), config["rl_module_spec"]),)))
-        plan = extend(plan, Layer(SCRIPT, (((), plain_experiment({"training": {"config": config}})),)))
+        own = plain_experiment({"training": {"env": env, "run": run, "config": config, **(training or {})}})
+        layers = [Layer("the test bench", ((("training", "config"), small),)), Layer(SCRIPT, (((), own),))]
+        plan = resolve(layers, registry.find_algorithm, lambda schema: registry.config_defaults(schema, cpus=2))
         folder = folder or self.folder / f"job-{next(self._numbers)}"
         return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(0, plan, restore)
 

@@ -24,6 +24,7 @@ CASES = [
     *[(run, "far", "uneven", FILTER) for run in ("PPO", "SAC", "APPO", "IMPALA")],
     *[(run, "masked", "discrete", {"model": LSTM}) for run in ("PPO", "DQN", "APPO", "IMPALA")],
     ("PPO", "masked", "multi_discrete", {}),
+    ("PPO", "vector", "tuple", {"num_envs_per_worker": 3}),
     ("PPO", "image", "discrete", FILTER),
     ("PPO", "image", "dict", {"model": LSTM, "num_envs_per_worker": 2}),
     ("PPO", "vector", "uneven", {"model": {"free_log_std": True}}),

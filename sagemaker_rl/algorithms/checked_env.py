@@ -56,6 +56,9 @@ class CheckedEnv:
         films = recipe.video_dir is not None and vector_index == 0 and own.worker_index <= 1
         self._video = VideoRecorder(self.simulator) if films else None
         self._episodes = 0
+        self._return = 0.0
+        self.finished: list[tuple[float, int]] = []
+        """The return and length of each episode that has not been reported yet."""
         # By agent, for old-style callbacks.
         self.last_actions: dict[Any, Any] = {}
         self.last_rewards: dict[Any, float] = {}
@@ -74,7 +77,7 @@ class CheckedEnv:
             if _is_filmed(self._episodes):
                 name = f"{time.strftime('%Y%m%d-%H%M%S')}-episode-{self._episodes:06d}.mp4"
                 self._video.start(self.recipe.video_dir / name)
-        self._episodes += 1
+        self._episodes, self._return = self._episodes + 1, 0.0
         self.last_actions, self.last_rewards, self.last_infos = {}, {}, {}
         return self._encoded(step)
 
@@ -92,6 +95,9 @@ class CheckedEnv:
             step.truncated |= {agent: True for agent, ended in step.terminated.items() if ended}
             step.terminated = dict.fromkeys(step.terminated, False)
         step.rewards = self.last_rewards = read_rewards(self.simulator, step)
+        self._return += sum(step.rewards.values())
+        if step.has_ended():
+            self.finished.append((self._return, self.simulator.episode_steps))
         self.last_actions |= env_actions
         self.last_infos |= step.infos
         return self._encoded(step)

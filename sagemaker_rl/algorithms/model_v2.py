@@ -17,7 +17,8 @@ from ray.rllib.models.catalog import MODEL_DEFAULTS
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.tune.registry import RLLIB_MODEL, _global_registry
 
-from sagemaker_rl.algorithms.modules import DQNModule, correct_distribution
+from sagemaker_rl.algorithms.distributions import correct_distribution
+from sagemaker_rl.algorithms.modules import DQNModule
 from sagemaker_rl.errors import SettingError, suggestion
 
 ORIGINAL_SPACE = "original_observation_space"

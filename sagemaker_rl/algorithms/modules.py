@@ -6,21 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-import tree
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.distribution.torch.torch_distribution import (
-    TorchDeterministic,
-    TorchMultiDistribution,
-    TorchSquashedGaussian,
-)
 from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
 from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 
+from sagemaker_rl.algorithms.distributions import correct_distribution
 from sagemaker_rl.model.actions import MASKED_OUT
 
 _SMALLEST_FEATURE_MAP = 6
@@ -55,27 +50,6 @@ def correct_heads(module: torch.nn.Module) -> None:
 class ScalePixels(torch.nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return image.float() / 255
-
-
-class SquashedGaussian(TorchSquashedGaussian):
-    """RLlib's own forgets the tanh when it does not explore, and so serves actions that it never trained."""
-
-    def to_deterministic(self) -> TorchDeterministic:
-        return TorchDeterministic(loc=self._squash(self.loc))
-
-
-def correct_distribution(given: type) -> type:
-    if given is TorchSquashedGaussian:
-        return SquashedGaussian
-    if issubclass(given, TorchMultiDistribution):
-        return type(given.__name__, (given,), {"logp": _sum_of_parts_logp, "__module__": given.__module__})
-    return given
-
-
-def _sum_of_parts_logp(distribution: Any, action: Any) -> Any:
-    """RLlib's own mistakes an LSTM's time axis of length 1 for a spare one."""
-    pairs = zip(distribution._flat_child_distributions, tree.flatten(action), strict=True)
-    return sum(part.logp(value) for part, value in pairs)
 
 
 def _adapt(module: Any) -> None:

@@ -104,7 +104,9 @@ def _set_policies(config: AlgorithmConfig, blueprint: Blueprint) -> None:
         return
     config.env_runner_cls = WatchedMultiAgentRunner
     users = blueprint.plan.option("rl_module_spec")
-    config._rl_module_spec = copy.copy(users) if isinstance(users, MultiRLModuleSpec) else MultiRLModuleSpec(specs)
+    config._rl_module_spec = (
+        copy.copy(users) if isinstance(users, MultiRLModuleSpec) else MultiRLModuleSpec(rl_module_specs=specs)
+    )
     config._rl_module_spec.rl_module_specs = specs
     config.multi_agent(
         policies={name: PolicySpec(None, s.observation_space, s.action_space) for name, s in specs.items()},

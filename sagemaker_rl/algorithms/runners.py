@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
@@ -35,11 +36,13 @@ class _Watched:
                 beacon.report_fault(error, while_sampling=True)
             raise
 
-    def _log_episode_metrics(self, length: int, reward: float, *others: Any) -> None:
-        super()._log_episode_metrics(length, reward, *others)  # type: ignore[misc]
-        if not self.config.in_evaluation:
-            for number in (reward, length):
+    def get_metrics(self) -> Any:
+        # Counted by the env, since PPO's learner adds a step to the episodes that a local runner measures.
+        for env in self.env.unwrapped.envs if self.env else ():
+            finished, env.unwrapped.checked.finished = env.unwrapped.checked.finished, []
+            for number in () if self.config.in_evaluation else itertools.chain(*finished):
                 self.metrics.log_value(EPISODES_KEY, float(number), reduce="item_series")
+        return super().get_metrics()  # type: ignore[misc]
 
     def recent_observations(self) -> dict[Any, list[Any]]:
         """Raw observations by agent, on which the exported graph is checked."""

@@ -13,7 +13,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch import torch_distribution as distributions
 
 from sagemaker_rl.algorithms.blueprint import PolicyDesign
-from sagemaker_rl.algorithms.modules import SquashedGaussian
+from sagemaker_rl.algorithms.distributions import SquashedGaussian
 from sagemaker_rl.envs.features import Features, is_one_hot
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import MASKED_OUT, ActionPart

@@ -13,7 +13,7 @@ from ray.rllib.core.columns import Columns
 from sagemaker_rl.export.acting import Q_VALUES, network_output
 from sagemaker_rl.export.stand_in import EPISODE_STEPS, StandIn
 from sagemaker_rl.model import spaces
-from sagemaker_rl.model.agreement import check_prediction
+from sagemaker_rl.model.agreement import Mismatch, check_prediction
 from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.spaces import Array
 
@@ -62,5 +62,7 @@ def _compare_episode(policy: str, graph: Graph, played: list[tuple[Any, Any]], p
         states.append(single.state)
     columns = [np.stack(column) for column in zip(*rows, strict=True)]
     batch = graph.run(columns, graph.read_states(states[:-1]), None)
+    if any(len(part) != len(rows) for part in batch.action_parts):
+        raise Mismatch(f"{who} has a fixed batch size.")
     for index, wanted in enumerate(expected):
         check_prediction(f"{who}, on a batch,", "RLlib", graph, batch.row(index), wanted)

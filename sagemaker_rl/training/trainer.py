@@ -58,6 +58,9 @@ class Trainer:
             config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
         self._steps_per_iteration = config.min_sample_timesteps_per_iteration
         self.algorithm = algorithm_class(self._plan.get(*TRAINING, "run"))(config=config, storage=tune_storage)
+        if config.seed is not None and self.algorithm.local_replay_buffer is not None:
+            # RLlib leaves the buffer's generator unseeded.
+            self.algorithm.local_replay_buffer.rng = np.random.default_rng([config.seed, self.row["timesteps_total"]])
         window = self._plan.option("metrics_num_episodes_for_smoothing")
         self._window = EpisodeWindow(window, start.record.recent_episodes if start else ())
         # First in line, so that the user's callbacks see the same scores as the stop rule.

@@ -116,7 +116,7 @@ class Spaces(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
         if self.is_masked:
-            chosen = np.array(action) + [0, 2] if np.ndim(action) else action
+            chosen = np.add(action, [0, 2]) if np.ndim(action) else action
             assert self.mask[chosen].all(), f"{action} is masked by {self.mask}"
         self.t += 1
         reward = float(np.sum(gymnasium.spaces.flatten(self.action_space, action)[:1]))

@@ -8,7 +8,7 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from sagemaker_rl.errors import SageMakerRLError
+from sagemaker_rl.errors import SageMakerRLError, UserError
 
 # Stacks are read as text, because that is how they arrive from other processes.
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+),? in (?P<function>\S+)')
@@ -63,8 +63,17 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def would_recur(error: BaseException) -> bool:
+    """Whether a restart could only waste time."""
+    return isinstance(root_cause(error), UserError) or _is_full_disk(root_cause(error))
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def exhaustion_advice(error: BaseException) -> str | None:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if _is_full_disk(error):
         return "The disk is full. Free some space, or lower `keep_checkpoints_num`."
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
         return _EXHAUSTION["MemoryError"]

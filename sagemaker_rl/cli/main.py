@@ -112,6 +112,27 @@ def evaluate(
         print(json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out)
 
 
+@app.command()
+def serve(
+    model: Model,
+    host: Annotated[str, Option(metavar="H", help="The address to listen on. 0.0.0.0 is all of them.")] = "127.0.0.1",
+    port: Annotated[
+        int, Option(metavar="P", min=1, max=65535, envvar="SAGEMAKER_BIND_TO_PORT", help="The port to listen on.")
+    ] = 8080,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, help="Worker processes. [default: one for each CPU]")
+    ] = None,
+    max_body_mb: Annotated[
+        int,
+        Option(metavar="MB", min=0, envvar="SAGEMAKER_MAX_PAYLOAD_IN_MB", help="The largest request. 0 means 100."),
+    ] = 6,
+) -> None:
+    """Host a model with SageMaker's routes: /ping, /invocations and /execution-parameters, and /metadata."""
+    from sagemaker_rl.serving import server
+
+    server.serve(model, host, port, workers, max_body_mb or 100)
+
+
 @contextlib.contextmanager
 def _only_our_output() -> Iterator[TextIO]:
     """Sends what envs print, even from native code or at exit, to standard error."""

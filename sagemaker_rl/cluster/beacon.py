@@ -21,7 +21,7 @@ import ray
 from ray.experimental import internal_kv
 
 from sagemaker_rl import diagnosis
-from sagemaker_rl.errors import NotFiniteFault, UserError
+from sagemaker_rl.errors import NotFiniteFault
 
 SCRATCH_VARIABLE = "SAGEMAKER_RL_SCRATCH"
 INTERVAL_S = 0.5
@@ -73,7 +73,7 @@ def start(role: str) -> None:
 def report_fault(error: BaseException, while_sampling: bool = False) -> None:
     """RLlib swallows errors of remote workers and learner threads, so they travel this way too."""
     if _key is not None and beat.fault is None:
-        beat.fault_is_final = isinstance(diagnosis.root_cause(error), UserError)
+        beat.fault_is_final = diagnosis.would_recur(error)
         beat.fault_spoils_state = isinstance(diagnosis.root_cause(error), NotFiniteFault)
         beat.fault_in_env = while_sampling and not beat.fault_spoils_state
         beat.fault = diagnosis.report(error)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,19 +24,27 @@ class Model:
             return next(iter(self.graphs.values()))
         if policy_id is None:
             raise InputError(f"This model has several policies. Name one of: {', '.join(self.graphs)}.")
-        if policy_id not in self.graphs:
-            raise InputError(f"Unknown policy '{policy_id[:100]}'. This model has: {', '.join(self.graphs)}.")
+        if not isinstance(policy_id, str) or policy_id not in self.graphs:
+            raise InputError(f"Unknown policy {policy_id!r:.100}. This model has: {', '.join(self.graphs)}.")
         return self.graphs[policy_id]
 
 
 def load_model(location: str | os.PathLike[str]) -> Model:
+    with opened_model(location) as (_, model):
+        return model
+
+
+@contextlib.contextmanager
+def opened_model(location: str | os.PathLike[str]) -> Iterator[tuple[Path, Model]]:
+    """The model, and a folder with its files that lasts as long as the block."""
     with model_folder(location) as folder:
         try:
-            return open_model(folder, read_manifest(folder))
+            model = open_model(folder, read_manifest(folder))
         except ModelError as error:
             # The user knows the archive, not the scratch folder that it was unpacked in.
             unpacked = "sagemaker-rl-model-" in str(folder)
             raise ModelError(str(error).replace(str(folder), os.fspath(location)) if unpacked else str(error)) from None
+        yield folder, model
 
 
 def open_model(folder: Path, manifest: Manifest) -> Model:

@@ -1,0 +1,1 @@
+"""Private. SageMaker's hosting contract over a model's ONNX graphs. docs/serving.md describes the routes."""

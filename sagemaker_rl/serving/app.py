@@ -1,0 +1,89 @@
+"""The ASGI application: its routes, and its errors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import orjson
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from sagemaker_rl.errors import InputError
+from sagemaker_rl.model.loading import Model
+from sagemaker_rl.serving.description import describe
+from sagemaker_rl.serving.negotiation import JSON, Terms, negotiate
+
+MEGABYTE = 2**20
+_MAX_BATCH_MEGABYTES = 100
+"""SageMaker's limit on payload times concurrency."""
+_INLINE_BYTES = 32 * 1024
+"""A larger request runs in a thread, so that /ping still gets its answer."""
+
+
+def make_app(model: Model, workers: int, max_body_mb: int) -> Starlette:
+    concurrency = max(1, min(workers, _MAX_BATCH_MEGABYTES // max_body_mb))
+    # No BatchStrategy: SageMaker's guide and its SDK's local mode each spell the value in their own way.
+    batch = {"MaxConcurrentTransforms": concurrency, "MaxPayloadInMB": min(max_body_mb, _MAX_BATCH_MEGABYTES)}
+    documents = {
+        "/ping": {"status": "healthy"},
+        "/execution-parameters": batch,
+        "/metadata": describe(model, max_body_mb * MEGABYTE),
+    }
+    routes = [Route("/invocations", Invocations(model, max_body_mb * MEGABYTE), methods=["POST"])]
+    routes += [Route(path, _json(document), methods=["GET"]) for path, document in documents.items()]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _error, InputError: _error})
+
+
+class Invocations:
+    """Speaks plain ASGI, because a request object costs about as much as a small policy does."""
+
+    def __init__(self, model: Model, max_body_bytes: int) -> None:
+        self._model, self._max_body_bytes = model, max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        terms = negotiate(
+            headers.get(b"content-type", b""),
+            headers.get(b"accept", b""),
+            headers.get(b"x-amzn-sagemaker-custom-attributes", b""),
+            scope["query_string"],
+        )
+        self._check_size(int(headers.get(b"content-length", 0)))
+        chunks, size, has_more = [], 0, True
+        while has_more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            chunks.append(message.get("body", b""))
+            size, has_more = size + len(chunks[-1]), message.get("more_body", False)
+            self._check_size(size)
+        body = b"".join(chunks)
+        content = (
+            self._invoke(body, terms) if size <= _INLINE_BYTES else await run_in_threadpool(self._invoke, body, terms)
+        )
+        own = [(b"content-type", terms.media_type.encode()), (b"content-length", b"%d" % len(content))]
+        await send({"type": "http.response.start", "status": 200, "headers": own})
+        await send({"type": "http.response.body", "body": content})
+
+    def _invoke(self, body: bytes, terms: Terms) -> bytes:
+        query = terms.read(body, self._model, terms.options)
+        return terms.write(query, query.answer())
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body_bytes:
+            raise HTTPException(413, f"The body is over the limit of {self._max_body_bytes:,} bytes. Send it in parts.")
+
+
+def _json(document: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(orjson.dumps(document, option=orjson.OPT_NON_STR_KEYS), status, headers, JSON)
+
+
+async def _error(_request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _json({"error": error.detail}, error.status_code, error.headers)
+    return _json({"error": f"{error} GET /metadata gives an example request."}, 400)

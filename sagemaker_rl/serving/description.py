@@ -1,0 +1,36 @@
+"""What GET /metadata says of a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.loading import Model
+from sagemaker_rl.serving.negotiation import FORMATS
+from sagemaker_rl.serving.table_requests import row_width
+
+
+def describe(model: Model, max_body_bytes: int) -> dict[str, Any]:
+    policies = {}
+    for name, graph in model.graphs.items():
+        entry = graph.entry
+        parts = [leaf.example().tolist() for _, leaf in spaces.leaves(entry.observation_space)]
+        request = {"instances": [spaces.join(entry.observation_space, parts)]}
+        policies[name] = {
+            "observation_space": entry.observation_space.to_json(),
+            "action_space": entry.action_space.to_json(),
+            "state_size": entry.state_size,
+            "csv_columns": row_width(graph),
+            "example_request": request | ({"policy": name} if len(model.graphs) > 1 else {}),
+        }
+    manifest = model.manifest
+    return {
+        "algorithm": manifest.algorithm,
+        "env": manifest.env,
+        "status": manifest.status,
+        "timesteps_total": manifest.timesteps_total,
+        "content_types": list(FORMATS),
+        "max_body_bytes": max_body_bytes,
+        "example_request": next(iter(policies.values()))["example_request"],
+        "policies": policies,
+    }

@@ -1,0 +1,73 @@
+"""Writes an answer in each of the formats that a client can accept."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+import orjson
+
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.graph import Prediction
+from sagemaker_rl.model.spaces import Array, Leaf
+from sagemaker_rl.serving.query import Query
+
+_FLOAT32_MAX_LOG = 88.0
+
+
+def write_json(query: Query, answer: Prediction) -> bytes:
+    if not query.is_columnar:
+        return orjson.dumps({"predictions": _rows(query, answer)}, option=orjson.OPT_NON_STR_KEYS)
+    numbered = {f"actions_{index}": part.tolist() for index, part in enumerate(answer.action_parts)}
+    return orjson.dumps({"outputs": _columns(query, answer) | numbered}, option=orjson.OPT_NON_STR_KEYS)
+
+
+def write_json_lines(query: Query, answer: Prediction) -> bytes:
+    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_APPEND_NEWLINE
+    return b"".join(orjson.dumps(row, option=options) for row in _rows(query, answer))
+
+
+def write_csv(query: Query, answer: Prediction) -> bytes:
+    """The action's parts, flattened, and then a sampled action's probability."""
+    tables = [part.reshape(len(part), -1).astype(str) for part in answer.action_parts]
+    if answer.log_probabilities is not None:
+        tables.append(_probabilities(answer.log_probabilities)[:, np.newaxis].astype(str))
+    return "".join(",".join(row) + "\n" for row in np.hstack(tables).tolist()).encode()
+
+
+def write_npy(query: Query, answer: Prediction) -> bytes:
+    """The actions alone. Those of several parts are flattened into one row each."""
+    parts, stream = answer.action_parts, io.BytesIO()
+    is_one = isinstance(query.graph.entry.action_space, Leaf)
+    np.save(stream, parts[0] if is_one else np.hstack([part.reshape(len(part), -1) for part in parts]))
+    return stream.getvalue()
+
+
+def _columns(query: Query, answer: Prediction) -> dict[str, list[Any]]:
+    space = query.graph.entry.action_space
+    if isinstance(space, Leaf):
+        actions = answer.action_parts[0].tolist()
+    else:
+        actions = [
+            spaces.join(space, row) for row in zip(*(part.tolist() for part in answer.action_parts), strict=True)
+        ]
+    columns = {"actions": actions}
+    if answer.log_probabilities is not None:
+        columns["action_prob"] = _probabilities(answer.log_probabilities).tolist()
+        columns["action_logp"] = answer.log_probabilities.tolist()
+    if answer.state is not None:
+        columns["state"] = answer.state.tolist()
+    return columns
+
+
+def _rows(query: Query, answer: Prediction) -> list[dict[str, Any]]:
+    columns = _columns(query, answer)
+    if len(columns) == 1:
+        return [{"actions": action} for action in columns["actions"]]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _probabilities(log_probabilities: Array) -> Array:
+    """A narrow Gaussian's density can overflow."""
+    return np.exp(np.minimum(log_probabilities, _FLOAT32_MAX_LOG))

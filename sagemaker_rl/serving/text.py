@@ -1,0 +1,45 @@
+"""Reads a body as text and as JSON, as people and their tools really write them."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from typing import Any
+
+import numpy as np
+import orjson
+
+from sagemaker_rl.errors import InputError
+
+MAX_DEPTH = 32
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_DEPTH_CHANGE = np.zeros(256, np.int8)
+_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
+
+
+def as_text(body: bytes) -> str:
+    encoding = "utf-16" if body[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    try:
+        return body.decode(encoding).removesuffix("\x1a")
+    except UnicodeDecodeError as error:
+        raise InputError(f"The body is not UTF-8 text: see byte {error.start}.") from None
+
+
+def numbered_lines(body: bytes) -> list[tuple[int, str]]:
+    """Blank lines hold no record, so they are left out."""
+    return [(number, line) for number, line in enumerate(_LINE_END.split(as_text(body)), 1) if line.strip()]
+
+
+def parse_json(content: bytes, what: str = "The body") -> Any:
+    if content.count(b"[") + content.count(b"{") > MAX_DEPTH:
+        changes = _DEPTH_CHANGE[np.frombuffer(content, np.uint8)]
+        if np.cumsum(changes[changes != 0], dtype=np.int32).max() > MAX_DEPTH:
+            raise InputError(f"{what} is nested more than {MAX_DEPTH} levels deep.")
+    try:
+        return orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        plain = as_text(content).encode()
+        if plain != content:
+            return parse_json(plain, what)
+        hint = " Numbers must be finite: NaN and Infinity are not allowed." if re.search(rb"NaN|Inf", content) else ""
+        raise InputError(f"{what} is not valid JSON: {error}.{hint}") from None

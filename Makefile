@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install demo lint format test test-slow lock docs
+.PHONY: install demo lint format test test-slow soak bench-serving bench-memory lock docs
 
 install: $(INSTALLED)
 
@@ -33,6 +33,20 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+soak: install
+	$(BIN)/pytest --capture=no tests/soak.py
+
+bench-serving: install
+	$(BIN)/python benchmarks/serving.py
+
+bench-memory: install
+	$(BIN)/python benchmarks/memory.py
+
+# Rewrites the table at the end of the migration page from the one in the code.
+docs: install
+	sed -i '/^| Key under/,$$d' docs/migration.md
+	$(BIN)/python -c "from sagemaker_rl.config.legacy_keys import markdown_table as t; print(t())" >> docs/migration.md
 
 # Pins what is installed. A local version such as +cpu is cut, so that any build of that release will do.
 lock:

@@ -51,12 +51,15 @@ class Bench:
         self._trainers = []
         self._numbers = itertools.count()
 
-    def spec(self, env, run="PPO", folder=None, restore=None, training=None, host=None, **config):
+    def spec(self, env, run="PPO", folder=None, restore=None, training=None, launcher=None, host=None, **config):
         small = {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
         if "model" not in config and "model_config" not in config:
             small["model"] = {"fcnet_hiddens": [16]}
         own = plain_experiment({"training": {"env": env, "run": run, "config": config, **(training or {})}})
-        layers = [Layer("the test bench", ((("training", "config"), small),)), Layer(SCRIPT, (((), own),))]
+        layers = [
+            Layer("the test bench", ((("training", "config"), small),)),
+            Layer(SCRIPT, (((), own), (("launcher",), launcher))),
+        ]
         plan = resolve(layers, registry.find_algorithm, lambda schema: registry.config_defaults(schema, cpus=2))
         folder = folder or self.folder / f"job-{next(self._numbers)}"
         return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(0, plan, restore)

@@ -1,0 +1,174 @@
+"""`make bench-serving`: the server against an empty handler, and its start against stock RLlib's."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import selectors
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+from reporting import COMMAND, ROOT, Report
+
+CLIENTS, ROUNDS, REQUESTS_A_ROUND, LONG_RUN = 32, 5, 30_000, 100_000
+BODY = json.dumps({"instances": [[0.01, -0.2, 0.03, 0.4]]}).encode()
+REQUEST = b"POST /invocations HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
+REQUEST += b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+
+EMPTY_SERVER = """
+import sys, uvicorn
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+from sagemaker_rl.serving.server import UVICORN_OPTIONS
+
+async def empty(request):
+    await request.body()
+    return Response(b"{}", media_type="application/json")
+
+uvicorn.run(Starlette(routes=[Route("/invocations", empty, methods=["POST"])]), port=int(sys.argv[-1]), **UVICORN_OPTIONS)
+"""
+# Ray is started as the product starts it, on loopback and with no dashboard, which can only favour RLlib.
+STOCK_RESTORE = """
+import os, sys, ray
+from sagemaker_rl.cluster import single_host
+ray.init(**single_host.init_arguments(2, 0))
+import torch
+from ray.rllib.algorithms import Algorithm
+from ray.tune.trainable import trainable
+trainable.DEFAULT_STORAGE_PATH = str(single_host.scratch_dir())
+Algorithm.from_checkpoint(sys.argv[1]).get_module().forward_inference({"obs": torch.zeros(1, 4)})
+print("acted", flush=True)
+"""
+STOCK_NETWORK_ONLY = """
+import sys, torch
+from ray.rllib.core.rl_module import RLModule
+RLModule.from_checkpoint(sys.argv[1] + "/learner_group/learner/rl_module/default_policy").forward_inference(
+    {"obs": torch.zeros(1, 4)})
+print("acted", flush=True)
+"""
+
+
+def load(port: int, clients: int, requests: int) -> float:
+    """Each client keeps one request in flight. Returns requests a second, and raises on any error."""
+    with selectors.DefaultSelector() as selector, contextlib.ExitStack() as connections:
+        for _ in range(clients):
+            connection = connections.enter_context(socket.create_connection(("127.0.0.1", port)))
+            selector.register(connection, selectors.EVENT_READ, bytearray())
+        started, sent, answered = time.perf_counter(), clients, 0
+        for key in selector.get_map().values():
+            key.fileobj.sendall(REQUEST)
+        while answered < requests:
+            ready = selector.select(timeout=30)
+            if not ready:
+                raise RuntimeError("The server stopped answering.")
+            for key, _ in ready:
+                received = key.fileobj.recv(4096)
+                key.data.extend(received)
+                if not received or not key.data.startswith(b"HTTP/1.1 200"):
+                    raise RuntimeError(f"A request failed: {bytes(key.data)!r}")
+                if received.endswith(b"}"):
+                    key.data.clear()
+                    answered += 1
+                    if sent < requests:
+                        sent += 1
+                        key.fileobj.sendall(REQUEST)
+        return requests / (time.perf_counter() - started)
+
+
+@contextlib.contextmanager
+def running(*command: object) -> Iterator[tuple[psutil.Process, int, float]]:
+    """Gives the process, its port, and the seconds from its start to its first answer."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    started = time.perf_counter()
+    process = subprocess.Popen([*map(str, command), "--port", str(port)], stdout=subprocess.DEVNULL)
+    try:
+        while True:
+            with contextlib.suppress(ConnectionRefusedError):
+                load(port, 1, 1)
+                break
+            if time.perf_counter() - started > 60:
+                raise RuntimeError("The server did not start.")
+            time.sleep(0.01)
+        yield psutil.Process(process.pid), port, time.perf_counter() - started
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def seconds_to_act(code: str, checkpoint: Path) -> float:
+    variables, started = {**os.environ, "RLLIB_TEST_NO_TF_IMPORT": "1"}, time.perf_counter()
+    command = [sys.executable, "-c", code, checkpoint]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables) as process:
+        if b"acted\n" not in iter(process.stdout.readline, b""):
+            raise RuntimeError("Stock RLlib could not restore the checkpoint.")
+        return time.perf_counter() - started
+
+
+def measure_throughput(report: Report, model: Path) -> None:
+    rates: dict[str, list[float]] = {"empty": [], "ours": []}
+    with (
+        running(sys.executable, "-c", EMPTY_SERVER) as (empty, empty_port, _),
+        running(COMMAND, "serve", model, "--workers", 1) as (ours, our_port, _),
+    ):
+        busy = []
+        for _ in range(ROUNDS):
+            for name, process, port in (("empty", empty, empty_port), ("ours", ours, our_port)):
+                process.cpu_percent()
+                rates[name].append(load(port, CLIENTS, REQUESTS_A_ROUND))
+                busy.append(process.cpu_percent())
+    empty_rate, our_rate = statistics.median(rates["empty"]), statistics.median(rates["ours"])
+    detail = f"{our_rate:,.0f} against {empty_rate:,.0f} a second; the servers were at least {min(busy):.0f}% busy"
+    report.add("Requests a second, over an empty handler's", our_rate / empty_rate, detail, at_least=0.6)
+
+
+def measure_start(report: Report, model: Path) -> None:
+    times: dict[str, list[float]] = {"ours": [], "stock": [], "network": []}
+    for _ in range(3):
+        with running(COMMAND, "serve", model) as (_, _, seconds):
+            times["ours"].append(seconds)
+        times["stock"].append(seconds_to_act(STOCK_RESTORE, model / "checkpoint"))
+        times["network"].append(seconds_to_act(STOCK_NETWORK_ONLY, model / "checkpoint"))
+    ours, stock, network = map(statistics.median, times.values())
+    detail = f"{ours:.2f} s against {stock:.2f} s"
+    report.add("Start to first action, over Algorithm.from_checkpoint", ours / stock, detail, at_most=0.2)
+    report.add("The same, over loading only the RLModule", ours / network, f"{ours:.2f} s against {network:.2f} s")
+
+
+def measure_memory(report: Report, model: Path) -> None:
+    with running(COMMAND, "serve", model) as (server, port, _):
+        time.sleep(2)
+        load(port, CLIENTS, 10_000)
+        processes = [server, *server.children(recursive=True)]
+        before = [process.memory_info().rss / 1e6 for process in processes]
+        load(port, CLIENTS, LONG_RUN)
+        after = [process.memory_info().rss / 1e6 for process in processes]
+    report.add("Largest server process, in MB", max(after), f"of {len(processes)} processes", at_most=200)
+    detail = f"{sum(before):.1f} MB to {sum(after):.1f} MB in all, with no error"
+    report.add(f"Memory after {LONG_RUN:,} requests, over before", sum(after) / sum(before), detail, at_most=1.01)
+
+
+def main() -> None:
+    report = Report()
+    with tempfile.TemporaryDirectory() as folder:
+        # RLlib's default network, which is larger than the example's.
+        settings = ["rl.training.stop.training_iteration=1", "rl.training.config.model.fcnet_hiddens=[256,256]"]
+        options = [part for setting in settings for part in ("--set", setting)]
+        command = [COMMAND, "train", ROOT / "examples/cartpole.py", "--output", folder, *options]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        for measure in (measure_throughput, measure_start, measure_memory):
+            measure(report, Path(folder) / "model")
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

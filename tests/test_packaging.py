@@ -1,0 +1,77 @@
+"""The package as others install it, and the names that we promise to keep."""
+
+import importlib
+import inspect
+import subprocess
+import sys
+import sysconfig
+
+import jobs
+import pytest
+import typer
+
+from sagemaker_rl.cli.main import app
+from sagemaker_rl.model.policy import Policy
+from sagemaker_rl.ray_launcher import SageMakerRayLauncher
+
+PUBLIC_NAMES = {
+    "": "__version__ load_policy",
+    ".ray_launcher": "CHECKPOINT_DIR Cluster INTERMEDIATE_DIR MODEL_OUTPUT_DIR SageMakerRayLauncher TERMINATION_SIGNAL",
+    ".evaluation": "Evaluation evaluate job_main",
+    ".errors": "InputError ModelError SageMakerRLError UserError",
+    ".toolkit": "train",
+    ".configuration_list": "ConfigurationList",
+    ".docker_utils": "get_ip_from_host",
+    ".tf_serving_utils": "atoi change_permissions_recursive export_tf_serving natural_keys",
+}
+FLAGS = {
+    "train": "--output --set --hyperparameters --channel",
+    "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
+    "serve": "--host --port --workers --max-body-mb",
+}
+
+
+def test_public_names_and_flags(monkeypatch, tmp_path):
+    monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
+    for suffix, names in PUBLIC_NAMES.items():
+        module = importlib.import_module(f"sagemaker_rl{suffix}")
+        assert sorted(module.__all__) == sorted(names.split())
+        assert all(getattr(module, name) for name in module.__all__)
+    commands = typer.main.get_command(app).commands
+    flags = {name: [p.opts[0] for p in command.params if p.opts[0][0] == "-"] for name, command in commands.items()}
+    assert flags == {name: expected.split() for name, expected in FLAGS.items()}
+    assert [name for name, _ in inspect.getmembers(Policy) if name[0] != "_"] == [
+        "act",
+        "is_recurrent",
+        "reset",
+        "step",
+    ]
+    assert all(hasattr(SageMakerRayLauncher(), name) for name in ("num_cpus", "hosts_info", "is_master_node"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_trains_and_evaluates(tmp_path, source):
+    def run(*command):
+        result = subprocess.run(list(map(str, command)), cwd=tmp_path, env=jobs.user_environment(), capture_output=True)
+        assert result.returncode == 0, result.stdout.decode() + result.stderr.decode()
+        return result.stdout.decode()
+
+    run("git", "clone", jobs.ROOT, "clone")
+    requirement = f"git+file://{tmp_path}/clone"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", "dist", "clone")
+        (requirement,) = tmp_path.glob("dist/*.whl")
+    run(sys.executable, "-m", "venv", "venv")
+    # The dependencies are borrowed. A path in a .pth file brings no editable install with it.
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    run("venv/bin/pip", "install", "--no-deps", requirement)
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    script = (tmp_path / "clone/examples/cartpole.py").rename(tmp_path / "train.py")
+    (tmp_path / "clone").rename(tmp_path / "gone")
+
+    assert run("venv/bin/python", "-c", "import sagemaker_rl; print(sagemaker_rl.__file__)").startswith(str(site))
+    assert (site / "sagemaker_rl/compat/startup/sitecustomize.py").exists()
+    settings = {"training": {"stop": {"training_iteration": 1}}, "launcher": {"saved_model": False}}
+    run("venv/bin/sagemaker-rl", "train", script, "--output", "ml", "--set", f"rl={settings}")
+    assert "Mean Reward: " in run("venv/bin/sagemaker-rl", "evaluate", "ml/model")

@@ -34,7 +34,8 @@ async def empty(request):
     await request.body()
     return Response(b"{}", media_type="application/json")
 
-uvicorn.run(Starlette(routes=[Route("/invocations", empty, methods=["POST"])]), port=int(sys.argv[-1]), **UVICORN_OPTIONS)
+app = Starlette(routes=[Route("/invocations", empty, methods=["POST"])])
+uvicorn.run(app, port=int(sys.argv[-1]), **UVICORN_OPTIONS)
 """
 # Ray is started as the product starts it, on loopback and with no dashboard, which can only favour RLlib.
 STOCK_RESTORE = """

@@ -106,12 +106,15 @@ class SageMakerRayLauncher:
 
     def launch(self) -> None:
         """Calls the other hooks in order."""
+        from sagemaker_rl.cluster import single_host
+
         self._is_in_our_launch = True
+        single_host.close_off_network()  # A hook that uses Ray starts it by itself.
         self.register_env_creator()
         config = self.get_experiment_config()
         config = self.customize_experiment_config(config)
         config = self.set_up_checkpoint(config)
-        if len(self.get_all_host_names()) > 1:
+        if len(self.get_all_host_names()) > 1 or self.cluster_type is Cluster.Secondary:
             raise UserError("The job has several hosts, and training on more than one is not supported. Use one.")
         self._run.prepare(config, self._host)
         self._run.train(self.ray_init_config() if self._run.has_work else None)

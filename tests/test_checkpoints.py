@@ -134,7 +134,8 @@ def test_retention_keeps_the_last_and_the_best_and_never_ranks_a_missing_score(t
     store = CheckpointStore(tmp_path, 0)
     assert fill(store, {7: None, 8: -1, 9: -5, 10: -2, 11: None}, keep, score) == kept
     assert (store.best(score).iteration, store.latest().iteration) == (published, 11)
-    assert len(list(store.folder.rglob(REPLAY_BUFFER))) == 2
+    with_buffer = {int(path.parent.name[-2:]) for path in store.folder.rglob(REPLAY_BUFFER)}
+    assert with_buffer == {10, 11} & set(kept)
 
 
 def test_marker_files_postpone_deletion_and_are_never_copied(tmp_path):

@@ -3,8 +3,11 @@
 import contextlib
 import ipaddress
 import json
+import os
+import pty
 import re
 import shutil
+import subprocess
 import sys
 import tarfile
 
@@ -200,3 +203,30 @@ def test_lunar_lander_under_the_real_train_command(tmp_path, in_script, override
     assert job.checkpoints == expected
     assert (job.folder / "output/success").exists()
     assert jobs.evaluate(job.model)["episodes"] == 2
+
+
+def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [jobs.BIN / "sagemaker-rl", "train", jobs.SCRIPTS / "train_toy.py", "--output", tmp_path]
+    settings = {
+        "training": {"stop": {"timesteps_total": 300}, "config": {"env_config": {"step_s": 0.01, "length": 150}}}
+    }
+    command += ["--set", f"rl={json.dumps(settings)}", "--set", "rl.launcher.saved_model=false"]
+    variables = jobs.user_environment(TERM="xterm", COLUMNS="100")
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=variables) as process:
+        os.close(theirs)
+        screen = b""
+        with contextlib.suppress(OSError):  # Linux's way of saying that the other end has closed.
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+    assert process.returncode == 0, screen
+    assert re.search(rb"33%.* no episode has ended yet  100 steps  \d+/s  0:00:\d\d left", screen)
+    assert re.search(rb"67%.* reward [\d.]+  200 steps", screen)
+    assert b"training_iteration: " not in screen
+
+    from tensorflow.python.summary.summary_iterator import summary_iterator
+
+    (file,) = tmp_path.glob("output/intermediate/tensorboard/*/events.out.tfevents.*")
+    events = summary_iterator(str(file))
+    assert [e.step for e in events for value in e.summary.value if value.tag == "episode_reward_mean"] == [200, 300]

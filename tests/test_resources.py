@@ -73,5 +73,11 @@ def test_nan_action_and_nan_weights_are_named_and_not_saved(bench):
         trainer.save()
     with pytest.raises(RuntimeError) as raised:
         trainer.iterate()
-    assert re.match("The policy chose NaN or infinity as its action at step", str(raised.value.__cause__))
+    assert re.match("The policy chose NaN or infinity as its action for step 1 ", str(raised.value.__cause__))
     assert trainer.spec.store.latest() is None
+
+
+def test_fragments_that_do_not_add_up_to_the_batch_are_dropped_with_a_notice(bench):
+    trainer = bench.trained(Corridor, sample_batch_size=200, train_batch_size=300)
+    assert trainer.row["timesteps_total"] == 300
+    assert "fragments of 200 from 1 worker(s) do not add up" in trainer.spec.plan.notices[0]

@@ -112,10 +112,9 @@ def test_slow_env_that_makes_progress_is_no_stall(tmp_path):
 
 @slow
 def test_endless_episodes_get_a_warning_and_no_reward(tmp_path):
-    job = jobs.train_toy(tmp_path / "ml", config={"train_batch_size": 2000}, env_config={"length": -1})
+    job = jobs.train_toy(tmp_path / "ml", config={"batch_mode": "complete_episodes"}, env_config={"length": -1})
     job.wait_for("set `rl.training.config.horizon`").process.terminate()
     job.finish(143)
-    assert "no episode has ended yet" in job.log
     assert "episode_reward_mean: " not in job.log
     assert job.manifest["episode_reward_mean"] is None
 
@@ -153,7 +152,7 @@ def test_trial_never_waits_for_resources_for_ever(tmp_path):
         "    def ray_init_config(self):\n"
         "        return super().ray_init_config() | {'num_cpus': 0}"
     )
-    job, _ = run_variant(tmp_path, body, **{"launcher.startup_timeout_s": 5})
+    job, _ = run_variant(tmp_path, body)
     assert "It needs {'CPU': 1.0}, and Ray has {}" in job.finish(code=1).failure
 
 

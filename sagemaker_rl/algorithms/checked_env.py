@@ -15,7 +15,7 @@ from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.blueprint import PolicyDesign
 from sagemaker_rl.cluster import beacon, interruption
-from sagemaker_rl.envs.checks import read_observations, read_rewards, where
+from sagemaker_rl.envs.checks import read_observations, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.multi_agent import simulator_for
 from sagemaker_rl.envs.simulator import Step
@@ -126,8 +126,9 @@ class CheckedEnv:
             self.recipe.agents[agent].actions, spaces.split(space, action, "action"), strict=True
         ):
             if not part.is_choice and not np.isfinite(flat).all():
+                step = self.simulator.episode_steps + 1
                 raise NotFiniteFault(
-                    f"The policy chose NaN or infinity as its {name}{where(self.simulator, agent)}. "
+                    f"The policy chose NaN or infinity as its {name} for step {step} of an episode. "
                     "Lower `lr`, or set `grad_clip` or `observation_filter`."
                 )
             parts.append(leaf.to_python(part.to_env(flat)))

@@ -41,7 +41,7 @@ def _certain_composite(distribution: Any) -> _CertainComposite:
     return certain
 
 
-def correct_distribution(given: type) -> type:
+def correct_distribution(given: type) -> Any:
     if given is TorchSquashedGaussian:
         return SquashedGaussian
     if issubclass(given, TorchMultiDistribution):

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.algorithms.appo import APPO
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.impala import IMPALA
@@ -19,7 +19,7 @@ from ray.tune.registry import TRAINABLE_CLASS, _global_registry
 from sagemaker_rl.config.schema import EPSILON_KINDS, AlgorithmSchema
 from sagemaker_rl.errors import SettingError, suggestion
 
-ALGORITHMS: dict[str, type[Algorithm]] = {"PPO": PPO, "DQN": DQN, "SAC": SAC, "APPO": APPO, "IMPALA": IMPALA}
+ALGORITHMS: dict[str, Any] = {"PPO": PPO, "DQN": DQN, "SAC": SAC, "APPO": APPO, "IMPALA": IMPALA}
 
 # Settings whose attribute on `AlgorithmConfig` has another name.
 ATTRIBUTES = {
@@ -43,7 +43,7 @@ _OFFLINE_MARKS = ("offline", "input_", "output_", "prelearner", "dataset_", "mat
 _OFFLINE_KEYS = ("postprocess_inputs", "shuffle_buffer_size", "ignore_final_observation")
 
 
-def algorithm_class(run: Any) -> type[Algorithm]:
+def algorithm_class(run: Any) -> Any:
     if isinstance(run, str):
         if run.upper() in ALGORITHMS:
             return ALGORITHMS[run.upper()]
@@ -83,6 +83,8 @@ def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[str, Any]:
         # PPO's trainer waits while it samples, so a single remote runner would only add start-up time.
         "num_env_runners": 0 if runners == 1 and schema.family == "PPO" else runners,
         "num_learners": 0,
+        # SAC's iterations would last a second, and a seed could not repeat them.
+        **({"min_time_s_per_iteration": None} if schema.family == "SAC" else {}),
         # RLlib would throw a slow env's samples away after 60 s. The watchdog tells slow from stuck.
         "sample_timeout_s": None,
         "delay_between_env_runner_restarts_s": 1.0,
@@ -91,7 +93,7 @@ def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[str, Any]:
 
 
 @functools.cache
-def _settings(cls: type[Algorithm]) -> Mapping[str, Any]:
+def _settings(cls: Any) -> Mapping[str, Any]:
     config: AlgorithmConfig = cls.get_default_config()
     return {
         KEYS.get(attribute, attribute): value

@@ -43,8 +43,7 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
     config: AlgorithmConfig = algorithm_class(plan.get(*TRAINING, "run")).get_default_config()
     for attribute, value in _attributes(settings).items():
         default = getattr(config, attribute, None)
-        merges = isinstance(default, dict) and isinstance(value, dict)
-        setattr(config, attribute, {**default, **value} if merges else value)
+        setattr(config, attribute, default | value if isinstance(default, dict) and isinstance(value, dict) else value)
     if "train_batch_size" in settings and "train_batch_size_per_learner" not in settings:
         config._train_batch_size_per_learner = None
     config.num_learners, config.num_gpus_per_learner = learners_and_gpus(plan)

@@ -35,7 +35,7 @@ def plain_experiment(experiment: Any) -> dict[str, Any]:
         training["config"] = _changes(vars(config), vars(type(config)()))
     elif isinstance(config, Mapping) and "_model_config" in config and "_learner_class" in config:
         # `to_dict` writes out every default, among them many that nothing reads.
-        cls = ALGORITHMS.get(str(training.get("run")).upper(), training.get("run"))
+        cls: Any = ALGORITHMS.get(str(training.get("run")).upper(), training.get("run"))
         default = cls.get_default_config() if hasattr(cls, "get_default_config") else AlgorithmConfig()
         training["config"] = _changes(config, default.to_dict())
     elif isinstance(config, Mapping):

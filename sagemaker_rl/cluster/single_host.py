@@ -50,9 +50,9 @@ def logical_cpus(cpus: int) -> int:
 
 def init_arguments(num_cpus: int, num_gpus: float) -> dict[str, Any]:
     """Prepares this process for `ray.init`, and returns the arguments for it."""
-    _close_off_network()
+    close_off_network()
     # A signal to the whole process group must reach only us, or Ray would be gone before we have saved.
-    services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)  # type: ignore[assignment,misc]
+    services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)
     node.Node.start_monitor = lambda *_: None  # The autoscaler has nothing to do on one host.
     worker.print_worker_logs = _print_worker_logs
     for variable, value in _DEFAULT_VARIABLES.items():
@@ -103,7 +103,7 @@ def _clean_up(janitor: Janitor) -> None:
     gc.freeze()  # Collecting torch's and Ray's objects at exit takes a second.
 
 
-def _close_off_network() -> None:
+def close_off_network() -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
     # The script may have imported Ray already, which read the variable.
@@ -111,4 +111,4 @@ def _close_off_network() -> None:
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Even with no dashboard and no usage report, this server's one job is to ask the clouds' metadata services.
-    node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+    node.Node.start_api_server = lambda *_, **__: None

@@ -8,7 +8,7 @@ import gym
 import gymnasium
 
 
-class FourValueEnv(gym.Env):  # type: ignore[type-arg]
+class FourValueEnv(gym.Env):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._env = env
         self._next_seed: int | None = None

@@ -122,7 +122,10 @@ def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any
     """RLlib passes `env_config` as one argument. Ordinary classes take its entries as keywords."""
     parameters = inspect.signature(factory).parameters.values()
     first = next((p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)), None)
+    names = {p.name for p in parameters}
+    fits_keywords = set(config) <= names or any(p.kind is p.VAR_KEYWORD for p in parameters)
     if first is not None and first.name not in config:
-        if first.default is first.empty or re.search("conf|cfg|ctx|context|^_$", first.name):
+        if not fits_keywords or first.default is first.empty or re.search("conf|cfg|ctx|context", first.name):
             return factory(config)
-    return factory(**config)
+    # A factory for evaluation may have the training's settings built in.
+    return factory() if not names and isinstance(config, EnvConfig) else factory(**config)

@@ -33,6 +33,10 @@ class Host:
 
 def fit(plan: Plan, host: Host) -> Plan:
     """Scales the number of workers down to what fits. Refuses what cannot fit at all."""
+    return _with_fitting_fragments(_with_fitting_workers(plan, host))
+
+
+def _with_fitting_workers(plan: Plan, host: Host) -> Plan:
     learners, learner_gpus = learners_and_gpus(plan)
     worker_cpus, worker_gpus = plan.option("num_cpus_per_env_runner"), plan.option("num_gpus_per_env_runner")
     workers = plan.option("num_env_runners")
@@ -127,12 +131,21 @@ def _scaled(plan: Plan, key: str, count: int, host: Host) -> Plan:
         return plan
     has = f"{host.cpus} CPU(s)" + (f" and {host.gpus:g} GPU(s)" if host.gpus else "")
     notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: this host has {has}."
-    plan = plan.changed((*CONFIG, key), count, _SOURCE, notice)
-    fragment = plan.get(*CONFIG, "rollout_fragment_length")
-    if key == "num_env_runners" and plan.algorithm.family == "PPO" and isinstance(fragment, int):
-        # PPO refuses a fragment length that no longer adds up to its batch.
-        plan = plan.changed((*CONFIG, "rollout_fragment_length"), "auto", _SOURCE)
-    return plan
+    return plan.changed((*CONFIG, key), count, _SOURCE, notice)
+
+
+def _with_fitting_fragments(plan: Plan) -> Plan:
+    """PPO refuses fragments that overshoot its batch by a tenth, where the 2019 RLlib just went on."""
+    length, workers = plan.get(*CONFIG, "rollout_fragment_length"), max(1, plan.option("num_env_runners"))
+    if plan.algorithm.family != "PPO" or not isinstance(length, int):
+        return plan
+    each = plan.get(*CONFIG, "train_batch_size_per_learner")
+    batch = each * max(1, learners_and_gpus(plan)[0]) if each else plan.option("train_batch_size")
+    if -batch % (length * workers * plan.option("num_envs_per_env_runner")) <= batch / 10:
+        return plan
+    origin = _origin(plan, "rollout_fragment_length")
+    notice = f"Dropped {origin}: fragments of {length} from {workers} worker(s) do not add up to a batch of {batch}."
+    return plan.changed((*CONFIG, "rollout_fragment_length"), "auto", _SOURCE, notice)
 
 
 def _origin(plan: Plan, key: str) -> str:

@@ -148,15 +148,13 @@ class Run:
         self.is_published = True
         metrics, trial = publisher.checkpoint.record.metrics, publisher.spec.index
         # Automatic tuning takes the last score in the log, which must be the published model's.
-        score = (
-            ""
-            if metrics["episode_reward_mean"] is None
-            else f", episode_reward_mean: {metrics['episode_reward_mean']:.7g}"
-        )
+        reward = metrics["episode_reward_mean"]
+        score = "" if reward is None else f", episode_reward_mean: {reward:.7g}"
         of_trial = f" of trial {trial}" if len(self.specs) > 1 else ""
         print(
             f"Published iteration {metrics['training_iteration']}{of_trial} "
-            f"({metrics['timesteps_total']:,} steps{score}) to {self.job.model_dir}, validated on {count} observations.",
+            f"({metrics['timesteps_total']:,} steps{score}) to {self.job.model_dir}, "
+            f"validated on {count} observations.",
             flush=True,
         )
 

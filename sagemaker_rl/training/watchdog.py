@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,8 @@ from sagemaker_rl.config.schema import LauncherSettings
 _SAVE_AFTER_SIGNAL_S = 25.0
 _SAVE_AFTER_FAULT_S = 10.0
 _SILENT_AFTER_S = 3.0
-_LONG_EPISODE_STEPS = 10_000
+_CHECK_CLUSTER_AFTER_S = 3.0
+_LONG_EPISODE_STEPS, _LONG_EPISODE_ITERATIONS = 10_000, 5
 
 
 class Abandoned(BaseException):
@@ -61,7 +62,7 @@ class Watchdog(tune.Callback):
         self._watches: dict[str, _Watch] = {}
         self._looked_at = self._busy_at = time.monotonic()
         self._memory_kills = machine.out_of_memory_kills()
-        self._long_episode = _LONG_EPISODE_STEPS
+        self._has_warned = False
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
         self._watches[trial.trial_id] = _Watch(trial)
@@ -83,11 +84,12 @@ class Watchdog(tune.Callback):
                 self._look()
         elif self._stop_requested():
             raise Abandoned
-        elif now - self._busy_at > self._settings.startup_timeout_s:
-            for trial in trials:
-                if trial.status == trial.PENDING:
-                    self.faults[trial.config["trial"]] = Fault(self._never_started(trial), is_final=True)
-            raise Abandoned
+        elif now - self._busy_at > _CHECK_CLUSTER_AFTER_S:
+            self._give_up_if_hopeless([trial for trial in trials if trial.status == trial.PENDING], now - self._busy_at)
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any) -> None:
+        if result["training_iteration"] >= _LONG_EPISODE_ITERATIONS or result["done"]:
+            self._warn_if_no_episode_ended(result)
 
     def _look(self) -> None:
         self._looked_at = time.monotonic()
@@ -99,7 +101,7 @@ class Watchdog(tune.Callback):
         for watch in self._watches.values():
             if watch.kill_at is not None and self._looked_at >= watch.kill_at:
                 watch.kill_at = float("inf")
-                if watch.trial.config["trial"] not in self.faults:
+                if watch.progress and watch.trial.config["trial"] not in self.faults:
                     self._say("The trial could not be interrupted in time, so its last checkpoint is used.")
                 if actor := watch.trial.temporary_state.ray_actor:
                     ray.kill(actor)
@@ -108,7 +110,8 @@ class Watchdog(tune.Callback):
         alive = [beat for beat in beats if watch.is_alive(beat)]
         if watch.kill_at is not None:
             return
-        self._warn_of_endless_episodes(watch, beats)
+        if any(beat.longest_episode >= _LONG_EPISODE_STEPS for beat in beats):
+            self._warn_if_no_episode_ended(watch.trial.last_result)
         if broken := next((beat for beat in beats if beat.fault), None):
             fault = Fault(str(broken.fault), broken.fault_is_final)
             self._end(watch, fault, 0 if broken.fault_spoils_state else _SAVE_AFTER_FAULT_S)
@@ -152,13 +155,12 @@ class Watchdog(tune.Callback):
         )
         return "\n\n".join([summary, *(f"Stack of the {name}:\n{stack.rstrip()}" for name, stack in stacks.items())])
 
-    def _warn_of_endless_episodes(self, watch: _Watch, beats: list[Beat]) -> None:
-        longest = max(beat.longest_episode for beat in beats)
-        if longest >= self._long_episode and not watch.trial.last_result.get("episodes_total"):
-            self._long_episode = longest * 10
+    def _warn_if_no_episode_ended(self, result: Mapping[str, Any]) -> None:
+        if not result.get("episodes_total") and not self._has_warned:
+            self._has_warned = True
             self._say(
-                f"Warning: an episode has run for {longest:,} steps and none has ended, so there is no reward to "
-                "report. If the env never ends an episode, set `rl.training.config.horizon`."
+                "Warning: no episode has ended, so there is no reward to report. "
+                "If the env never ends an episode, set `rl.training.config.horizon`."
             )
 
     def _fault_of_dead(self, trial: Any) -> Fault:
@@ -178,13 +180,16 @@ class Watchdog(tune.Callback):
             "Lower the batch size, the replay buffer or the number of workers, or use a larger instance."
         )
 
-    def _never_started(self, trial: Any) -> str:
-        cluster = {name: amount for name, amount in ray.cluster_resources().items() if name in ("CPU", "GPU")}
-        return (
-            f"Start-up stalled: the trial had not begun after {self._settings.startup_timeout_s:g} s "
-            f"(`rl.launcher.startup_timeout_s`). It needs {trial.placement_group_factory.required_resources}, "
-            f"and Ray has {cluster}."
-        )
+    def _give_up_if_hopeless(self, waiting: list[Any], waited_s: float) -> None:
+        has = {name: amount for name, amount in ray.cluster_resources().items() if name in ("CPU", "GPU")}
+        needs = {trial.config["trial"]: trial.placement_group_factory.required_resources for trial in waiting}
+        can_fit = any(all(has.get(name, 0) >= amount for name, amount in own.items()) for own in needs.values())
+        if not waiting or (can_fit and waited_s <= self._settings.startup_timeout_s):
+            return
+        why = "had not begun after `rl.launcher.startup_timeout_s`" if can_fit else "can never begin"
+        for index, own in needs.items():
+            self.faults[index] = Fault(f"Start-up stalled: the trial {why}. It needs {own}, and Ray has {has}.", True)
+        raise Abandoned
 
     def _release(self, trial: Any) -> None:
         watch = self._watches.pop(trial.trial_id, None)

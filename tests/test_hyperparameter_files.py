@@ -24,7 +24,7 @@ def read(tmp_path_factory):
     return read
 
 
-@pytest.mark.parametrize("text", [JSON, JSON.replace("64]", "64],"), YAML])
+@pytest.mark.parametrize("text", [JSON, JSON.replace("64]", "64],"), YAML, YAML.replace(" ", "\xa0")])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, text, encoding, newline):
@@ -54,6 +54,7 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
     ("content", "message"),
     [
         ("a: 1\nb: [\n", "at line 3"),
+        ("\n", "is empty"),
         ("[1, 2]", "must hold a mapping"),
         ('{"a": 1, "a": 2}', "sets 'a' twice"),
         ("a: 1\na: 2", "sets 'a' twice"),

@@ -57,6 +57,8 @@ def parse_assignment(assignment: str) -> tuple[str, str]:
 def read_file(path: Path) -> dict[str, Any]:
     """Reads a JSON or YAML mapping, whatever the file is called."""
     text = _read_text(path)
+    if not text.strip():
+        raise UserError(f"{path} is empty. Write the hyperparameters in it, or {{}} if there are none.")
     try:
         document = _parse(text, path)
     except RecursionError:
@@ -91,6 +93,8 @@ def _parse(text: str, path: Path) -> Any:
         return json.loads(text, object_pairs_hook=lambda pairs: _without_repeats(pairs, path))
     except ValueError:
         pass
+    # Text copied from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)^[ \xa0]+|(?<=[:,-])\xa0", lambda spaces: " " * len(spaces[0]), text)
     if re.search(r"^\s*(//|/\*)|[,{]\s+(//|/\*)", text, re.MULTILINE):
         raise UserError(f"{path} has a // or /* comment, which neither JSON nor YAML allows. Use # instead.")
     if re.search(r"(^|[:{,\[])\s*[\u201c\u201d\u2018\u2019]", text, re.MULTILINE):

@@ -23,14 +23,21 @@ _OPSET = 17
 _TRACED_BATCH = 3
 
 
-class _PlainMeans(torch.overrides.TorchFunctionMode):
-    """RLlib's dueling head takes a `nanmean`, which ONNX lacks, of values that are never NaN."""
+class _SimplerOperations(torch.overrides.TorchFunctionMode):
+    """Swaps operations that export badly for ones that give the same values."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         options = options or {}
+        # RLlib's dueling head takes a `nanmean`, which ONNX lacks, of values that are never NaN.
         if function is torch.nan_to_num and options.get("neginf") is torch.nan:
             return arguments[0]
-        return (torch.Tensor.mean if function is torch.Tensor.nanmean else function)(*arguments, **options)
+        if function is torch.Tensor.nanmean:
+            return torch.mean(*arguments, **options)
+        # `squeeze` becomes a branch on the size. The traced batch is larger than 1, so a size of 1 is a fixed one.
+        axis = arguments[1] if len(arguments) == 2 else options.get("dim")
+        if function in (torch.squeeze, torch.Tensor.squeeze) and isinstance(axis, int):
+            return arguments[0].select(axis, 0) if arguments[0].shape[axis] == 1 else arguments[0]
+        return function(*arguments, **options)
 
 
 class _Traced(torch.nn.Module):
@@ -39,7 +46,7 @@ class _Traced(torch.nn.Module):
         self.acting = acting
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        with _PlainMeans():
+        with _SimplerOperations():
             return self.acting(*inputs)
 
 

@@ -13,7 +13,7 @@ import psutil
 import ray
 from reporting import COMMAND, ROOT, Report
 
-from sagemaker_rl.cluster import single_host
+from sagemaker_rl.cluster import startup
 from sagemaker_rl.training.experiment import make_plan
 from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.resources import Host
@@ -73,7 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measure_long_run(report, Path(folder) / "long")
         trainable.DEFAULT_STORAGE_PATH = folder
-        single_host.start(single_host.init_arguments(2, 0))
+        startup.start(startup.init_arguments(2, 0))
         for run in CYCLE_CONFIGS:
             measure_cycles(report, run, Path(folder))
         ray.shutdown()

@@ -40,12 +40,12 @@ uvicorn.run(app, port=int(sys.argv[-1]), **UVICORN_OPTIONS)
 # Ray is started as the product starts it, on loopback and with no dashboard, which can only favour RLlib.
 STOCK_RESTORE = """
 import os, sys, ray
-from sagemaker_rl.cluster import single_host
-ray.init(**single_host.init_arguments(2, 0))
+from sagemaker_rl.cluster import startup
+ray.init(**startup.init_arguments(2, 0))
 import torch
 from ray.rllib.algorithms import Algorithm
 from ray.tune.trainable import trainable
-trainable.DEFAULT_STORAGE_PATH = str(single_host.scratch_dir())
+trainable.DEFAULT_STORAGE_PATH = str(startup.scratch_dir())
 Algorithm.from_checkpoint(sys.argv[1]).get_module().forward_inference({"obs": torch.zeros(1, 4)})
 print("acted", flush=True)
 """

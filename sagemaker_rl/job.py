@@ -7,6 +7,7 @@ import fcntl
 import functools
 import json
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,9 @@ from sagemaker_rl.errors import UserError
 
 BASE_DIR_VARIABLE = "SAGEMAKER_BASE_DIR"
 CALLER_DIR_VARIABLE = "SAGEMAKER_RL_CALLER_DIR"
+ADDRESSES_VARIABLE = "SAGEMAKER_RL_HOST_ADDRESSES"
+RAY_PORT_VARIABLE = "SAGEMAKER_RL_RAY_PORT"
+_GPU_INSTANCE = re.compile(r"ml\.(p|gr?)\d")
 _SAGEMAKER_BASE = Path("/opt/ml")
 
 
@@ -38,6 +42,10 @@ class Job:
     hyperparameters: Mapping[str, Any]
     hosts: tuple[str, ...]
     current_host: str
+    head_host: str
+    host_addresses: Mapping[str, str]
+    """For the hosts of local mode, whose names do not resolve."""
+    source_uri: str
     num_cpus: int
     num_gpus: int
     caller_dir: Path
@@ -70,6 +78,9 @@ class Job:
             hyperparameters=document("SM_HPS", "hyperparameters.json"),
             hosts=tuple(hosts),
             current_host=host,
+            head_host=_head_host(hosts, resources.get("instance_groups") or []),
+            host_addresses=_json_object(variables.get(ADDRESSES_VARIABLE, "{}"), ADDRESSES_VARIABLE),
+            source_uri=variables.get("SM_MODULE_DIR", ""),
             # SM_NUM_CPUS ignores the container's limits.
             num_cpus=min(cpus, int(variables.get("SM_NUM_CPUS") or cpus)),
             num_gpus=int(variables.get("SM_NUM_GPUS") or machine.gpu_count()),
@@ -79,6 +90,12 @@ class Job:
     @property
     def failure_file(self) -> Path:
         return self.output_dir / "failure"
+
+    @property
+    def is_half_of_a_cluster(self) -> bool:
+        """Whether it is one of the two jobs of the 2019 form."""
+        is_secondary = str(self.hyperparameters.get("rl_cluster_type")).lower() == "secondary"
+        return is_secondary or bool(int(self.hyperparameters.get("rl_num_instances_secondary", 0)))
 
     def channel_dir(self, name: str) -> Path:
         return self.channels.get(name, self.base_dir / "input/data" / name)
@@ -125,6 +142,12 @@ def _base_dir(variables: Mapping[str, str]) -> Path:
     if "TRAINING_JOB_NAME" in variables or (_SAGEMAKER_BASE / "input/config/resourceconfig.json").exists():
         return _SAGEMAKER_BASE
     return new_run_dir()
+
+
+def _head_host(hosts: list[str], groups: list[dict[str, Any]]) -> str:
+    """The learner runs on the head, so that is a host with GPUs if some have them. `algo-1` may be in any group."""
+    with_gpus = {host for group in groups if _GPU_INSTANCE.match(group["instance_type"]) for host in group["hosts"]}
+    return next((host for host in hosts if host in with_gpus), hosts[0])
 
 
 def _channels(base: Path, variables: Mapping[str, str]) -> dict[str, Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import signal
 import sys
 from collections.abc import Iterator
@@ -10,11 +11,16 @@ from collections.abc import Iterator
 from sagemaker_rl import diagnosis
 from sagemaker_rl.job import FolderInUse, current_job
 
+_PR_SET_PDEATHSIG = 1
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def exit_code(signal_number: int) -> int:
     return 128 + signal_number
+
+
+def signal_when_parent_dies(signal_number: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal_number))
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the scr
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import current_job
+from sagemaker_rl.sage_cluster_communicator import SageClusterCommunicator
 from sagemaker_rl.script import pointing_into_script, stop_if_only_loading
 
 if TYPE_CHECKING:
@@ -74,16 +75,15 @@ class SageMakerRayLauncher:
         self.hosts_info = list(job.hosts)
         self.cluster_type = Cluster(str(job.hyperparameters.get("rl_cluster_type", "primary")).lower())
         self.num_instances_secondary_cluster = int(job.hyperparameters.get("rl_num_instances_secondary", 0))
-        self.is_master_node = self.host_name == self.hosts_info[0] and self.cluster_type is Cluster.Primary
-        self.sage_cluster_communicator: Any = None
+        self.is_master_node = self.host_name == job.head_host and self.cluster_type is Cluster.Primary
+        self.sage_cluster_communicator = SageClusterCommunicator()
 
     def __getattr__(self, name: str) -> Any:
         """Serves a subclass whose `__init__` does not call ours."""
-        if name not in ("num_cpus", "num_gpus", "host_name", "hosts_info", "is_master_node", "cluster_type") and (
-            name not in ("num_instances_secondary_cluster", "sage_cluster_communicator")
-        ):
+        defaults = {} if name.startswith("_") else vars(SageMakerRayLauncher())
+        if name not in defaults:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return vars(SageMakerRayLauncher())[name]
+        return defaults[name]
 
     def __getstate__(self) -> dict[str, Any]:
         """Env creators and callbacks often hold the launcher, and are sent to the workers with it."""
@@ -106,18 +106,18 @@ class SageMakerRayLauncher:
 
     def launch(self) -> None:
         """Calls the other hooks in order."""
-        from sagemaker_rl.cluster import single_host
-
         self._is_in_our_launch = True
-        single_host.close_off_network()  # A hook that uses Ray starts it by itself.
+        self._prepare_for_ray()  # Now, because a hook that uses Ray starts it by itself.
         self.register_env_creator()
+        if not self.is_master_node:
+            self.ray_init_config()
         config = self.get_experiment_config()
         config = self.customize_experiment_config(config)
         config = self.set_up_checkpoint(config)
-        if len(self.get_all_host_names()) > 1 or self.cluster_type is Cluster.Secondary:
-            raise UserError("The job has several hosts, and training on more than one is not supported. Use one.")
+        hosts = self.get_all_host_names()
         self._run.prepare(config, self._host)
-        self._run.train(self.ray_init_config() if self._run.has_work else None)
+        # Other hosts wait for the head even when the job has finished already.
+        self._run.train(self.ray_init_config() if self._run.has_work or len(hosts) > 1 else None, hosts)
         with self._run.ending():
             if self._run.has_checkpoint:
                 self._save_model()
@@ -148,10 +148,22 @@ class SageMakerRayLauncher:
         return config
 
     def ray_init_config(self) -> dict[str, Any]:
-        """The arguments for `ray.init`."""
-        from sagemaker_rl.cluster import single_host
+        """The arguments for `ray.init`. On a host other than the head, this serves the head and then exits."""
+        from sagemaker_rl import several_hosts
+        from sagemaker_rl.cluster import startup
 
-        return single_host.init_arguments(self.num_cpus, self.num_gpus)
+        self._prepare_for_ray()
+        if self._is_alone:
+            return startup.init_arguments(self.num_cpus, self.num_gpus)
+        return several_hosts.lead(self, self._run.cleanup) if self.is_master_node else several_hosts.follow(self)
+
+    def start_ray_cluster(self, master_ip: str) -> None:
+        """Starts the head's Ray node, in a job with several hosts."""
+        self._start_node(master_ip, None)
+
+    def join_ray_cluster(self, master_ip: str, node_ip: str) -> None:
+        """Starts this host's Ray node, and joins it to the head's."""
+        self._start_node(node_ip, master_ip)
 
     def get_all_host_names(self) -> list[str]:
         primary = [f"{self.cluster_type.value}:{host}" for host in self.hosts_info]
@@ -192,6 +204,26 @@ class SageMakerRayLauncher:
         if not self._run.is_published:
             self._run.seal()
 
+    def _prepare_for_ray(self) -> None:
+        from sagemaker_rl import several_hosts
+        from sagemaker_rl.cluster import startup
+
+        if self._is_alone:
+            startup.prepare(loopback_only=True)
+        else:
+            several_hosts.prepare()
+
+    def _start_node(self, ip: str, head_ip: str | None) -> None:
+        from sagemaker_rl import several_hosts
+        from sagemaker_rl.cluster import node
+
+        several_hosts.prepare()
+        node.start(several_hosts.own_name(self), ip, head_ip, self.num_cpus, self.num_gpus)
+
+    @property
+    def _is_alone(self) -> bool:
+        return len(self.hosts_info) == 1 and self.is_master_node and not self.num_instances_secondary_cluster
+
     @functools.cached_property
     def _run(self) -> Run:
         from sagemaker_rl.training.run import Run
@@ -202,4 +234,4 @@ class SageMakerRayLauncher:
     def _host(self) -> Host:
         from sagemaker_rl.training.resources import Host
 
-        return Host(max(1, int(self.num_cpus)), self.num_gpus)
+        return Host(max(1, int(self.num_cpus)), self.num_gpus, () if self._is_alone else None)

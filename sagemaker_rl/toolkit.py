@@ -6,7 +6,6 @@ compatibility layer.
 
 from __future__ import annotations
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -18,11 +17,10 @@ from pathlib import Path
 from sagemaker_training import entry_point, environment, errors, intermediate_output, process
 
 from sagemaker_rl.compat import activation
-from sagemaker_rl.outcome import STOP_SIGNALS, exit_code
+from sagemaker_rl.outcome import STOP_SIGNALS, exit_code, signal_when_parent_dies
 
 __all__ = ["train"]
 
-_PR_SET_PDEATHSIG = 1
 _SYNC_PASS_S = 1.5
 _SYNC_LIMIT_S = 15
 
@@ -45,7 +43,7 @@ class _Runner(process.ProcessRunner):
             command,
             cwd=environment.code_dir,
             env=activation.with_startup_hook(os.environ),
-            preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            preexec_fn=lambda: signal_when_parent_dies(signal.SIGTERM),
         )
         for number in STOP_SIGNALS:
             signal.signal(number, lambda received, _: child.send_signal(received))

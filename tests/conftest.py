@@ -28,12 +28,12 @@ def shared_ray(tmp_path_factory):
     import ray
     from ray.tune.trainable import trainable
 
-    from sagemaker_rl.cluster import single_host
+    from sagemaker_rl.cluster import startup
 
     trainable.DEFAULT_STORAGE_PATH = str(tmp_path_factory.mktemp("ray_results"))
-    arguments = single_host.init_arguments(num_cpus=2, num_gpus=0)
+    arguments = startup.init_arguments(num_cpus=2, num_gpus=0)
     os.environ["PYTHONPATH"] = str(jobs.SCRIPTS)
-    single_host.start(arguments)
+    startup.start(arguments)
     yield
     ray.shutdown()
 

@@ -1,5 +1,6 @@
 """Runs the product as users do: as commands, in processes of their own."""
 
+import contextlib
 import json
 import os
 import socket
@@ -7,6 +8,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = ROOT / "tests/scripts"
@@ -143,3 +146,12 @@ def toolkit_train(folder, script, hyperparameters, channels=(), env=None):
     for name in channels:
         (folder / "input/data" / name).symlink_to(channels[name])
     return Job(folder, [BIN / "train"], {"SAGEMAKER_BASE_DIR": str(folder), "USE_SMDEBUG": "0", **(env or {})})
+
+
+def assert_all_gone(processes):
+    deadline = time.monotonic() + 10
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, process.cmdline()
+                time.sleep(0.1)

@@ -21,11 +21,12 @@ PUBLIC_NAMES = {
     ".errors": "InputError ModelError SageMakerRLError UserError",
     ".toolkit": "train",
     ".configuration_list": "ConfigurationList",
+    ".sage_cluster_communicator": "SageClusterCommunicator",
     ".docker_utils": "get_ip_from_host",
     ".tf_serving_utils": "atoi change_permissions_recursive export_tf_serving natural_keys",
 }
 FLAGS = {
-    "train": "--output --set --hyperparameters --channel",
+    "train": "--output --set --hyperparameters --channel --hosts",
     "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
     "serve": "--host --port --workers --max-body-mb",
 }

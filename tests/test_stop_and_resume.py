@@ -1,6 +1,5 @@
 """Signals, kills and restarts, on real jobs."""
 
-import contextlib
 import json
 import os
 import signal
@@ -19,20 +18,11 @@ def descendants(job):
     return psutil.Process(job.process.pid).children(recursive=True)
 
 
-def assert_all_gone(processes):
-    deadline = time.monotonic() + 10
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                assert time.monotonic() < deadline, process.cmdline()
-                time.sleep(0.1)
-
-
 def assert_interrupted(job, code):
     processes = descendants(job)
     job.finish(code, timeout_s=60)
     assert (job.manifest["status"], job.failure) == ("interrupted", None)
-    assert_all_gone(processes)
+    jobs.assert_all_gone(processes)
 
 
 def test_ctrl_c_saves_then_the_job_resumes_spends_the_rest_and_stays_finished(tmp_path):
@@ -110,7 +100,7 @@ def test_sigterm_before_training_exits_143_with_no_failure_file(tmp_path):
     processes = descendants(job)
     job.process.terminate()
     assert job.finish(143, timeout_s=60).failure is None
-    assert_all_gone(processes)
+    jobs.assert_all_gone(processes)
 
 
 def test_sigterm_reaches_the_script_under_the_toolkit_and_intermediate_output_is_uploaded(tmp_path, s3_endpoint):
@@ -144,7 +134,7 @@ def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
     first = jobs.train_toy(tmp_path / "ml", **options).wait_for("training_iteration: 3,")
     processes = descendants(first)
     first.process.kill()
-    assert_all_gone(processes)
+    jobs.assert_all_gone(processes)
     *_, whole, torn = sorted(first.folder.glob("checkpoints/*/checkpoint_*/checkpoint.json"))
     (torn.parent / "learner_group/learner/state.pkl").write_bytes(b"partly synced")
     (whole.parent / "algorithm_state.pkl.sagemaker-uploading").touch()

@@ -50,6 +50,7 @@ def train(
         list[str] | None,
         Option("--channel", metavar="NAME=PATH", help="An input channel. 'checkpoint' is a model to train on from."),
     ] = None,
+    hosts: Annotated[int, Option(metavar="N", min=1, max=32, help="Play a job of N hosts on this machine.")] = 1,
 ) -> None:
     """Train on this machine, and publish a validated model to DIR/model."""
     from sagemaker_rl.config.hyperparameters import parse_assignment, read_file
@@ -61,7 +62,7 @@ def train(
         values = {name: value for name, value in values.items() if not name.startswith(f"{key}.") or key == "rl"}
         values[key] = job_folder.as_received(text)
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
-    training.train(script, output or new_run_dir(), values, paths)
+    training.train(script, output or new_run_dir(), values, paths, hosts)
 
 
 @app.command()

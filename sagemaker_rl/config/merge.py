@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -55,6 +56,13 @@ def extend(plan: Plan, layer: Layer) -> Plan:
     """Adds one more layer on top."""
     custom_module = plan.get(*CONFIG, "rl_module_spec") is not None
     return _with_checked_result_names(with_layer(plan, layer, custom_module))
+
+
+def launcher_setting(layer: Layer, key: str) -> Any:
+    """One of the launcher's settings, for a host that makes no plan. The head reports a wrong value."""
+    with contextlib.suppress(kinds.WrongValue):
+        return schema.LAUNCHER_KINDS[key](_last_value([layer], (*LAUNCHER, key)))
+    return getattr(schema.LauncherSettings(), key)
 
 
 def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:

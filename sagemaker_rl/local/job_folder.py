@@ -13,9 +13,7 @@ from sagemaker_rl import files, machine
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import BASE_DIR_VARIABLE, CALLER_DIR_VARIABLE, exclusive_use
 
-_HOST = "algo-1"
 _CHANNEL_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]{1,64}")
-_RESOURCES = {"current_host": _HOST, "hosts": [_HOST], "network_interface_name": "lo"}
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
 
 
@@ -26,7 +24,13 @@ def as_received(text: str) -> Any:
     return text
 
 
-def write_inputs(base: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path]) -> None:
+def resource_config(host: str, hosts: list[str]) -> dict[str, Any]:
+    return {"current_host": host, "hosts": hosts, "network_interface_name": "lo"}
+
+
+def write_inputs(
+    base: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], resources: Mapping[str, Any]
+) -> None:
     for name, source in channels.items():
         if not _CHANNEL_NAME.fullmatch(name):
             raise UserError(f"The channel name '{name}' must be 1 to 64 letters, digits, dots, dashes or underscores.")
@@ -43,7 +47,7 @@ def write_inputs(base: Path, hyperparameters: Mapping[str, Any], channels: Mappi
         _link_channels(data, channels)
         files.write_json(config / "hyperparameters.json", {k: json.dumps(v) for k, v in hyperparameters.items()})
         (config / "hyperparameters.json").chmod(0o600)
-        files.write_json(config / "resourceconfig.json", _RESOURCES)
+        files.write_json(config / "resourceconfig.json", resources)
         files.write_json(config / "inputdataconfig.json", dict.fromkeys(channels, _CHANNEL))
 
 
@@ -78,7 +82,9 @@ def script_arguments(hyperparameters: Mapping[str, Any]) -> list[str]:
     return arguments
 
 
-def variables(base: Path, script: Path, hyperparameters: Mapping[str, Any], channels: list[str]) -> dict[str, str]:
+def variables(
+    base: Path, script: Path, hyperparameters: Mapping[str, Any], channels: list[str], resources: Mapping[str, Any]
+) -> dict[str, str]:
     own, folders = for_script(hyperparameters), {name: str(base / "input/data" / name) for name in channels}
     values: dict[str, Any] = {
         "model_dir": str(base / "model"),
@@ -87,8 +93,8 @@ def variables(base: Path, script: Path, hyperparameters: Mapping[str, Any], chan
         "output_dir": str(base / "output"),
         "output_data_dir": str(base / "output/data"),
         "output_intermediate_dir": str(base / "output/intermediate"),
-        **_RESOURCES,
-        "resource_config": _RESOURCES,
+        **resources,
+        "resource_config": resources,
         "input_data_config": dict.fromkeys(channels, _CHANNEL),
         "num_cpus": machine.cpu_count(),
         "num_gpus": machine.gpu_count(),

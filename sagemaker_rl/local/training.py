@@ -5,6 +5,10 @@ from __future__ import annotations
 import errno
 import json
 import os
+import secrets
+import signal
+import socket
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,26 +16,51 @@ from typing import Any, NoReturn
 
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import ADDRESSES_VARIABLE, RAY_PORT_VARIABLE
 from sagemaker_rl.local import job_folder
+from sagemaker_rl.outcome import signal_when_parent_dies
 
 
-def train(script: Path, output: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path]) -> NoReturn:
-    """Becomes the script's process, so that signals and the exit code need no passing on."""
+def train(
+    script: Path, output: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], host_count: int
+) -> NoReturn:
+    """Becomes the head's script, so that signals and the exit code need no passing on."""
     if not script.is_file():
         raise UserError(f"There is no script at {script}.")
     script, output = script.absolute(), output.absolute()
     hyperparameters = json.loads(json.dumps(hyperparameters, default=str))
-    job_folder.write_inputs(output, hyperparameters, channels)
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SM_")}
-    own = job_folder.variables(output, script, hyperparameters, list(channels))
+    hosts = [f"algo-{number + 1}" for number in range(host_count)]
+    shared = {name: value for name, value in os.environ.items() if not name.startswith("SM_")}
+    shared = activation.with_startup_hook(shared | (_cluster_variables(hosts) if host_count > 1 else {}))
+    variables = []
+    for host in hosts:
+        base, resources = (
+            output if host == hosts[0] else output / "hosts" / host,
+            job_folder.resource_config(host, hosts),
+        )
+        job_folder.write_inputs(base, hyperparameters, channels, resources)
+        variables.append(shared | job_folder.variables(base, script, hyperparameters, list(channels), resources))
     command = activation.script_command(script, job_folder.script_arguments(hyperparameters))
     print(f"Output goes to {output}.", flush=True)
     os.chdir(script.parent)
     try:
-        os.execve(sys.executable, command, activation.with_startup_hook(inherited | own))
+        for own in variables[1:]:
+            # The head may fail before it has a way to tell them, so they end with its process.
+            subprocess.Popen(
+                command, env=own, start_new_session=True, preexec_fn=lambda: signal_when_parent_dies(signal.SIGKILL)
+            )
+        os.execve(sys.executable, command, variables[0])
     except ValueError:
         raise UserError("A hyperparameter holds a NUL character, or its name an '='. Remove it.") from None
     except OSError as error:
         if error.errno != errno.E2BIG:
             raise
         raise UserError("The hyperparameters are over the limit of about 100 kB. Pass data in a channel.") from None
+
+
+def _cluster_variables(hosts: list[str]) -> dict[str, str]:
+    # Ray takes 127.0.0.1 to mean 'find my outside address', but leaves the rest of loopback alone.
+    addresses = {host: f"127.0.0.{number + 2}" for number, host in enumerate(hosts)}
+    with socket.create_server((addresses[hosts[0]], 0)) as probe:
+        port = str(probe.getsockname()[1])
+    return {ADDRESSES_VARIABLE: json.dumps(addresses), RAY_PORT_VARIABLE: port, "RAY_AUTH_TOKEN": secrets.token_hex(32)}

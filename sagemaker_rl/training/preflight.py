@@ -41,6 +41,8 @@ class TrialSpec:
     checkpoint_dir: Path
     video_dir: Path
     restore: Checkpoint | None
+    settings: Mapping[str, Any]
+    """As they were before other hosts joined, which is when a resumed job compares its own with them."""
 
     @property
     def plan(self) -> Plan:
@@ -77,7 +79,9 @@ class Preflight:
             self._networks[network_key] = _rehearse_export(blueprint, recording)
         video_dir = self._intermediate_dir / "videos" / f"trial_{index:03d}"
         network = self._networks[network_key]
-        return TrialSpec(index, blueprint, network, recording, self._checkpoint_dir, video_dir, restore)
+        return TrialSpec(
+            index, blueprint, network, recording, self._checkpoint_dir, video_dir, restore, blueprint.plan.flat_json()
+        )
 
 
 def _rehearse_export(blueprint: Blueprint, recording: Recording) -> Mapping[str, Any]:

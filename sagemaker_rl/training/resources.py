@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ import tree
 from sagemaker_rl import machine
 from sagemaker_rl.algorithms.blueprint import Blueprint
 from sagemaker_rl.algorithms.registry import algorithm_class
-from sagemaker_rl.cluster.single_host import logical_cpus
+from sagemaker_rl.cluster import hosts
+from sagemaker_rl.cluster.startup import logical_cpus
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.derived import learners_and_gpus
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, REPLAY, TRAINING
 from sagemaker_rl.errors import UserError
 
-_SOURCE = "scaled to this host"
+_SOURCE = "fitted to the hosts"
 _STEP_OVERHEAD_BYTES = 200
 _PLACEMENT_KEYS = ("num_", "evaluation_num", "evaluation_interval", "placement_strategy")
 
@@ -29,6 +30,14 @@ _PLACEMENT_KEYS = ("num_", "evaluation_num", "evaluation_interval", "placement_s
 class Host:
     cpus: int
     gpus: float
+    others: tuple[Host, ...] | None = ()
+    """The job's other hosts, which take only workers. None until they have joined."""
+
+
+def cluster_of(head: Host, head_name: str) -> Host:
+    """The head with the hosts that are alive now."""
+    others = [has for name, has in hosts.alive_hosts().items() if name != head_name]
+    return replace(head, others=tuple(Host(int(has.get("CPU", 0)), has.get("GPU", 0)) for has in others))
 
 
 def fit(plan: Plan, host: Host) -> Plan:
@@ -36,36 +45,51 @@ def fit(plan: Plan, host: Host) -> Plan:
     return _with_fitting_fragments(_with_fitting_workers(plan, host))
 
 
-def _with_fitting_workers(plan: Plan, host: Host) -> Plan:
+def _room_beside_learners(plan: Plan, host: Host) -> Host:
+    """What is left of the head for workers."""
     learners, learner_gpus = learners_and_gpus(plan)
-    worker_cpus, worker_gpus = plan.option("num_cpus_per_env_runner"), plan.option("num_gpus_per_env_runner")
-    workers = plan.option("num_env_runners")
-    evaluators = plan.option("evaluation_num_env_runners")
     learner_cpus = plan.option("num_cpus_per_learner")
     learner_cpus = (0 if learner_gpus else 1) if learner_cpus == "auto" else learner_cpus
-    _refuse_custom_resources(plan)
-    for key, cpus in (
-        ("num_cpus_per_env_runner", worker_cpus if workers + evaluators else 0),
-        ("num_cpus_for_main_process", plan.option("num_cpus_for_main_process")),
-        ("num_cpus_per_learner", learner_cpus),
-    ):
-        if cpus > host.cpus:
-            raise UserError(
-                f"One process asks for {cpus:g} CPUs with {_origin(plan, key)}, but this host has {host.cpus}. "
-                "Ask for fewer, or use a larger instance."
-            )
+    _check_cpus(plan, "num_cpus_for_main_process", plan.option("num_cpus_for_main_process"), [host])
+    _check_cpus(plan, "num_cpus_per_learner", learner_cpus, [host])
     aggregators = plan.option("num_aggregator_actors_per_learner") * max(learners, 1)
     main_cpus = max(plan.option("num_cpus_for_main_process"), 0 if learners else learner_cpus)
-    fixed_cpus, fixed_gpus = main_cpus + learners * learner_cpus + aggregators, learner_gpus * max(learners, 1)
-    _check_gpus(fixed_gpus + (worker_gpus if workers + evaluators else 0), host)
-    if fixed_cpus > logical_cpus(host.cpus):
+    cpus, gpus = main_cpus + learners * learner_cpus + aggregators, learner_gpus * max(learners, 1)
+    _check_gpus(gpus, host)
+    if cpus > logical_cpus(host.cpus):
         raise UserError(
-            f"The trainer and its learners ask for {fixed_cpus:g} CPUs, but this host has {host.cpus}. "
+            f"The trainer and its learners ask for {cpus:g} CPUs, but this host has {host.cpus}. "
             "Lower `num_learners`, or use a larger instance."
         )
-    room = min(
-        _how_many(logical_cpus(host.cpus) - fixed_cpus, worker_cpus), _how_many(host.gpus - fixed_gpus, worker_gpus)
-    )
+    return Host(logical_cpus(host.cpus) - cpus, host.gpus - gpus)
+
+
+def _check_cpus(plan: Plan, key: str, cpus: float, candidates: list[Host]) -> None:
+    if cpus > (most := max(host.cpus for host in candidates)):
+        raise UserError(
+            f"One process asks for {cpus:g} CPUs with {_origin(plan, key)}, but "
+            f"{'the largest' if len(candidates) > 1 else 'this'} host has {most}. Ask for fewer, or use a larger instance."
+        )
+
+
+def _with_fitting_workers(plan: Plan, host: Host) -> Plan:
+    _refuse_custom_resources(plan)
+    spare = _room_beside_learners(plan, host)
+    if host.others is None:
+        return plan
+    worker_cpus, worker_gpus = plan.option("num_cpus_per_env_runner"), plan.option("num_gpus_per_env_runner")
+    room = sum(min(_how_many(h.cpus, worker_cpus), _how_many(h.gpus, worker_gpus)) for h in (spare, *host.others))
+    evaluators = plan.option("evaluation_num_env_runners")
+    if host.others and not plan.is_set_by_user(*CONFIG, "num_env_runners"):
+        # With a replay buffer, more workers mean fewer updates for each step, so there one a host will do.
+        fills = room < math.inf and "replay_buffer_config" not in plan.algorithm.defaults
+        count = max(1, int(room - evaluators)) if fills else len(host.others)
+        plan = plan.changed((*CONFIG, "num_env_runners"), count, _SOURCE, f"Training uses {count} workers.")
+    workers = plan.option("num_env_runners")
+    if workers + evaluators:
+        _check_cpus(plan, "num_cpus_per_env_runner", worker_cpus, [host, *host.others])
+        if worker_gpus > max((other.gpus for other in host.others), default=0):
+            _check_gpus(host.gpus - spare.gpus + worker_gpus, host)
     if workers + evaluators <= room:
         return plan
     fitting_evaluators = int(min(evaluators, max(room - workers, room // 2)))
@@ -79,7 +103,11 @@ def placement(plan: Plan) -> Any:
     """The placement group that RLlib asks for, which depends only on counts and sizes."""
     sizes = {key: value for key, value in plan.config.items() if key.startswith(_PLACEMENT_KEYS) and key != "num_gpus"}
     sizes["num_learners"], sizes["num_gpus_per_learner"] = learners_and_gpus(plan)
-    return algorithm_class(plan.get(*TRAINING, "run")).default_resource_request(sizes | {"_validate_config": False})
+    # The trainer writes checkpoints to the head's disk. Workers spread out, so that every host is used.
+    own = {"custom_resources_for_main_process": {"node:__internal_head__": 0.001}, "placement_strategy": "SPREAD"}
+    return algorithm_class(plan.get(*TRAINING, "run")).default_resource_request(
+        own | sizes | {"_validate_config": False}
+    )
 
 
 def check_replay_buffer(blueprint: Blueprint) -> None:
@@ -129,8 +157,12 @@ def _how_many(available: float, each: float) -> float:
 def _scaled(plan: Plan, key: str, count: int, host: Host) -> Plan:
     if count == plan.option(key):
         return plan
-    has = f"{host.cpus} CPU(s)" + (f" and {host.gpus:g} GPU(s)" if host.gpus else "")
-    notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: this host has {has}."
+    everyone = [host, *(host.others or ())]
+    cpus, gpus = sum(member.cpus for member in everyone), sum(member.gpus for member in everyone)
+    has = (
+        f"{'the hosts have' if host.others else 'this host has'} {cpus} CPU(s){f' and {gpus:g} GPU(s)' if gpus else ''}"
+    )
+    notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: {has}."
     return plan.changed((*CONFIG, key), count, _SOURCE, notice)
 
 

@@ -6,12 +6,13 @@ import contextlib
 import json
 import signal
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import ray
 
 from sagemaker_rl import diagnosis
-from sagemaker_rl.cluster import single_host
+from sagemaker_rl.cluster import hosts, startup
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.plan import Plan
@@ -19,14 +20,14 @@ from sagemaker_rl.config.schema import TRAINING, dotted
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.job import Job
 from sagemaker_rl.outcome import exit_code
-from sagemaker_rl.training import experiment, starting_point, tuning
+from sagemaker_rl.stop_signal import StopSignal
+from sagemaker_rl.training import experiment, resources, starting_point, tuning
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.own_launch import OwnLaunch
 from sagemaker_rl.training.preflight import Preflight, TrialSpec
 from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
 from sagemaker_rl.training.resources import Host
-from sagemaker_rl.training.stop_signal import StopSignal
 from sagemaker_rl.training.sweep import trial_plans
 from sagemaker_rl.training.watchdog import Fault
 
@@ -40,6 +41,7 @@ class Run:
         self.specs: list[TrialSpec] = []
         self.is_published = False
         self._plan: Plan | None = None
+        self._host: Host | None = None
         self._own_launch: OwnLaunch | None = None
         self._publisher: Publisher | None = None
         self._restore_points: dict[str, Checkpoint] = {}
@@ -51,7 +53,7 @@ class Run:
         plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
         if script_runs_tune:
             print(plan.describe(), flush=True)
-            folders = (self.job.checkpoint_dir, self.job.intermediate_dir, single_host.scratch_dir())
+            folders = (self.job.checkpoint_dir, self.job.intermediate_dir, startup.scratch_dir())
             self._own_launch = OwnLaunch(plan, host, *folders)
             self._own_launch.register()
         return self._tune_experiment(plan)
@@ -83,6 +85,7 @@ class Run:
         self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
         location = None if self.is_resuming else plan.get(*TRAINING, "restore")
         restore = self.restore_point(location) if location else None
+        self._host = host
         preflight = Preflight(host, self.job.checkpoint_dir, self.job.intermediate_dir)
         plans = trial_plans(plan, self.job.checkpoint_dir)
         self.specs = [preflight.check(index, trial, restore) for index, trial in enumerate(plans)]
@@ -98,16 +101,21 @@ class Run:
     def has_work(self) -> bool:
         return not all(map(tuning.is_finished, self.specs))
 
-    def train(self, ray_arguments: dict[str, Any] | None) -> None:
+    def train(self, ray_arguments: dict[str, Any] | None, host_names: list[str]) -> None:
         """Takes None when there is no work, and then only restores the metrics."""
         self._signal.listen()
         self.cleanup.callback(self._signal.stop_listening)
         owns_ray = ray_arguments is not None and not ray.is_initialized()
         try:
             if owns_ray and ray_arguments is not None:
-                single_host.start(ray_arguments)
+                startup.start(ray_arguments)
                 self._signal.listen()
-            self._fault = tuning.run_trials(self.specs, MetricsLog(self.job.intermediate_dir), self._signal.is_received)
+            if len(host_names) > 1:
+                hosts.wait_for_hosts(
+                    host_names, self.specs[0].plan.launcher.startup_timeout_s, self._signal.is_received
+                )
+            log = MetricsLog(self.job.intermediate_dir)
+            self._fault = tuning.run_trials(self.specs, log, self._signal.is_received, self._fitted_to_cluster)
         except Exception as error:
             self._fault = Fault(diagnosis.report(error))
         finally:
@@ -119,6 +127,14 @@ class Run:
         elif self._signal.number and self.has_work:
             self._status = "interrupted"
             print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
+
+    def _fitted_to_cluster(self, spec: TrialSpec) -> TrialSpec:
+        if self._host is None or self._host.others is not None:
+            return spec
+        plan = resources.fit(spec.plan, resources.cluster_of(self._host, f"primary:{self.job.current_host}"))
+        for notice in plan.notices[len(spec.plan.notices) :]:
+            print(notice, flush=True)
+        return replace(spec, blueprint=replace(spec.blueprint, plan=plan))
 
     @property
     def has_checkpoint(self) -> bool:
@@ -174,7 +190,7 @@ class Run:
             raise SystemExit(exit_code(self._signal.number))
 
     def _tune_experiment(self, plan: Plan) -> dict[str, Any]:
-        return experiment.tune_experiment(plan, str(single_host.scratch_dir() / "tune"))
+        return experiment.tune_experiment(plan, str(startup.scratch_dir() / "tune"))
 
 
 def _introduction(spec: TrialSpec, sweep: Plan) -> Iterator[str]:

@@ -128,7 +128,7 @@ class Trainer:
             beacon.beat.other_work += 1
             self._check_weights()
             self._refresh_recording(ask_workers)
-            record = Record(self.row, self._plan.flat_json(), self.spec.network, self._window.episodes)
+            record = Record(self.row, self.spec.settings, self.spec.network, self._window.episodes)
             self.saved = self._store.save(record, self._write)
             self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
             self._saved_at = time.monotonic()

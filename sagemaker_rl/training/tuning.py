@@ -11,7 +11,7 @@ from unittest import mock
 from ray import tune
 from ray.tune.stopper import CombinedStopper
 
-from sagemaker_rl.cluster.single_host import scratch_dir
+from sagemaker_rl.cluster.startup import scratch_dir
 from sagemaker_rl.config import stop
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.preflight import TrialSpec
@@ -44,8 +44,13 @@ def rewrite_metrics(specs: Sequence[TrialSpec], log: MetricsLog, only_saved: boo
     log.rewrite(rows)
 
 
-def run_trials(specs: Sequence[TrialSpec], log: MetricsLog, stop_requested: Callable[[], bool]) -> Fault | None:
-    """Returns the fault that the job must fail with, if any."""
+def run_trials(
+    specs: Sequence[TrialSpec],
+    log: MetricsLog,
+    stop_requested: Callable[[], bool],
+    fit: Callable[[TrialSpec], TrialSpec],
+) -> Fault | None:
+    """Returns the fault that the job must fail with, if any. `fit` suits a trial to the hosts that are alive."""
     settings = specs[0].plan.launcher
     given_up: dict[int, Fault] = {}
     restarts = 0
@@ -54,8 +59,11 @@ def run_trials(specs: Sequence[TrialSpec], log: MetricsLog, stop_requested: Call
         while pending and not stop_requested():
             rewrite_metrics(specs, log, only_saved=True)
             watchdog = Watchdog(settings, stop_requested, lambda message: print(message, flush=True))
-            _run_tune(pending, [_Reporter(log, display), watchdog], watchdog)
+            _run_tune(list(map(fit, pending)), [_Reporter(log, display), watchdog], watchdog)
             unfinished, pending = [spec for spec in pending if not is_finished(spec)], []
+            if watchdog.has_lost_host:
+                pending = unfinished  # Whatever else broke may have broken with the host, so it costs no restart.
+                continue
             for spec in () if stop_requested() else unfinished:
                 fault = watchdog.faults.get(spec.index) or Fault("Tune ended the trial before its stop rule was met.")
                 who = f"Trial {spec.index}" if len(specs) > 1 else "Training"

@@ -11,7 +11,7 @@ import ray
 from ray import tune
 
 from sagemaker_rl import diagnosis, machine
-from sagemaker_rl.cluster import beacon
+from sagemaker_rl.cluster import beacon, hosts
 from sagemaker_rl.cluster.beacon import Beat
 from sagemaker_rl.config.schema import LauncherSettings
 
@@ -63,6 +63,8 @@ class Watchdog(tune.Callback):
         self._looked_at = self._busy_at = time.monotonic()
         self._memory_kills = machine.out_of_memory_kills()
         self._has_warned = False
+        self._hosts = set(hosts.alive_hosts())
+        self.has_lost_host = False
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
         self._watches[trial.trial_id] = _Watch(trial)
@@ -82,9 +84,10 @@ class Watchdog(tune.Callback):
             self._busy_at = now
             if now - self._looked_at >= beacon.INTERVAL_S:
                 self._look()
-        elif self._stop_requested():
+        elif self._stop_requested() or self.has_lost_host:
             raise Abandoned
         elif now - self._busy_at > _CHECK_CLUSTER_AFTER_S:
+            self._look()
             self._give_up_if_hopeless([trial for trial in trials if trial.status == trial.PENDING], now - self._busy_at)
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any) -> None:
@@ -93,6 +96,9 @@ class Watchdog(tune.Callback):
 
     def _look(self) -> None:
         self._looked_at = time.monotonic()
+        if self._hosts and (lost := self._hosts - set(hosts.alive_hosts())):
+            self._hosts, self.has_lost_host = self._hosts - lost, True
+            self._say(f"Lost the host {', '.join(sorted(lost))}. Training saves, and goes on with the others.")
         for group, beats in beacon.read_beats().items():
             for beat in beats:
                 if beat.trial in self._watches:
@@ -115,7 +121,7 @@ class Watchdog(tune.Callback):
         if broken := next((beat for beat in beats if beat.fault), None):
             fault = Fault(str(broken.fault), broken.fault_is_final)
             self._end(watch, fault, 0 if broken.fault_spoils_state else _SAVE_AFTER_FAULT_S)
-        elif self._stop_requested():
+        elif self._stop_requested() or self.has_lost_host:
             self._end(watch, None, _SAVE_AFTER_SIGNAL_S if trainer.started else 0)
         elif stall := self._stall(watch, trainer, beats, alive):
             self._end(watch, Fault(stall), _SAVE_AFTER_FAULT_S if trainer.started else 0)
@@ -182,9 +188,10 @@ class Watchdog(tune.Callback):
 
     def _give_up_if_hopeless(self, waiting: list[Any], waited_s: float) -> None:
         has = {name: amount for name, amount in ray.cluster_resources().items() if name in ("CPU", "GPU")}
-        needs = {trial.config["trial"]: trial.placement_group_factory.required_resources for trial in waiting}
+        asked = {trial.config["trial"]: trial.placement_group_factory.required_resources for trial in waiting}
+        needs = {index: {name: own[name] for name in ("CPU", "GPU") if name in own} for index, own in asked.items()}
         can_fit = any(all(has.get(name, 0) >= amount for name, amount in own.items()) for own in needs.values())
-        if not waiting or (can_fit and waited_s <= self._settings.startup_timeout_s):
+        if not waiting or self.has_lost_host or (can_fit and waited_s <= self._settings.startup_timeout_s):
             return
         why = "had not begun after `rl.launcher.startup_timeout_s`" if can_fit else "can never begin"
         for index, own in needs.items():

@@ -1,4 +1,4 @@
-"""Ray on one host: on loopback only, with a token of its own, and with no report or cloud look-up."""
+"""Starts Ray with no report or cloud look-up. On one host it listens on loopback only, with a token of its own."""
 
 from __future__ import annotations
 
@@ -49,28 +49,46 @@ def logical_cpus(cpus: int) -> int:
 
 
 def init_arguments(num_cpus: int, num_gpus: float) -> dict[str, Any]:
-    """Prepares this process for `ray.init`, and returns the arguments for it."""
-    close_off_network()
-    # A signal to the whole process group must reach only us, or Ray would be gone before we have saved.
-    services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)
-    node.Node.start_monitor = lambda *_: None  # The autoscaler has nothing to do on one host.
-    worker.print_worker_logs = _print_worker_logs
-    for variable, value in _DEFAULT_VARIABLES.items():
-        os.environ.setdefault(variable, value)
-    store_bytes = max(_MIN_STORE_BYTES, int(machine.memory_bytes() * _STORE_SHARE_OF_MEMORY))
-    shared_bytes = int(machine.shared_memory_bytes() * 0.9)
-    arguments = {
+    """Prepares this process for `ray.init` on one host, and returns the arguments for it."""
+    prepare(loopback_only=True)
+    return {
         "address": "local",
         "num_cpus": logical_cpus(num_cpus),
         "num_gpus": int(num_gpus),
-        "object_store_memory": store_bytes,
         "include_dashboard": False,
         "logging_level": logging.ERROR,
         "_temp_dir": str(scratch_dir()),
+        **object_store_arguments(),
     }
+
+
+def prepare(loopback_only: bool) -> None:
+    for variable, value in _DEFAULT_VARIABLES.items():
+        os.environ.setdefault(variable, value)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0" if loopback_only else "1"
+    # The script may have imported Ray already, which read the variable.
+    ray_constants.ENABLE_RAY_CLUSTER = not loopback_only
+    if loopback_only and "RAY_AUTH_TOKEN_PATH" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    worker.print_worker_logs = _print_worker_logs
+    leave_out_extras()
+
+
+def leave_out_extras() -> None:
+    # Even with no dashboard and no usage report, this server's one job is to ask the clouds' metadata services.
+    node.Node.start_api_server = lambda *_, **__: None
+    node.Node.start_monitor = lambda *_: None  # The autoscaler has nothing to do among a job's fixed hosts.
+    # A signal to the whole process group must reach only us, or Ray would be gone before we have saved.
+    services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)
+
+
+def object_store_arguments() -> dict[str, Any]:
+    store_bytes = max(_MIN_STORE_BYTES, int(machine.memory_bytes() * _STORE_SHARE_OF_MEMORY))
+    shared_bytes = int(machine.shared_memory_bytes() * 0.9)
     if shared_bytes >= _MIN_STORE_BYTES:
-        return arguments | {"object_store_memory": min(store_bytes, shared_bytes)}
-    return arguments | {"_plasma_directory": str(scratch_dir())}
+        return {"object_store_memory": min(store_bytes, shared_bytes)}
+    return {"object_store_memory": store_bytes, "_plasma_directory": str(scratch_dir())}
 
 
 def start(arguments: dict[str, Any]) -> None:
@@ -101,14 +119,3 @@ def _clean_up(janitor: Janitor) -> None:
     ray.shutdown()
     janitor.clean_up()
     gc.freeze()  # Collecting torch's and Ray's objects at exit takes a second.
-
-
-def close_off_network() -> None:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-    # The script may have imported Ray already, which read the variable.
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    if "RAY_AUTH_TOKEN_PATH" not in os.environ:
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # Even with no dashboard and no usage report, this server's one job is to ask the clouds' metadata services.
-    node.Node.start_api_server = lambda *_, **__: None

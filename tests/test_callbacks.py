@@ -80,3 +80,25 @@ def test_custom_metric_cannot_pass_for_the_training_score(bench):
     line = log_line(bench.trained(Corridor, callbacks=callbacks).row, with_trial=False)
     assert line.count("episode_reward_mean: ") == 1
     assert "custom[true_episode_reward_mean]: 1.0" in line
+
+
+def test_curriculum_through_the_old_trainer_reaches_remote_envs(bench):
+    def on_train_result(info):
+        result = info["result"]
+        assert result["info"]["num_steps_sampled"] == sum(result["hist_stats"]["episode_lengths"])
+        info["trainer"].workers.foreach_worker(lambda ev: ev.foreach_env(lambda env: env.config.update(bonus=100)))
+
+    def on_episode_step(info):
+        episode = info["episode"]
+        assert episode.prev_action_for() in (0, 1)
+        assert episode.last_pi_info_for()["action_logp"] < 0
+        assert info["worker"].env.t == episode.length
+
+    callbacks = {"on_train_result": on_train_result, "on_episode_step": on_episode_step}
+    row = bench.trained(Corridor, iterations=2, num_workers=1, callbacks=callbacks).row
+    assert row["episode_reward_min"] <= 10 < 1000 <= row["episode_reward_max"]
+
+
+def test_policy_objects_are_gone_and_the_error_says_where_to_look(bench):
+    with pytest.raises(UserError, match=r"Policy object.*docs/migration\.md"):
+        bench.trained(Corridor, callbacks={"on_train_result": lambda info: info["trainer"].get_policy()})

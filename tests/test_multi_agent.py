@@ -63,3 +63,13 @@ def test_a_policys_own_settings_take_effect_with_a_remote_worker(bench):
 def test_impossible_mapping_is_refused(bench, config, message):
     with pytest.raises(UserError, match=message):
         bench.spec(toy_agents.Parallel, **config)
+
+
+def test_a_policys_own_gamma_shapes_its_targets_and_what_cannot_differ_is_dropped(bench):
+    own = {"gamma": 0.0, "observation_filter": "MeanStdFilter"}
+    policies = {"first": (None, *toy_agents.Old.SPACES, {}), "second": (None, *toy_agents.Old.SPACES, own)}
+    trainer = bench.trainer(toy_agents.Old, multiagent={**OLD_BLOCK, "policies": policies}, gamma=1.0)
+    learner, episodes = learner_of(trainer), trainer.algorithm.env_runner.sample(num_episodes=1)
+    batch = learner._learner_connector(rl_module=learner.module, batch={}, episodes=episodes)
+    assert [batch[name]["value_targets"][0].item() for name in policies] == pytest.approx([5, 1], abs=1e-5)
+    assert "Dropped `observation_filter` of the policy 'second'" in "".join(trainer.spec.plan.notices)

@@ -187,3 +187,12 @@ def test_algorithm_config_names_its_algorithm():
 def test_gpus_are_requested_from_ray(config, gpus_by_bundle):
     plan = make_plan({"training": {"env": "CartPole-v1", "run": "PPO", "config": config}}, {}, cpus=1)
     assert [bundle.get("GPU", 0) for bundle in resources.placement(plan).bundles] == gpus_by_bundle
+
+
+def test_only_an_evaluated_checkpoint_can_be_the_best_by_evaluation(bench):
+    training = {"checkpoint_score_attr": "evaluation/episode_reward_mean"}
+    trainer = bench.trainer(Corridor, training=training, evaluation_interval=2, evaluation_num_episodes=1)
+    for _ in range(3):
+        trainer.iterate()
+        trainer.save()
+    assert trainer.spec.store.best(trainer.spec.plan.score).iteration == 2

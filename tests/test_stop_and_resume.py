@@ -71,6 +71,7 @@ def test_sigterm_in_the_middle_of_a_long_iteration_takes_a_new_checkpoint(tmp_pa
     os.killpg(job.process.pid, signal.SIGTERM)
     assert_interrupted(job, 143)
     assert job.manifest["timesteps_total"] == 200
+    assert "validated on 200 observations" in job.log
 
 
 @pytest.mark.slow

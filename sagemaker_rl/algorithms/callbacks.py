@@ -12,7 +12,8 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
 from sagemaker_rl.algorithms import old_callbacks
-from sagemaker_rl.algorithms.old_callbacks import OldBaseEnv, OldEpisode
+from sagemaker_rl.algorithms.old_callbacks import OldEpisode
+from sagemaker_rl.algorithms.old_trainer import NoPolicies, OldBaseEnv, OldTrainer, OldWorker
 from sagemaker_rl.algorithms.results import CUSTOM_METRICS, with_old_names
 from sagemaker_rl.errors import SettingError, suggestion
 
@@ -123,9 +124,9 @@ class CallbackBridge(RLlibCallback):
         if self._follows_episodes and hook in ("on_episode_start", "on_episode_step", "on_episode_end"):
             self._dispatch_episode(hook, arguments)
         elif self._old[hook]:
-            algorithm = arguments.get("algorithm")
+            trainer, worker = OldTrainer(arguments.get("algorithm")), OldWorker(arguments.get("env_runner"))
             for function in self._old[hook]:
-                function({**arguments, "trainer": algorithm, "agent": algorithm, "worker": arguments.get("env_runner")})
+                function({**arguments, "trainer": trainer, "agent": trainer, "algorithm": trainer, "worker": worker})
 
     def _dispatch_episode(self, hook: str, arguments: dict[str, Any]) -> None:
         index = arguments["env_index"]
@@ -133,9 +134,9 @@ class CallbackBridge(RLlibCallback):
             self._episodes[index] = OldEpisode(arguments["env"].envs[index].unwrapped.checked)
         episode, env = self._episodes[index], OldBaseEnv(arguments["env"])
         episode.follow(arguments["episode"], stepped=hook == "on_episode_step")
-        old = {"episode": episode, "env": env, "base_env": env, "worker": arguments["env_runner"]}
+        old = {"episode": episode, "env": env, "base_env": env, "worker": OldWorker(arguments["env_runner"])}
         for function in self._old[hook]:
-            function({**arguments, **old, "policy": {}, "policies": {}})
+            function({**arguments, **old, "policy": NoPolicies(), "policies": NoPolicies()})
         if hook == "on_episode_end":
-            for name, value in episode.custom_metrics.items():
+            for name, value in {**episode.hist_data, **episode.custom_metrics}.items():
                 arguments["metrics_logger"].summarise(str(name), value)

@@ -11,6 +11,7 @@ import numpy as np
 from ray.rllib.connectors.common.flatten_observations import FlattenObservations
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils import force_list
 
@@ -60,6 +61,21 @@ class ClipRewards(ConnectorV2):
             rewards = np.asarray(episode.get_rewards(), np.float32)
             clipped = np.sign(rewards) if self._limit is True else np.clip(rewards, -self._limit, self._limit)
             self.add_n_batch_items(batch, Columns.REWARDS, clipped, len(episode), episode)
+        return batch
+
+
+class AdvantagesByPolicy(GeneralAdvantageEstimation):
+    """RLlib's own uses the job's gamma and lambda for every policy, even one that has its own."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(gamma=config.gamma, lambda_=config.lambda_)
+        self._config = config
+
+    def __call__(self, *, batch: Any, **arguments: Any) -> Any:
+        for policy, columns in batch.items():
+            own = self._config.get_config_for_module(policy)
+            self.gamma, self.lambda_ = own.gamma, own.lambda_
+            super().__call__(batch={policy: columns}, **arguments)
         return batch
 
 

@@ -27,6 +27,12 @@ from sagemaker_rl.model.spaces import Leaf
 
 _ANY_SPACE = "PPO, APPO and IMPALA"
 _DEFAULT_FILTER_CLIP = 10.0
+# What the learners look up for each policy.
+_KEYS_BY_POLICY = {
+    *("model_config", "gamma", "lambda", "lr", "actor_lr", "critic_lr", "alpha_lr", "grad_clip", "grad_clip_by"),
+    *("clip_param", "vf_clip_param", "vf_loss_coeff", "entropy_coeff", "use_kl_loss", "kl_coeff", "kl_target"),
+    *("tau", "target_network_update_freq", "td_error_loss_fn", "initial_alpha", "target_entropy"),
+}
 
 
 def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
@@ -48,7 +54,7 @@ def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
     notices += check_callbacks(plan.config.get("callbacks"))
     for name in dict.fromkeys([*declared, *agent_policies.values()]):
         overrides = declared[name].config if name in declared else None
-        own_plan = _with_overrides(plan, overrides) if overrides else plan
+        own_plan = _with_overrides(name, plan, overrides) if overrides else plan
         agent = _spaces_of_policy(name, agent_policies, survey, policies.spaces_of_spec(declared.get(name)))
         design, remarks = _design(name, own_plan, agent, clip is not None, stock.flattens)
         changed = {p[2]: s.value for p, s in own_plan.settings.items() if len(p) == 3 and plan.settings.get(p) is not s}
@@ -67,9 +73,17 @@ def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
     return Blueprint(plan.noted(*notices), survey.creator, designs, agent_policies, mapping, clip, evaluation_creator)
 
 
-def _with_overrides(plan: Plan, overrides: Any) -> Plan:
+def _with_overrides(name: str, plan: Plan, overrides: Any) -> Plan:
     config = plain_experiment({"training": {"config": overrides}})["training"]["config"]
-    return extend(plan, Layer(SCRIPT, ((CONFIG, config),)))
+    own = extend(plan, Layer(SCRIPT, ((CONFIG, config),)))
+    changed = {path: setting for path, setting in own.settings.items() if plan.settings.get(path) is not setting}
+    usable = {path: setting for path, setting in changed.items() if path[2] in _KEYS_BY_POLICY}
+    notices = [
+        f"Dropped `{setting.spelled[-1]}` of the policy '{name}': it can be set only for all policies together."
+        for path, setting in changed.items()
+        if path not in usable
+    ]
+    return replace(own, settings={**plan.settings, **usable}).noted(*notices)
 
 
 def _spaces_of_policy(name: str, agent_policies: Any, survey: Survey, declared: AgentSpaces | None) -> AgentSpaces:

@@ -29,4 +29,5 @@ class EpisodeWindow:
             returns, lengths = zip(*self.episodes, strict=True)
             runners["episode_return_mean"] = statistics.fmean(returns)
             runners["episode_return_min"], runners["episode_return_max"] = min(returns), max(returns)
+            result["hist_stats"] = {"episode_reward": list(returns), "episode_lengths": list(lengths)}
             runners["episode_len_mean"] = statistics.fmean(lengths)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import torch
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
+from sagemaker_rl.algorithms.connectors import AdvantagesByPolicy
 from sagemaker_rl.cluster import beacon, interruption
 from sagemaker_rl.errors import NotFiniteFault
 
@@ -31,6 +33,11 @@ class Guarded(TorchLearner):
     def build(self) -> None:
         beacon.start("learner")
         super().build()
+        if self.config.algorithm_config_overrides_per_module and self._learner_connector is not None:
+            pipeline = self._learner_connector.connectors
+            pipeline[:] = [
+                AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c for c in pipeline
+            ]
         if hasattr(self.config, "adam_epsilon"):
             for optimizer in self._named_optimizers.values():
                 for group in optimizer.param_groups:

@@ -12,7 +12,15 @@ from sagemaker_rl.model import spaces
 
 HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end", "on_train_result")
 _OLD_PARAMETERS = {"worker", "base_env", "policies", "trainer"}
-_OLD_ATTRIBUTES = {"user_data", "hist_data", "custom_metrics", "last_info_for", "last_observation_for", "total_reward"}
+_OLD_ATTRIBUTES = {
+    "user_data",
+    "hist_data",
+    "custom_metrics",
+    "last_info_for",
+    "last_observation_for",
+    "total_reward",
+    "foreach_worker",
+}
 
 
 def is_old_style(function: Callable[..., Any]) -> bool:
@@ -42,10 +50,14 @@ class OldEpisode:
         self.length, self.total_reward = 0, 0.0
         self._env = checked_env
         self._current: Any = None
+        # Actions and rewards by agent.
+        self._latest: tuple[Any, Any] = ({}, {})
+        self._earlier = self._latest
 
     def follow(self, episode: Any, stepped: bool) -> None:
         self._current = episode
         if stepped:
+            self._earlier, self._latest = self._latest, (dict(self._env.last_actions), self._env.last_rewards)
             self.length += 1
             for agent, reward in self._env.last_rewards.items():
                 key = (agent, self.policy_for(agent))
@@ -68,6 +80,17 @@ class OldEpisode:
     def last_action_for(self, agent_id: Any = SOLO) -> Any:
         return self._env.last_actions.get(self._agent(agent_id))
 
+    def prev_action_for(self, agent_id: Any = SOLO) -> Any:
+        return self._earlier[0].get(self._agent(agent_id), self.last_action_for(agent_id))
+
+    def prev_reward_for(self, agent_id: Any = SOLO) -> float:
+        return float(self._earlier[1].get(self._agent(agent_id), 0.0))
+
+    def last_pi_info_for(self, agent_id: Any = SOLO) -> dict[str, Any]:
+        is_multi_agent = self._env.simulator.is_multi_agent
+        own = self._current.agent_episodes[agent_id] if is_multi_agent else self._current
+        return {key: outputs.get(-1) for key, outputs in own.extra_model_outputs.items() if outputs.len_incl_lookback()}
+
     def last_reward_for(self, agent_id: Any = SOLO) -> float:
         return float(self._env.last_rewards.get(self._agent(agent_id), 0.0))
 
@@ -85,14 +108,3 @@ class OldEpisode:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._current, name)
-
-
-class OldBaseEnv:
-    def __init__(self, vector_env: Any) -> None:
-        self.envs = [env.unwrapped.checked.simulator.env for env in vector_env.envs]
-        self.vector_env = self
-
-    def get_sub_environments(self) -> list[Any]:
-        return self.envs
-
-    get_unwrapped = get_sub_environments

@@ -10,6 +10,7 @@ from typing import Any
 from sagemaker_rl.config.stop import BUDGET_KEYS, RESULT_PATHS
 
 CUSTOM_METRICS = "custom_metrics"
+_POLICY_RETURNS = "env_runners/module_episode_returns_mean/"
 _LOSSES = {
     "total_loss": ("total_loss",),
     "policy_loss": ("policy_loss", "pi_loss", "mean_policy_loss"),
@@ -44,11 +45,15 @@ def with_old_names(result: dict[str, Any]) -> None:
         result.setdefault(name, flat.get(path, 0 if name in BUDGET_KEYS else math.nan))
     result.setdefault("episodes_this_iter", flat.get("env_runners/num_episodes", 0))
     result.setdefault(CUSTOM_METRICS, _below(flat, f"env_runners/{CUSTOM_METRICS}/"))
-    result.setdefault("info", {"learner": result.get("learners", {})})
+    result.setdefault("policy_reward_mean", _below(flat, _POLICY_RETURNS))
+    counts = {"num_steps_sampled": result["timesteps_total"], "num_steps_trained": result["num_steps_trained"]}
+    result.setdefault("info", {"learner": result.get("learners", {}), **counts})
 
 
 def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_keys: list[str]) -> dict[str, Any]:
-    """A score stays at its previous value through an iteration in which no episode ended."""
+    """A training score stays at its previous value through an iteration in which no episode ended."""
+    # An evaluation score belongs only to the weights that earned it.
+    previous = {key: value for key, value in previous.items() if not key.startswith("evaluation")}
     flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
     row: dict[str, Any] = {}
     for name, path in RESULT_PATHS.items():
@@ -67,7 +72,7 @@ def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_ke
             row[name] = sum(values) / len(values)
     custom = {**_below(flat, f"env_runners/{CUSTOM_METRICS}/"), **_below(flat, f"{CUSTOM_METRICS}/")}
     row[CUSTOM_METRICS] = {**previous.get(CUSTOM_METRICS, {}), **custom}
-    returns = _below(flat, "env_runners/module_episode_returns_mean/")
+    returns = _below(flat, _POLICY_RETURNS)
     row["policy_returns"] = returns or previous.get("policy_returns", {})
     row["learners"] = learners
     flat |= row[CUSTOM_METRICS] | {f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()}

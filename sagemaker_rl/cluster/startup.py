@@ -26,8 +26,13 @@ _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
 _MAX_SOCKET_FOLDER_LENGTH = 30
 _PRINT_WORKER_LOGS = worker.print_worker_logs
-# RLlib causes the first with every remote runner, and PyBullet prints the others in every process.
-_NOISE = ("has constructor arguments in the object store", "pybullet build time", "argv[0]=")
+# RLlib causes the first two in its remote processes, and PyBullet prints the others.
+_NOISE = (
+    "Not importing TensorFlow",
+    "has constructor arguments in the object store",
+    "pybullet build time",
+    "argv[0]=",
+)
 _DEFAULT_VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_COLOR_PREFIX": "0",

@@ -32,7 +32,9 @@ def shown(path: tuple[Any, ...], value: Any) -> Any:
         return {str(key): shown((key,), item) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
         return [shown((), item) for item in (sorted(value, key=str) if isinstance(value, set) else value)]
-    return f"<{getattr(value, 'domain_str', None) or getattr(value, '__name__', type(value).__name__)}>"
+    if hasattr(value, "domain_str"):
+        return f"<search over {value.domain_str}>"
+    return f"<{str(getattr(value, '__name__', type(value).__name__)).strip('<>')}>"
 
 
 def survives_json(key: Any, value: Any) -> bool:

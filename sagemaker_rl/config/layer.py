@@ -16,6 +16,7 @@ from sagemaker_rl.config.text import MAX_DEPTH, decode
 from sagemaker_rl.errors import SettingError, suggestion
 
 DEFAULT, SCRIPT, HYPERPARAMETER = "default", "script", "hyperparameter"
+_LIMIT = kinds.optional(lambda value: kinds.like(0, kinds.number()(value)))
 _ORIGINS = {SCRIPT: "the script", HYPERPARAMETER: "a hyperparameter"}
 
 
@@ -153,7 +154,7 @@ class LayerReader:
             return
         # Whether callbacks can report an unknown key is settled once all layers are merged.
         name = stop.result_name(str(path[-1]), has_callbacks=True) or str(path[-1])
-        self._put((*STOP, name), replace(setting, value=kinds.optional(kinds.number())(setting.value)))
+        self._put((*STOP, name), replace(setting, value=_LIMIT(setting.value)))
 
     def _kind(self, path: Path, setting: Setting) -> kinds.Kind | None:
         """None where the user chooses the keys, as under `env_config`."""

@@ -14,7 +14,7 @@ from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.manifest import STATE_IN
 from sagemaker_rl.model.spaces import Composite, Leaf
-from sagemaker_rl.serving.query import OPTIONS, Query, check_count
+from sagemaker_rl.serving.query import OPTIONS, Query, check_count, graph_named_in_headers
 from sagemaker_rl.serving.text import numbered_lines, parse_json
 
 # The 2019 notebooks send these, in shapes that fit nothing.
@@ -45,7 +45,7 @@ def read_json(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
 
 
 def read_json_lines(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    lines, graph = numbered_lines(body), model.graph(options.get("policy"))
+    lines, graph = numbered_lines(body), graph_named_in_headers(model, options)
     check_count(len(lines), graph)
     instances = [parse_json(line.encode(), f"Line {number}") for number, line in lines]
     return _query(instances, lambda index: f"Line {lines[index][0]}", graph, options)
@@ -118,6 +118,8 @@ def _rows_of_columns(inputs: Any, graph: Graph) -> Any:
     if not isinstance(inputs, dict):
         return inputs
     columns = {key: value for key, value in inputs.items() if key not in _DUMMY_FIELDS}
+    if misplaced := [key for key in OPTIONS if key in columns and not isinstance(columns[key], list)]:
+        raise InputError(f"'{misplaced[0]}' goes beside 'inputs', not inside it.")
     if list(columns) == ["observations"] and isinstance(columns["observations"], list):
         return columns["observations"]
     return _transposed(columns, "inputs")

@@ -10,6 +10,7 @@ import numpy as np
 
 from sagemaker_rl.errors import InputError
 from sagemaker_rl.model.graph import Graph, Prediction
+from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Array
 
 OPTIONS = ("policy", "deterministic", "seed")
@@ -42,6 +43,15 @@ class Query:
         parts = [np.concatenate(part) for part in zip(*(answer.action_parts for answer in answers), strict=True)]
         state, log_probabilities = _joined([a.state for a in answers]), _joined([a.log_probabilities for a in answers])
         return Prediction(parts, None, state, log_probabilities)
+
+
+def graph_named_in_headers(model: Model, options: Mapping[str, Any]) -> Graph:
+    try:
+        return model.graph(options.get("policy"))
+    except InputError as error:
+        raise InputError(
+            f"{error} Give policy=NAME in the query string or in X-Amzn-SageMaker-Custom-Attributes."
+        ) from None
 
 
 def check_count(count: int, graph: Graph) -> None:

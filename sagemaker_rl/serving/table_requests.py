@@ -16,7 +16,7 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Array, Leaf
-from sagemaker_rl.serving.query import Query, check_count
+from sagemaker_rl.serving.query import Query, check_count, graph_named_in_headers
 from sagemaker_rl.serving.text import numbered_lines
 
 _WORDS = {"true": 1.0, "false": 0.0}
@@ -31,7 +31,7 @@ def row_width(graph: Graph) -> int:
 
 
 def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    graph = model.graph(options.get("policy"))
+    graph = graph_named_in_headers(model, options)
     lines = [(number, line) for number, line in numbered_lines(body) if not _EMPTY_ROW.fullmatch(line)]
     if lines and re.fullmatch(r"sep=.", lines[0][1].strip()):  # Excel's hint.
         del lines[0]
@@ -82,7 +82,7 @@ def _number(cell: str, line: int, column: int, delimiter: str) -> float:
 
 
 def read_npy(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    graph, array = model.graph(options.get("policy")), _parse_npy(body)
+    graph, array = graph_named_in_headers(model, options), _parse_npy(body)
     space, width = graph.entry.observation_space, row_width(graph)
     shapes = [(width,), space.shape] if isinstance(space, Leaf) else [(width,)]
     if array.shape not in shapes and array.shape[1:] not in shapes:

@@ -66,9 +66,10 @@ def _room_beside_learners(plan: Plan, host: Host) -> Host:
 
 def _check_cpus(plan: Plan, key: str, cpus: float, candidates: list[Host]) -> None:
     if cpus > (most := max(host.cpus for host in candidates)):
+        which = "the largest" if len(candidates) > 1 else "this"
         raise UserError(
             f"One process asks for {cpus:g} CPUs with {_origin(plan, key)}, but "
-            f"{'the largest' if len(candidates) > 1 else 'this'} host has {most}. Ask for fewer, or use a larger instance."
+            f"{which} host has {most}. Ask for fewer, or use a larger instance."
         )
 
 

@@ -30,6 +30,7 @@ from sagemaker_rl.training.checkpoints import OBSERVATIONS, REPLAY_BUFFER, Check
 from sagemaker_rl.training.preflight import TrialSpec
 
 _RECORDING_WAIT_S = 3.0
+_RECORDING_ITERATIONS = (1, 2, 4, 8)
 
 
 class _OnResult(RLlibCallback):
@@ -50,6 +51,7 @@ class Trainer:
         self.row = dict(start.record.metrics) if start else results.metrics_row({"time_total_s": 0.0}, {}, [])
         self._recording = spec.recording
         self._has_warned = False
+        self._iterations_run = 0
         self._saved_at = time.monotonic()
 
         config = build_config(spec.blueprint, spec.video_dir)
@@ -98,6 +100,10 @@ class Trainer:
             return self.close_broken_iteration(time.monotonic() - started)
         self._record(result, time.monotonic() - started)
         self._check_result_keys(result)
+        self._iterations_run += 1
+        if self._iterations_run in _RECORDING_ITERATIONS and not interruption.is_requested():
+            # Now, because a job that is stopped or broken cannot ask its workers.
+            self._refresh_recording(ask_workers=True)
         return dict(result)
 
     def close_broken_iteration(self, seconds: float) -> dict[str, Any] | None:
@@ -148,6 +154,9 @@ class Trainer:
             "training_iteration": self.row["training_iteration"] + 1,
             "time_total_s": self.row["time_total_s"] + seconds,
         }
+        every = self._plan.option("evaluation_interval")
+        if not every or counters["training_iteration"] % every:
+            result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
         if self._plan.algorithm.family == "PPO":
             row["num_steps_trained"] = row["timesteps_total"]  # RLlib counts a step again in each epoch.

@@ -22,8 +22,8 @@ _CHECK_CLUSTER_AFTER_S = 3.0
 _LONG_EPISODE_STEPS, _LONG_EPISODE_ITERATIONS = 10_000, 5
 
 
-class Abandoned(BaseException):
-    """Ends Tune's loop from inside a callback."""
+class Abandoned(Exception):
+    """Ends Tune's loop from inside a callback. Tune then frees its actors and their resources."""
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,10 @@ def own_name(launcher: Any) -> str:
 def lead(launcher: Any, cleanup: contextlib.ExitStack) -> dict[str, Any]:
     """Starts the head, and returns the arguments for `ray.init`."""
     ip = get_ip_from_host(_timeout_s(), launcher.host_name)
-    launcher.start_ray_cluster(ip)
-    cleanup.callback(hosts.announce_end, ip, len(launcher.get_all_host_names()) - 1)
     if launcher.num_instances_secondary_cluster:
         launcher.sage_cluster_communicator.write_host_config(ip=ip, host_name=own_name(launcher))
+    launcher.start_ray_cluster(ip)
+    cleanup.callback(hosts.announce_end, ip, len(launcher.get_all_host_names()) - 1)
     return {"address": f"{ip}:{node.port()}", "_node_ip_address": ip, "logging_level": logging.ERROR}
 
 

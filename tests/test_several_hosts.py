@@ -101,7 +101,7 @@ def test_wrong_token_is_refused_and_the_missing_host_is_named(host):
 def test_two_jobs_meet_over_s3_despite_a_stale_signal_with_a_token_from_secrets_manager(host, s3_endpoint):
     s3 = boto3.client("s3")
     s3.create_bucket(Bucket="meet", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
-    stale = json.dumps({"IP": "::1", "HOST_NAME": "primary:algo-1"})
+    stale = json.dumps({"IP": "127.0.0.9", "HOST_NAME": "primary:algo-1"})
     s3.put_object(Bucket="meet", Key="run/dist-ray/config/MASTER_IP.json", Body=stale)
     boto3.client("secretsmanager").create_secret(Name="ray", SecretString="kept-secret")
     place, stop = {"s3_bucket": "meet", "s3_prefix": "run"}, {"training_iteration": 1}

@@ -15,8 +15,9 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS, Tar
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.models.catalog import MODEL_DEFAULTS
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
-from ray.tune.registry import RLLIB_MODEL, _global_registry
+from ray.tune.registry import RLLIB_MODEL
 
+from sagemaker_rl.algorithms import tune_registry
 from sagemaker_rl.algorithms.distributions import correct_distribution
 from sagemaker_rl.algorithms.modules import DQNModule
 from sagemaker_rl.errors import SettingError, suggestion
@@ -27,15 +28,11 @@ _OLD_DQN_EMBEDDING = 256
 
 def model_class(custom_model: Any, family: str) -> type:
     if isinstance(custom_model, str):
-        if not _global_registry.contains(RLLIB_MODEL, custom_model):
-            names = [
-                name
-                for kind, name in (*_global_registry._to_flush, *_global_registry._registered)
-                if kind == RLLIB_MODEL
-            ]
+        if not (registered := tune_registry.lookup(RLLIB_MODEL, custom_model)):
+            names = tune_registry.names(RLLIB_MODEL)
             hint = suggestion(custom_model, names) if names else "Call `ModelCatalog.register_custom_model` first."
             raise SettingError(f"Unknown custom model '{custom_model}'. {hint}", "custom_model")
-        custom_model = _global_registry.get(RLLIB_MODEL, custom_model)
+        custom_model = registered
     if not isinstance(custom_model, type) or not issubclass(custom_model, TorchModelV2):
         raise SettingError(
             f"The custom model {getattr(custom_model, '__name__', custom_model)} is not a TorchModelV2. RLlib no "

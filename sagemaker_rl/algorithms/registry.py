@@ -14,8 +14,9 @@ from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.sac import SAC
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.tune.registry import TRAINABLE_CLASS, _global_registry
+from ray.tune.registry import TRAINABLE_CLASS
 
+from sagemaker_rl.algorithms import tune_registry
 from sagemaker_rl.config.schema import EPSILON_KINDS, AlgorithmSchema
 from sagemaker_rl.errors import SettingError, suggestion
 
@@ -47,11 +48,11 @@ def algorithm_class(run: Any) -> Any:
     if isinstance(run, str):
         if run.upper() in ALGORITHMS:
             return ALGORITHMS[run.upper()]
-        if not _global_registry.contains(TRAINABLE_CLASS, run):
+        if not (registered := tune_registry.lookup(TRAINABLE_CLASS, run)):
             hint = suggestion(run, ALGORITHMS)
             known = f" The algorithms are: {', '.join(ALGORITHMS)}." if "mean" in hint else ""
             raise SettingError(f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run")
-        run = _global_registry.get(TRAINABLE_CLASS, run)
+        run = registered
     if not isinstance(run, type) or not issubclass(run, tuple(ALGORITHMS.values())):
         raise SettingError(f"'rl.training.run' must be one of {', '.join(ALGORITHMS)}, or a subclass of one.", "run")
     return run

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
-from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.registry import ENV_CREATOR
 
+from sagemaker_rl.algorithms import tune_registry
 from sagemaker_rl.algorithms.policies import declared_spaces
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.checks import read_observations, read_rewards
@@ -37,14 +38,9 @@ class Survey:
 
 def creator_for(env: Any) -> EnvCreator:
     """Like `find_creator`, but names given to `register_env` come first."""
-    if isinstance(env, str) and _global_registry.contains(ENV_CREATOR, env):
-        return EnvCreator(env, _global_registry.get(ENV_CREATOR, env), custom=True)
-    return find_creator(env, registered_names())
-
-
-def registered_names() -> list[str]:
-    keys = (*_global_registry._to_flush, *_global_registry._registered)
-    return [name for category, name in keys if category == ENV_CREATOR]
+    if isinstance(env, str) and (registered := tune_registry.lookup(ENV_CREATOR, env)):
+        return EnvCreator(env, registered, custom=True)
+    return find_creator(env, tune_registry.names(ENV_CREATOR))
 
 
 def survey_env(plan: Plan, deadline: Deadline) -> Survey:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import selectors
 import socket
@@ -18,7 +19,7 @@ from pathlib import Path
 import psutil
 from reporting import COMMAND, ROOT, Report
 
-CLIENTS, ROUNDS, REQUESTS_A_ROUND, LONG_RUN = 32, 5, 30_000, 100_000
+CLIENTS, ROUNDS, REQUESTS_A_ROUND, LONG_RUN = 32, 9, 20_000, 100_000
 BODY = json.dumps({"instances": [[0.01, -0.2, 0.03, 0.4]]}).encode()
 REQUEST = b"POST /invocations HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
 REQUEST += b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
@@ -34,7 +35,12 @@ async def empty(request):
     await request.body()
     return Response(b"{}", media_type="application/json")
 
-app = Starlette(routes=[Route("/invocations", empty, methods=["POST"])])
+async def bare(scope, receive, send):
+    await receive()
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
+    await send({"type": "http.response.body", "body": b"{}"})
+
+app = bare if "bare" in sys.argv else Starlette(routes=[Route("/invocations", empty, methods=["POST"])])
 uvicorn.run(app, port=int(sys.argv[-1]), **UVICORN_OPTIONS)
 """
 # Ray is started as the product starts it, on loopback and with no dashboard, which can only favour RLlib.
@@ -116,20 +122,27 @@ def seconds_to_act(code: str, checkpoint: Path) -> float:
 
 
 def measure_throughput(report: Report, model: Path) -> None:
-    rates: dict[str, list[float]] = {"empty": [], "ours": []}
-    with (
-        running(sys.executable, "-c", EMPTY_SERVER) as (empty, empty_port, _),
-        running(COMMAND, "serve", model, "--workers", 1) as (ours, our_port, _),
-    ):
-        busy = []
+    commands = {
+        "ours": (COMMAND, "serve", model, "--workers", 1),
+        "an empty Starlette handler": (sys.executable, "-c", EMPTY_SERVER),
+        "an empty ASGI function": (sys.executable, "-c", EMPTY_SERVER, "bare"),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in commands}
+    busy: dict[str, list[float]] = {name: [] for name in commands}
+    with contextlib.ExitStack() as stack:
+        servers = {name: stack.enter_context(running(*command)) for name, command in commands.items()}
         for _ in range(ROUNDS):
-            for name, process, port in (("empty", empty, empty_port), ("ours", ours, our_port)):
+            for name, (process, port, _) in servers.items():
                 process.cpu_percent()
                 rates[name].append(load(port, CLIENTS, REQUESTS_A_ROUND))
-                busy.append(process.cpu_percent())
-    empty_rate, our_rate = statistics.median(rates["empty"]), statistics.median(rates["ours"])
-    detail = f"{our_rate:,.0f} against {empty_rate:,.0f} a second; the servers were at least {min(busy):.0f}% busy"
-    report.add("Requests a second, over an empty handler's", our_rate / empty_rate, detail, at_least=0.6)
+                busy[name].append(process.cpu_percent())
+    ours = statistics.median(rates.pop("ours"))
+    for name, target in zip(rates, (0.6, -math.inf), strict=True):
+        theirs = statistics.median(rates[name])
+        detail = (
+            f"{ours:,.0f} against {theirs:,.0f} a second; that server was {statistics.median(busy[name]):.0f}% busy"
+        )
+        report.add(f"Requests a second, over {name}", ours / theirs, detail, at_least=target)
 
 
 def measure_start(report: Report, model: Path) -> None:
@@ -148,7 +161,7 @@ def measure_start(report: Report, model: Path) -> None:
 def measure_memory(report: Report, model: Path) -> None:
     with running(COMMAND, "serve", model) as (server, port, _):
         time.sleep(2)
-        load(port, CLIENTS, 10_000)
+        load(port, CLIENTS, 30_000)
         processes = [server, *server.children(recursive=True)]
         before = [process.memory_info().rss / 1e6 for process in processes]
         load(port, CLIENTS, LONG_RUN)

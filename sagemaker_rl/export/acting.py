@@ -95,8 +95,8 @@ class Acting(torch.nn.Module):
         flats, parts = [], self._design.actions
         for part, own in zip(parts, _columns(parameters, [part.width for part in parts]), strict=True):
             if part.is_choice:
-                choices = [logits.argmax(dim=1, keepdim=True) for logits in _columns(own, part.leaf.counts)]
-                flats.append(torch.cat(choices, dim=1))
+                choices = [logits.argmax(dim=1) for logits in _columns(own, part.leaf.counts)]
+                flats.append(torch.stack(choices, dim=1) if len(choices) > 1 else choices[0])
             else:
                 mean = own[:, : part.leaf.size]
                 flats.append(torch.tanh(mean) if distribution == "squashed" else mean)
@@ -106,6 +106,11 @@ class Acting(torch.nn.Module):
 def _columns(matrix: torch.Tensor, widths: Sequence[int]) -> list[torch.Tensor]:
     ends = np.cumsum(widths).tolist()
     return [matrix] if len(widths) == 1 else [matrix[:, end - w : end] for end, w in zip(ends, widths, strict=True)]
+
+
+def _shaped(batch: torch.Tensor, *shape: int) -> torch.Tensor:
+    """Leaves out a reshape that would do nothing: in a small policy each operator counts."""
+    return batch if tuple(map(int, batch.shape[1:])) == shape else batch.reshape(-1, *shape)
 
 
 def _encode(features: Features, parts: Sequence[torch.Tensor]) -> Any:
@@ -124,7 +129,7 @@ def _encode(features: Features, parts: Sequence[torch.Tensor]) -> Any:
 
 
 def _vector(features: Features, leaf: Leaf, part: torch.Tensor) -> torch.Tensor:
-    flat = part.reshape(-1, leaf.size)
+    flat = _shaped(part, leaf.size)
     if not is_one_hot(leaf):
         return flat if leaf.is_float else flat.float() * features.scale_of(leaf)
     owners = np.repeat(np.arange(leaf.size), leaf.counts)
@@ -134,10 +139,11 @@ def _vector(features: Features, leaf: Leaf, part: torch.Tensor) -> torch.Tensor:
 
 def _to_env(part: ActionPart, flat: torch.Tensor) -> torch.Tensor:
     """The counterpart of `ActionPart.rescale` and `ActionPart.to_env`."""
-    leaf, flat = part.leaf, flat.reshape(-1, part.leaf.size)
+    leaf = part.leaf
     if part.is_choice:
-        return (flat.long() + torch.tensor(leaf.low.ravel().astype(np.int64))).reshape(-1, *leaf.shape)
-    low, high = part.bounds
+        choices = _shaped(flat if flat.dtype == torch.int64 else flat.long(), *leaf.shape)
+        return choices + torch.tensor(leaf.low.astype(np.int64)) if leaf.low.any() else choices
+    flat, (low, high) = _shaped(flat, leaf.size), part.bounds
     if part.is_rescaled:
         flat = torch.tensor(low) + (flat + 1) * torch.tensor((high - low) / 2)
     if part.is_clipped:
@@ -145,4 +151,4 @@ def _to_env(part: ActionPart, flat: torch.Tensor) -> torch.Tensor:
         low = np.where(low < leaf.low.ravel(), np.nextafter(low, np.float32(np.inf)), low)
         high = np.where(high > leaf.high.ravel(), np.nextafter(high, np.float32(-np.inf)), high)
         flat = torch.minimum(torch.maximum(flat, torch.tensor(low)), torch.tensor(high))
-    return (flat if leaf.is_float else flat.round().long()).reshape(-1, *leaf.shape)
+    return _shaped(flat if leaf.is_float else flat.round().long(), *leaf.shape)

@@ -13,10 +13,10 @@ from sagemaker_rl.errors import InputError, ModelError
 from sagemaker_rl.model import sampling
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
-from sagemaker_rl.model.spaces import Array, Leaf
+from sagemaker_rl.model.spaces import Array, Leaf, is_moderate
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Prediction:
     """The outputs for a batch. Every array has the batch first."""
 
@@ -42,13 +42,17 @@ class Graph:
             raise ModelError(f"'{entry.file}' is not a graph that onnxruntime can load: {error}") from None
         self.entry, self.content = entry, content
         self.parts = action_parts(entry.action_space, entry.normalize_actions, entry.clip_actions)
-        self._inputs, self._action_outputs = entry.observation_inputs, entry.action_outputs
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._inputs = entry.observation_inputs
+        others = (entry.parameters_output, STATE_OUT if entry.state_size else None)
+        self._outputs = [*entry.action_outputs, *filter(None, others)]
         self._state_leaf = Leaf("box", "float32", np.zeros(entry.state_size), np.zeros(entry.state_size))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets a graph be handed to the process that converts it."""
         return Graph, (self.entry, self.content)
+
+    def initial_states(self, count: int) -> Array | None:
+        return np.zeros((count, self.entry.state_size), np.float32) if self.entry.state_size else None
 
     def read_states(self, states: Sequence[Any]) -> Array | None:
         """None stands for the state at an episode's start."""
@@ -62,15 +66,17 @@ class Graph:
     def run(self, columns: Sequence[Array], state: Array | None, random: np.random.Generator | None) -> Prediction:
         """Takes a checked array for each leaf of the observation space. Samples the actions if given `random`."""
         feed = dict(zip(self._inputs, columns, strict=True))
-        results = self._session.run(None, feed if state is None else {**feed, STATE_IN: state})
-        if not all(np.isfinite(array).all() for array in results if array.dtype.kind == "f"):
-            raise InputError("The policy's output is not finite: the observation is far from those it trained on.")
-        outputs = dict(zip(self._outputs, results, strict=True))
-        parameters = outputs.get(self.entry.parameters_output)
-        actions, log_probabilities = [outputs[name] for name in self._action_outputs], None
+        if state is not None:
+            feed[STATE_IN] = state
+        results = self._session.run(self._outputs, feed)
+        for array in results:
+            if not is_moderate(array) and not np.isfinite(array).all():
+                raise InputError("The policy's output is not finite: the observation is far from those it trained on.")
+        actions, log_probabilities = results[: len(self.parts)], None
+        parameters = results[len(self.parts)] if self.entry.parameters_output else None
         if random is not None:
             if parameters is None or self.entry.distribution is None:
                 raise InputError("This policy has a custom action distribution, so only its best action is known.")
             squashed = self.entry.distribution == "squashed"
             actions, log_probabilities = sampling.sample(self.parts, parameters, squashed, random)
-        return Prediction(actions, parameters, outputs.get(STATE_OUT), log_probabilities)
+        return Prediction(actions, parameters, None if state is None else results[-1], log_probabilities)

@@ -69,7 +69,9 @@ class Leaf:
             if self.size != 1 or len(given) > 1 or array.size != math.prod(shape):
                 raise InputError(f"{name} has shape {given}, but its space has shape {self.shape}.")
             array = array.reshape(shape)
-        if self.is_float and array.dtype != np.float32:
+        if self.is_float and is_moderate(array):
+            return array.astype(np.float32)
+        if self.is_float:
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -117,6 +119,11 @@ class Composite:
 
 
 Space = Leaf | Composite
+
+
+def is_moderate(array: Array) -> bool:
+    """True only if all values are finite in float32. It takes a fraction of the time of `np.isfinite(...).all()`."""
+    return array.dtype.kind != "f" or float(np.vdot(array, array)) < 1e76
 
 
 def space_from_json(document: Mapping[str, Any]) -> Space:

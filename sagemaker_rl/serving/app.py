@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import Any
 
 import orjson
@@ -11,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sagemaker_rl.errors import InputError
 from sagemaker_rl.model.loading import Model
@@ -25,7 +26,7 @@ _INLINE_BYTES = 32 * 1024
 """A larger request runs in a thread, so that /ping still gets its answer."""
 
 
-def make_app(model: Model, workers: int, max_body_mb: int) -> Starlette:
+def make_app(model: Model, workers: int, max_body_mb: int) -> ASGIApp:
     concurrency = max(1, min(workers, _MAX_BATCH_MEGABYTES // max_body_mb))
     # No BatchStrategy: SageMaker's guide and its SDK's local mode each spell the value in their own way.
     batch = {"MaxConcurrentTransforms": concurrency, "MaxPayloadInMB": min(max_body_mb, _MAX_BATCH_MEGABYTES)}
@@ -34,9 +35,17 @@ def make_app(model: Model, workers: int, max_body_mb: int) -> Starlette:
         "/execution-parameters": batch,
         "/metadata": describe(model, max_body_mb * MEGABYTE),
     }
-    routes = [Route("/invocations", Invocations(model, max_body_mb * MEGABYTE), methods=["POST"])]
+    invocations = Invocations(model, max_body_mb * MEGABYTE)
+    routes = [Route("/invocations", invocations, methods=["POST"])]
     routes += [Route(path, _json(document), methods=["GET"]) for path, document in documents.items()]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _error, InputError: _error})
+    others = Starlette(routes=routes, exception_handlers={HTTPException: _on_error})
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # Routing and middleware cost a third as much as a small policy does.
+        is_invocation = scope.get("path") == "/invocations" and scope["method"] == "POST"
+        await (invocations if is_invocation else others)(scope, receive, send)
+
+    return app
 
 
 class Invocations:
@@ -46,6 +55,12 @@ class Invocations:
         self._model, self._max_body_bytes = model, max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._respond(scope, receive, send)
+        except (HTTPException, InputError) as error:
+            await _error(error)(scope, receive, send)
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         terms = negotiate(
             headers.get(b"content-type", b""),
@@ -66,6 +81,8 @@ class Invocations:
         content = (
             self._invoke(body, terms) if size <= _INLINE_BYTES else await run_in_threadpool(self._invoke, body, terms)
         )
+        # Lets the other waiting requests run while the weights are still in the cache, which sending would flush.
+        await asyncio.sleep(0)
         own = [(b"content-type", terms.media_type.encode()), (b"content-length", b"%d" % len(content))]
         await send({"type": "http.response.start", "status": 200, "headers": own})
         await send({"type": "http.response.body", "body": content})
@@ -83,7 +100,11 @@ def _json(document: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(orjson.dumps(document, option=orjson.OPT_NON_STR_KEYS), status, headers, JSON)
 
 
-async def _error(_request: Request, error: Exception) -> Response:
+async def _on_error(_request: Request, error: Exception) -> Response:
+    return _error(error)
+
+
+def _error(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
     return _json({"error": f"{error} GET /metadata gives an example request."}, 400)

@@ -84,7 +84,7 @@ def _query(
         except InputError:
             pass  # Read one by one below, the message names the observation at fault.
         else:
-            return Query(graph, [column], graph.read_states([None] * len(instances)), options, is_columnar)
+            return Query(graph, [column], graph.initial_states(len(instances)), options, is_columnar)
     rows, states = [], []
     for index, instance in enumerate(instances):
         observation, state = _unwrap(instance, graph, name(index))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 from sagemaker_rl import machine
 from sagemaker_rl.errors import UserError
@@ -51,7 +51,7 @@ def serve(location: str, host: str, port: int, workers: int | None, max_body_mb:
             )
 
 
-def worker_app() -> Starlette:
+def worker_app() -> ASGIApp:
     folder, workers, max_body_mb = json.loads(os.environ[_SETTINGS_VARIABLE])
     return make_app(load_model(Path(folder)), workers, max_body_mb)
 

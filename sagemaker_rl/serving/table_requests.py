@@ -116,4 +116,4 @@ def _query(table: Array, name: Callable[[int], str], graph: Graph, options: Mapp
                 leaf.read(row, name(index))
             raise
         start += leaf.size
-    return Query(graph, columns, graph.read_states([None] * len(table)), options)
+    return Query(graph, columns, graph.initial_states(len(table)), options)

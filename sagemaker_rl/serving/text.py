@@ -31,7 +31,7 @@ def numbered_lines(body: bytes) -> list[tuple[int, str]]:
 
 
 def parse_json(content: bytes, what: str = "The body") -> Any:
-    if content.count(b"[") + content.count(b"{") > MAX_DEPTH:
+    if len(content) > 2 * MAX_DEPTH and content.count(b"[") + content.count(b"{") > MAX_DEPTH:
         changes = _DEPTH_CHANGE[np.frombuffer(content, np.uint8)]
         if np.cumsum(changes[changes != 0], dtype=np.int32).max() > MAX_DEPTH:
             raise InputError(f"{what} is nested more than {MAX_DEPTH} levels deep.")

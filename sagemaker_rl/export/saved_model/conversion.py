@@ -73,7 +73,7 @@ def verify(function: Any, graph: Graph, observations: list[Any]) -> None:
     entry = graph.entry
     rows = [spaces.read(entry.observation_space, observation) for observation in observations]
     columns = [np.stack(column) for column in zip(*rows, strict=True)]
-    state = graph.read_states([None] * len(rows))
+    state = graph.initial_states(len(rows))
     # The second round starts from a state that is not zero, and has another batch size.
     for size in (len(rows), max(1, len(rows) // 2)):
         columns, state = [column[:size] for column in columns], None if state is None else state[:size]

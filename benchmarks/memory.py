@@ -51,6 +51,7 @@ def measure_cycles(report: Report, run: str, folder: Path) -> None:
 def measure_long_run(report: Report, folder: Path) -> None:
     settings = [f"stop.timesteps_total={10 * USUAL_STEPS}", "stop.episode_reward_mean=null", "config.num_workers=1"]
     options = [part for setting in settings for part in ("--set", f"rl.training.{setting}")]
+    options += ["--set", "rl.launcher.max_restarts=0"]  # A restart would hide any growth.
     command = [COMMAND, "train", ROOT / "examples/cartpole.py", "--output", folder, *options]
     metrics, samples = folder / "output/intermediate/metrics.jsonl", {}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as job:

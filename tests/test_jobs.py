@@ -230,3 +230,12 @@ def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):
     (file,) = tmp_path.glob("output/intermediate/tensorboard/*/events.out.tfevents.*")
     events = summary_iterator(str(file))
     assert [e.step for e in events for value in e.summary.value if value.tag == "episode_reward_mean"] == [200, 300]
+
+
+def test_set_adds_to_the_hyperparameter_file(tmp_path):
+    (tmp_path / "show.py").write_text("import os; print(os.environ['SM_HPS'])")
+    (tmp_path / "values.yaml").write_text("rl:\n  training: {run: DQN, env: a}\nrl.training.config.lr: 1e-4\n")
+    arguments = ("--hyperparameters", "values.yaml", "--set", 'rl={"training": {"env": "b"}}', "--set", "name=007")
+    result = jobs.cli("train", "show.py", *arguments, cwd=tmp_path)
+    expected = {"rl": {"training": {"run": "DQN", "env": "b"}}, "rl.training.config.lr": 1e-4, "name": "007"}
+    assert json.loads(result.stdout.splitlines()[-1]) == expected

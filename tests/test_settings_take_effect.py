@@ -196,3 +196,10 @@ def test_only_an_evaluated_checkpoint_can_be_the_best_by_evaluation(bench):
         trainer.iterate()
         trainer.save()
     assert trainer.spec.store.best(trainer.spec.plan.score).iteration == 2
+
+
+def test_kl_of_a_confident_policy_is_finite_so_it_is_no_fault(bench):
+    distribution = bench.trainer(Corridor).algorithm.get_module().get_train_action_dist_cls()
+    old = distribution.from_logits(torch.tensor([[0.0, -90.0], [0.0, 0.0], [0.0, -torch.inf]]))
+    new = distribution.from_logits(torch.tensor([[0.0, -120.0], [0.0, np.log(3)], [0.0, -torch.inf]]).float())
+    assert old.kl(new).tolist() == pytest.approx([0, 0.5 * np.log(2) + 0.5 * np.log(2 / 3), 0], abs=1e-6)

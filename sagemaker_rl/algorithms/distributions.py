@@ -13,6 +13,13 @@ from ray.rllib.core.distribution.torch.torch_distribution import (
 )
 
 
+@torch.distributions.register_kl(torch.distributions.Categorical, torch.distributions.Categorical)
+def _categorical_kl(old: Any, new: Any) -> torch.Tensor:
+    """Torch's own gives infinity once a probability underflows, which a confident, healthy policy makes happen."""
+    log_ratio = torch.where(old.probs > 0, old.logits - new.logits, 0)
+    return (old.probs * log_ratio).sum(-1)
+
+
 class SquashedGaussian(TorchSquashedGaussian):
     """RLlib's own forgets the tanh when it does not explore, and so serves actions that it never trained."""
 

@@ -53,14 +53,13 @@ def train(
     hosts: Annotated[int, Option(metavar="N", min=1, max=32, help="Play a job of N hosts on this machine.")] = 1,
 ) -> None:
     """Train on this machine, and publish a validated model to DIR/model."""
-    from sagemaker_rl.config.hyperparameters import parse_assignment, read_file
+    from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment, read_file
     from sagemaker_rl.job import new_run_dir
     from sagemaker_rl.local import job_folder, training
 
     values = read_file(hyperparameters) if hyperparameters else {}
     for key, text in map(parse_assignment, assignments or []):
-        values = {name: value for name, value in values.items() if not name.startswith(f"{key}.") or key == "rl"}
-        values[key] = job_folder.as_received(text)
+        values[key] = overlaid(values.get(key), job_folder.as_received(text))
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
     training.train(script, output or new_run_dir(), values, paths, hosts)
 

@@ -47,6 +47,13 @@ def _with_dotted_keys_split(path: SettingPath, value: Any) -> Iterator[tuple[Set
         yield path, value
 
 
+def overlaid(below: Any, above: Any) -> Any:
+    """When a hyperparameter is given twice, dictionaries merge and any other value is replaced."""
+    if not isinstance(below, dict) or not isinstance(above, dict):
+        return above
+    return below | {key: overlaid(below.get(key), value) for key, value in above.items()}
+
+
 def parse_assignment(assignment: str) -> tuple[str, str]:
     key, equals, value = assignment.partition("=")
     if not equals or not key.strip():

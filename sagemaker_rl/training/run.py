@@ -186,7 +186,7 @@ class Run:
         if self._fault:
             raise SageMakerRLError(self._fault.report)
         if self._status == "interrupted" and self._signal.number:
-            print("Start the job again on the same folder to resume it.", flush=True)
+            print(f"To resume, start the job again on the same folder, {self.job.base_dir}.", flush=True)
             raise SystemExit(exit_code(self._signal.number))
 
     def _tune_experiment(self, plan: Plan) -> dict[str, Any]:

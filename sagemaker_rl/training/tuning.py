@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -86,6 +87,8 @@ def run_trials(
 def _run_tune(specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchdog: Watchdog) -> None:
     by_index = {spec.index: spec for spec in specs}
     stopper = specs[0].plan.stopper
+    for name in ("ray.tune.tune", "ray.tune.execution.tune_controller"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # The watchdog reports a trial's fault, and better.
     with mock.patch.dict(os.environ, _TUNE_VARIABLES), contextlib.suppress(Abandoned):
         tune.run(
             type("Trial", (Trial,), {"specs": by_index, "__module__": __name__}),

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-# Before anything imports Ray or boto3.
+# Before anything imports Ray, boto3 or onnxruntime.
 os.environ.update(
     AWS_ACCESS_KEY_ID="test",
     AWS_SECRET_ACCESS_KEY="test",
@@ -12,6 +12,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     RLLIB_TEST_NO_TF_IMPORT="1",
+    ORT_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
 )
 

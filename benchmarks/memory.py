@@ -21,7 +21,7 @@ from sagemaker_rl.training.trainer import Trainer
 
 CYCLES = 200
 USUAL_STEPS = 50_000
-"""About what examples/cartpole.py takes to meet its stop rule."""
+"""A generous count of what examples/cartpole.py takes to meet its stop rule."""
 CYCLE_CONFIGS = {
     "PPO": {"train_batch_size": 128, "num_epochs": 1, "observation_filter": "MeanStdFilter"},
     # A small buffer is full by the end of the warm-up, and may grow no further.

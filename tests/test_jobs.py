@@ -86,6 +86,7 @@ def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
     assert jobs.evaluate(job.model)["episodes"] == 2
 
 
+@pytest.mark.slow
 def test_further_training_from_an_archive_with_other_workers(tmp_path):
     settings = {"training.checkpoint_freq": 1, "training.keep_checkpoints_num": 3}
     config = {"lr": 0.05, "observation_filter": "MeanStdFilter"}

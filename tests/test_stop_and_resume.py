@@ -128,6 +128,7 @@ def test_sigterm_reaches_the_script_under_the_toolkit_and_intermediate_output_is
     assert in_s3 == {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
     # The iteration count would never ask for a checkpoint; the clock does.
     settings = {"training.checkpoint_freq": 100000, "launcher.checkpoint_interval_s": 0.5}

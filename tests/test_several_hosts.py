@@ -43,6 +43,17 @@ def host(tmp_path):
         job.process.wait()
 
 
+def socket_folders(base):
+    return {
+        argument.rpartition("/")[0]
+        for process in psutil.process_iter(["name", "cmdline", "environ"])
+        if process.info["name"] == "raylet"
+        and (process.info["environ"] or {}).get("SAGEMAKER_BASE_DIR", "").startswith(str(base))
+        for argument in process.info["cmdline"]
+        if argument.startswith("--raylet_socket_name=")
+    }
+
+
 def test_local_mode_samples_on_the_second_host_and_leaves_nothing_behind(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
@@ -79,6 +90,7 @@ def test_dead_worker_host_does_not_end_training_but_a_dead_head_ends_the_worker(
     token = {"RAY_AUTH_TOKEN": "shared", "SAGEMAKER_RL_HOST_ADDRESSES": json.dumps(ADDRESSES | {"algo-3": "127.0.0.4"})}
     head, doomed, survivor = (host(name, hosts, **token) for name in hosts)
     head.wait_for("training_iteration: 2,", timeout_s=300)
+    assert len(socket_folders(head.folder.parent)) == 3  # In one folder, nodes would race for a name.
     doomed.process.kill()
     head.wait_for("Lost the host primary:algo-2")
     reached = len(head.metrics)

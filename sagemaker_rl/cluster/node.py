@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 from sagemaker_rl.cluster import startup
+from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.job import RAY_PORT_VARIABLE
 
@@ -53,8 +54,15 @@ def start(name: str, ip: str, head_ip: str | None, cpus: int, gpus: float) -> No
     raise SageMakerRLError(f"Ray did not start on {name}: {cause}\n\n{output[-3000:]}")
 
 
+def _own_socket(_node: object, socket_path: str | None, default_prefix: str) -> str:
+    """Ray takes the next free name in the head's folder, so two nodes starting on one machine can take the same."""
+    return socket_path or os.path.join(os.environ[SCRATCH_VARIABLE], default_prefix)
+
+
 if __name__ == "__main__":
+    from ray._private.node import Node
     from ray.scripts import scripts
 
+    Node._prepare_socket_file = _own_socket
     startup.leave_out_extras()
     scripts.main()

@@ -15,6 +15,7 @@ _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+),? in (?P<functi
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _OUR_FOLDER = str(Path(__file__).parent) + "/"
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), "<", "python/ray/")
+_INSTALLED_OR_SHIPPED = re.compile(r"(site|dist)-packages/|/_ray_pkg_\w+/sagemaker_rl/")
 _OUT_OF_MEMORY = "Lower the batch size, the replay buffer or the number of workers, or use a larger instance."
 _EXHAUSTION = {
     "MemoryError": f"Out of memory. {_OUT_OF_MEMORY}",
@@ -28,7 +29,7 @@ def user_location(stack: str) -> str | None:
     """The innermost frame of the user's code, in a stack that lists the innermost call last."""
     for frame in reversed(list(_FRAME.finditer(stack))):
         file = frame["file"]
-        if not file.startswith((_OUR_FOLDER, *_LIBRARY_FOLDERS)) and not re.search(r"(site|dist)-packages/", file):
+        if not file.startswith((_OUR_FOLDER, *_LIBRARY_FOLDERS)) and not _INSTALLED_OR_SHIPPED.search(file):
             return f"{file}:{frame['line']}, in {frame['function']}"
     return None
 

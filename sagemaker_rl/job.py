@@ -50,6 +50,8 @@ class Job:
     num_gpus: int
     caller_dir: Path
     """Where the user typed the command, which relative paths in settings start from."""
+    ray_address: str | None
+    """Of an existing cluster to train on."""
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> Job:
@@ -67,6 +69,7 @@ class Job:
         hosts = json.loads(variables["SM_HOSTS"]) if variables.get("SM_HOSTS") else resources.get("hosts", [host])
         output = Path(variables.get("SM_OUTPUT_DIR", base / "output"))
         cpus = machine.cpu_count()
+        ray_address = variables.get("RAY_ADDRESS", "").strip()
         return cls(
             base_dir=base,
             model_dir=Path(variables.get("SM_MODEL_DIR", base / "model")),
@@ -85,6 +88,7 @@ class Job:
             num_cpus=min(cpus, int(variables.get("SM_NUM_CPUS") or cpus)),
             num_gpus=int(variables.get("SM_NUM_GPUS") or machine.gpu_count()),
             caller_dir=Path(variables.get(CALLER_DIR_VARIABLE) or Path.cwd()),
+            ray_address=None if ray_address in ("", "local") else ray_address,
         )
 
     @property

@@ -33,6 +33,10 @@ TERMINATION_SIGNAL = "JOB_TERMINATED"
 INTERMEDIATE_DIR: str
 CHECKPOINT_DIR: str
 MODEL_OUTPUT_DIR: str
+_ATTRIBUTES = (
+    *("num_cpus", "num_gpus", "host_name", "hosts_info", "is_master_node"),
+    *("cluster_type", "num_instances_secondary_cluster", "sage_cluster_communicator"),
+)
 
 
 def __getattr__(name: str) -> str:
@@ -80,10 +84,10 @@ class SageMakerRayLauncher:
 
     def __getattr__(self, name: str) -> Any:
         """Serves a subclass whose `__init__` does not call ours."""
-        defaults = {} if name.startswith("_") else vars(SageMakerRayLauncher())
-        if name not in defaults:
+        if name not in _ATTRIBUTES:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return defaults[name]
+        vars(self).update(vars(SageMakerRayLauncher()) | vars(self))
+        return vars(self)[name]
 
     def __getstate__(self) -> dict[str, Any]:
         """Env creators and callbacks often hold the launcher, and are sent to the workers with it."""
@@ -98,8 +102,9 @@ class SageMakerRayLauncher:
             launcher = self() if isinstance(self, type) else self
             with launcher._run.cleanup, pointing_into_script(launcher.get_experiment_config):
                 launcher.launch()
-                if not launcher._run.is_published and launcher._run.has_checkpoint:
-                    with launcher._run.ending():
+                # A script's own `launch` may have published nothing, or added to the model after ours ended.
+                with launcher._run.ending():
+                    if not launcher._run.is_published and launcher._run.has_checkpoint:
                         launcher._save_model()
             del launcher._run
         current_job.cache_clear()
@@ -117,7 +122,7 @@ class SageMakerRayLauncher:
         hosts = self.get_all_host_names()
         self._run.prepare(config, self._host)
         # Other hosts wait for the head even when the job has finished already.
-        self._run.train(self.ray_init_config() if self._run.has_work or len(hosts) > 1 else None, hosts)
+        self._run.train(self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts)
         with self._run.ending():
             if self._run.has_checkpoint:
                 self._save_model()
@@ -149,10 +154,12 @@ class SageMakerRayLauncher:
 
     def ray_init_config(self) -> dict[str, Any]:
         """The arguments for `ray.init`. On a host other than the head, this serves the head and then exits."""
-        from sagemaker_rl import several_hosts
+        from sagemaker_rl import existing_cluster, several_hosts
         from sagemaker_rl.cluster import startup
 
         self._prepare_for_ray()
+        if current_job().ray_address:
+            return existing_cluster.init_arguments()
         if self._is_alone:
             return startup.init_arguments(self.num_cpus, self.num_gpus)
         return several_hosts.lead(self, self._run.cleanup) if self.is_master_node else several_hosts.follow(self)
@@ -205,10 +212,12 @@ class SageMakerRayLauncher:
             self._run.seal()
 
     def _prepare_for_ray(self) -> None:
-        from sagemaker_rl import several_hosts
+        from sagemaker_rl import existing_cluster, several_hosts
         from sagemaker_rl.cluster import startup
 
-        if self._is_alone:
+        if current_job().ray_address:
+            existing_cluster.prepare()
+        elif self._is_alone:
             startup.prepare(loopback_only=True)
         else:
             several_hosts.prepare()
@@ -234,4 +243,6 @@ class SageMakerRayLauncher:
     def _host(self) -> Host:
         from sagemaker_rl.training.resources import Host
 
-        return Host(max(1, int(self.num_cpus)), self.num_gpus, () if self._is_alone else None)
+        is_attached = current_job().ray_address is not None
+        others = () if self._is_alone and not is_attached else None
+        return Host(max(1, int(self.num_cpus)), self.num_gpus, others, is_attached)

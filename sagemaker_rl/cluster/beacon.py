@@ -32,6 +32,8 @@ _FROZEN_AFTER_S = 3
 class Beat:
     role: str = ""
     host: str = ""
+    node: str = ""
+    """Ray's id for it."""
     pid: int = 0
     count: int = 0
     trial: str | None = None
@@ -65,6 +67,7 @@ def start(role: str) -> None:
     if group is None or _key is not None:
         return
     beat.role, beat.host, beat.pid = role, socket.gethostname(), os.getpid()
+    beat.node = ray.get_runtime_context().get_node_id()
     _key = f"beat/{group.id.hex()}/{beat.host}/{beat.pid}".encode()
     stop_key = f"stop/{group.id.hex()}".encode()
     threading.Thread(target=_keep_sending, args=(_namespace(), stop_key), name="beacon", daemon=True).start()

@@ -37,7 +37,7 @@ def alive_hosts() -> dict[str, dict[str, Any]]:
 def wait_for_hosts(names: Sequence[str], timeout_s: float, stop_requested: Callable[[], bool]) -> None:
     deadline = time.monotonic() + timeout_s
     print(f"Waiting for the hosts {', '.join(names)} to join.", flush=True)
-    while (missing := [name for name in names if name not in alive_hosts()]) and not stop_requested():
+    while (missing := sorted(set(names) - set(alive_hosts()))) and not stop_requested():
         if time.monotonic() > deadline:
             raise SageMakerRLError(f"The host {', '.join(missing)} did not join within {timeout_s:g} s. {_ADVICE}")
         time.sleep(_POLL_S)

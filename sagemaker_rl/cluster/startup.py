@@ -33,7 +33,7 @@ _NOISE = (
     "pybullet build time",
     "argv[0]=",
 )
-_DEFAULT_VARIABLES = {
+DEFAULT_VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_COLOR_PREFIX": "0",
     "RAY_DISABLE_IMPORT_WARNING": "1",
@@ -67,16 +67,21 @@ def init_arguments(num_cpus: int, num_gpus: float) -> dict[str, Any]:
     }
 
 
-def prepare(loopback_only: bool) -> None:
-    for variable, value in _DEFAULT_VARIABLES.items():
+def prepare_driver() -> None:
+    """The part of `prepare` that also suits a cluster that others have started."""
+    for variable, value in DEFAULT_VARIABLES.items():
         os.environ.setdefault(variable, value)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    worker.print_worker_logs = _print_worker_logs
+
+
+def prepare(loopback_only: bool) -> None:
+    prepare_driver()
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0" if loopback_only else "1"
     # The script may have imported Ray already, which read the variable.
     ray_constants.ENABLE_RAY_CLUSTER = not loopback_only
     if loopback_only and "RAY_AUTH_TOKEN_PATH" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    worker.print_worker_logs = _print_worker_logs
     leave_out_extras()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -62,6 +63,12 @@ def text(value: Any) -> str:
     if not isinstance(value, str):
         raise WrongValue("text")
     return unquote(value)
+
+
+def s3_uri(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", uri := unquote(value).strip()):
+        raise WrongValue("a URI such as s3://bucket/folder")
+    return uri
 
 
 def name_or_object(value: Any) -> Any:

@@ -29,7 +29,8 @@ def resolve(
     algorithm = find_algorithm(kinds.unquote(run).strip() if isinstance(run, str) else run)
     custom_module = _last_value(layers, (*CONFIG, "rl_module_spec")) is not None
 
-    defaults = {(*LAUNCHER, key): value for key, value in asdict(schema.LauncherSettings()).items()}
+    launcher = asdict(schema.LauncherSettings())
+    defaults = {(*LAUNCHER, key): value for key, value in launcher.items() if value is not None}
     defaults |= {(*TRAINING, key): value for key, value in schema.TRAINING_DEFAULTS.items()}
     defaults |= {(*CONFIG, key): value for key, value in config_defaults(algorithm).items()}
     plan = Plan(algorithm, {path: Setting(value, DEFAULT, path) for path, value in defaults.items()})

@@ -39,6 +39,8 @@ class LauncherSettings:
     stall_timeout_s: float = 600.0
     startup_timeout_s: float = 900.0
     saved_model: bool | str = "auto"
+    checkpoint_uri: str | None = None
+    model_uri: str | None = None
 
 
 _COUNT, _SIZE, _SHARE = k.integer(0), k.integer(1), k.number(0, 1)
@@ -64,6 +66,7 @@ LAUNCHER_KINDS: dict[str, k.Kind] = {
     "stall_timeout_s": _POSITIVE,
     "startup_timeout_s": _POSITIVE,
     "saved_model": k.either(k.boolean, k.choice("auto")),
+    **dict.fromkeys(("checkpoint_uri", "model_uri"), k.optional(k.s3_uri)),
 }
 
 TRAINING_KINDS: dict[str, k.Kind] = {

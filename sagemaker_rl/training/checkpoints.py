@@ -20,8 +20,8 @@ FORMAT_VERSION = 1
 RECORD = "checkpoint.json"
 REPLAY_BUFFER = "replay_buffer.pkl"
 OBSERVATIONS = "observations.pkl"
-_HISTORY = "metrics.jsonl"
-_STOPPED = "stopped"
+HISTORY = "metrics.jsonl"
+STOPPED = "stopped"
 _BUFFERS_KEPT = 2
 _NAME = re.compile(r"checkpoint_(\d+)")
 
@@ -139,16 +139,16 @@ class CheckpointStore:
                 _remove(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         rows = [row for row in self.history() if row["training_iteration"] <= (iteration or 0)]
-        files.write_atomically(self.folder / _HISTORY, "".join(json.dumps(row) + "\n" for row in rows).encode())
+        files.write_atomically(self.folder / HISTORY, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
     def append_history(self, row: Mapping[str, Any]) -> None:
-        with (self.folder / _HISTORY).open("a") as file:
+        with (self.folder / HISTORY).open("a") as file:
             file.write(json.dumps(row) + "\n")
 
     def history(self) -> list[dict[str, Any]]:
         """Kept beside the checkpoints, since only they come back after a spot interruption."""
         rows = []
-        with contextlib.suppress(FileNotFoundError), (self.folder / _HISTORY).open("rb") as file:
+        with contextlib.suppress(FileNotFoundError), (self.folder / HISTORY).open("rb") as file:
             for line in file:
                 with contextlib.suppress(ValueError):
                     rows.append(json.loads(line))
@@ -157,10 +157,10 @@ class CheckpointStore:
     @property
     def was_stopped(self) -> bool:
         """Whether the script's own stop function ended this trial."""
-        return (self.folder / _STOPPED).exists()
+        return (self.folder / STOPPED).exists()
 
     def mark_stopped(self) -> None:
-        (self.folder / _STOPPED).write_text("The stop function ended this trial. Delete this file to train on.\n")
+        (self.folder / STOPPED).write_text("The stop function ended this trial. Delete this file to train on.\n")
 
     def _folders(self) -> dict[int, Path]:
         matches = [(_NAME.fullmatch(path.name), path) for path in self.folder.glob("checkpoint_*")]

@@ -20,6 +20,7 @@ from sagemaker_rl.training.checkpoints import Checkpoint, read_checkpoint
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.preflight import Preflight, TrialSpec
 from sagemaker_rl.training.progress import log_line
+from sagemaker_rl.training.shared_cluster import SharedCluster
 from sagemaker_rl.training.starting_point import check_same_network
 from sagemaker_rl.training.trainable import ROW_KEY, Trial
 
@@ -62,6 +63,8 @@ class OwnLaunchTrial(Trial):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
         plan = resources.fit(cls.launch.plan_for(config), cls.launch.host)
+        if cls.launch.host.is_in_shared_cluster:
+            plan = SharedCluster(cls.launch.host).beside_driver(plan)
         return resources.placement(plan)
 
     def make_spec(self) -> TrialSpec:

@@ -32,6 +32,8 @@ class Host:
     gpus: float
     others: tuple[Host, ...] | None = ()
     """The job's other hosts, which take only workers. None until they have joined."""
+    is_in_shared_cluster: bool = False
+    """Then `shared_cluster` does the fitting."""
 
 
 def cluster_of(head: Host, head_name: str) -> Host:
@@ -42,7 +44,12 @@ def cluster_of(head: Host, head_name: str) -> Host:
 
 def fit(plan: Plan, host: Host) -> Plan:
     """Scales the number of workers down to what fits. Refuses what cannot fit at all."""
-    return _with_fitting_fragments(_with_fitting_workers(plan, host))
+    return _with_fitting_fragments(plan if host.is_in_shared_cluster else _with_fitting_workers(plan, host))
+
+
+def within(plan: Plan, room: int, reason: str) -> Plan:
+    """Scales the workers, those for evaluation included, down to `room`."""
+    return _with_fitting_fragments(_with_fewer_workers(plan, room, reason))
 
 
 def _room_beside_learners(plan: Plan, host: Host) -> Host:
@@ -91,19 +98,25 @@ def _with_fitting_workers(plan: Plan, host: Host) -> Plan:
         _check_cpus(plan, "num_cpus_per_env_runner", worker_cpus, [host, *host.others])
         if worker_gpus > max((other.gpus for other in host.others), default=0):
             _check_gpus(host.gpus - spare.gpus + worker_gpus, host)
+    return _with_fewer_workers(plan, room, _what_they_have(host))
+
+
+def _with_fewer_workers(plan: Plan, room: float, reason: str) -> Plan:
+    workers, evaluators = plan.option("num_env_runners"), plan.option("evaluation_num_env_runners")
     if workers + evaluators <= room:
         return plan
     fitting_evaluators = int(min(evaluators, max(room - workers, room // 2)))
-    plan = _scaled(plan, "evaluation_num_env_runners", fitting_evaluators, host)
+    plan = _scaled(plan, "evaluation_num_env_runners", fitting_evaluators, reason)
     if evaluators and not fitting_evaluators:
         plan = plan.changed((*CONFIG, "evaluation_parallel_to_training"), False, _SOURCE)
-    return _scaled(plan, "num_env_runners", int(min(workers, room - fitting_evaluators)), host)
+    return _scaled(plan, "num_env_runners", int(min(workers, room - fitting_evaluators)), reason)
 
 
 def placement(plan: Plan) -> Any:
     """The placement group that RLlib asks for, which depends only on counts and sizes."""
     sizes = {key: value for key, value in plan.config.items() if key.startswith(_PLACEMENT_KEYS) and key != "num_gpus"}
     sizes["num_learners"], sizes["num_gpus_per_learner"] = learners_and_gpus(plan)
+    sizes |= {key: value for key, value in plan.config.items() if _asks_for_custom_resources(key, value)}
     # The trainer writes checkpoints to the head's disk. Workers spread out, so that every host is used.
     own = {"custom_resources_for_main_process": {"node:__internal_head__": 0.001}, "placement_strategy": "SPREAD"}
     return algorithm_class(plan.get(*TRAINING, "run")).default_resource_request(
@@ -145,9 +158,13 @@ def _check_gpus(needed: float, host: Host) -> None:
         )
 
 
+def _asks_for_custom_resources(key: str, value: Any) -> bool:
+    return key.startswith("custom_resources") and bool(value) and any(value.values())
+
+
 def _refuse_custom_resources(plan: Plan) -> None:
     for key, wanted in plan.config.items():
-        if key.startswith("custom_resources") and wanted and any(wanted.values()):
+        if _asks_for_custom_resources(key, wanted):
             raise UserError(f"`{key}` asks for {wanted}, but this host has 0 of them. Remove the setting.")
 
 
@@ -155,15 +172,17 @@ def _how_many(available: float, each: float) -> float:
     return math.floor(available / each + 1e-9) if each else math.inf
 
 
-def _scaled(plan: Plan, key: str, count: int, host: Host) -> Plan:
-    if count == plan.option(key):
-        return plan
+def _what_they_have(host: Host) -> str:
     everyone = [host, *(host.others or ())]
     cpus, gpus = sum(member.cpus for member in everyone), sum(member.gpus for member in everyone)
-    has = (
-        f"{'the hosts have' if host.others else 'this host has'} {cpus} CPU(s){f' and {gpus:g} GPU(s)' if gpus else ''}"
-    )
-    notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: {has}."
+    subject = "the hosts have" if host.others else "this host has"
+    return f"{subject} {cpus} CPU(s){f' and {gpus:g} GPU(s)' if gpus else ''}"
+
+
+def _scaled(plan: Plan, key: str, count: int, reason: str) -> Plan:
+    if count == plan.option(key):
+        return plan
+    notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: {reason}."
     return plan.changed((*CONFIG, key), count, _SOURCE, notice)
 
 

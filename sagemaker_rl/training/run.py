@@ -28,10 +28,16 @@ from sagemaker_rl.training.own_launch import OwnLaunch
 from sagemaker_rl.training.preflight import Preflight, TrialSpec
 from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
 from sagemaker_rl.training.resources import Host
+from sagemaker_rl.training.shared_cluster import SharedCluster
+from sagemaker_rl.training.storage import Storage
 from sagemaker_rl.training.sweep import trial_plans
 from sagemaker_rl.training.watchdog import Fault
 
 _NO_STOP_RULE = "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
+_IN_RAYS_CACHE = (
+    "Warning: the model goes to Ray's copy of the submitted folder, which Ray may delete after the job. "
+    "Set `rl.launcher.model_uri`, or an output folder that lasts."
+)
 
 
 class Run:
@@ -42,6 +48,9 @@ class Run:
         self.is_published = False
         self._plan: Plan | None = None
         self._host: Host | None = None
+        self._shared_cluster: SharedCluster | None = None
+        self._storage = Storage(job.checkpoint_dir, job.model_dir)
+        self.cleanup.callback(self._storage.close)
         self._own_launch: OwnLaunch | None = None
         self._publisher: Publisher | None = None
         self._restore_points: dict[str, Checkpoint] = {}
@@ -51,6 +60,7 @@ class Run:
 
     def customize(self, script_experiment: Any, host: Host, script_runs_tune: bool) -> dict[str, Any]:
         plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
+        self._storage.open(plan.launcher)
         if script_runs_tune:
             print(plan.describe(), flush=True)
             folders = (self.job.checkpoint_dir, self.job.intermediate_dir, startup.scratch_dir())
@@ -83,9 +93,13 @@ class Run:
         else:
             plan = experiment.with_changes(self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus)
         self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
+        self._storage.open(plan.launcher)
+        if "/_ray_pkg_" in str(self.job.model_dir) and not plan.launcher.model_uri:
+            print(_IN_RAYS_CACHE, flush=True)
         location = None if self.is_resuming else plan.get(*TRAINING, "restore")
         restore = self.restore_point(location) if location else None
         self._host = host
+        self._shared_cluster = SharedCluster(host) if host.is_in_shared_cluster else None
         preflight = Preflight(host, self.job.checkpoint_dir, self.job.intermediate_dir)
         plans = trial_plans(plan, self.job.checkpoint_dir)
         self.specs = [preflight.check(index, trial, restore) for index, trial in enumerate(plans)]
@@ -131,7 +145,10 @@ class Run:
     def _fitted_to_cluster(self, spec: TrialSpec) -> TrialSpec:
         if self._host is None or self._host.others is not None:
             return spec
-        plan = resources.fit(spec.plan, resources.cluster_of(self._host, f"primary:{self.job.current_host}"))
+        if self._shared_cluster:
+            plan = self._shared_cluster.fit(spec.plan, self._signal.is_received)
+        else:
+            plan = resources.fit(spec.plan, resources.cluster_of(self._host, f"primary:{self.job.current_host}"))
         for notice in plan.notices[len(spec.plan.notices) :]:
             print(notice, flush=True)
         return replace(spec, blueprint=replace(spec.blueprint, plan=plan))
@@ -177,16 +194,19 @@ class Run:
     @contextlib.contextmanager
     def ending(self) -> Iterator[None]:
         """Wraps publishing. Afterwards, ends the job as its training ended."""
+        failures = [self._fault.report] if self._fault else []
         try:
             yield
         except Exception as error:
             kept = f"The checkpoints are kept in {self.job.checkpoint_dir}."
-            failure = f"The model could not be published. {diagnosis.report(error)}\n\n{kept}"
-            raise SageMakerRLError(f"{self._fault.report}\n\n{failure}" if self._fault else failure) from None
-        if self._fault:
-            raise SageMakerRLError(self._fault.report)
+            failures.append(f"The model could not be published. {diagnosis.report(error)}\n\n{kept}")
+        failures += self._storage.flush(with_model=self.is_published, in_a_hurry=self._signal.is_received())
+        if failures:
+            raise SageMakerRLError("\n\n".join(failures))
         if self._status == "interrupted" and self._signal.number:
-            print(f"To resume, start the job again on the same folder, {self.job.base_dir}.", flush=True)
+            has_uri = self._plan and self._plan.launcher.checkpoint_uri
+            where = "with the same `checkpoint_uri`" if has_uri else f"on the same folder, {self.job.base_dir}"
+            print(f"To resume, start the job again {where}.", flush=True)
             raise SystemExit(exit_code(self._signal.number))
 
     def _tune_experiment(self, plan: Plan) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from sagemaker_rl.config.schema import CONFIG, TRAINING, dotted
 from sagemaker_rl.errors import SettingError
 
 MAX_TRIALS = 10_000
-_SEED_FILE = "sweep.json"
+SEED_FILE = "sweep.json"
 
 
 def trial_plans(plan: Plan, checkpoint_dir: Path) -> list[Plan]:
@@ -55,8 +55,8 @@ def trial_plans(plan: Plan, checkpoint_dir: Path) -> list[Plan]:
 
 def _seed(plan: Plan, checkpoint_dir: Path) -> int:
     with contextlib.suppress(OSError, ValueError, KeyError):
-        return int(json.loads((checkpoint_dir / _SEED_FILE).read_bytes())["seed"])
+        return int(json.loads((checkpoint_dir / SEED_FILE).read_bytes())["seed"])
     given = plan.get(*CONFIG, "seed")
     seed = given if isinstance(given, int) else secrets.randbits(31)
-    files.write_json(checkpoint_dir / _SEED_FILE, {"format_version": 1, "seed": seed})
+    files.write_json(checkpoint_dir / SEED_FILE, {"format_version": 1, "seed": seed})
     return seed

@@ -11,7 +11,7 @@ import ray
 from ray import tune
 
 from sagemaker_rl import diagnosis, machine
-from sagemaker_rl.cluster import beacon, hosts
+from sagemaker_rl.cluster import beacon, capacity, hosts
 from sagemaker_rl.cluster.beacon import Beat
 from sagemaker_rl.config.schema import LauncherSettings
 
@@ -97,8 +97,8 @@ class Watchdog(tune.Callback):
     def _look(self) -> None:
         self._looked_at = time.monotonic()
         if self._hosts and (lost := self._hosts - set(hosts.alive_hosts())):
-            self._hosts, self.has_lost_host = self._hosts - lost, True
-            self._say(f"Lost the host {', '.join(sorted(lost))}. Training saves, and goes on with the others.")
+            self._hosts -= lost
+            self._lose(f"the host {', '.join(sorted(lost))}")
         for group, beats in beacon.read_beats().items():
             for beat in beats:
                 if beat.trial in self._watches:
@@ -116,6 +116,11 @@ class Watchdog(tune.Callback):
         alive = [beat for beat in beats if watch.is_alive(beat)]
         if watch.kill_at is not None:
             return
+        # Of a shared cluster's nodes, only those that the trial runs on matter.
+        if len(alive) < len(beats) and not self._hosts and not self.has_lost_host:
+            nodes = capacity.alive_nodes()
+            if lost := {beat.host for beat in beats if beat.node not in nodes}:
+                self._lose(f"the node on {', '.join(sorted(lost))}")
         if any(beat.longest_episode >= _LONG_EPISODE_STEPS for beat in beats):
             self._warn_if_no_episode_ended(watch.trial.last_result)
         if broken := next((beat for beat in beats if beat.fault), None):
@@ -125,6 +130,10 @@ class Watchdog(tune.Callback):
             self._end(watch, None, _SAVE_AFTER_SIGNAL_S if trainer.started else 0)
         elif stall := self._stall(watch, trainer, beats, alive):
             self._end(watch, Fault(stall), _SAVE_AFTER_FAULT_S if trainer.started else 0)
+
+    def _lose(self, what: str) -> None:
+        self.has_lost_host = True
+        self._say(f"Lost {what}. Training saves, and goes on with the others.")
 
     def _end(self, watch: _Watch, fault: Fault | None, grace_s: float) -> None:
         index = watch.trial.config["trial"]

@@ -1,0 +1,76 @@
+# Trains examples/cartpole.py on a Ray cluster that lasts as long as the job. See docs/clusters.md.
+#
+#   kubectl create secret generic ray-token --from-literal=token="$(openssl rand -hex 32)"
+#   kubectl create configmap training-code --from-file=examples/cartpole.py
+#   kubectl apply -f examples/kuberay/rayjob.yaml
+#
+# First put in your own bucket, the image's name in your registry, and a service account that may use the bucket.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: cartpole
+spec:
+  entrypoint: >-
+    sagemaker-rl train /code/cartpole.py --output /tmp/job
+    --set rl.training.config.num_workers=4
+    --set rl.launcher.checkpoint_uri=s3://amzn-s3-demo-bucket/cartpole/checkpoints
+    --set rl.launcher.model_uri=s3://amzn-s3-demo-bucket/cartpole
+  # Each retry gets a new cluster, and resumes from the checkpoints on S3.
+  backoffLimit: 2
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 300
+
+  submitterPodTemplate:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: submitter
+          image: &image sagemaker-rl:cpu
+          env: &env
+            - name: RAY_AUTH_MODE
+              value: token
+            - name: RAY_AUTH_TOKEN
+              valueFrom:
+                secretKeyRef: {name: ray-token, key: token}
+            - name: RAY_USAGE_STATS_ENABLED
+              value: "0"
+            # By default `ray job stop` leaves the script only 3 s to save.
+            - name: RAY_JOB_STOP_WAIT_TIME_S
+              value: "120"
+
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    headGroupSpec:
+      # Keeps the workers off the head. The script and the trainer still run here.
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          # Only this pod uses S3.
+          serviceAccountName: sagemaker-rl
+          containers:
+            - name: head
+              image: *image
+              env: *env
+              resources:
+                requests: {cpu: "2", memory: 6Gi}
+                limits: {cpu: "2", memory: 6Gi}
+              volumeMounts:
+                - {name: code, mountPath: /code, readOnly: true}
+          volumes:
+            - name: code
+              configMap: {name: training-code}
+    workerGroupSpecs:
+      - groupName: samplers
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 2
+        rayStartParams: {num-cpus: "2"}
+        template:
+          spec:
+            containers:
+              - name: sampler
+                image: *image
+                env: *env
+                resources:
+                  requests: {cpu: "2", memory: 4Gi}
+                  limits: {cpu: "2", memory: 4Gi}

@@ -1,0 +1,62 @@
+"""Finds out how much room a shared cluster has, by reserving it for a moment. That also makes an autoscaler act."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import ray
+from ray._private import ray_constants
+from ray.core.generated import autoscaler_pb2
+from ray.experimental import internal_kv
+
+_POLL_S = 0.2
+_SETTLE_S = 3.0
+"""For the resources of a trial that has just ended to come back."""
+_AUTOSCALER_REACTS_S = 20.0
+"""It looks every 5 s."""
+_REQUEST_TIMEOUT_S = 10
+
+Bundle = Mapping[str, float]
+
+
+def alive_nodes() -> dict[str, str]:
+    """Each node's address, by id."""
+    return {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
+
+
+def room_for(
+    count: int, worker: Bundle, beside: Sequence[Bundle], timeout_s: float, stop_requested: Callable[[], bool]
+) -> int:
+    """How many of `count` workers fit beside the other bundles, once the cluster has stopped growing."""
+    # A group for each worker, since an autoscaler does nothing for a group that it cannot serve in full.
+    groups = [ray.util.placement_group([dict(b) for b in bundles]) for bundles in (beside, *[[worker]] * count)]
+    try:
+        waiting, has_said = groups, False
+        started = grew_at = time.monotonic()
+        while waiting := [g for g in waiting if ray.util.placement_group_table(g)["state"] != "CREATED"]:
+            is_growing, now = _is_growing(), time.monotonic()
+            if is_growing:
+                grew_at = now
+                if not has_said:
+                    has_said = True
+                    print("Waiting for the nodes that the cluster's autoscaler is starting.", flush=True)
+            patience_s = _SETTLE_S if is_growing is None else _AUTOSCALER_REACTS_S
+            if now - grew_at > patience_s or now - started > timeout_s or stop_requested():
+                break
+            time.sleep(_POLL_S)
+        return count - sum(group is not groups[0] for group in waiting)
+    finally:
+        for group in reversed(groups):
+            ray.util.remove_placement_group(group)
+
+
+def _is_growing() -> bool | None:
+    """Whether nodes are on their way. None if no autoscaler has reported. Its two versions report differently."""
+    if status := internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS):
+        if report := json.loads(status).get("autoscaler_report"):
+            return bool(report.get("pending_nodes") or report.get("pending_launches"))
+    reply = internal_kv.internal_kv_get_gcs_client().get_cluster_status(timeout_s=_REQUEST_TIMEOUT_S)
+    state = autoscaler_pb2.GetClusterStatusReply.FromString(reply).autoscaling_state
+    return bool(state.pending_instance_requests or state.pending_instances) if state.ByteSize() else None

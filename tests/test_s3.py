@@ -1,0 +1,243 @@
+"""Checkpoints and the model on S3, against a local server behind a gate that can refuse requests."""
+
+import http.client
+import http.server
+import json
+import re
+import tarfile
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+import boto3
+import jobs
+import pytest
+
+from sagemaker_rl.config.plan import Score
+from sagemaker_rl.config.schema import LauncherSettings
+from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.s3 import S3Error, S3Folder
+from sagemaker_rl.training import storage
+from sagemaker_rl.training.checkpoints import CheckpointStore, Record
+from sagemaker_rl.training.experiment import make_plan
+from sagemaker_rl.training.mirror import Mirror
+
+URI = "s3://jobs/run-1"
+
+
+class Gate(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        gate, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        key = re.search(r"Credential=(\w+)", self.headers["Authorization"])[1]
+        if refusal := gate.refuse(self.command, self.path, key):
+            status, headers, content = refusal[0], [], f"<Error><Code>{refusal[1]}</Code></Error>".encode()
+        else:
+            gate.passed.append((self.command, self.path.removeprefix("/jobs/run-1/"), key))
+            upstream = http.client.HTTPConnection(gate.upstream)
+            upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
+            reply = upstream.getresponse()
+            status, headers, content = reply.status, reply.getheaders(), reply.read()
+        self.send_response_only(status)
+        for name, value in (dict(headers) | {"Content-Length": len(content)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_PUT = do_POST = do_DELETE = answer
+
+
+@pytest.fixture(scope="module")
+def moto():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", jobs.free_port(), verbose=False)
+    server.start()
+    yield "{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def gate(moto, monkeypatch):
+    """`gate.refuse(method, path, key)` may return a status and an error code. `gate.passed` lists the rest."""
+    reset = http.client.HTTPConnection(moto)
+    reset.request("POST", "/moto-api/reset")
+    reset.getresponse().read()
+    gate = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Gate)
+    gate.upstream, gate.passed, gate.refuse = moto, [], lambda *_: None
+    threading.Thread(target=gate.serve_forever, args=(0.02,), daemon=True).start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{gate.server_port}")
+    boto3.Session().client("s3").create_bucket(
+        Bucket="jobs", CreateBucketConfiguration={"LocationConstraint": "us-west-2"}
+    )
+    yield gate
+    gate.shutdown()
+    gate.server_close()
+
+
+def save(folder, iteration, began=0, reward=0, keep=2):
+    store = CheckpointStore(folder, 0)
+    store.folder.mkdir(parents=True, exist_ok=True)
+    metrics = {"training_iteration": iteration, "timestamp": began + iteration, "reward": reward}
+    store.append_history(metrics)
+
+    def write(checkpoint):
+        for name in ("weights.pkl", "replay_buffer.pkl"):
+            (checkpoint / name).write_text(f"{name} {iteration}")
+
+    store.save(Record(metrics, {}, {}), write)
+    store.prune(keep, Score("reward"))
+    return store
+
+
+def mirror_of(folder):
+    mirror = Mirror(folder, S3Folder(URI))
+    mirror.restore()
+    return mirror
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_mirror_follows_saving_and_pruning_and_touches_nothing_else(gate, tmp_path):
+    bucket = S3Folder("s3://jobs")
+    others = {"run-10/trial_000/checkpoint_000009/checkpoint.json", "run-1/model.tar.gz", "run-1/trial_000/notes.txt"}
+    for name in (*others, "run-1/trial_000/checkpoint_000007/torn.pkl"):
+        bucket.write(name, b"")
+    mirror = mirror_of(tmp_path / "a")
+    for iteration in (1, 2, 3):
+        store = save(tmp_path / "a", iteration, reward=iteration == 1)
+        mirror.push()
+    (tmp_path / "a/sweep.json").write_text("{}")
+    store.mark_stopped()
+    mirror.push()
+
+    assert set(bucket.names()) == others | {f"run-1/{name}" for name in tree(tmp_path / "a")}
+    second = [(method, path.rpartition("/")[2]) for method, path, _ in gate.passed if "checkpoint_000002" in path]
+    assert second[2:4] == [("PUT", "checkpoint.json"), ("DELETE", "checkpoint.json")]
+    fresh = mirror_of(tmp_path / "b")
+    assert tree(tmp_path / "b") == tree(tmp_path / "a")
+    gate.passed.clear()
+    fresh.push()
+    assert not gate.passed
+
+
+def test_checkpoint_that_is_pruned_during_its_upload_still_arrives_whole(gate, tmp_path):
+    mirror = mirror_of(tmp_path / "a")
+    store = save(tmp_path / "a", 1, keep=1)
+
+    def prune_once(*_):
+        if store.latest().iteration == 1:
+            save(tmp_path / "a", 2, reward=1, keep=1)
+
+    gate.refuse = prune_once
+    mirror.push()
+    assert not (store.folder / "checkpoint_000001").exists()
+    mirror_of(tmp_path / "b")
+    assert CheckpointStore(tmp_path / "b", 0).latest().iteration == 1
+
+
+def test_the_side_that_is_further_along_wins_but_two_runs_are_never_mixed(gate, tmp_path):
+    behind, ahead = save(tmp_path / "behind", 1), save(tmp_path / "ahead", 1)
+    mirror_of(tmp_path / "behind").push()
+    save(tmp_path / "ahead", 2)
+    gate.passed.clear()
+    mirror_of(tmp_path / "ahead").push()
+    assert not [path for method, path, _ in gate.passed if method == "PUT" and "checkpoint_000001" in path]
+    mirror_of(tmp_path / "behind")
+    assert (behind.latest().iteration, behind.history()) == (2, ahead.history())
+    save(tmp_path / "other", 5, began=1000)
+    with pytest.raises(UserError, match="two different runs"):
+        mirror_of(tmp_path / "other")
+
+
+@pytest.fixture
+def without_keys(monkeypatch, tmp_path):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+
+
+@pytest.mark.parametrize("source", ["file", "process"])
+def test_expired_credentials_are_replaced(gate, without_keys, tmp_path, source):
+    def issue(key):
+        if source == "file":
+            (tmp_path / "credentials").write_text(f"[default]\naws_access_key_id={key}\naws_secret_access_key=s\n")
+            return
+        # Far off, so that boto3 sees no reason of its own to ask again.
+        expiry = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+        document = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s", "Expiration": expiry}
+        (tmp_path / "issued").write_text(json.dumps(document))
+        (tmp_path / "config").write_text(f"[default]\ncredential_process=cat {tmp_path}/issued\n")
+
+    issue("old")
+    folder = S3Folder(URI)
+    folder.write("before", b"")
+    gate.refuse = lambda _method, _path, key: key == "old" and (400, "ExpiredToken")
+    rotation = threading.Timer(0.4, issue, ["new"])
+    rotation.start()
+    (tmp_path / "large").write_bytes(content := bytes(range(256)) * 36_000)  # It goes up in parts.
+    with (tmp_path / "large").open("rb") as file:
+        folder.upload("after", file)
+    assert folder.read("after") == content
+    assert gate.passed[-1][2] == "new"
+
+
+def test_lasting_error_is_reported_when_patience_ends(gate):
+    gate.refuse = lambda *_: (400, "ExpiredToken")
+    with pytest.raises(S3Error, match=r"Cannot write s3://jobs/run-1/x: .*ExpiredToken"):
+        S3Folder(URI, patience_s=0.2).write("x", b"")
+
+
+def test_access_is_checked_at_the_start(gate, tmp_path):
+    kept = storage.Storage(tmp_path, tmp_path)
+    with pytest.raises(UserError, match=r"`rl.launcher.model_uri` cannot be used.*NoSuchBucket"):
+        kept.open(LauncherSettings(model_uri="s3://absent/run"))
+    gate.refuse = lambda method, *_: method == "DELETE" and (403, "AccessDenied")
+    kept.open(LauncherSettings(model_uri=URI))
+    with pytest.raises(UserError, match=r"`rl.launcher.checkpoint_uri` cannot be used. Cannot delete.*AccessDenied"):
+        kept.open(LauncherSettings(checkpoint_uri=URI))
+    with pytest.raises(SettingError, match="s3://bucket/folder"):
+        make_plan({"training": {"run": "PPO", "env": "CartPole-v1"}}, {"rl.launcher.model_uri": "/tmp/model"}, 1)
+
+
+def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(gate, tmp_path, monkeypatch, capsys):
+    def wait_for(text):
+        deadline = time.monotonic() + 30
+        while text not in capsys.readouterr().out:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    monkeypatch.setattr(storage, "_POLL_S", 0.05)
+    monkeypatch.setattr(storage, "_BRIEF_PATIENCE_S", 0)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/manifest.json").write_text("{}")
+    kept = storage.Storage(tmp_path / "checkpoints", tmp_path / "model")
+    kept.open(LauncherSettings(checkpoint_uri=URI, model_uri=f"{URI}/best.tar.gz"))
+    gate.refuse = lambda *_: (503, "SlowDown")
+    save(tmp_path / "checkpoints", 1)
+    wait_for("falling behind. Training goes on.")
+    gate.refuse = lambda _method, path, _key: path.endswith(".tar.gz") and (403, "AccessDenied")
+    wait_for("up to date again")
+
+    save(tmp_path / "checkpoints", 2)
+    (failure,) = kept.flush(with_model=True, in_a_hurry=False)
+    assert failure.startswith(f"S3 did not get all of {tmp_path}/model. Cannot write {URI}/best.tar.gz")
+    assert "trial_000/checkpoint_000002/checkpoint.json" in S3Folder(URI).names()
+    gate.refuse = lambda *_: None
+    assert kept.flush(with_model=True, in_a_hurry=False) == []
+    S3Folder(URI).download("best.tar.gz", tmp_path / "copy")
+    with tarfile.open(tmp_path / "copy") as archive:
+        assert archive.getnames() == ["manifest.json"]
+
+
+@pytest.mark.slow
+def test_job_on_one_machine_fails_if_its_model_does_not_arrive(gate, tmp_path):
+    gate.refuse = lambda _method, path, _key: path.endswith(".tar.gz") and (403, "AccessDenied")
+    settings = {"launcher.checkpoint_uri": URI, "launcher.model_uri": URI}
+    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}, settings=settings).finish(code=1)
+    assert job.failure.startswith(f"S3 did not get all of {job.model}.")
+    assert "trial_000/checkpoint_000001/checkpoint.json" in S3Folder(URI).names()

@@ -2,8 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2
+COMPILE := $(BIN)/uv pip compile --quiet --no-annotate --no-header --python-version 3.11
 
-.PHONY: install demo lint format test test-slow soak bench-serving bench-memory lock docs
+export BASE_IMAGE ?= debian:bookworm-slim
+# Empty means pip's own sources.
+CPU_TORCH_INDEX_URL ?= https://download.pytorch.org/whl/cpu
+GPU_TORCH_INDEX_URL ?=
+BUILD := docker build --network host --build-arg BASE_IMAGE
+
+.PHONY: image image-gpu image-serving push test-containers
+.PHONY: install demo lint format test test-slow soak bench bench-serving bench-memory lock docs
 
 install: $(INSTALLED)
 
@@ -23,6 +31,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint containers/*.Dockerfile
 
 format: install
 	$(BIN)/ruff check --fix-only .
@@ -34,8 +43,42 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow
 
+image:
+	$(BUILD) --file containers/training.Dockerfile --tag sagemaker-rl:cpu \
+		--build-arg TORCH_INDEX_URL=$(CPU_TORCH_INDEX_URL) .
+
+image-gpu:
+	$(BUILD) --file containers/training.Dockerfile --tag sagemaker-rl:gpu \
+		--build-arg TORCH_INDEX_URL=$(GPU_TORCH_INDEX_URL) --build-arg GPUS=all .
+
+image-serving:
+	$(BUILD) --file containers/serving.Dockerfile --tag sagemaker-rl:serving .
+
+# The two versions of the SDK share one import name, so each has its own environment.
+.venv/sdk-%/.installed: tests/containers/sdk-%.lock | $(INSTALLED)
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
+	touch $@
+
+test-containers: install image image-serving .venv/sdk-2/.installed .venv/sdk-3/.installed
+	$(PYTEST) --dist loadfile tests/containers
+
+push:
+	@test -n "$(REPOSITORY)" || { echo "Set REPOSITORY to the URI of an ECR repository." >&2; exit 2; }
+	aws ecr get-login-password | docker login --username AWS --password-stdin $(firstword $(subst /, ,$(REPOSITORY)))
+	for tag in cpu gpu serving; do \
+		docker tag sagemaker-rl:$$tag $(REPOSITORY):$$tag && docker push $(REPOSITORY):$$tag || exit; \
+	done
+
 soak: install
 	$(BIN)/pytest --capture=no tests/soak.py
+
+.venv/peers/.installed: benchmarks/peers.lock | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) --requirement $<
+	touch $@
+
+bench: install .venv/peers/.installed
+	$(BIN)/python benchmarks/training $(PARTS)
 
 bench-serving: install
 	$(BIN)/python benchmarks/serving.py
@@ -49,6 +92,12 @@ docs: install
 	$(BIN)/python -c "from sagemaker_rl.config.legacy_keys import markdown_table as t; print(t())" >> docs/migration.md
 
 # Pins what is installed. A local version such as +cpu is cut, so that any build of that release will do.
+# The training image gets CUDA's libraries from torch, which pins them itself.
 lock:
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > requirements-dev.lock
+	$(COMPILE) --constraints requirements-dev.lock --extra all setup.py containers/training.in \
+		| grep -Ev '^(nvidia-|cuda-|triton=)' > containers/training.lock
+	$(COMPILE) --constraints requirements-dev.lock containers/serving.in > containers/serving.lock
+	echo 'sagemaker[local]<3' | $(COMPILE) - > tests/containers/sdk-2.lock
+	echo 'sagemaker>=3,<4' | $(COMPILE) - > tests/containers/sdk-3.lock

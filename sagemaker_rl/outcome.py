@@ -20,7 +20,8 @@ def exit_code(signal_number: int) -> int:
 
 
 def signal_when_parent_dies(signal_number: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal_number))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal_number))
 
 
 @contextlib.contextmanager

@@ -31,12 +31,20 @@ def train() -> None:
         signal.signal(number, lambda received, _: _exit_interrupted(exit_code(received)))
     job = environment.Environment()
     arguments = (job.user_entry_point, job.to_cmd_args(), job.to_env_vars())
-    entry_point.run(job.module_dir, *arguments, runner_type=_Runner(*arguments, 1))
+    try:
+        entry_point.run(job.module_dir, *arguments, runner_type=_Runner(*arguments, 1))
+    except (errors.InstallRequirementsError, errors.InstallModuleError):
+        # The toolkit's own message is empty.
+        raise errors.ClientError(
+            "pip could not install the script's requirements.txt or setup.py. The log has its reason."
+        ) from None
 
 
 class _Runner(process.ProcessRunner):
     def run(self, wait: bool = True, capture_error: bool = False) -> None:
         command, script = self._create_command(), Path(environment.code_dir, self._user_entry_point)
+        if script.suffix == ".py" and not script.is_file() and not script.with_name("setup.py").exists():
+            raise errors.ClientError(f"The job's source has no {self._user_entry_point}. Check its entry point.")
         if script.suffix == ".py" and script.is_file():
             command = activation.script_command(script, self._args)
         child = subprocess.Popen(

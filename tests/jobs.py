@@ -130,10 +130,9 @@ def train_toy(folder, *arguments, stop=None, config=None, env_config=None, setti
     return train(folder, SCRIPTS / "train_toy.py", *arguments, settings=settings, **options)
 
 
-def toolkit_train(folder, script, hyperparameters, channels=(), env=None):
-    """Starts the real `train` command of sagemaker-training, on inputs laid out as SageMaker does."""
-    script = Path(script)
-    encoded = {"sagemaker_program": script.name, "sagemaker_submit_directory": str(script.parent), **hyperparameters}
+def write_inputs(folder, program, source, hyperparameters, channels=()):
+    """Lays a job's inputs out as SageMaker does."""
+    encoded = {"sagemaker_program": program, "sagemaker_submit_directory": str(source), **hyperparameters}
     documents = {
         "hyperparameters": {key: json.dumps(value) for key, value in encoded.items()},
         "inputdataconfig": {name: {"TrainingInputMode": "File"} for name in channels},
@@ -143,6 +142,11 @@ def toolkit_train(folder, script, hyperparameters, channels=(), env=None):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, document in documents.items():
         (folder / f"input/config/{name}.json").write_text(json.dumps(document))
+
+
+def toolkit_train(folder, script, hyperparameters, channels=(), env=None):
+    """Starts the real `train` command of sagemaker-training."""
+    write_inputs(folder, Path(script).name, Path(script).parent, hyperparameters, channels)
     for name in channels:
         (folder / "input/data" / name).symlink_to(channels[name])
     return Job(folder, [BIN / "train"], {"SAGEMAKER_BASE_DIR": str(folder), "USE_SMDEBUG": "0", **(env or {})})

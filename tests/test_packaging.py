@@ -20,13 +20,14 @@ PUBLIC_NAMES = {
     ".evaluation": "Evaluation evaluate job_main",
     ".errors": "InputError ModelError SageMakerRLError UserError",
     ".toolkit": "train",
+    ".sdk": "command hyperparameter_name hyperparameters metric_definitions",
     ".configuration_list": "ConfigurationList",
     ".sage_cluster_communicator": "SageClusterCommunicator",
     ".docker_utils": "get_ip_from_host",
     ".tf_serving_utils": "atoi change_permissions_recursive export_tf_serving natural_keys",
 }
 FLAGS = {
-    "train": "--output --set --hyperparameters --channel --hosts",
+    "train": "--output --set --hyperparameters --channel --hosts --image --docker-option",
     "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
     "serve": "--host --port --workers --max-body-mb",
 }

@@ -55,18 +55,8 @@ def socket_folders(base):
 
 
 def test_local_mode_samples_on_the_second_host_and_leaves_nothing_behind(tmp_path):
-    script = tmp_path / "train.py"
-    script.write_text(
-        "import os\n"
-        "from train_toy import *\n"
-        "class PaysByHost(Launcher):\n"
-        "    def register_env_creator(self):\n"
-        "        pay = lambda: {'pay': 0, 'bonus': int(os.environ['SM_CURRENT_HOST'][-1])}\n"
-        "        register_env('corridor', lambda _: Corridor(pay()))\n"
-        "PaysByHost.train_main()\n"
-    )
     settings = {"training.stop.training_iteration": 1, "training.config.num_workers": 1}
-    job = jobs.train(tmp_path / "ml", script, "--hosts", 2, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)})
+    job = jobs.train(tmp_path / "ml", jobs.SCRIPTS / "train_by_host.py", "--hosts", 2, settings=settings)
     job.wait_for("Published")
     children = psutil.Process(job.process.pid).children(recursive=True)
     assert job.finish().column("episode_reward_mean") == [20]

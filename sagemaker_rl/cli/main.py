@@ -51,17 +51,29 @@ def train(
         Option("--channel", metavar="NAME=PATH", help="An input channel. 'checkpoint' is a model to train on from."),
     ] = None,
     hosts: Annotated[int, Option(metavar="N", min=1, max=32, help="Play a job of N hosts on this machine.")] = 1,
+    image: Annotated[
+        str | None, Option("--image", metavar="IMAGE", help="Train in this Docker image, such as sagemaker-rl:cpu.")
+    ] = None,
+    docker_options: Annotated[
+        list[str] | None,
+        Option("--docker-option", metavar="OPTION", help="An option for `docker run`, such as --env=LICENCE_KEY."),
+    ] = None,
 ) -> None:
     """Train on this machine, and publish a validated model to DIR/model."""
     from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment, read_file
     from sagemaker_rl.job import new_run_dir
-    from sagemaker_rl.local import job_folder, training
+    from sagemaker_rl.local import containers, job_folder, processes
 
     values = read_file(hyperparameters) if hyperparameters else {}
     for key, text in map(parse_assignment, assignments or []):
         values[key] = overlaid(values.get(key), job_folder.as_received(text))
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
-    training.train(script, output or new_run_dir(), values, paths, hosts)
+    job = job_folder.LocalJob.of(script, output or new_run_dir(), values, paths, hosts)
+    if image is not None:
+        raise typer.Exit(containers.train(job, image, docker_options or []))
+    if docker_options:
+        raise UserError("--docker-option applies only with --image. Add --image, or leave the option out.")
+    processes.train(job)
 
 
 @app.command()

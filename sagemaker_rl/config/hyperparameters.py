@@ -13,7 +13,7 @@ import yaml
 
 from sagemaker_rl.config.layer import HYPERPARAMETER, Layer
 from sagemaker_rl.config.schema import Path as SettingPath
-from sagemaker_rl.config.text import MAX_DEPTH, MAX_TEXT_BYTES, check_size, decode
+from sagemaker_rl.config.text import MAX_DEPTH, MAX_TEXT_BYTES, UNDOTTED_SEPARATOR, check_size, decode
 from sagemaker_rl.errors import UserError
 
 _MISPLACED = re.compile(r"(rl\.|rl[_/])?(training\.(config|stop|run|env|checkpoint_freq)\b|launcher\.)", re.IGNORECASE)
@@ -22,12 +22,16 @@ _MISPLACED = re.compile(r"(rl\.|rl[_/])?(training\.(config|stop|run|env|checkpoi
 def hyperparameter_layer(hyperparameters: Mapping[str, Any]) -> Layer:
     """The hyperparameters under `rl`. A longer key wins over a dictionary that holds the same setting."""
     entries: list[tuple[SettingPath, Any]] = []
-    for key in sorted(hyperparameters, key=lambda key: (key.count("."), key)):
-        first, *path = key.split(".")
+    for key in sorted(hyperparameters, key=lambda key: (len(_parts(key)), key)):
+        first, *path = _parts(key)
         if first == "rl":
             check_size(hyperparameters[key], f"The hyperparameter '{key}'")
             entries += _with_dotted_keys_split(tuple(path), hyperparameters[key])
     return Layer(HYPERPARAMETER, tuple(entries))
+
+
+def _parts(key: str) -> list[str]:
+    return key.split(UNDOTTED_SEPARATOR if key.startswith(f"rl{UNDOTTED_SEPARATOR}") else ".")
 
 
 def misplaced_notices(hyperparameters: Mapping[str, Any]) -> list[str]:

@@ -11,6 +11,8 @@ from typing import Any
 
 from sagemaker_rl.errors import UserError
 
+UNDOTTED_SEPARATOR = "__"
+"""May stand for each dot in a hyperparameter's name, since version 3 of the SDK cannot pass dots."""
 MAX_DEPTH = 32
 MAX_ITEMS = 200_000
 MAX_TEXT_BYTES = 2**20

@@ -6,6 +6,7 @@ import contextlib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,27 @@ _CHANNEL_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]{1,64}")
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
 
 
+@dataclass(frozen=True)
+class LocalJob:
+    script: Path
+    output: Path
+    hyperparameters: dict[str, Any]
+    channels: Mapping[str, Path]
+    hosts: list[str]
+
+    @classmethod
+    def of(
+        cls, script: Path, output: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], hosts: int
+    ) -> LocalJob:
+        if not script.is_file():
+            raise UserError(f"There is no script at {script}.")
+        plain = json.loads(json.dumps(hyperparameters, default=str))
+        return cls(script.absolute(), output.absolute(), plain, channels, [f"algo-{n + 1}" for n in range(hosts)])
+
+    def folder_of(self, host: str) -> Path:
+        return self.output if host == self.hosts[0] else self.output / "hosts" / host
+
+
 def as_received(text: str) -> Any:
     """What the toolkit makes of a hyperparameter's text."""
     with contextlib.suppress(ValueError, RecursionError):
@@ -24,8 +46,8 @@ def as_received(text: str) -> Any:
     return text
 
 
-def resource_config(host: str, hosts: list[str]) -> dict[str, Any]:
-    return {"current_host": host, "hosts": hosts, "network_interface_name": "lo"}
+def resource_config(host: str, hosts: list[str], interface: str) -> dict[str, Any]:
+    return {"current_host": host, "hosts": hosts, "network_interface_name": interface}
 
 
 def write_inputs(

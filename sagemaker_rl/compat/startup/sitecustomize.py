@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
+_HERE = os.path.dirname(os.path.realpath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
@@ -18,7 +18,7 @@ def _import_our_package() -> None:
 
 
 def _run_the_one_we_hide() -> None:
-    others = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    others = [entry for entry in sys.path if os.path.realpath(entry) != _HERE]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader and not str(spec.origin).endswith("compat/startup/sitecustomize.py"):
         spec.loader.exec_module(importlib.util.module_from_spec(spec))

@@ -10,9 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
@@ -21,27 +19,18 @@ from sagemaker_rl.local import job_folder
 from sagemaker_rl.outcome import signal_when_parent_dies
 
 
-def train(
-    script: Path, output: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], host_count: int
-) -> NoReturn:
+def train(job: job_folder.LocalJob) -> NoReturn:
     """Becomes the head's script, so that signals and the exit code need no passing on."""
-    if not script.is_file():
-        raise UserError(f"There is no script at {script}.")
-    script, output = script.absolute(), output.absolute()
-    hyperparameters = json.loads(json.dumps(hyperparameters, default=str))
-    hosts = [f"algo-{number + 1}" for number in range(host_count)]
+    script, hyperparameters = job.script, job.hyperparameters
     shared = {name: value for name, value in os.environ.items() if not name.startswith("SM_")}
-    shared = activation.with_startup_hook(shared | (_cluster_variables(hosts) if host_count > 1 else {}))
+    shared = activation.with_startup_hook(shared | (_cluster_variables(job.hosts) if len(job.hosts) > 1 else {}))
     variables = []
-    for host in hosts:
-        base, resources = (
-            output if host == hosts[0] else output / "hosts" / host,
-            job_folder.resource_config(host, hosts),
-        )
-        job_folder.write_inputs(base, hyperparameters, channels, resources)
-        variables.append(shared | job_folder.variables(base, script, hyperparameters, list(channels), resources))
+    for host in job.hosts:
+        base, resources = job.folder_of(host), job_folder.resource_config(host, job.hosts, "lo")
+        job_folder.write_inputs(base, hyperparameters, job.channels, resources)
+        variables.append(shared | job_folder.variables(base, script, hyperparameters, list(job.channels), resources))
     command = activation.script_command(script, job_folder.script_arguments(hyperparameters))
-    print(f"Output goes to {output}.", flush=True)
+    print(f"Output goes to {job.output}.", flush=True)
     os.chdir(script.parent)
     try:
         for own in variables[1:]:

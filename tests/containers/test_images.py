@@ -1,0 +1,101 @@
+"""What the images hold, and how they answer SageMaker's commands."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+
+import jobs
+import pytest
+from engine import CARTPOLE_OBSERVATIONS, SERVING, TRAINING, docker
+
+import sagemaker_rl
+
+ASK = """
+import json, time, urllib.request as web
+for _ in range(300):
+    try:
+        web.urlopen("http://127.0.0.1:8080/ping")
+        break
+    except OSError:
+        time.sleep(0.1)
+request = web.Request("http://127.0.0.1:8080/invocations", BODY, {"Content-Type": "application/json"})
+print(web.urlopen(request).read().decode())
+"""
+
+
+@pytest.fixture
+def name():
+    name = f"sagemaker-rl-test-{secrets.token_hex(4)}"
+    yield name
+    docker("rm", "--force", name, check=False)
+
+
+def size(image):
+    return int(docker("image", "inspect", "--format={{.Size}}", image))
+
+
+def test_serving_image_is_slim_and_not_root():
+    base = size(os.environ["BASE_IMAGE"])
+    assert size(SERVING) - base <= (size(TRAINING) - base) / 4
+    installed = docker("run", "--rm", SERVING, "pip", "list", "--format=freeze").lower().split()
+    assert {line.partition("==")[0] for line in installed} & {"ray", "torch", "onnxruntime"} == {"onnxruntime"}
+    assert docker("run", "--rm", SERVING, "id", "-u") != "0"
+
+
+def test_training_image_steps_the_envs_of_2019_and_reaps_orphans():
+    program = (
+        "import subprocess, time, psutil, gym, roboschool\n"
+        "for name in ('LunarLander-v2', 'RoboschoolHopper-v1'):\n"
+        "    env = gym.make(name); env.reset(); assert len(env.step(env.action_space.sample())) == 4\n"
+        "subprocess.run('sleep 0.1 &', shell=True); time.sleep(1)\n"
+        "print('left:', sorted(p.name() for p in psutil.process_iter()))\n"
+    )
+    assert "left: ['python', 'tini']" in docker("run", "--rm", TRAINING, "python", "-c", program)
+
+
+@pytest.mark.parametrize("image", [TRAINING, SERVING])
+def test_serve_gives_the_actions_of_the_model_and_stops_cleanly(image, name, tmp_path):
+    model = shutil.copytree(jobs.FIXTURES / "format_1/model", tmp_path / "model")
+    observations = CARTPOLE_OBSERVATIONS
+    docker("run", "--detach", f"--name={name}", f"--volume={model}:/opt/ml/model:ro", image, "serve")
+    body = json.dumps({"instances": observations}).encode()
+    answer = json.loads(docker("exec", name, "python", "-c", ASK.replace("BODY", repr(body))))
+    policy = sagemaker_rl.load_policy(model)
+    assert [row["actions"] for row in answer["predictions"]] == [policy.act(row) for row in observations]
+    docker("stop", "-t", 30, name)
+    assert docker("inspect", "--format={{.State.ExitCode}}", name) == "0"
+
+
+def test_docker_stop_leaves_a_valid_model_and_the_next_start_resumes(name, tmp_path):
+    folder = tmp_path / "ml"
+    shutil.copytree(jobs.SCRIPTS, folder / "code")
+    jobs.write_inputs(folder, "train_toy.py", "/opt/ml/code", {})
+    docker("create", f"--name={name}", f"--user={os.getuid()}", "--env=USER=me", "--env=HOME=/tmp",
+           f"--volume={folder}:/opt/ml", TRAINING, "train")  # fmt: skip
+    first = jobs.Job(folder, ["docker", "start", "--attach", name]).wait_for("training_iteration: 3,")
+    docker("stop", "-t", 120, name)
+    saved = first.finish(code=143).manifest
+    assert saved["status"] == "interrupted"
+    assert (first.model / "1/saved_model.pb").exists()
+    assert jobs.evaluate(first.model, "--env", "toy_envs:make_corridor", cwd=jobs.SCRIPTS)["episodes"] == 2
+
+    last = saved["training_iteration"] + 2
+    more = {"rl.training.stop.training_iteration": last, "rl.launcher.saved_model": False}
+    jobs.write_inputs(folder, "train_toy.py", "/opt/ml/code", more)
+    second = jobs.Job(folder, ["docker", "start", "--attach", name]).finish()
+    assert f"Resuming from iteration {saved['training_iteration']} " in second.log
+    assert second.column("training_iteration") == list(range(1, last + 1))
+
+
+def test_the_locks_agree_with_what_the_tests_run_on():
+    def pins(file):
+        lines = (jobs.ROOT / file).read_text().lower().replace("_", "-").split()
+        return dict(line.split("==") for line in lines)
+
+    tested = pins("requirements-dev.lock")
+    for image, file in ((TRAINING, "containers/training.lock"), (SERVING, "containers/serving.lock")):
+        assert {name: pin for name, pin in pins(file).items() if tested.get(name, pin) != pin} == {}
+        frozen = subprocess.check_output(["docker", "run", "--rm", image, "pip", "freeze"], text=True)
+        assert f"onnxruntime=={tested['onnxruntime']}" in frozen

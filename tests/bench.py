@@ -52,7 +52,7 @@ class Bench:
         self._numbers = itertools.count()
 
     def spec(self, env, run="PPO", folder=None, restore=None, training=None, launcher=None, host=None, **config):
-        small = {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
+        small = {} if config.pop("bare", False) else {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
         if "model" not in config and "model_config" not in config:
             small["model"] = {"fcnet_hiddens": [16]}
         own = plain_experiment({"training": {"env": env, "run": run, "config": config, **(training or {})}})

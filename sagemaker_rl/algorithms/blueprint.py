@@ -36,6 +36,9 @@ class Blueprint:
     filter_clip: float | None
     """None if observations are not filtered."""
     evaluation_creator: EnvCreator | None = None
+    is_fast: bool = False
+    threads: int = 1
+    """How many the fast learner may use."""
 
     @property
     def is_multi_agent(self) -> bool:

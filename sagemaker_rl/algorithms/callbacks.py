@@ -18,6 +18,7 @@ from sagemaker_rl.algorithms.results import CUSTOM_METRICS, with_old_names
 from sagemaker_rl.errors import SettingError, suggestion
 
 _NEVER_CALLED = ("on_postprocess_traj", "on_postprocess_trajectory", "on_learn_on_batch", "on_create_policy")
+_EPISODE_SETTERS = {"set_observations", "set_actions", "set_rewards", "set_extra_model_outputs"}
 _HOOKS = [name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _NEVER_CALLED]
 
 
@@ -44,6 +45,29 @@ def check_callbacks(callbacks: Any) -> list[str]:
                 "`callbacks` must be a class, a list of them, or a dictionary of functions.", "callbacks"
             )
     return [f"Dropped the callback `{name}`: current RLlib never calls it." for name in dropped]
+
+
+def handles_samples(config: Mapping[str, Any]) -> bool:
+    """Whether a callback sees whole batches of episodes, or has code that would change one."""
+    hooks = [
+        (key.removeprefix("callbacks_"), f)
+        for key, given in config.items()
+        if key.startswith("callbacks_")
+        for f in force_list(given)
+    ]
+    for given in force_list(config.get("callbacks")):
+        if isinstance(given, Mapping):
+            hooks += [(name, function) for name, functions in given.items() for function in force_list(functions)]
+        elif isinstance(given, type):
+            hooks += [item for base in given.__mro__ if base is not RLlibCallback for item in vars(base).items()]
+        else:
+            return True  # A factory's callbacks cannot be seen before they are made.
+    names = {name for _, function in hooks for name in getattr(getattr(function, "__code__", None), "co_names", ())}
+    return any(hook == "on_sample_end" for hook, _ in hooks) or bool(names & _EPISODE_SETTERS)
+
+
+def follows_episodes(callback: Any) -> bool:
+    return isinstance(callback, CallbackBridge) and callback.has_episode_hooks
 
 
 class CustomMetrics:
@@ -94,6 +118,7 @@ class CallbackBridge(RLlibCallback):
         for given in self.given:
             self._add(given if isinstance(given, Mapping) else given())
         self._follows_episodes = any(self._old[hook] for hook in _HOOKS if hook.startswith("on_episode"))
+        self.has_episode_hooks = any(self._old[h] or self._current[h] for h in _HOOKS if h.startswith("on_episode"))
         for hook in _HOOKS:
             setattr(self, hook, functools.partial(self._dispatch, hook))
 

@@ -15,10 +15,10 @@ from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.blueprint import PolicyDesign
 from sagemaker_rl.cluster import beacon, interruption
-from sagemaker_rl.envs.checks import read_observations, read_rewards
+from sagemaker_rl.envs.checks import read_observation, read_observations, read_reward, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.multi_agent import simulator_for
-from sagemaker_rl.envs.simulator import Step
+from sagemaker_rl.envs.simulator import SOLO, Step
 from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import NotFiniteFault
 from sagemaker_rl.model import spaces
@@ -81,26 +81,40 @@ class CheckedEnv:
         self.last_actions, self.last_rewards, self.last_infos = {}, {}, {}
         return self._encoded(step)
 
+    def start(self, seed: int | None) -> tuple[Any, Any]:
+        """`reset` for the only agent."""
+        step = self.reset(seed)
+        return step.observations[SOLO], step.infos[SOLO]
+
     def step(self, actions: Mapping[Any, Any]) -> Step:
         interruption.safe_point()
-        env_actions = {agent: self._env_action(agent, action) for agent, action in actions.items()}
+        env_actions = {agent: self.env_action(agent, action) for agent, action in actions.items()}
         step = self._watched(lambda: self.simulator.step(env_actions))
-        beacon.beat.env_steps += 1
-        beacon.beat.longest_episode = max(beacon.beat.longest_episode, self.simulator.episode_steps)
-        if self._video:
-            self._video.capture()
-            if step.has_ended():
-                self._video.finish()
         if self.recipe.no_done_at_end:
             step.truncated |= {agent: True for agent, ended in step.terminated.items() if ended}
             step.terminated = dict.fromkeys(step.terminated, False)
         step.rewards = self.last_rewards = read_rewards(self.simulator, step)
-        self._return += sum(step.rewards.values())
-        if step.has_ended():
-            self.finished.append((self._return, self.simulator.episode_steps))
+        self._count(sum(step.rewards.values()), step.has_ended())
         self.last_actions |= env_actions
         self.last_infos |= step.infos
         return self._encoded(step)
+
+    def play(self, env_action: Any) -> tuple[Any, float, bool, bool, Any]:
+        """`step` for the only agent. It runs for every step of most jobs, so it makes few calls."""
+        simulator, features = self.simulator, self.recipe.agents[SOLO].features
+        beacon.env_call_started = time.monotonic()
+        try:
+            observation, reward, terminated, truncated, info = simulator.play(env_action)
+        finally:
+            beacon.env_call_started = None
+        if terminated and self.recipe.no_done_at_end:
+            terminated, truncated = False, True
+        reward = self.last_rewards[SOLO] = read_reward(simulator, SOLO, reward)
+        self._count(reward, terminated or truncated)
+        self.last_actions[SOLO], self.last_infos[SOLO] = env_action, info
+        parts = read_observation(simulator, SOLO, features.agent.observation, observation)
+        self.recent[SOLO].append(parts)
+        return features.encode(parts), reward, terminated, truncated, info
 
     def close(self) -> None:
         if self._video:
@@ -120,19 +134,45 @@ class CheckedEnv:
             step.observations[agent] = self.recipe.agents[agent].features.encode(parts)
         return step
 
-    def _env_action(self, agent: Any, action: Any) -> Any:
+    def _count(self, reward: float, has_ended: bool) -> None:
+        beat, steps = beacon.beat, self.simulator.episode_steps
+        beat.env_steps += 1
+        if steps > beat.longest_episode:
+            beat.longest_episode = steps
+        self._return += reward
+        if self._video:
+            self._video.capture()
+        if has_ended:
+            self.finished.append((self._return, steps))
+            if self._video:
+                self._video.finish()
+
+    def env_action(self, agent: Any, action: Any) -> Any:
+        """Takes one that RLlib has rescaled."""
         space, parts = self._spaces[agent].action, []
         for part, (leaf, flat, name) in zip(
             self.recipe.agents[agent].actions, spaces.split(space, action, "action"), strict=True
         ):
-            if not part.is_choice and not np.isfinite(flat).all():
-                step = self.simulator.episode_steps + 1
-                raise NotFiniteFault(
-                    f"The policy chose NaN or infinity as its {name} for step {step} of an episode. "
-                    "Lower `lr`, or set `grad_clip` or `observation_filter`."
-                )
+            if not part.is_choice:
+                self._check_finite(flat, name)
             parts.append(leaf.to_python(part.to_env(flat)))
         return spaces.join(space, parts)
+
+    def env_actions(self, batch: Array) -> list[Any]:
+        """Takes the network's own actions, a row for each env like this one."""
+        (part,) = self.recipe.agents[SOLO].actions
+        if part.leaf.kind == "discrete":
+            return list((batch + int(part.leaf.low)).tolist())
+        if not part.is_choice:
+            self._check_finite(batch, "action")
+        return list(map(part.leaf.to_python, part.to_env(part.rescale(batch), (len(batch),))))
+
+    def _check_finite(self, action: Any, name: str) -> None:
+        if not np.isfinite(action).all():
+            raise NotFiniteFault(
+                f"The policy chose NaN or infinity as its {name} for step {self.simulator.episode_steps + 1} of an "
+                "episode. Lower `lr`, or set `grad_clip` or `observation_filter`."
+            )
 
 
 def _is_filmed(episode: int) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils import force_list
 
 from sagemaker_rl.algorithms.observation_filter import ObservationFilter
+from sagemaker_rl.experience import clipped_rewards
 
 Factory = Callable[..., Any] | None
 _NO_CLIP = 3e38
@@ -27,14 +27,17 @@ class StockConnectors:
 
     flattens: bool = False
     filter_clip: float | None = None
+    has_others: bool = False
 
 
 def stock_connectors(factory: Factory) -> StockConnectors:
-    connectors = []
-    with contextlib.suppress(Exception):  # A factory that needs its env is the user's own affair.
+    try:
         connectors = _made_by(factory, None, None, None)
+    except Exception:  # A factory that needs its env is the user's own affair.
+        return StockConnectors(has_others=True)
+    has_others = not all(_is_filter(connector) or _is_flattener(connector) for connector in connectors)
     clips = [connector.clip_by_value or _NO_CLIP for connector in connectors if _is_filter(connector)]
-    return StockConnectors(any(map(_is_flattener, connectors)), clips[0] if clips else None)
+    return StockConnectors(any(map(_is_flattener, connectors)), clips[0] if clips else None, has_others)
 
 
 def env_to_module(
@@ -58,8 +61,7 @@ class ClipRewards(ConnectorV2):
 
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes, agents_that_stepped_only=False):
-            rewards = np.asarray(episode.get_rewards(), np.float32)
-            clipped = np.sign(rewards) if self._limit is True else np.clip(rewards, -self._limit, self._limit)
+            clipped = clipped_rewards(np.asarray(episode.get_rewards(), np.float32), self._limit)
             self.add_n_batch_items(batch, Columns.REWARDS, clipped, len(episode), episode)
         return batch
 

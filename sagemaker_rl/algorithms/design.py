@@ -11,7 +11,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from sagemaker_rl.algorithms import connectors, model_v2, policies
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import check_callbacks
-from sagemaker_rl.algorithms.modules import default_conv_filters
+from sagemaker_rl.algorithms.modules import SPLIT_CRITIC, default_conv_filters
 from sagemaker_rl.algorithms.script_config import plain_experiment
 from sagemaker_rl.algorithms.survey import Survey, creator_for
 from sagemaker_rl.config.layer import SCRIPT, Layer
@@ -135,6 +135,8 @@ def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: boo
         if not model.get("use_lstm") and (unused := [key for key in model if key.startswith("lstm_")]):
             notices.append(f"Dropped `{unused[0]}`: it applies only with `use_lstm`.")
         model["action_mask_size"] = features.mask_size
+        if any(key.startswith("fusionnet_") for key in model):
+            model[SPLIT_CRITIC] = True
     if model.get("use_lstm") or style is Style.MODEL_V2:
         model.setdefault("max_seq_len", plan.algorithm.model_defaults["max_seq_len"])
     return PolicyDesign(features, actions, model, spec), notices

@@ -10,8 +10,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 EPISODES_KEY = "finished_episodes"
-"""Where runners log each episode's return, then its length."""
+"""Where runners log arrays with a row for each episode: its return and its length."""
 
 
 class EpisodeWindow:
@@ -22,8 +24,8 @@ class EpisodeWindow:
     def update(self, result: dict[str, Any]) -> None:
         """Takes the iteration's episodes out of RLlib's result, and puts the smoothed scores in."""
         runners = result.setdefault("env_runners", {})
-        numbers = runners.pop(EPISODES_KEY, None) or []
-        new = [numbers[index : index + 2] for index in range(0, len(numbers), 2)]
+        logged = runners.pop(EPISODES_KEY, [])  # A list of arrays, which RLlib unwraps if there is one.
+        new = np.vstack(logged).tolist() if len(logged) else []
         self.episodes = [*self.episodes, *new][-max(self._size, len(new)) :] if new else self.episodes
         if self.episodes:
             returns, lengths = zip(*self.episodes, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,7 +10,7 @@ from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from sagemaker_rl.algorithms.connectors import AdvantagesByPolicy
-from sagemaker_rl.cluster import beacon, interruption
+from sagemaker_rl.cluster import beacon, interruption, process_tuning
 from sagemaker_rl.errors import NotFiniteFault
 
 if TYPE_CHECKING:
@@ -27,10 +28,18 @@ def guarded(learner_class: type) -> type:
     return type(learner_class.__name__, (Guarded, learner_class), {"__module__": __name__})
 
 
+def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
+    return NotFiniteFault(
+        f"The learner's total_loss for the policy '{policy}' became {'NaN' if math.isnan(loss) else 'infinity'} at "
+        f"step {env_steps}. Lower `lr`, set `grad_clip`, or scale the rewards and observations down."
+    )
+
+
 class Guarded(TorchLearner):
     _env_steps = 0
 
     def build(self) -> None:
+        process_tuning.after_imports()
         beacon.start("learner")
         super().build()
         if self.config.algorithm_config_overrides_per_module and self._learner_connector is not None:
@@ -61,11 +70,7 @@ class Guarded(TorchLearner):
         for policy, loss in losses.items():
             # RLlib would zero the gradients and go on, learning nothing.
             if not torch.isfinite(torch.as_tensor(loss)).all():
-                what = "NaN" if torch.as_tensor(loss).isnan().any() else "infinity"
-                raise NotFiniteFault(
-                    f"The learner's total_loss for the policy '{policy}' became {what} at step {self._env_steps}. "
-                    "Lower `lr`, set `grad_clip`, or scale the rewards and observations down."
-                )
+                raise not_finite(policy, float(torch.as_tensor(loss).detach().sum()), self._env_steps)
         return losses
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **options: Any) -> dict[str, Any]:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import torch
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
-from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
+from ray.rllib.algorithms.dqn.default_dqn_rl_module import ATOMS, QF_LOGITS, QF_PREDS, QF_PROBS
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
+from ray.rllib.core.models.base import ENCODER_OUT
+from ray.rllib.core.models.torch.encoder import TorchCNNEncoder, TorchMLPEncoder
 from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 
 from sagemaker_rl.algorithms.distributions import correct_distribution
 from sagemaker_rl.model.actions import MASKED_OUT
 
+SPLIT_CRITIC = "split_critic"
 _SMALLEST_FEATURE_MAP = 6
 _MAX_CHANNELS = 64
 
@@ -89,13 +93,26 @@ class APPOModule(PPOModule, DefaultAPPOTorchRLModule):
 
 class DQNModule(DefaultDQNTorchRLModule):
     def setup(self) -> None:
+        self.catalog.vf_head_config.output_layer_dim = self.model_config["num_atoms"]
         super().setup()
         _adapt(self)
 
     def _qf_forward_helper(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
-        output = super()._qf_forward_helper(batch, encoder, head)
+        is_both = self.uses_dueling and self.num_atoms > 1
+        output = (self._dueling_atoms if is_both else super()._qf_forward_helper)(batch, encoder, head)
         # RLlib's loss takes minus infinity to mean 'not allowed'.
         return {**output, QF_PREDS: _masked(self, output[QF_PREDS], batch, -torch.inf)}
+
+    def _dueling_atoms(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
+        """RLlib's own adds one value to all atoms, which the softmax takes out again."""
+        output: dict[str, Any] = dict(encoder(batch))
+        features = output.pop(ENCODER_OUT)
+        advantages = self.compute_advantage_distribution(head["af"](features))
+        logits = advantages["logits"] - advantages["logits"].mean(dim=-2, keepdim=True)
+        logits = logits + head["vf"](features).unsqueeze(-2)
+        atoms, probabilities = advantages[ATOMS], logits.softmax(dim=-1)
+        q_values = (atoms * probabilities).sum(dim=-1)
+        return output | {ATOMS: atoms, QF_LOGITS: logits, QF_PROBS: probabilities, QF_PREDS: q_values}
 
     def _forward_exploration(self, batch: Any, t: int = 0) -> dict[str, Any]:
         """Epsilon-greedy. RLlib's own gets the shapes wrong behind an LSTM, and never tries a Q-value of 0."""
@@ -108,7 +125,28 @@ class DQNModule(DefaultDQNTorchRLModule):
         return {Columns.ACTIONS: actions, **{key: output[key] for key in [Columns.STATE_OUT] if key in output}}
 
 
+class JointEncoder(TorchMLPEncoder):
+    def _forward(self, inputs: Any, **_: Any) -> dict[str, Any]:
+        return {ENCODER_OUT: self.net(torch.cat([inputs[Columns.OBS], inputs[Columns.ACTIONS]], dim=-1))}
+
+
+class JointCriticCatalog(SACCatalog):
+    """The paper's critic: the policy's layers, on the observation and the action together.
+
+    RLlib's own encodes each apart and adds `fusionnet_hiddens`, which by default makes it ten times as large.
+    """
+
+    def _build_qf_encoder_continuous(self, framework: str) -> Any:
+        if len(self.observation_space.shape) > 1 or self._model_config_dict.get(SPLIT_CRITIC):
+            return super()._build_qf_encoder_continuous(framework)
+        width = self.observation_space.shape[0] + self.action_space.shape[0]
+        return JointEncoder(dataclasses.replace(self._encoder_config, input_dims=(width,)))
+
+
 class SACModule(DefaultSACTorchRLModule):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments | {"catalog_class": arguments.get("catalog_class") or JointCriticCatalog})
+
     def setup(self) -> None:
         super().setup()
         _adapt(self)

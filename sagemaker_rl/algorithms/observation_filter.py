@@ -63,6 +63,19 @@ class ObservationFilter(ConnectorV2):
             )
         return batch
 
+    def add(self, batch: Array) -> None:
+        """This and the next are for the only policy's observations, many at a time."""
+        if self._update and len(batch):
+            mean = batch.mean(axis=0, dtype=np.float64)
+            new, own = Moments(len(batch), mean, np.square(batch - mean).sum(axis=0)), self._by_runner[DEFAULT_POLICY]
+            own[self._name] = own.get(self._name, Moments()) + new
+            self._totals[DEFAULT_POLICY] += new
+
+    def normalised(self, batch: Array) -> Array:
+        shift, scale = self.shift_and_scale(DEFAULT_POLICY, batch.shape[1:])
+        normalised: Array = ((batch - shift) * scale).clip(-self.clip, self.clip)
+        return normalised
+
     def shift_and_scale(self, policy: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """In float32, as the exported graph holds them, so that both round alike far from zero."""
         total = self._totals[policy]

@@ -17,6 +17,8 @@ from sagemaker_rl.algorithms import connectors, model_v2
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import bridge_class
 from sagemaker_rl.algorithms.checked_env import EnvRecipe
+from sagemaker_rl.algorithms.fast.learner import THREADS_KEY
+from sagemaker_rl.algorithms.fast.parts import FAST_PARTS
 from sagemaker_rl.algorithms.learner import guarded
 from sagemaker_rl.algorithms.modules import MODULES
 from sagemaker_rl.algorithms.registry import ATTRIBUTES, algorithm_class
@@ -59,6 +61,9 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
 
     _set_policies(config, blueprint)
     _set_callbacks(config, plan)
+    if blueprint.is_fast:
+        _, config.env_runner_cls, config._learner_class = FAST_PARTS[plan.algorithm.family]
+        config.learner_config_dict, config.clip_rewards = {THREADS_KEY: blueprint.threads}, limit
     config.env = _env_class(blueprint, blueprint.creator, settings, video_dir if settings.get("monitor") else None)
     config._env_to_module_connector = _env_to_module(blueprint, update_filter)
     evaluation = settings.get("evaluation_config") or {}
@@ -70,6 +75,16 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
     }
     _validate(config, plan)
     return config
+
+
+def build_algorithm(blueprint: Blueprint, config: AlgorithmConfig, tune_storage: Any) -> Any:
+    plan = blueprint.plan
+    cls = (
+        FAST_PARTS[plan.algorithm.family].algorithm
+        if blueprint.is_fast
+        else algorithm_class(plan.get(*TRAINING, "run"))
+    )
+    return cls(config=config, storage=tune_storage)
 
 
 def _attributes(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from sagemaker_rl.algorithms.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.episode_window import EPISODES_KEY
-from sagemaker_rl.cluster import beacon
+from sagemaker_rl.cluster import beacon, process_tuning
 from sagemaker_rl.model import spaces
 
 
@@ -21,6 +24,7 @@ class _Watched:
 
     def __init__(self, *, config: Any, **arguments: Any) -> None:
         kind = "evaluation worker" if config.in_evaluation else "worker"
+        process_tuning.after_imports()
         beacon.start(f"{kind} {arguments.get('worker_index')}")
         try:
             super().__init__(config=config, **arguments)  # type: ignore[call-arg]
@@ -29,24 +33,34 @@ class _Watched:
             raise
 
     def sample(self, **arguments: Any) -> Any:
-        try:
+        with self.faults_reported():
             return super().sample(**arguments)  # type: ignore[misc]
+
+    @contextlib.contextmanager
+    def faults_reported(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if not (self.worker_index and self.config.ignore_env_runner_failures):
                 beacon.report_fault(error, while_sampling=True)
             raise
 
+    def checked_envs(self) -> list[CheckedEnv]:
+        return [env.unwrapped.checked for env in self.env.unwrapped.envs] if self.env else []
+
     def get_metrics(self) -> Any:
         # Counted by the env, since PPO's learner adds a step to the episodes that a local runner measures.
-        for env in self.env.unwrapped.envs if self.env else ():
-            finished, env.unwrapped.checked.finished = env.unwrapped.checked.finished, []
-            for number in () if self.config.in_evaluation else itertools.chain(*finished):
-                self.metrics.log_value(EPISODES_KEY, float(number), reduce="item_series")
+        finished = []
+        for env in self.checked_envs():
+            finished += env.finished
+            env.finished = []
+        if finished and not self.config.in_evaluation:
+            self.metrics.log_value(EPISODES_KEY, np.array(finished), reduce="item_series")
         return super().get_metrics()  # type: ignore[misc]
 
     def recent_observations(self) -> dict[Any, list[Any]]:
         """Raw observations by agent, on which the exported graph is checked."""
-        checked = self.env.unwrapped.envs[0].unwrapped.checked
+        checked = self.checked_envs()[0]
         return {
             agent: [spaces.join(checked.recipe.agents[agent].features.agent.observation, parts) for parts in recent]
             for agent, recent in checked.recent.items()

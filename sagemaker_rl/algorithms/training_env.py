@@ -10,8 +10,9 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from sagemaker_rl.algorithms.blueprint import PolicyDesign
 from sagemaker_rl.algorithms.checked_env import CheckedEnv, EnvRecipe
+from sagemaker_rl.cluster import interruption
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
-from sagemaker_rl.envs.simulator import ALL, SOLO
+from sagemaker_rl.envs.simulator import SOLO
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.spaces import Leaf, Space
@@ -48,12 +49,11 @@ class TrainingEnv(gymnasium.Env[Any, Any]):
         self.action_space = learnable_action_space(self.recipe.agents[SOLO])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        step = self.checked.reset(seed)
-        return step.observations[SOLO], step.infos[SOLO]
+        return self.checked.start(seed)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self.checked.step({SOLO: action})
-        return step.observations[SOLO], step.rewards[SOLO], step.terminated[ALL], step.truncated[ALL], step.infos[SOLO]
+        interruption.safe_point()
+        return self.checked.play(self.checked.env_action(SOLO, action))
 
     def close(self) -> None:
         self.checked.close()

@@ -6,6 +6,10 @@ import logging
 import os
 import warnings
 
+from sagemaker_rl.cluster import process_tuning
+
+process_tuning.before_imports()
+
 # RLlib would import TensorFlow in every process, only because it is installed.
 os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")
 

@@ -39,6 +39,7 @@ class LauncherSettings:
     stall_timeout_s: float = 600.0
     startup_timeout_s: float = 900.0
     saved_model: bool | str = "auto"
+    fast: bool | str = "auto"
     checkpoint_uri: str | None = None
     model_uri: str | None = None
 
@@ -65,7 +66,7 @@ LAUNCHER_KINDS: dict[str, k.Kind] = {
     "max_restarts": _COUNT,
     "stall_timeout_s": _POSITIVE,
     "startup_timeout_s": _POSITIVE,
-    "saved_model": k.either(k.boolean, k.choice("auto")),
+    **dict.fromkeys(("saved_model", "fast"), k.either(k.boolean, k.choice("auto"))),
     **dict.fromkeys(("checkpoint_uri", "model_uri"), k.optional(k.s3_uri)),
 }
 

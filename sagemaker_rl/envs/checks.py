@@ -11,7 +11,7 @@ import numpy as np
 from sagemaker_rl.envs.simulator import AgentSpaces, Simulator, Step
 from sagemaker_rl.errors import InputError, NotFiniteFault, UserError
 from sagemaker_rl.model import spaces
-from sagemaker_rl.model.spaces import Array
+from sagemaker_rl.model.spaces import Array, Space
 
 
 def read_observations(simulator: Simulator, step: Step, agents: Mapping[Any, AgentSpaces]) -> dict[Any, list[Array]]:
@@ -19,24 +19,30 @@ def read_observations(simulator: Simulator, step: Step, agents: Mapping[Any, Age
     for agent, observation in step.observations.items():
         if agent not in agents:
             raise UserError(f"The env has an agent {agent!r} that is not among its `possible_agents`. Add it there.")
-        try:
-            parts[agent] = spaces.read(agents[agent].observation, observation, "observation")
-        except InputError as error:
-            kind = NotFiniteFault if isinstance(error, spaces.NotFinite) else UserError
-            raise kind(f"The env returned a bad observation{where(simulator, agent)}: {error}") from None
+        parts[agent] = read_observation(simulator, agent, agents[agent].observation, observation)
     return parts
 
 
+def read_observation(simulator: Simulator, agent: Any, space: Space, observation: Any) -> list[Array]:
+    try:
+        return spaces.read(space, observation, "observation")
+    except InputError as error:
+        kind = NotFiniteFault if isinstance(error, spaces.NotFinite) else UserError
+        raise kind(f"The env returned a bad observation{where(simulator, agent)}: {error}") from None
+
+
 def read_rewards(simulator: Simulator, step: Step) -> dict[Any, float]:
-    rewards = {}
-    for agent, reward in step.rewards.items():
-        try:
-            rewards[agent] = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-        except (TypeError, ValueError):
-            raise UserError(f"The env's reward{where(simulator, agent)} is {reward!r:.80}, not a number.") from None
-        if not math.isfinite(rewards[agent]):
-            raise NotFiniteFault(f"The env returned a reward of {_named(rewards[agent])}{where(simulator, agent)}.")
-    return rewards
+    return {agent: read_reward(simulator, agent, reward) for agent, reward in step.rewards.items()}
+
+
+def read_reward(simulator: Simulator, agent: Any, reward: Any) -> float:
+    try:
+        number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise UserError(f"The env's reward{where(simulator, agent)} is {reward!r:.80}, not a number.") from None
+    if not math.isfinite(number):
+        raise NotFiniteFault(f"The env returned a reward of {_named(number)}{where(simulator, agent)}.")
+    return number
 
 
 def _named(number: float) -> str:

@@ -88,6 +88,11 @@ class Features:
         """Images stay bytes up to the network, which makes a replay buffer four times smaller."""
         return self.image_shape is not None and is_pixels(self.leaves[0]) and not self.filtered
 
+    @cached_property
+    def _is_vector(self) -> bool:
+        space = self.agent.observation
+        return isinstance(space, Leaf) and space.is_float and len(space.shape) == 1
+
     def scale_of(self, leaf: Leaf) -> float:
         return 1 / 255 if self.style is Style.DEFAULT and is_pixels(leaf) else 1.0
 
@@ -104,6 +109,8 @@ class Features:
 
     def encode(self, parts: Sequence[Array]) -> Any:
         """Takes what `spaces.read` returns."""
+        if self._is_vector:
+            return parts[0]
         if self.is_unchanged:
             return spaces.join(self.agent.observation, [p.astype(np.float32) if self.filtered else p for p in parts])
         if self.image_shape:

@@ -70,6 +70,11 @@ class Simulator:
             step.truncated |= dict.fromkeys([*step.agents_to_act, ALL], True)
         return step
 
+    def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        """A step of the only agent, as Gymnasium's five values."""
+        step = self.step({SOLO: action})
+        return step.observations[SOLO], step.rewards[SOLO], step.terminated[ALL], step.truncated[ALL], step.infos[SOLO]
+
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
@@ -139,21 +144,22 @@ class SingleAgent(Simulator):
                 return False
         return True
 
-    def _step(self, actions: Mapping[Any, Any]) -> Step:
-        result = checked_step_result(self.env.step(actions[SOLO]))
-        if len(result) == 5:
+    def step(self, actions: Mapping[Any, Any]) -> Step:
+        observation, reward, terminated, truncated, info = self.play(actions[SOLO])
+        return Step({SOLO: observation}, {SOLO: info}, {SOLO: reward}, {ALL: terminated}, {ALL: truncated})
+
+    def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        result = self.env.step(action)
+        if (type(result) is tuple and len(result) == 5) or len(checked_step_result(result)) == 5:
             observation, reward, terminated, truncated, info = result
         else:
             observation, reward, done, info = result
             truncated = bool(done) and hit_time_limit(info)
             terminated = bool(done) and not truncated
-        return Step(
-            {SOLO: observation},
-            {SOLO: info if isinstance(info, dict) else {}},
-            {SOLO: reward},
-            {ALL: bool(terminated)},
-            {ALL: bool(truncated)},
-        )
+        self.episode_steps += 1
+        if self._horizon and self.episode_steps >= self._horizon and not terminated:
+            truncated = True
+        return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
 
 
 def is_pair_with_info(result: Any) -> bool:

@@ -60,8 +60,6 @@ class Validator:
 
 
 def _main() -> int:
-    import torch._dynamo  # noqa: F401 (an optimiser needs it, and the job is still writing the model)
-
     from sagemaker_rl.export.comparison import compare
     from sagemaker_rl.export.stand_in import StandIn
     from sagemaker_rl.model.loading import open_model

@@ -10,7 +10,7 @@ from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.spaces import Array
 
 # RLlib's limits on the log standard deviation of a squashed Gaussian.
-_SQUASHED_LOG_STD = (-5.0, 2.0)
+SQUASHED_LOG_STD = (-5.0, 2.0)
 
 
 def sample(
@@ -47,7 +47,7 @@ def _categorical(logits: Array, random: np.random.Generator) -> tuple[Array, Arr
 def _gaussian(parameters: Array, squashed: bool, random: np.random.Generator) -> tuple[Array, Array]:
     mean, log_std = np.split(parameters, 2, axis=1)
     if squashed:
-        log_std = np.clip(log_std, *_SQUASHED_LOG_STD)
+        log_std = np.clip(log_std, *SQUASHED_LOG_STD)
     noise = random.standard_normal(mean.shape)
     value = mean + np.exp(log_std) * noise
     log_density = -0.5 * noise**2 - log_std - 0.5 * np.log(2 * np.pi)

@@ -165,6 +165,8 @@ def split(space: Space, value: Any, name: str) -> list[tuple[Leaf, Any, str]]:
 
 
 def read(space: Space, value: Any, name: str = "The observation") -> list[Array]:
+    if isinstance(space, Leaf):
+        return [space.read(value, name)]
     return [leaf.read(part, part_name) for leaf, part, part_name in split(space, value, name)]
 
 

@@ -26,7 +26,7 @@ from sagemaker_rl.export.comparison import compare
 from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.stand_in import Recording, StandIn, recording_by_policy
 from sagemaker_rl.model.agreement import Mismatch
-from sagemaker_rl.training import resources
+from sagemaker_rl.training import fast_path, resources
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 from sagemaker_rl.training.starting_point import network_of
 
@@ -56,7 +56,8 @@ class TrialSpec:
 class Preflight:
     """Remembers its work, since most trials of a sweep share their env and network."""
 
-    def __init__(self, host: resources.Host, checkpoint_dir: Path, intermediate_dir: Path) -> None:
+    def __init__(self, host: resources.Host, checkpoint_dir: Path, intermediate_dir: Path, trials: int = 1) -> None:
+        self._trials = trials
         self._host, self._checkpoint_dir, self._intermediate_dir = host, checkpoint_dir, intermediate_dir
         self._surveys: dict[str, Survey] = {}
         self._networks: dict[str, Mapping[str, Any]] = {}
@@ -67,7 +68,7 @@ class Preflight:
         if env_key not in self._surveys:
             self._surveys[env_key] = survey_env(plan, deadline)
         survey = self._surveys[env_key]
-        blueprint = make_blueprint(plan, survey)
+        blueprint = fast_path.chosen(make_blueprint(plan, survey), self._host, self._trials)
         build_config(blueprint)
         resources.check_replay_buffer(blueprint)
         recording = recording_by_policy(blueprint, survey.observations)

@@ -100,8 +100,8 @@ class Run:
         restore = self.restore_point(location) if location else None
         self._host = host
         self._shared_cluster = SharedCluster(host) if host.is_in_shared_cluster else None
-        preflight = Preflight(host, self.job.checkpoint_dir, self.job.intermediate_dir)
         plans = trial_plans(plan, self.job.checkpoint_dir)
+        preflight = Preflight(host, self.job.checkpoint_dir, self.job.intermediate_dir, len(plans))
         self.specs = [preflight.check(index, trial, restore) for index, trial in enumerate(plans)]
         if len(plans) == 1:
             print(self.specs[0].plan.describe())

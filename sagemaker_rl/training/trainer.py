@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 import psutil
 import tree
-from ray import cloudpickle
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from sagemaker_rl.algorithms import results
+from sagemaker_rl.algorithms import results, saved_replay
 from sagemaker_rl.algorithms.episode_window import EpisodeWindow
-from sagemaker_rl.algorithms.registry import algorithm_class
-from sagemaker_rl.algorithms.rllib_config import build_config
+from sagemaker_rl.algorithms.rllib_config import build_algorithm, build_config
 from sagemaker_rl.cluster import beacon, interruption
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.schema import LAUNCHER, TRAINING
@@ -59,7 +57,7 @@ class Trainer:
             # The buffer starts empty, and learning from its first few steps would wreck the policy.
             config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
         self._steps_per_iteration = config.min_sample_timesteps_per_iteration
-        self.algorithm = algorithm_class(self._plan.get(*TRAINING, "run"))(config=config, storage=tune_storage)
+        self.algorithm = build_algorithm(spec.blueprint, config, tune_storage)
         if config.seed is not None and self.algorithm.local_replay_buffer is not None:
             # RLlib leaves the buffer's generator unseeded.
             self.algorithm.local_replay_buffer.rng = np.random.default_rng([config.seed, self.row["timesteps_total"]])
@@ -74,13 +72,7 @@ class Trainer:
         algorithm = self.algorithm
         algorithm.load_checkpoint(str(checkpoint.folder))
         if checkpoint.has_replay_buffer:
-            with (checkpoint.folder / REPLAY_BUFFER).open("rb") as file:
-                kind, state = pickle.load(file)
-            present = algorithm.local_replay_buffer
-            if kind == _buffer_kind(present):
-                present.set_state(state)
-            else:
-                print("The replay buffer starts empty, because its type or capacity has changed.")
+            saved_replay.restore(algorithm, checkpoint.folder / REPLAY_BUFFER)
         self._recording = pickle.loads((checkpoint.folder / OBSERVATIONS).read_bytes())
 
     def iterate(self) -> dict[str, Any] | None:
@@ -145,9 +137,8 @@ class Trainer:
         self.algorithm._iteration = self.row["training_iteration"]
         self.algorithm.save_to_path(folder)
         (folder / OBSERVATIONS).write_bytes(pickle.dumps(self._recording))
-        if (buffer := self.algorithm.local_replay_buffer) is not None:
-            with (folder / REPLAY_BUFFER).open("wb") as file:
-                cloudpickle.dump((_buffer_kind(buffer), buffer.get_state()), file)
+        if self.algorithm.local_replay_buffer is not None:
+            saved_replay.save(self.algorithm, folder / REPLAY_BUFFER)
 
     def _record(self, result: dict[str, Any], seconds: float) -> None:
         counters = {
@@ -216,7 +207,3 @@ class Trainer:
         if not self._has_warned:
             self._has_warned = True
             print(f"Warning: {message} It cannot stop training or rank checkpoints until it appears.")
-
-
-def _buffer_kind(buffer: Any) -> tuple[str, int]:
-    return type(buffer).__name__, buffer.capacity

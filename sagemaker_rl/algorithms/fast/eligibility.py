@@ -1,0 +1,74 @@
+"""Whether a job can take the fast path. A setting that it is not known to honour sends the job to RLlib's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sagemaker_rl.algorithms import callbacks, connectors
+from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint
+from sagemaker_rl.algorithms.fast.parts import FAST_PARTS
+from sagemaker_rl.algorithms.registry import ALGORITHMS, algorithm_class
+from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, OWN_CONFIG_KINDS, TRAINING
+from sagemaker_rl.envs.features import Style
+from sagemaker_rl.model.spaces import Leaf
+
+_HONOURED = {
+    *OWN_CONFIG_KINDS,
+    *EPSILON_KINDS,
+    *("env", "env_config", "seed", "explore", "normalize_actions", "clip_actions", "model_config", "rl_module_spec"),
+    *("gamma", "lr", "grad_clip", "grad_clip_by", "train_batch_size", "train_batch_size_per_learner"),
+    *(
+        "batch_mode",
+        "rollout_fragment_length",
+        "count_steps_by",
+        "sample_timeout_s",
+        "metrics_num_episodes_for_smoothing",
+    ),
+    *("lambda", "use_gae", "use_critic", "use_kl_loss", "kl_coeff", "kl_target", "clip_param", "vf_clip_param"),
+    *("vf_loss_coeff", "entropy_coeff", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
+    *("replay_buffer_config", "n_step", "training_intensity", "target_network_update_freq", "tau", "epsilon"),
+    *("double_q", "dueling", "num_atoms", "v_min", "v_max", "td_error_loss_fn", "adam_epsilon"),
+    *("twin_q", "actor_lr", "critic_lr", "alpha_lr", "initial_alpha", "target_entropy"),
+    *("num_steps_sampled_before_learning_starts", "store_buffer_in_checkpoints", "env_to_module_connector"),
+    # RLlib's own code goes on reading these and the ones below.
+    *("num_env_runners", "num_envs_per_env_runner", "num_learners", "placement_strategy", "gym_env_vectorize_mode"),
+    *("framework", "log_level", "log_sys_usage", "disable_env_checking", "create_env_on_local_worker"),
+    *("restart_failed_env_runners", "ignore_env_runner_failures", "max_num_env_runner_restarts"),
+    *("delay_between_env_runner_restarts_s", "num_consecutive_env_runner_failures_tolerance"),
+    *("merge_env_runner_states", "broadcast_env_runner_states", "custom_evaluation_function"),
+}
+_HONOURED_STARTS = ("evaluation_", "num_cpus_", "num_gpus_", "min_", "callbacks", "env_runner_")
+
+
+def obstacle(blueprint: Blueprint) -> str | None:
+    """The first reason why not, if there is one."""
+    return next(_obstacles(blueprint), None)
+
+
+def _obstacles(blueprint: Blueprint) -> Iterator[str]:
+    plan, family = blueprint.plan, blueprint.plan.algorithm.family
+    if family not in FAST_PARTS:
+        yield f"it has no {family}"
+    if algorithm_class(plan.get(*TRAINING, "run")) is not ALGORITHMS[family]:
+        yield "the algorithm is a class of the script's own"
+    if blueprint.is_multi_agent:
+        yield "the env has several agents"
+    design = blueprint.policies[DEFAULT_POLICY]
+    action = design.features.agent.action
+    if design.features.style is not Style.DEFAULT:
+        yield "the model is a custom one"
+    if design.model_config.get("use_lstm"):
+        yield "the policy is recurrent"
+    if not isinstance(action, Leaf):
+        yield "the action space is a Dict or a Tuple"
+    elif family == "SAC" and action.kind != "box":
+        yield "its SAC takes only real-valued actions"
+    if connectors.stock_connectors(plan.option("env_to_module_connector")).has_others:
+        yield "`env_to_module_connector` has a connector of the script's own"
+    for key, value in plan.config.items():
+        is_default = not plan.is_set_by_user(*CONFIG, key) and (*CONFIG, key) in plan.settings
+        if not (key in _HONOURED or key.startswith(_HONOURED_STARTS) or is_default):
+            if value != plan.algorithm.defaults.get(key):
+                yield f"`{key}` is set"
+    if callbacks.handles_samples(plan.config):
+        yield "a callback reads the sampled batch, or changes an episode"

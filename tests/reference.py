@@ -6,6 +6,8 @@ import copy
 import numpy as np
 import tree
 
+from sagemaker_rl.envs.simulator import SOLO
+
 
 def assert_same_actions(trainer, policies):
     """Takes one policy, or one for each agent. Returns the actions."""
@@ -35,7 +37,7 @@ def rllib_episodes(trainer, steps):
         connector._update = False
     simulator = runner.env.unwrapped.envs[0].unwrapped.checked.simulator
     episodes, latest = [], {}
-    reset, step = simulator._reset, simulator._step
+    reset, step, play = simulator._reset, simulator._step, simulator.play
 
     def note(result):
         latest.update(copy.deepcopy(result.observations))
@@ -50,8 +52,14 @@ def rllib_episodes(trainer, steps):
             episodes[-1][agent].append((latest[agent], action))
         return note(step(actions))
 
-    simulator._reset, simulator._step = spy_reset, spy_step
+    def spy_play(action):
+        episodes[-1][SOLO].append((latest[SOLO], action))
+        result = play(action)
+        latest[SOLO] = copy.deepcopy(result[0])
+        return result
+
+    simulator._reset, simulator._step, simulator.play = spy_reset, spy_step, spy_play
     while sum(max(map(len, episode.values()), default=0) for episode in episodes) < steps:
         runner.sample(num_episodes=1, explore=False)
-    simulator._reset, simulator._step = reset, step
+    simulator._reset, simulator._step, simulator.play = reset, step, play
     return [episode for episode in episodes if episode]

@@ -44,7 +44,7 @@ def speed(name: str, report: Report) -> None:
     rates = taking_turns(
         {
             "ours": lambda: our_speed(name),
-            "stock RLlib": lambda: contenders.rllib("speed", name, 0).result,
+            "stock RLlib": lambda: contenders.rllib("speed", name).result,
             "Stable-Baselines3": lambda: contenders.sb3("stable_baselines3", "speed", name).result,
             "SBX": lambda: contenders.sb3("sbx", "speed", name).result,
         }
@@ -98,17 +98,9 @@ def one_iteration(report: Report) -> None:
 
 
 def hopper(report: Report) -> None:
-    for runners in (0, 1):
-        rates = taking_turns(
-            {
-                "ours": functools.partial(our_speed, "Hopper", runners),
-                "stock": lambda runners=runners: contenders.rllib("speed", "Hopper", runners).result,
-            }
-        )
-        detail = f"{rates['ours']:,.0f} and {rates['stock']:,.0f} steps/s"
-        report.add(
-            f"Hopper with {runners} remote runner(s), against stock RLlib", rates["ours"] / rates["stock"], detail
-        )
+    rates = taking_turns({f"{count} remote": functools.partial(our_speed, "Hopper", count) for count in (0, 1)})
+    here, remote = rates.values()
+    report.add("PPO on Hopper, one remote runner against none", remote / here, f"{remote:,.0f} and {here:,.0f} steps/s")
 
 
 PARTS = {

@@ -1,4 +1,4 @@
-"""Stock RLlib, with none of our classes: with_rllib.py speed WORKLOAD RUNNERS | job SEED ITERATIONS."""
+"""Stock RLlib, with none of our classes: with_rllib.py speed WORKLOAD | job SEED ITERATIONS."""
 
 from __future__ import annotations
 
@@ -63,11 +63,11 @@ def start_ray() -> None:
     ray.init(address="local", include_dashboard=False, num_cpus=(os.cpu_count() or 1) + 1)
 
 
-def speed(name: str, runners: str) -> float:
+def speed(name: str) -> float:
     """Without Tune, which could only slow it."""
     start_ray()
     work, rates = WORKLOADS[name], []
-    algorithm, steps = config_for(work).env_runners(num_env_runners=int(runners)).build_algo(), 0
+    algorithm, steps = config_for(work).build_algo(), 0
     while steps < work.warm_up_steps:
         steps = algorithm.train()[STEPS]
     for threads in sorted({1, os.cpu_count() or 1}):

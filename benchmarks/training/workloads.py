@@ -67,5 +67,5 @@ WORKLOADS = {
     "PPO": Workload("PPO", "CartPole-v1", _PPO, 4096, 20_480, 6144),
     "SAC": Workload("SAC", "Pendulum-v1", _SAC, 150, 250, 50),
     "DQN": Workload("DQN", "CartPole-v1", _DQN, 1024, 2560, 512),
-    "Hopper": Workload("PPO", "pybullet_envs_gymnasium:HopperBulletEnv-v0", _PPO, 2048, 8192, 4096),
+    "Hopper": Workload("PPO", "HopperBulletEnv-v0", _PPO, 2048, 6144),
 }

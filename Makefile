@@ -11,7 +11,7 @@ GPU_TORCH_INDEX_URL ?=
 BUILD := docker build --network host --build-arg BASE_IMAGE
 
 .PHONY: image image-gpu image-serving push test-containers
-.PHONY: install demo lint format test test-slow soak bench bench-serving bench-memory lock docs
+.PHONY: install demo lint format test test-slow soak golden bench bench-serving bench-memory lock docs
 
 install: $(INSTALLED)
 
@@ -79,6 +79,9 @@ soak: install
 
 bench: install .venv/peers/.installed
 	$(BIN)/python benchmarks/training $(PARTS)
+
+golden: install
+	$(BIN)/python benchmarks/golden.py $(PRESETS)
 
 bench-serving: install
 	$(BIN)/python benchmarks/serving.py

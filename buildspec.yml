@@ -1,5 +1,6 @@
 # For AWS CodeBuild. The project needs privileged mode for Docker, a timeout of two hours, and the variable
-# REPOSITORY: the URI of an ECR repository that its role may push to.
+# REPOSITORY: the URI of an ECR repository that its role may push to. A scheduled build can set GOLDEN=1, and
+# then also holds every preset to its bar.
 version: 0.2
 
 env:
@@ -19,5 +20,6 @@ phases:
       - make test
       - make test-slow
       - make test-containers
+      - test -z "$GOLDEN" || make golden
       - make image-gpu
       - make push

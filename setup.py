@@ -45,7 +45,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["sagemaker_rl", "sagemaker_rl.*"]),
-    package_data={"sagemaker_rl": ["py.typed", "compat/startup/sitecustomize.py"]},
+    package_data={"sagemaker_rl": ["py.typed", "compat/startup/*.py", "config/*.yaml", "local/preset_script/*.py"]},
     entry_points={"console_scripts": ["sagemaker-rl = sagemaker_rl.cli.main:main"]},
     install_requires=[
         "boto3>=1.28.57",

@@ -32,6 +32,10 @@ SMALL = {
         for name in ("APPO", "IMPALA")
     },
 }
+SMALL |= {name: {"train_batch_size": 40, "timesteps_per_iteration": 80, "lr": 0.01} for name in ("A2C", "PG", "ACER")}
+SMALL |= {"Rainbow": SMALL["DQN"], "QRDQN": SMALL["DQN"], "TD3": SMALL["SAC"], "DDPG": SMALL["SAC"]}
+SMALL["NEC"] = SMALL["DQN"] | {"n_step": 4, "memory_size": 50, "num_neighbors": 5}
+SMALL["ACER"] |= {"replay_start": 40}
 
 
 class InProcessValidator:
@@ -47,7 +51,7 @@ class InProcessValidator:
 
 class Bench:
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.fast = folder, "auto"
         self._trainers = []
         self._numbers = itertools.count()
 
@@ -58,7 +62,7 @@ class Bench:
         own = plain_experiment({"training": {"env": env, "run": run, "config": config, **(training or {})}})
         layers = [
             Layer("the test bench", ((("training", "config"), small),)),
-            Layer(SCRIPT, (((), own), (("launcher",), launcher))),
+            Layer(SCRIPT, (((), own), (("launcher",), {"fast": self.fast, **(launcher or {})}))),
         ]
         plan = resolve(layers, registry.find_algorithm, lambda schema: registry.config_defaults(schema, cpus=2))
         folder = folder or self.folder / f"job-{next(self._numbers)}"

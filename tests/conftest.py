@@ -49,6 +49,11 @@ def bench(shared_ray, tmp_path):
     bench.close()
 
 
+@pytest.fixture(params=["auto", False], ids=["fast", "stock"])
+def on_both_paths(request, bench):
+    bench.fast = request.param
+
+
 @pytest.fixture
 def s3_endpoint(monkeypatch):
     port = jobs.free_port()

@@ -58,6 +58,7 @@ DICTIONARY = {
 
 
 @pytest.mark.parametrize("callbacks", [Current, Old, OldOnTheNewBase, DICTIONARY])
+@pytest.mark.usefixtures("on_both_paths")
 def test_each_generation_reports_custom_metrics_and_can_stop_training(bench, callbacks):
     # Batches of 46 steps cut episodes in two, which `user_data` must survive.
     sizes = {"train_batch_size": 46, "num_envs_per_worker": 2}

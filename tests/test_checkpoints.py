@@ -10,6 +10,7 @@ import tree
 from bench import learner_of
 from toy_envs import Corridor, Spaces
 
+from sagemaker_rl.algorithms.fast.replay import ArrayReplay
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.checkpoints import REPLAY_BUFFER, CheckpointStore, Record, read_checkpoint
@@ -32,9 +33,11 @@ def state_of(trainer):
         "target clock": dict(getattr(learner, "last_update_ts_by_mid", {})),
         "filter": runner._env_to_module.connectors[0].shift_and_scale("default_policy", (3,)),
         "steps that exploration sees": runner.num_env_steps_sampled_lifetime,
-        "buffer": buffer and [episode.get_observations() for episode in buffer.episodes],
-        "priorities": buffer and buffer._sum_segment.sum(),
     }
+    if isinstance(buffer, ArrayReplay):
+        state["buffer"] = buffer.get_state()
+    elif buffer is not None:
+        state["buffer"] = [episode.get_observations() for episode in buffer.episodes], buffer._sum_segment.sum()
     return tree.map_structure(lambda value: np.array(value.detach() if hasattr(value, "detach") else value), state)
 
 
@@ -46,6 +49,7 @@ def state_of(trainer):
         ("SAC", "uneven", {}),
     ],
 )
+@pytest.mark.usefixtures("on_both_paths")
 def test_resume_keeps_all_state_and_goes_on(bench, tmp_path, run, actions, config):
     options = {"env_config": {"observations": "far", "actions": actions}, "observation_filter": "MeanStdFilter"}
     first = bench.trained(Spaces, run, iterations=2, folder=tmp_path, **options, **config)
@@ -59,23 +63,27 @@ def test_resume_keeps_all_state_and_goes_on(bench, tmp_path, run, actions, confi
         assert second.row[counter] == first.row[counter] * 1.5
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_a_changed_learning_rate_wins_over_the_saved_optimiser(bench, tmp_path):
     bench.trained(Corridor, folder=tmp_path, lr=0.5).save()
     optimiser = learner_of(bench.trainer(Corridor, folder=tmp_path, lr=0.125)).get_optimizer()
-    assert (optimiser.param_groups[0]["lr"], bool(optimiser.state)) == (0.125, True)
+    assert (optimiser.param_groups[0]["lr"], optimiser.state_dict()["state"][0]["step"] > 0) == (0.125, True)
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_filter_counts_each_observation_once_across_workers_and_a_resume(bench, tmp_path):
     def count(trainer):
         return trainer.algorithm.env_runner._env_to_module.connectors[0]._totals["default_policy"].count
 
     options = {"folder": tmp_path, "observation_filter": "MeanStdFilter", "env_config": {"length": 10_000}}
     first = bench.trained(Corridor, iterations=3, num_workers=2, **options)
-    assert count(first) == 360 + 2  # Each worker also saw one reset.
+    ahead = 0 if first.spec.blueprint.is_fast else 1  # RLlib's runner has seen the observation that it acts on next.
+    assert count(first) == 360 + 2 * ahead
     first.save()
-    assert count(bench.trained(Corridor, **options)) == 362 + 120 + 1
+    assert count(bench.trained(Corridor, **options)) == 480 + 3 * ahead
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_further_training_refills_the_replay_buffer_before_it_learns(bench):
     published = read_checkpoint(bench.publish(bench.trained(Corridor, "DQN")) / "checkpoint")
     assert not published.has_replay_buffer

@@ -95,6 +95,7 @@ def test_each_worker_and_env_has_its_own_stream_and_no_episode_repeats(bench):
 @pytest.mark.parametrize(
     ("run", "config"), [("PPO", {"num_workers": 1}), ("DQN", {}), ("SAC", {}), ("DQN", {"prioritized_replay": False})]
 )
+@pytest.mark.usefixtures("on_both_paths")
 def test_a_seed_repeats_the_numbers(bench, run, config):
     def numbers(seed):
         row = bench.trained("CartPole-v1", run, iterations=2, seed=seed, **config).row

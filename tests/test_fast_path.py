@@ -1,12 +1,11 @@
 """The fast path is the same algorithm as RLlib's own, and a job can move between the two."""
 
-import copy
-
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from bench import learner_of
+from noise_envs import IMAGE, MASKED, REALS, VECTOR, Discrete, noise_env
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from toy_envs import Corridor
@@ -16,38 +15,7 @@ from sagemaker_rl.algorithms.fast.ppo_gradient import OLD_DISTRIBUTION
 from sagemaker_rl.errors import SettingError
 from sagemaker_rl.training.resources import Host
 
-Box, Discrete = gymnasium.spaces.Box, gymnasium.spaces.Discrete
-VECTOR, IMAGE, REALS = Box(-1, 1, (3,)), Box(0, 255, (12, 12, 3), np.uint8), Box(-2, 3, (2,))
-MASKED = gymnasium.spaces.Dict({"seen": VECTOR, "action_mask": gymnasium.spaces.MultiBinary(4)})
 STOCK = {"fast": False}
-
-
-def noise_env(observation_space, action_space):
-    class Noise(gymnasium.Env):
-        """Episodes of 7 steps, which end in turn by termination and by truncation."""
-
-        def __init__(self, config=None):
-            self.observation_space, self.action_space = copy.deepcopy(observation_space), action_space
-            self.observation_space.seed(0)
-            self.steps = 0
-
-        def reset(self, *, seed=None, options=None):
-            super().reset(seed=seed)
-            return self._observe(), {}
-
-        def step(self, action):
-            assert action in self.action_space
-            assert (
-                not isinstance(self.seen, dict) or self.seen["action_mask"][action] or not any(self.seen["action_mask"])
-            )
-            self.steps += 1
-            return self._observe(), 3 * self.np_random.normal(), self.steps % 14 == 7, self.steps % 14 == 0, {}
-
-        def _observe(self):
-            self.seen = self.observation_space.sample()
-            return self.seen
-
-    return Noise
 
 
 def pair(bench, *arguments, **config):
@@ -203,7 +171,7 @@ def test_the_actor_samples_from_the_modules_own_distribution(bench):
     for actions in (Discrete(3), REALS):
         runner = bench.trained(noise_env(VECTOR, actions)).algorithm.env_runner
         observations = np.tile(np.float32([0.5, -1, 0.2]), (20_000, 1))
-        drawn, outputs = runner._collector._actor.act(observations, 0)
+        drawn, outputs = runner._collector._actor.act(observations, 0, [0] * len(observations))
         expected = runner.module.forward_exploration({"obs": torch.tensor(observations)})["action_dist_inputs"]
         np.testing.assert_allclose(outputs, expected.detach(), atol=1e-5)
         theirs = runner.module.get_exploration_action_dist_cls().from_logits(expected).sample().numpy()

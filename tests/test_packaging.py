@@ -27,7 +27,8 @@ PUBLIC_NAMES = {
     ".tf_serving_utils": "atoi change_permissions_recursive export_tf_serving natural_keys",
 }
 FLAGS = {
-    "train": "--output --set --hyperparameters --channel --hosts --image --docker-option",
+    "train": "--output --set --hyperparameters --channel --hosts --image --docker-option --preset",
+    "presets": "",
     "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
     "serve": "--host --port --workers --max-body-mb",
 }

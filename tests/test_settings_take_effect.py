@@ -42,6 +42,7 @@ def test_old_epoch_and_minibatch_keys_set_the_number_of_updates(bench):
     assert updates_of(trainer) == 14
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_schedules_move(bench):
     trainer = bench.trained(
         Corridor, lr_schedule=[[0, 0.1], [240, 0.02]], entropy_coeff_schedule=[[0, 0.4], [480, 0.0]]
@@ -95,6 +96,7 @@ def test_horizon_truncates_and_no_done_at_end_never_terminates(bench):
 
 
 @pytest.mark.parametrize(("limit", "learned"), [(True, 1.0), (2.5, 2.5), (None, 7.0)])
+@pytest.mark.usefixtures("on_both_paths")
 def test_clip_rewards_clips_what_is_learned_but_not_what_is_reported(bench, limit, learned):
     trainer = bench.trained(Corridor, env_config={"pay": 0, "bonus": 7}, clip_rewards=limit)
     learner = learner_of(trainer)
@@ -104,6 +106,7 @@ def test_clip_rewards_clips_what_is_learned_but_not_what_is_reported(bench, limi
     assert trainer.row["episode_reward_mean"] == 70
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_observation_filter_normalises(bench):
     trainer = bench.trained(Spaces, env_config={"observations": "far"}, observation_filter="MeanStdFilter")
     seen = np.concatenate([episode.get_observations() for episode in trainer.algorithm.env_runner.sample()])
@@ -147,6 +150,7 @@ def test_stop_keys(bench, stop, iterations):
     assert trainer.row["training_iteration"] == iterations
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_dqn_ends_on_its_step_budget(bench):
     trainer = bench.trained(Corridor, "DQN", iterations=2, training={"stop": {"timesteps_total": 80}})
     assert trainer.row["timesteps_total"] == 80

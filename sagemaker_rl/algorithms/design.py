@@ -11,13 +11,14 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from sagemaker_rl.algorithms import connectors, model_v2, policies
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import check_callbacks
+from sagemaker_rl.algorithms.catalogue import CATALOGUE
 from sagemaker_rl.algorithms.modules import SPLIT_CRITIC, default_conv_filters
 from sagemaker_rl.algorithms.script_config import plain_experiment
 from sagemaker_rl.algorithms.survey import Survey, creator_for
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import extend
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY
+from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY, AlgorithmSchema
 from sagemaker_rl.envs.features import Features, Style, is_pixels
 from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError, UserError
@@ -120,7 +121,7 @@ def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: boo
         style, spec = Style.DEFAULT, None
     features = Features(agent, style, filtered, bool(model.get("conv_filters")))
     actions = action_parts(agent.action, plan.option("normalize_actions"), plan.option("clip_actions"))
-    _check_algorithm_can(plan.algorithm.family, features, model)
+    _check_algorithm_can(plan.algorithm, features, model)
 
     if style is Style.DEFAULT:
         if model.get("free_log_std") and not (isinstance(agent.action, Leaf) and agent.action.kind == "box"):
@@ -137,6 +138,8 @@ def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: boo
         model["action_mask_size"] = features.mask_size
         if any(key.startswith("fusionnet_") for key in model):
             model[SPLIT_CRITIC] = True
+    elif plan.option("noisy"):
+        raise SettingError("`noisy` needs the default network. Leave it out, or the custom model.", "noisy")
     if model.get("use_lstm") or style is Style.MODEL_V2:
         model.setdefault("max_seq_len", plan.algorithm.model_defaults["max_seq_len"])
     return PolicyDesign(features, actions, model, spec), notices
@@ -146,13 +149,18 @@ def _is_stock(module_class: type) -> bool:
     return module_class.__module__.startswith("ray.rllib.algorithms.")
 
 
-def _check_algorithm_can(family: str, features: Features, model: dict[str, Any]) -> None:
-    action = features.agent.action
+def _check_algorithm_can(algorithm: AlgorithmSchema, features: Features, model: dict[str, Any]) -> None:
+    action, name, kinds = features.agent.action, algorithm.built_in, CATALOGUE[algorithm.built_in].action_kinds
     kind = action.kind if isinstance(action, Leaf) else None
-    if (family == "DQN" and kind != "discrete") or (family == "SAC" and kind not in ("discrete", "box")):
+    if kinds and kind not in kinds:
         able = f"SAC, {_ANY_SPACE}" if kind == "box" else _ANY_SPACE
-        raise UserError(f"{family} cannot take the action space {spaces.summary(action)}. {able} can.")
-    if family == "SAC" and features.mask_size:
-        raise UserError(f"SAC cannot apply an action mask. DQN, {_ANY_SPACE} can.")
-    if family == "SAC" and model.get("use_lstm"):
-        raise SettingError(f"SAC cannot train a recurrent policy (`use_lstm`). DQN, {_ANY_SPACE} can.", "use_lstm")
+        raise UserError(f"{name} cannot take the action space {spaces.summary(action)}. {able} can.")
+    if algorithm.family == "SAC" and features.mask_size:
+        raise UserError(f"{name} cannot apply an action mask. DQN, {_ANY_SPACE} can.")
+    if algorithm.family == "SAC" and model.get("use_lstm"):
+        raise SettingError(f"{name} cannot train a recurrent policy (`use_lstm`). DQN, {_ANY_SPACE} can.", "use_lstm")
+    if {"critic_hiddens", "critic_activation"} & set(model):
+        if kind != "box" or features.image_shape or any(key.startswith("fusionnet_") for key in model):
+            raise SettingError(
+                "The critic's own layers cannot be set with discrete actions, an image or a fusionnet. Leave them out."
+            )

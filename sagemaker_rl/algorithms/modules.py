@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,11 @@ from ray.rllib.core.models.torch.encoder import TorchCNNEncoder, TorchMLPEncoder
 from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 
 from sagemaker_rl.algorithms.distributions import correct_distribution
+from sagemaker_rl.algorithms.noisy import NoisyLinear, add_noise
 from sagemaker_rl.model.actions import MASKED_OUT
 
-SPLIT_CRITIC = "split_critic"
+SPLIT_CRITIC, RANDOM_STEPS = "split_critic", "random_steps"
+"""Keys that we add to `model_config`."""
 _SMALLEST_FEATURE_MAP = 6
 _MAX_CHANNELS = 64
 
@@ -70,6 +74,10 @@ def _masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch
     return scores.masked_fill(batch[Columns.OBS][..., -size:] < 0.5, fill) if size else scores
 
 
+def _heats_up(module: Any, steps: int) -> bool:
+    return bool(steps < module.model_config.get(RANDOM_STEPS, 0))
+
+
 class PPOModule(DefaultPPOTorchRLModule):
     def setup(self) -> None:
         super().setup()
@@ -96,31 +104,61 @@ class DQNModule(DefaultDQNTorchRLModule):
         self.catalog.vf_head_config.output_layer_dim = self.model_config["num_atoms"]
         super().setup()
         _adapt(self)
+        if self.model_config.get("noisy"):
+            for head in (self.af, self.vf) if self.uses_dueling else (self.af,):
+                add_noise(head.net.mlp, self.model_config["std_init"])
+
+    @contextlib.contextmanager
+    def noise(self) -> Iterator[None]:
+        """Noisy layers are plain outside this block, so evaluation and the exported graph have no noise."""
+        layers = (
+            [layer for layer in self.modules() if type(layer) is NoisyLinear] if self.model_config.get("noisy") else []
+        )
+        try:
+            for layer in layers:
+                layer.is_noisy = True
+            yield
+        finally:
+            for layer in layers:
+                layer.is_noisy = False
+
+    def _forward_train(self, batch: Any, **_: Any) -> Any:
+        with self.noise():
+            return super()._forward_train(batch)
 
     def _qf_forward_helper(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
-        is_both = self.uses_dueling and self.num_atoms > 1
-        output = (self._dueling_atoms if is_both else super()._qf_forward_helper)(batch, encoder, head)
+        output = self.unmasked_q(batch, encoder, head)
         # RLlib's loss takes minus infinity to mean 'not allowed'.
         return {**output, QF_PREDS: _masked(self, output[QF_PREDS], batch, -torch.inf)}
 
-    def _dueling_atoms(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
-        """RLlib's own adds one value to all atoms, which the softmax takes out again."""
+    def unmasked_q(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
+        if self.num_atoms == 1 or not self.uses_dueling:
+            return dict(super()._qf_forward_helper(batch, encoder, head))
+        # RLlib's own adds one value to all atoms, which the softmax takes out again.
         output: dict[str, Any] = dict(encoder(batch))
-        features = output.pop(ENCODER_OUT)
-        advantages = self.compute_advantage_distribution(head["af"](features))
-        logits = advantages["logits"] - advantages["logits"].mean(dim=-2, keepdim=True)
-        logits = logits + head["vf"](features).unsqueeze(-2)
-        atoms, probabilities = advantages[ATOMS], logits.softmax(dim=-1)
+        logits = self.by_action(output.pop(ENCODER_OUT), head)
+        atoms = torch.tensor(
+            np.linspace(self.v_min, self.v_max, self.num_atoms, dtype=np.float32), device=logits.device
+        )
+        probabilities = logits.softmax(dim=-1)
         q_values = (atoms * probabilities).sum(dim=-1)
         return output | {ATOMS: atoms, QF_LOGITS: logits, QF_PROBS: probabilities, QF_PREDS: q_values}
 
+    def by_action(self, features: torch.Tensor, head: Any) -> Any:
+        """`num_atoms` numbers for each action."""
+        shape = (-1, *features.shape[1:-1], int(self.action_space.n), self.num_atoms)
+        if not self.uses_dueling:
+            return head(features).reshape(shape)
+        advantages = head["af"](features).reshape(shape)
+        return advantages - advantages.mean(dim=-2, keepdim=True) + head["vf"](features).unsqueeze(-2)
+
     def _forward_exploration(self, batch: Any, t: int = 0) -> dict[str, Any]:
         """Epsilon-greedy. RLlib's own gets the shapes wrong behind an LSTM, and never tries a Q-value of 0."""
-        with torch.no_grad():
+        with torch.no_grad(), self.noise():
             output = self.compute_q_values(batch)
         q_values = output[QF_PREDS]
         random_scores = torch.rand_like(q_values).masked_fill(q_values == -torch.inf, -1)
-        explores = torch.rand_like(q_values[..., :1]) < self.epsilon_schedule.update(t)
+        explores = torch.rand_like(q_values[..., :1]) < (1 if _heats_up(self, t) else self.epsilon_schedule.update(t))
         actions = torch.where(explores, random_scores, q_values).argmax(dim=-1)
         return {Columns.ACTIONS: actions, **{key: output[key] for key in [Columns.STATE_OUT] if key in output}}
 
@@ -140,7 +178,13 @@ class JointCriticCatalog(SACCatalog):
         if len(self.observation_space.shape) > 1 or self._model_config_dict.get(SPLIT_CRITIC):
             return super()._build_qf_encoder_continuous(framework)
         width = self.observation_space.shape[0] + self.action_space.shape[0]
-        return JointEncoder(dataclasses.replace(self._encoder_config, input_dims=(width,)))
+        encoder = dataclasses.replace(self._encoder_config, input_dims=(width,))
+        if widths := self._model_config_dict.get("critic_hiddens"):
+            encoder.hidden_layer_dims, encoder.output_layer_dim = widths[:-1], widths[-1]
+            self.qf_head_config.input_dims = widths[-1:]
+        if activation := self._model_config_dict.get("critic_activation"):
+            encoder.hidden_layer_activation = encoder.output_layer_activation = activation
+        return JointEncoder(encoder)
 
 
 class SACModule(DefaultSACTorchRLModule):
@@ -151,11 +195,11 @@ class SACModule(DefaultSACTorchRLModule):
         super().setup()
         _adapt(self)
 
-
-MODULES: dict[str, type] = {
-    "PPO": PPOModule,
-    "IMPALA": PPOModule,
-    "APPO": APPOModule,
-    "DQN": DQNModule,
-    "SAC": SACModule,
-}
+    def _forward_exploration(self, batch: Any, t: int = 0, **_: Any) -> dict[str, Any]:
+        output: dict[str, Any] = self._forward_inference(batch)
+        if _heats_up(self, t):
+            draws = torch.rand_like(output[Columns.ACTION_DIST_INPUTS])
+            output[Columns.ACTIONS] = (
+                2 * draws.chunk(2, dim=1)[0] - 1 if self.action_space.shape else draws.argmax(dim=1)
+            )
+        return output

@@ -8,19 +8,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray.rllib.algorithms import AlgorithmConfig
-from ray.rllib.algorithms.appo import APPO
-from ray.rllib.algorithms.dqn import DQN
-from ray.rllib.algorithms.impala import IMPALA
-from ray.rllib.algorithms.ppo import PPO
-from ray.rllib.algorithms.sac import SAC
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.registry import TRAINABLE_CLASS
 
 from sagemaker_rl.algorithms import tune_registry
-from sagemaker_rl.config.schema import EPSILON_KINDS, AlgorithmSchema
+from sagemaker_rl.algorithms.catalogue import CATALOGUE, PARALLEL_FORMS
+from sagemaker_rl.config.schema import EPSILON_KINDS, HEAT_UP_KINDS, AlgorithmSchema, Path
 from sagemaker_rl.errors import SettingError, suggestion
 
-ALGORITHMS: dict[str, Any] = {"PPO": PPO, "DQN": DQN, "SAC": SAC, "APPO": APPO, "IMPALA": IMPALA}
+ALGORITHMS: dict[str, Any] = {name: entry.cls for name, entry in CATALOGUE.items()}
+_BY_NAME = ALGORITHMS | {name: ALGORITHMS[runs] for name, runs in PARALLEL_FORMS.items()}
 
 # Settings whose attribute on `AlgorithmConfig` has another name.
 ATTRIBUTES = {
@@ -46,11 +43,11 @@ _OFFLINE_KEYS = ("postprocess_inputs", "shuffle_buffer_size", "ignore_final_obse
 
 def algorithm_class(run: Any) -> Any:
     if isinstance(run, str):
-        if run.upper() in ALGORITHMS:
-            return ALGORITHMS[run.upper()]
+        if name := next((name for name in _BY_NAME if name.upper() == run.upper()), None):
+            return _BY_NAME[name]
         if not (registered := tune_registry.lookup(TRAINABLE_CLASS, run)):
-            hint = suggestion(run, ALGORITHMS)
-            known = f" The algorithms are: {', '.join(ALGORITHMS)}." if "mean" in hint else ""
+            hint = suggestion(run, _BY_NAME)
+            known = f" The algorithms are: {', '.join(_BY_NAME)}." if "mean" in hint else ""
             raise SettingError(f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run")
         run = registered
     if not isinstance(run, type) or not issubclass(run, tuple(ALGORITHMS.values())):
@@ -61,26 +58,34 @@ def algorithm_class(run: Any) -> Any:
 def find_algorithm(run: Any) -> AlgorithmSchema:
     cls = algorithm_class(run)
     names = {built_in: name for name, built_in in ALGORITHMS.items()}
-    family = next(names[base] for base in cls.__mro__ if base in names)
+    built_in = next(names[base] for base in cls.__mro__ if base in names)
+    family = CATALOGUE[built_in].family
     own = _settings(cls)
     offline = [key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)]
     others = {key: name for name, other in reversed(ALGORITHMS.items()) for key in _settings(other) if key not in own}
     others |= dict.fromkeys(offline, "offline training")
     others |= {} if family == "DQN" else dict.fromkeys(EPSILON_KINDS, "DQN")
+    others |= {} if family in ("DQN", "SAC") else dict.fromkeys(HEAT_UP_KINDS, "DQN")
     # Only plain values are kept, so that a plan can be pickled without RLlib's objects.
     defaults = {key: value if _is_plain(value) else None for key, value in own.items() if key not in offline}
     return AlgorithmSchema(
-        names.get(cls, cls.__name__), family, defaults, dataclasses.asdict(DefaultModelConfig()), others
+        name=names.get(cls, cls.__name__),
+        built_in=built_in,
+        family=family,
+        defaults=defaults,
+        model_defaults=dataclasses.asdict(DefaultModelConfig()),
+        keys_of_others=others,
+        stands_for=str(run).upper() if str(run).upper() in PARALLEL_FORMS else None,
     )
 
 
-def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[str, Any]:
+def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[Path, Any]:
     """Where we differ from RLlib, and a few of its own defaults that are worth printing."""
     runners = min(schema.defaults["num_env_runners"], cpus - 1)
     batch = "train_batch_size_per_learner" if schema.defaults["train_batch_size_per_learner"] else "train_batch_size"
     printed = ("lr", "gamma", batch, *(("num_epochs", "minibatch_size") if schema.family == "PPO" else ()))
-    return {
-        **{key: schema.defaults[key] for key in printed if schema.defaults[key] is not None},
+    defaults = {
+        **{key: schema.defaults[key] for key in printed if schema.defaults.get(key) is not None},
         # PPO's trainer waits while it samples, so a single remote runner would only add start-up time.
         "num_env_runners": 0 if runners == 1 and schema.family == "PPO" else runners,
         "num_learners": 0,
@@ -91,6 +96,14 @@ def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[str, Any]:
         "delay_between_env_runner_restarts_s": 1.0,
         "log_level": "ERROR",
     }
+    by_path: dict[Path, Any] = {(key,): value for key, value in defaults.items()}
+    if schema.stands_for:
+        by_path["num_env_runners",] = max(1, cpus - 1)
+        if schema.fills_a_buffer_first:
+            by_path["replay_buffer_config", "type"] = "PrioritizedEpisodeReplayBuffer"
+    if schema.built_in in ("TD3", "DDPG"):
+        by_path["model_config", "fcnet_activation"] = "relu"
+    return by_path
 
 
 @functools.cache
@@ -101,6 +114,7 @@ def _settings(cls: Any) -> Mapping[str, Any]:
         for attribute, value in vars(config).items()
         if (attribute in KEYS or attribute in _PRIVATE_BUT_READ or not attribute.startswith("_"))
         and attribute not in _INTERNAL
+        and KEYS.get(attribute, attribute) not in getattr(config, "UNUSED", ())
         and not (isinstance(value, int) and value == _DEPRECATED)
     }
 

@@ -16,17 +16,17 @@ from ray.rllib.policy.policy import PolicySpec
 from sagemaker_rl.algorithms import connectors, model_v2
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import bridge_class
+from sagemaker_rl.algorithms.catalogue import CATALOGUE, FastParts
 from sagemaker_rl.algorithms.checked_env import EnvRecipe
 from sagemaker_rl.algorithms.fast.learner import THREADS_KEY
-from sagemaker_rl.algorithms.fast.parts import FAST_PARTS
 from sagemaker_rl.algorithms.learner import guarded
-from sagemaker_rl.algorithms.modules import MODULES
+from sagemaker_rl.algorithms.modules import RANDOM_STEPS
 from sagemaker_rl.algorithms.registry import ATTRIBUTES, algorithm_class
 from sagemaker_rl.algorithms.runners import WatchedMultiAgentRunner, WatchedRunner
 from sagemaker_rl.algorithms.training_env import env_class, learnable_action_space
 from sagemaker_rl.config.derived import epsilon_schedule, learners_and_gpus
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, OWN_CONFIG_KINDS, TRAINING
+from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, HEAT_UP_KINDS, OWN_CONFIG_KINDS, TRAINING
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.features import Style
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
@@ -36,6 +36,7 @@ _HOOK_PREFIX = "callbacks_"
 _SET_BY_US = (
     *OWN_CONFIG_KINDS,
     *EPSILON_KINDS,
+    *HEAT_UP_KINDS,
     *("env", "policies", "policy_mapping_fn", "model_config", "rl_module_spec", "evaluation_config"),
 )
 
@@ -61,8 +62,8 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
 
     _set_policies(config, blueprint)
     _set_callbacks(config, plan)
-    if blueprint.is_fast:
-        _, config.env_runner_cls, config._learner_class = FAST_PARTS[plan.algorithm.family]
+    if parts := _fast_parts(blueprint):
+        _, config.env_runner_cls, config._learner_class = parts
         config.learner_config_dict, config.clip_rewards = {THREADS_KEY: blueprint.threads}, limit
     config.env = _env_class(blueprint, blueprint.creator, settings, video_dir if settings.get("monitor") else None)
     config._env_to_module_connector = _env_to_module(blueprint, update_filter)
@@ -78,13 +79,13 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
 
 
 def build_algorithm(blueprint: Blueprint, config: AlgorithmConfig, tune_storage: Any) -> Any:
-    plan = blueprint.plan
-    cls = (
-        FAST_PARTS[plan.algorithm.family].algorithm
-        if blueprint.is_fast
-        else algorithm_class(plan.get(*TRAINING, "run"))
-    )
+    parts = _fast_parts(blueprint)
+    cls = parts.algorithm if parts else algorithm_class(blueprint.plan.get(*TRAINING, "run"))
     return cls(config=config, storage=tune_storage)
+
+
+def _fast_parts(blueprint: Blueprint) -> FastParts | None:
+    return CATALOGUE[blueprint.plan.algorithm.built_in].fast if blueprint.is_fast else None
 
 
 def _attributes(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,8 +109,7 @@ def _env_to_module(blueprint: Blueprint, update: bool) -> Any:
 
 
 def _set_policies(config: AlgorithmConfig, blueprint: Blueprint) -> None:
-    family = blueprint.plan.algorithm.family
-    specs = {name: _module_spec(design, family) for name, design in blueprint.policies.items()}
+    specs = {name: _module_spec(design, blueprint.plan) for name, design in blueprint.policies.items()}
     lengths = [spec.model_config["max_seq_len"] for spec in specs.values() if "max_seq_len" in spec.model_config]
     # Replay buffers read the sequence length from here.
     config._model_config = {"max_seq_len": max(lengths)} if lengths else {}
@@ -132,14 +132,18 @@ def _set_policies(config: AlgorithmConfig, blueprint: Blueprint) -> None:
         buffer["type"] = "MultiAgent" + buffer["type"].removeprefix("MultiAgent")
 
 
-def _module_spec(design: PolicyDesign, family: str) -> RLModuleSpec:
+def _module_spec(design: PolicyDesign, plan: Plan) -> RLModuleSpec:
     spec = copy.copy(design.custom_spec) if design.custom_spec else RLModuleSpec()
     spec.model_config = dict(design.model_config)
     spec.observation_space, spec.action_space = design.features.space, learnable_action_space(design)
     if design.features.style is Style.MODEL_V2:
-        spec.module_class = model_v2.QModule if family == "DQN" else model_v2.PolicyGradientModule
+        spec.module_class = model_v2.QModule if plan.algorithm.family == "DQN" else model_v2.PolicyGradientModule
         spec.model_config[model_v2.ORIGINAL_SPACE] = to_gymnasium(design.features.agent.observation)
-    spec.module_class = spec.module_class or MODULES[family]
+    spec.module_class = spec.module_class or CATALOGUE[plan.algorithm.built_in].module
+    if plan.algorithm.fills_a_buffer_first and not plan.option("heatup_using_network_decisions"):
+        spec.model_config[RANDOM_STEPS] = plan.option("num_steps_sampled_before_learning_starts")
+    if plan.option("noisy"):
+        spec.model_config["noisy"] = True
     return spec
 
 

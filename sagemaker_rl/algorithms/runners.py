@@ -21,6 +21,7 @@ class _Watched:
     env: Any
     metrics: Any
     worker_index: int | None
+    num_env_steps_sampled_lifetime: int
 
     def __init__(self, *, config: Any, **arguments: Any) -> None:
         kind = "evaluation worker" if config.in_evaluation else "worker"
@@ -34,7 +35,10 @@ class _Watched:
 
     def sample(self, **arguments: Any) -> Any:
         with self.faults_reported():
-            return super().sample(**arguments)  # type: ignore[misc]
+            episodes = super().sample(**arguments)  # type: ignore[misc]
+        # RLlib updates this once an iteration, so exploration would lag its schedule by as much.
+        self.num_env_steps_sampled_lifetime += sum(map(len, episodes)) * (self.config.num_env_runners or 1)
+        return episodes
 
     @contextlib.contextmanager
     def faults_reported(self) -> Iterator[None]:

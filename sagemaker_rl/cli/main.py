@@ -34,7 +34,10 @@ def _overview(
 
 @app.command()
 def train(
-    script: Annotated[Path, Argument(metavar="SCRIPT", help="A script that runs a SageMakerRayLauncher.")],
+    script: Annotated[
+        Path | None,
+        Argument(metavar="[SCRIPT]", help="A script that runs a SageMakerRayLauncher. A preset needs none."),
+    ] = None,
     output: Annotated[
         Path | None,
         Option(metavar="DIR", help="Plays /opt/ml. The same DIR again resumes. [default: a new folder under ./runs]"),
@@ -58,22 +61,44 @@ def train(
         list[str] | None,
         Option("--docker-option", metavar="OPTION", help="An option for `docker run`, such as --env=LICENCE_KEY."),
     ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="Start from these tuned settings. `sagemaker-rl presets` lists them.")
+    ] = None,
 ) -> None:
     """Train on this machine, and publish a validated model to DIR/model."""
     from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment, read_file
+    from sagemaker_rl.config.presets import find_preset
     from sagemaker_rl.job import new_run_dir
     from sagemaker_rl.local import containers, job_folder, processes
 
     values = read_file(hyperparameters) if hyperparameters else {}
     for key, text in map(parse_assignment, assignments or []):
         values[key] = overlaid(values.get(key), job_folder.as_received(text))
+    if preset is not None:
+        values["rl.launcher.preset"] = find_preset(preset).name
+    elif script is None:
+        raise UserError("Give a SCRIPT to train, or --preset NAME. `sagemaker-rl presets` lists the presets.")
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
-    job = job_folder.LocalJob.of(script, output or new_run_dir(), values, paths, hosts)
+    job = job_folder.LocalJob.of(script or job_folder.PRESET_SCRIPT, output or new_run_dir(), values, paths, hosts)
     if image is not None:
         raise typer.Exit(containers.train(job, image, docker_options or []))
     if docker_options:
         raise UserError("--docker-option applies only with --image. Add --image, or leave the option out.")
     processes.train(job)
+
+
+@app.command()
+def presets() -> None:
+    """List the tuned settings for `train --preset`, each with the mean reward that it reaches and its budget."""
+    from sagemaker_rl.config.presets import all_presets
+
+    rows = [("NAME", "ALGORITHM", "ENV", "BAR", "BUDGET")]
+    rows += [
+        (p.name, p.training["run"], p.training["env"], f"{p.bar:g}", p.budget_in_words) for p in all_presets().values()
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @app.command()

@@ -22,11 +22,13 @@ _ALGORITHMS = {
     "a3c.a2c": ("A2C",),
     "pg": ("PG",),
     "pg.pg": ("PG",),
-    "ddpg": ("DDPG", "TD3"),
+    "ddpg": ("DDPG", "TD3", "APEX_DDPG"),
     "ddpg.ddpg": ("DDPG",),
+    "ddpg.td3": ("TD3",),
+    "ddpg.apex": ("APEX_DDPG",),
 }
 _OTHERS = ("", "callbacks", "registry", "trainer", "agent")
-_CLASS_STEMS = {"IMPALA": "Impala", "APEX": "Apex"}
+_CLASS_STEMS = {"IMPALA": "Impala", "APEX": "Apex", "APEX_DDPG": "ApexDDPG"}
 # Old names that scripts read from DEFAULT_CONFIG, and where their value is now.
 _OLD_DEFAULTS = {
     "num_workers": "num_env_runners",
@@ -57,10 +59,9 @@ class DefaultConfig(dict[str, Any]):
         self._algorithm = algorithm
 
     def __missing__(self, key: str) -> Any:
-        from sagemaker_rl.algorithms.registry import ALGORITHMS, find_algorithm
+        from sagemaker_rl.algorithms.registry import find_algorithm
 
-        name = self._algorithm if self._algorithm in ALGORITHMS else "PPO"
-        return find_algorithm(name).defaults[_OLD_DEFAULTS.get(key, key)]
+        return find_algorithm(self._algorithm).defaults[_OLD_DEFAULTS.get(key, key)]
 
     def copy(self) -> DefaultConfig:
         duplicate = DefaultConfig(self._algorithm)

@@ -17,7 +17,8 @@ def epsilon_schedule(plan: Plan) -> Any:
     schedule = plan.option("epsilon")
     parts = {key: plan.get(*CONFIG, key) for key in EPSILON_KINDS if (*CONFIG, key) in plan.settings}
     if not parts:
-        return schedule
+        explores_by_noise = plan.option("noisy") and not plan.is_set_by_user(*CONFIG, "epsilon")
+        return 0.0 if explores_by_noise else schedule
     points = (
         schedule if isinstance(schedule, list) else [(0, schedule), (_SCHEDULE_STEPS * _EXPLORATION_FRACTION, schedule)]
     )

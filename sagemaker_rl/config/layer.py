@@ -50,7 +50,7 @@ class LayerReader:
         self.settings: dict[Path, Setting] = {}
         self.notices: list[str] = []
         self._algorithm, self._below, self._custom_module = algorithm, below, custom_module
-        self._rules = rules_for(algorithm.family)
+        self._rules = rules_for(algorithm)
         self._sections: dict[Path, Mapping[str, kinds.Kind]] = {
             (): {},
             LAUNCHER: schema.LAUNCHER_KINDS,

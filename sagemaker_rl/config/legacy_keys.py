@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagemaker_rl.config import kinds
+from sagemaker_rl.config.schema import AlgorithmSchema
 
 NOTHING = object()
 """What a conversion returns when the value asks for nothing."""
@@ -47,8 +48,12 @@ def _buffer_type(prioritized: Any) -> str:
     return "PrioritizedEpisodeReplayBuffer" if kinds.boolean(prioritized) else "EpisodeReplayBuffer"
 
 
+def _noise_type(name: Any) -> Any:
+    return {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}.get(kinds.text(name), name)
+
+
 _C, _M, _R = "config.", "config.model_config.", "config.replay_buffer_config."
-_REPLAYING, _VTRACE = ("DQN", "SAC"), ("APPO", "IMPALA")
+_REPLAYING, _VTRACE, _DDPG = ("DQN", "SAC"), ("APPO", "IMPALA"), ("TD3", "DDPG")
 _OLD_STACK = "current RLlib has nothing that reads it"
 _OFF = (None, False)
 
@@ -137,6 +142,8 @@ _SAMPLING = [
 
 _LEARNING = [
     *_renamed(_C, {"num_sgd_iter": "num_epochs", "sgd_minibatch_size": "minibatch_size", "lambda_": "lambda"}),
+    Rule(_C + "grad_norm_clipping", (_C + "grad_clip",)),
+    *_dropped(_C, "microbatch_size", "a batch is learned from in one piece", families=("A2C",)),
     Rule(_C + "sgd_stepsize", (_C + "lr",), rank=-1),
     *_renamed(_C, {"lr_schedule": "lr", "entropy_coeff_schedule": "entropy_coeff"}, rank=1, convert=_unless_null),
     Rule(_C + "vf_share_layers", (_M + "vf_share_layers",), rank=1),
@@ -157,6 +164,7 @@ _REPLAY = [
     Rule(_C + "prioritized_replay", (_R + "type",), "false gives a uniform buffer", _buffer_type),
     *[Rule(f"{scope}prioritized_replay_{name}", (_R + name,)) for scope in (_C, _R) for name in ("alpha", "beta")],
     Rule(_C + "hiddens", (_M + "head_fcnet_hiddens",), families=("DQN",), rank=1),
+    *_dropped(_C, "parameter_noise", "set `noisy` for noise on a Q-network's weights", families=_REPLAYING),
     Rule(_C + "exploration_final_eps", (_C + "final_epsilon",)),
     *[
         Rule(f"{_C}exploration_config.{name}", (_C + name,))
@@ -172,7 +180,6 @@ _REPLAY = [
         "beta_annealing_fraction final_prioritized_replay_beta prioritized_replay_beta_annealing_timesteps",
         "the importance-sampling exponent stays at `prioritized_replay_beta`",
     ),
-    *_dropped(_C, "noisy sigma0", "current RLlib has no noisy layers, so DQN explores epsilon-greedily"),
     *_dropped(
         _C,
         "prioritized_replay_eps replay_buffer_config.prioritized_replay_eps worker_side_prioritization "
@@ -190,6 +197,56 @@ _REPLAY = [
     ),
     *_renamed(_C, {"policy_model": "model_config", "policy_model_config": "model_config"}, rank=1),
     *_dropped(_C, "Q_model q_model_config", "the critics are built from `model`, like the policy"),
+]
+
+_DETERMINISTIC_POLICIES = [
+    Rule(_C + "lr", (_C + "actor_lr", _C + "critic_lr"), "", _unless_null, _DDPG, rank=-2),
+    Rule(_C + "actor_hiddens", (_M + "fcnet_hiddens",), families=_DDPG, rank=1),
+    Rule(_C + "actor_hidden_activation", (_M + "fcnet_activation",), families=_DDPG, rank=1),
+    Rule(_C + "critic_hiddens", (_M + "critic_hiddens",), families=_DDPG),
+    Rule(_C + "critic_hidden_activation", (_M + "critic_activation",), families=_DDPG),
+    Rule(_C + "exploration_config.type", (_C + "noise_type",), convert=_noise_type, families=_DDPG),
+    *_renamed(
+        _C,
+        {
+            "exploration_noise_type": "noise_type",
+            "exploration_gaussian_sigma": "noise_std",
+            "exploration_ou_theta": "ou_theta",
+            "exploration_ou_sigma": "ou_sigma",
+            "exploration_theta": "ou_theta",
+            "exploration_sigma": "ou_sigma",
+            "exploration_final_scale": "final_noise_scale",
+            "schedule_max_timesteps": "noise_scale_timesteps",
+            "act_noise": "noise_std",
+            "noise_clip": "target_noise_clip",
+            "exploration_config.stddev": "noise_std",
+            "exploration_config.ou_theta": "ou_theta",
+            "exploration_config.ou_sigma": "ou_sigma",
+            "exploration_config.initial_scale": "initial_noise_scale",
+            "exploration_config.final_scale": "final_noise_scale",
+            "exploration_config.scale_timesteps": "noise_scale_timesteps",
+        },
+        families=_DDPG,
+    ),
+    *_dropped(
+        _C,
+        "noise_scale exploration_ou_noise_scale exploration_should_anneal exploration_config.ou_base_scale",
+        "the noise's scale goes from `initial_noise_scale` to `final_noise_scale`",
+        families=_DDPG,
+    ),
+    *_dropped(
+        _C,
+        "pure_exploration_steps exploration_config.random_timesteps",
+        "actions are random until `learning_starts`",
+        families=_REPLAYING,
+    ),
+    *_dropped(_C, "huber_threshold", "the Huber loss's threshold is 1", families=_DDPG),
+    *_dropped(
+        _C,
+        "use_state_preprocessor actor_loss_coeff critic_loss_coeff",
+        "the actor and the critics are apart, and each has its own learning rate",
+        families=_DDPG,
+    ),
 ]
 
 _MODEL = [
@@ -249,14 +306,17 @@ RULES = (
     *_SAMPLING,
     *_LEARNING,
     *_REPLAY,
+    *_DETERMINISTIC_POLICIES,
     *_MODEL,
     *_MULTI_AGENT,
     *_OFFLINE,
 )
 
 
-def rules_for(family: str) -> dict[tuple[str, ...], Rule]:
-    return {("training", *rule.old.split(".")): rule for rule in RULES if not rule.families or family in rule.families}
+def rules_for(algorithm: AlgorithmSchema) -> dict[tuple[str, ...], Rule]:
+    """Of two rules for one key, the later wins."""
+    names = {algorithm.family, algorithm.built_in}
+    return {("training", *r.old.split(".")): r for r in RULES if not r.families or names.intersection(r.families)}
 
 
 def markdown_table() -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from sagemaker_rl.config import kinds, schema, stop
 from sagemaker_rl.config.layer import DEFAULT, Layer, LayerReader, Setting
 from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.presets import find_preset
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, STOP, TRAINING, AlgorithmSchema, Path
 from sagemaker_rl.config.search import is_search
 from sagemaker_rl.config.text import decode
@@ -19,8 +20,10 @@ from sagemaker_rl.errors import SettingError, suggestion
 def resolve(
     layers: Sequence[Layer],
     find_algorithm: Callable[[Any], AlgorithmSchema],
-    config_defaults: Callable[[AlgorithmSchema], Mapping[str, Any]],
+    config_defaults: Callable[[AlgorithmSchema], Mapping[Path, Any]],
 ) -> Plan:
+    if preset := decode(_last_value(layers, (*LAUNCHER, "preset"))):
+        layers = [find_preset(str(preset).strip()).layer, *layers]
     run = _last_value(layers, (*TRAINING, "run"))
     if run is None:
         raise SettingError('No algorithm is set. Add "run": "PPO", say, to the \'training\' dictionary.')
@@ -32,7 +35,7 @@ def resolve(
     launcher = asdict(schema.LauncherSettings())
     defaults = {(*LAUNCHER, key): value for key, value in launcher.items() if value is not None}
     defaults |= {(*TRAINING, key): value for key, value in schema.TRAINING_DEFAULTS.items()}
-    defaults |= {(*CONFIG, key): value for key, value in config_defaults(algorithm).items()}
+    defaults |= {(*CONFIG, *path): value for path, value in config_defaults(algorithm).items()}
     plan = Plan(algorithm, {path: Setting(value, DEFAULT, path) for path, value in defaults.items()})
     for layer in layers:
         plan = with_layer(plan, layer, custom_module)

@@ -9,7 +9,17 @@ from typing import Any
 
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.layer import DEFAULT, Setting
-from sagemaker_rl.config.schema import CONFIG, LAUNCHER, STOP, TRAINING, AlgorithmSchema, LauncherSettings, Path, dotted
+from sagemaker_rl.config.schema import (
+    CONFIG,
+    LAUNCHER,
+    REPLAY,
+    STOP,
+    TRAINING,
+    AlgorithmSchema,
+    LauncherSettings,
+    Path,
+    dotted,
+)
 from sagemaker_rl.config.search import is_search
 
 
@@ -107,8 +117,21 @@ class Plan:
             text = f"{dotted(path)} = {json.dumps(shown(path, setting.value))}"
             alias = f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else ""
             rows.append(f"  {text[:200]:<72}  [{setting.source}{alias}]")
-        heading = f"Effective settings (all others are RLlib's defaults for {self.algorithm.name}):"
-        return "\n".join([heading, *rows, *dict.fromkeys(self.notices)])
+        heading = f"Effective settings (all others are the defaults of {self.algorithm.name}):"
+        return "\n".join([heading, *rows, *dict.fromkeys(self.notices), *self._what_runs()])
+
+    def _what_runs(self) -> list[str]:
+        algorithm = self.algorithm
+        if not algorithm.stands_for:
+            return []
+        is_prioritised = "Prioritized" in self.get(*REPLAY, "type", default="")
+        replay = (
+            f" and {'prioritised' if is_prioritised else 'uniform'} replay" if algorithm.fills_a_buffer_first else ""
+        )
+        return [
+            f"{algorithm.stands_for} runs as {algorithm.name} with {self.option('num_env_runners')} parallel runner(s)"
+            f"{replay}. They sample in step with the learner, not asynchronously, and all explore alike."
+        ]
 
 
 def nest(entries: Iterable[tuple[Path, Any]]) -> dict[Any, Any]:

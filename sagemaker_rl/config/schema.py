@@ -24,12 +24,20 @@ class AlgorithmSchema:
     """What one algorithm takes. The engine reads it from RLlib."""
 
     name: str
-    family: str
+    built_in: str
     """The built-in algorithm that this one is, or derives from."""
+    family: str
+    """The one of RLlib's algorithms that the built-in one is, or is built on."""
     defaults: Mapping[str, Any]
     model_defaults: Mapping[str, Any]
     keys_of_others: Mapping[str, str]
     """Keys that only other algorithms take, with the name of one that does."""
+    stands_for: str | None = None
+    """The asynchronous algorithm that was asked for, if this one runs in its place."""
+
+    @property
+    def fills_a_buffer_first(self) -> bool:
+        return "num_steps_sampled_before_learning_starts" in self.defaults
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class LauncherSettings:
     startup_timeout_s: float = 900.0
     saved_model: bool | str = "auto"
     fast: bool | str = "auto"
+    preset: str | None = None
     checkpoint_uri: str | None = None
     model_uri: str | None = None
 
@@ -67,6 +76,7 @@ LAUNCHER_KINDS: dict[str, k.Kind] = {
     "stall_timeout_s": _POSITIVE,
     "startup_timeout_s": _POSITIVE,
     **dict.fromkeys(("saved_model", "fast"), k.either(k.boolean, k.choice("auto"))),
+    "preset": k.optional(k.text),
     **dict.fromkeys(("checkpoint_uri", "model_uri"), k.optional(k.s3_uri)),
 }
 
@@ -90,6 +100,7 @@ OWN_CONFIG_KINDS: dict[str, k.Kind] = {
     "clip_rewards": k.optional(k.either(_POSITIVE, k.boolean)),
     "num_gpus": _AMOUNT,
 }
+HEAT_UP_KINDS: dict[str, k.Kind] = {"heatup_using_network_decisions": k.boolean}
 EPSILON_KINDS: dict[str, k.Kind] = {
     "initial_epsilon": _SHARE,
     "final_epsilon": _SHARE,
@@ -109,6 +120,10 @@ CONFIG_KINDS: dict[str, k.Kind] = {
     **dict.fromkeys(("grad_clip", "training_intensity", "sample_timeout_s"), k.optional(_POSITIVE)),
     **dict.fromkeys(("clip_param", "vf_clip_param", "initial_alpha"), _POSITIVE),
     **dict.fromkeys(("v_min", "v_max"), k.number()),
+    **dict.fromkeys(("policy_delay", "noise_scale_timesteps", "num_quantiles", "key_size", "num_neighbors"), _SIZE),
+    **dict.fromkeys(("ou_theta", "tabular_lr", "average_policy_decay"), _SHARE),
+    "memory_size": k.integer(2),
+    "noise_type": k.choice("gaussian", "ou"),
     "env": k.name_or_object,
     "seed": k.optional(k.integer(0, 2**31 - 1)),
     "entropy_coeff": _RATE,
@@ -170,11 +185,14 @@ SUPERSEDES: dict[str, tuple[str, ...]] = {
 
 def config_kinds(schema: AlgorithmSchema) -> dict[str, k.Kind]:
     kinds = {key: CONFIG_KINDS.get(key) or k.kind_of(default) for key, default in schema.defaults.items()}
+    kinds |= HEAT_UP_KINDS if schema.fills_a_buffer_first else {}
     return kinds | OWN_CONFIG_KINDS | (EPSILON_KINDS if schema.family == "DQN" else {})
 
 
 def model_kinds(schema: AlgorithmSchema) -> dict[str, k.Kind]:
-    return {key: k.kind_of(default) for key, default in schema.model_defaults.items()} | MODEL_KINDS
+    kinds = {key: k.kind_of(default) for key, default in schema.model_defaults.items()} | MODEL_KINDS
+    critic = {"critic_hiddens": MODEL_KINDS["fcnet_hiddens"], "critic_activation": _activation}
+    return kinds | (critic if schema.family == "SAC" else {})
 
 
 def dotted(path: Path) -> str:

@@ -14,6 +14,7 @@ from sagemaker_rl import files, machine
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import BASE_DIR_VARIABLE, CALLER_DIR_VARIABLE, exclusive_use
 
+PRESET_SCRIPT = Path(__file__).with_name("preset_script") / "train_preset.py"
 _CHANNEL_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]{1,64}")
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
 

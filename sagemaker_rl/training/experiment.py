@@ -42,7 +42,7 @@ def tune_experiment(plan: Plan, storage_path: str) -> dict[str, Any]:
     """A dictionary that stock `run_experiments` accepts."""
     config = _AnswersToOldNames(plan.config)
     config.old_names = {"framework": "torch", "use_pytorch": True, "model": config.setdefault("model_config", {})}
-    for path, rule in rules_for(plan.algorithm.family).items():
+    for path, rule in rules_for(plan.algorithm).items():
         if path[:-1] == CONFIG and rule.new and (*TRAINING, *rule.new[0].split(".")) in plan.settings:
             config.old_names[path[-1]] = plan.get(*TRAINING, *rule.new[0].split("."))
     own = plan.section(*TRAINING)

@@ -6,10 +6,12 @@ import os
 from dataclasses import replace
 
 from sagemaker_rl.algorithms.blueprint import Blueprint
+from sagemaker_rl.algorithms.catalogue import CATALOGUE
 from sagemaker_rl.algorithms.fast.eligibility import obstacle
 from sagemaker_rl.config.derived import learners_and_gpus
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER
+from sagemaker_rl.errors import UserError
 from sagemaker_rl.training import resources
 
 _SOURCE = "suited to the machine"
@@ -23,15 +25,21 @@ _CPUS_FOR_WORKERS = 3
 
 def chosen(blueprint: Blueprint, host: resources.Host, trials: int) -> Blueprint:
     plan = blueprint.plan
+    reason, algorithm = obstacle(blueprint), plan.algorithm
+    if not CATALOGUE[algorithm.built_in].has_stock_path and (reason or plan.launcher.fast is False):
+        raise UserError(
+            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: "
+            f"{reason or '`rl.launcher.fast` is false'}. PPO can."
+        )
     if plan.launcher.fast is False:
         return blueprint
-    if reason := obstacle(blueprint):
+    if reason:
         if plan.launcher.fast is True:
             message = f"'rl.launcher.fast' is true, but the fast path cannot run this job: {reason}. Set it to auto."
             raise plan.settings[(*LAUNCHER, "fast")].error(message)
         return replace(blueprint, plan=plan.noted(f"Training uses RLlib's own classes, not the fast path: {reason}."))
     cpus = max(1, host.cpus // trials)
-    if plan.algorithm.family == "PPO" and host.others == ():
+    if algorithm.built_in == "PPO" and host.others == ():
         plan = resources.fit(_with_samplers(plan, cpus, blueprint.creator.custom), host)
     plan = plan.noted("Training takes the fast path.")
     return replace(blueprint, plan=plan, is_fast=True, threads=_threads(plan, 1 if host.is_in_shared_cluster else cpus))

@@ -73,7 +73,17 @@ class Preflight:
         resources.check_replay_buffer(blueprint)
         recording = recording_by_policy(blueprint, survey.observations)
         _check_can_be_sent(blueprint)
-        shaping = ("observation_filter", "normalize_actions", "twin_q", "dueling", "num_atoms")
+        shaping = (
+            "observation_filter",
+            "normalize_actions",
+            "twin_q",
+            "dueling",
+            "num_atoms",
+            "noisy",
+            "num_quantiles",
+            "memory_size",
+            "key_size",
+        )
         models = [design.model_config for design in blueprint.policies.values()]
         network_key = repr([env_key, models, *map(plan.option, shaping)])
         if network_key not in self._networks:

@@ -25,7 +25,7 @@ def network_of(stand_in: StandIn) -> dict[str, Any]:
     """All that must stay the same for a checkpoint's weights to mean what they meant."""
     blueprint, algorithm = stand_in.blueprint, stand_in.blueprint.plan.algorithm
     network: dict[str, Any] = {
-        "the algorithm": algorithm.family,
+        "the algorithm": algorithm.built_in,
         "the policies": sorted(blueprint.policies),
         "observation_filter": blueprint.filter_clip is not None,
         **{key: blueprint.plan.option(key) for key in ("normalize_actions", "twin_q", "dueling", "num_atoms")},

@@ -149,7 +149,7 @@ class Trainer:
         if not every or counters["training_iteration"] % every:
             result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
-        if self._plan.algorithm.family == "PPO":
+        if self._plan.algorithm.built_in == "PPO":
             row["num_steps_trained"] = row["timesteps_total"]  # RLlib counts a step again in each epoch.
         self.row = row | {
             "trial": self.spec.index,

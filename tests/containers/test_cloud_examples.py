@@ -86,4 +86,4 @@ def test_each_step_of_the_buildspec_is_a_make_target():
     commands = [command for phase in phases.values() for command in phase.get("commands", [])]
     targets = re.findall(r"(?m)^([\w-]+):", (jobs.ROOT / "Makefile").read_text())
     assert commands[-1] == "make push"
-    assert [command for command in commands if command.removeprefix("make ") not in targets] == []
+    assert [command for command in commands if command.partition("make ")[2] not in targets] == []

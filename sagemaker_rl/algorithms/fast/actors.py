@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ray.rllib.core.columns import Columns
 
 from sagemaker_rl.algorithms.fast.dense import Head, can_mirror
 from sagemaker_rl.algorithms.fast.distributions import distribution
+from sagemaker_rl.algorithms.modules import RANDOM_STEPS
 from sagemaker_rl.experience import Array
 from sagemaker_rl.model.actions import MASKED_OUT
 from sagemaker_rl.model.sampling import SQUASHED_LOG_STD
@@ -34,16 +36,28 @@ class Actor:
     def __init__(self, module: Any, config: Any, random: np.random.Generator) -> None:
         self.module, self.config, self.random = module, config, random
         self._mask_size = module.model_config.get("action_mask_size") or 0
+        self._random_steps = module.model_config.get(RANDOM_STEPS, 0) if config.explore else 0
         self._device = next(module.parameters()).device
         parts = self.layers()
         self._network: Callable[[Array], Array] = self._with_torch
         if parts and can_mirror(*parts):
             self._dense, self._network = Head(*parts), self._with_numpy
 
-    def act(self, observations: Array, steps: int) -> tuple[Array, Array]:
-        """The actions, and the network's outputs. `steps` is how many all runners have taken so far."""
+    def act(self, observations: Array, steps: int, envs: Sequence[int]) -> tuple[Array, Array]:
+        """The actions for `envs`, and the network's outputs. `steps` is how many all runners have taken so far."""
         outputs = self._network(observations)
-        return self.explore(outputs, steps) if self.config.explore else self.best(outputs), outputs
+        if steps < self._random_steps:
+            return self._at_random(outputs), outputs
+        return self.explore(outputs, steps, envs) if self.config.explore else self.best(outputs), outputs
+
+    def begin_episode(self, env: int) -> None:
+        """For exploration that has a state."""
+
+    def _at_random(self, outputs: Array) -> Array:
+        if shape := self.module.action_space.shape:
+            return self.random.uniform(-1, 1, (len(outputs), *shape)).astype(np.float32)
+        actions: Array = np.where(outputs > MASKED_OUT, self.random.random(outputs.shape), -1).argmax(axis=1)
+        return actions
 
     def layers(self) -> tuple[Any, ...]:
         """The encoder and the head that give the outputs, if nothing else is between them and an action."""
@@ -52,7 +66,7 @@ class Actor:
     def best(self, outputs: Array) -> Array:
         raise NotImplementedError
 
-    def explore(self, outputs: Array, steps: int) -> Array:
+    def explore(self, outputs: Array, steps: int, envs: Sequence[int]) -> Array:
         raise NotImplementedError
 
     def described(self, outputs: Array, actions: Array) -> dict[str, Array]:
@@ -90,7 +104,7 @@ class StochasticActor(Actor):
             return outputs.argmax(axis=1)
         return np.stack([outputs[:, start:stop].argmax(axis=1) for start, stop in self._parts], axis=1)
 
-    def explore(self, outputs: Array, steps: int) -> Array:
+    def explore(self, outputs: Array, steps: int, envs: Sequence[int]) -> Array:
         if self._counts is not None:
             return self.best(outputs + self.random.gumbel(size=outputs.shape))
         mean, log_std = self.best(outputs), outputs[:, outputs.shape[1] // 2 :]
@@ -108,7 +122,7 @@ class SquashedActor(Actor):
     def best(self, outputs: Array) -> Array:
         return np.tanh(outputs[:, : outputs.shape[1] // 2])
 
-    def explore(self, outputs: Array, steps: int) -> Array:
+    def explore(self, outputs: Array, steps: int, envs: Sequence[int]) -> Array:
         size = outputs.shape[1] // 2
         std = np.exp(outputs[:, size:].clip(*SQUASHED_LOG_STD))
         return np.tanh(outputs[:, :size] + std * self.random.standard_normal(std.shape, np.float32))
@@ -130,12 +144,13 @@ class GreedyActor(Actor):
         return (self.module.encoder, self.module.af) if self.module.num_atoms == 1 else ()
 
     def torch_outputs(self, batch: dict[str, torch.Tensor]) -> Any:
-        return self.module.compute_q_values(batch)[QF_PREDS].clamp(min=MASKED_OUT)
+        with self.module.noise() if self.config.explore else contextlib.nullcontext():
+            return self.module.compute_q_values(batch)[QF_PREDS].clamp(min=MASKED_OUT)
 
     def best(self, outputs: Array) -> Array:
         return outputs.argmax(axis=1)
 
-    def explore(self, outputs: Array, steps: int) -> Array:
+    def explore(self, outputs: Array, steps: int, envs: Sequence[int]) -> Array:
         explores = self.random.random((len(outputs), 1)) < np.interp(steps, self._epsilon_steps, self._epsilons)
         if explores.any():
             outputs = np.where(explores & (outputs > MASKED_OUT), self.random.random(outputs.shape), outputs)

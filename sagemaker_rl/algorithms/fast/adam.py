@@ -26,6 +26,10 @@ class FlatAdam(torch.optim.Optimizer):
         self._moments = [torch.zeros_like(self.weights) for _ in _MOMENTS]
         self._steps = torch.zeros((), device=self.weights.device)
 
+    @property
+    def steps(self) -> int:
+        return int(self._steps)
+
     def differentiate(self, loss: torch.Tensor) -> None:
         """Works out only what leads to this optimiser's own weights."""
         gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)

@@ -41,9 +41,9 @@ class FastAlgorithm(Algorithm):
         except BaseException:
             # A stopped job saves what has been learned, so that must be counted. Remote learners may be busy.
             if self.keeps_every_step or self._seconds[names.LEARNER_UPDATE_TIMER]:
-                self._report(ask_learners=self.learner_group.is_local)
+                self._report(with_learners=self.learner_group.is_local)
             raise
-        self._report(ask_learners=True)
+        self._report(with_learners=True)
 
     def sample_and_learn(self) -> None:
         raise NotImplementedError
@@ -68,7 +68,7 @@ class FastAlgorithm(Algorithm):
     def learn(self, shards: Sequence[Any], **arguments: Any) -> list[Any]:
         """Gives each learner its shard, and returns their answers."""
         with self._timed(names.LEARNER_UPDATE_TIMER):
-            return self._ask_learners(
+            return self.ask_learners(
                 "learn", [{"batch": shard, "env_steps": self.steps, **arguments} for shard in shards]
             )
 
@@ -78,20 +78,25 @@ class FastAlgorithm(Algorithm):
                 self.env_runner_group.sync_weights(from_worker_or_learner_group=self.learner_group, inference_only=True)
 
     @property
+    def lacks_runners(self) -> bool:
+        """Then the step must end, since RLlib replaces lost runners between two steps."""
+        return bool(self.env_runner_group.num_healthy_remote_workers() < self.config.num_env_runners)
+
+    @property
     def learner_count(self) -> int:
         return max(1, int(self.config.num_learners))
 
-    def _ask_learners(self, method: str, arguments: list[dict[str, Any]]) -> list[Any]:
+    def ask_learners(self, method: str, arguments: list[dict[str, Any]]) -> list[Any]:
         group = self.learner_group
         if group.is_local:
             return [getattr(group._learner, method)(**arguments[0])]
         return list(group._get_results(group._worker_manager.foreach_actor(method, kwargs=arguments)))
 
-    def _report(self, ask_learners: bool) -> None:
+    def _report(self, with_learners: bool) -> None:
         reports = [self.env_runner.get_metrics()] if self._is_sampling_here else self._runner_reports
         self.metrics.aggregate(reports, key=names.ENV_RUNNER_RESULTS)
-        if ask_learners and self._seconds[names.LEARNER_UPDATE_TIMER]:
-            self.metrics.aggregate(self._ask_learners("report", [{}] * self.learner_count), key=names.LEARNER_RESULTS)
+        if with_learners and self._seconds[names.LEARNER_UPDATE_TIMER]:
+            self.metrics.aggregate(self.ask_learners("report", [{}] * self.learner_count), key=names.LEARNER_RESULTS)
         for name, seconds in self._seconds.items():
             self.metrics.log_value((names.TIMERS, name), seconds, reduce="sum")
 

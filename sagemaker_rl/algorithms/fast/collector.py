@@ -59,7 +59,9 @@ class Collector:
             if self._filter:
                 self._filter.add(observations)
                 observations = self._filter.normalised(observations)
-            actions, outputs = self._actor.act(observations, steps_before + taken * runners)
+            actions, outputs = self._actor.act(
+                observations, steps_before + taken * runners, [lane.index for lane in lanes]
+            )
             columns.append((observations, actions, outputs))
             described = self._actor.described(outputs, actions) if self._views else {}
             for row, (lane, action) in enumerate(zip(lanes, lanes[0].env.env_actions(actions), strict=True)):
@@ -96,6 +98,7 @@ class Collector:
     def _reset(self, lane: _Lane) -> Array:
         observation, info = lane.env.start(None if self._seed is None else self._seed + lane.index)
         lane.episode_id = next(self._episode_ids)
+        self._actor.begin_episode(lane.index)
         if self._views:
             self._views.start(lane.index, self._shown(observation), info)
         return observation

@@ -34,13 +34,16 @@ class FastDQNLearner(OffPolicyLearner, DQNTorchLearner):
         return self.latest["qf_loss"], self.latest["errors"]
 
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
-        with torch.no_grad():
-            after = self.policy.forward_target({Columns.OBS: batch.next_observations})
-            judge = (
-                self.policy.compute_q_values({Columns.OBS: batch.next_observations}) if self.config.double_q else after
-            )
-            best = judge[QF_PREDS].argmax(dim=1)
-        now = self.policy.compute_q_values({Columns.OBS: batch.observations})
+        with self.policy.noise():
+            with torch.no_grad():
+                after = self.policy.forward_target({Columns.OBS: batch.next_observations})
+                judge = (
+                    self.policy.compute_q_values({Columns.OBS: batch.next_observations})
+                    if self.config.double_q
+                    else after
+                )
+                best = judge[QF_PREDS].argmax(dim=1)
+            now = self.policy.compute_q_values({Columns.OBS: batch.observations})
         losses, errors = self.losses(batch, now, after, best)
         loss = (batch.weights * losses).mean()
         self.optimizers[0].differentiate(loss)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from sagemaker_rl.algorithms import callbacks, connectors
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint
-from sagemaker_rl.algorithms.fast.parts import FAST_PARTS
-from sagemaker_rl.algorithms.registry import ALGORITHMS, algorithm_class
+from sagemaker_rl.algorithms.catalogue import CATALOGUE
+from sagemaker_rl.algorithms.registry import algorithm_class, find_algorithm
 from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, OWN_CONFIG_KINDS, TRAINING
 from sagemaker_rl.envs.features import Style
 from sagemaker_rl.model.spaces import Leaf
@@ -27,7 +27,7 @@ _HONOURED = {
     *("lambda", "use_gae", "use_critic", "use_kl_loss", "kl_coeff", "kl_target", "clip_param", "vf_clip_param"),
     *("vf_loss_coeff", "entropy_coeff", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
     *("replay_buffer_config", "n_step", "training_intensity", "target_network_update_freq", "tau", "epsilon"),
-    *("double_q", "dueling", "num_atoms", "v_min", "v_max", "td_error_loss_fn", "adam_epsilon"),
+    *("double_q", "dueling", "num_atoms", "v_min", "v_max", "td_error_loss_fn", "adam_epsilon", "noisy", "sigma0"),
     *("twin_q", "actor_lr", "critic_lr", "alpha_lr", "initial_alpha", "target_entropy"),
     *("num_steps_sampled_before_learning_starts", "store_buffer_in_checkpoints", "env_to_module_connector"),
     # RLlib's own code goes on reading these and the ones below.
@@ -47,9 +47,10 @@ def obstacle(blueprint: Blueprint) -> str | None:
 
 def _obstacles(blueprint: Blueprint) -> Iterator[str]:
     plan, family = blueprint.plan, blueprint.plan.algorithm.family
-    if family not in FAST_PARTS:
+    entry = CATALOGUE[plan.algorithm.built_in]
+    if entry.fast is None:
         yield f"it has no {family}"
-    if algorithm_class(plan.get(*TRAINING, "run")) is not ALGORITHMS[family]:
+    if algorithm_class(plan.get(*TRAINING, "run")) is not entry.cls:
         yield "the algorithm is a class of the script's own"
     if blueprint.is_multi_agent:
         yield "the env has several agents"
@@ -65,9 +66,11 @@ def _obstacles(blueprint: Blueprint) -> Iterator[str]:
         yield "its SAC takes only real-valued actions"
     if connectors.stock_connectors(plan.option("env_to_module_connector")).has_others:
         yield "`env_to_module_connector` has a connector of the script's own"
+    # What one of our own algorithms adds to RLlib's settings exists only on the fast path.
+    stock_keys = find_algorithm(family).defaults
     for key, value in plan.config.items():
         is_default = not plan.is_set_by_user(*CONFIG, key) and (*CONFIG, key) in plan.settings
-        if not (key in _HONOURED or key.startswith(_HONOURED_STARTS) or is_default):
+        if not (key in _HONOURED or key.startswith(_HONOURED_STARTS) or is_default or key not in stock_keys):
             if value != plan.algorithm.defaults.get(key):
                 yield f"`{key}` is set"
     if callbacks.handles_samples(plan.config):

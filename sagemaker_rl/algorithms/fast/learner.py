@@ -26,6 +26,8 @@ _THREADS_TO_BEAT_NUMPY = 4
 class FastLearner(Guarded):
     """Goes before one of RLlib's learners, which still builds the module, and saves and restores it."""
 
+    may_use_closed_form = True
+
     def build(self) -> None:
         super().build()
         self.policy = self.module[DEFAULT_POLICY]
@@ -47,7 +49,7 @@ class FastLearner(Guarded):
         work = size * sum(len(optimizer.weights) for optimizer in self.optimizers)
         pays = work >= _WORK_FOR_THREADS or len(self.policy.observation_space.shape) > 1
         torch.set_num_threads(config.learner_config_dict[THREADS_KEY] if pays else 1)
-        self.prefers_numpy = torch.get_num_threads() < _THREADS_TO_BEAT_NUMPY
+        self.prefers_numpy = self.may_use_closed_form and torch.get_num_threads() < _THREADS_TO_BEAT_NUMPY
 
     def add_optimizer(self, name: str, parameters: Iterable[torch.Tensor], rate: Any, eps: float = 1e-8) -> None:
         """Under RLlib's own name for it, so that checkpoints fit both."""
@@ -70,13 +72,13 @@ class FastLearner(Guarded):
         # Arrays that came through Ray are read-only.
         return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self._device)
 
-    def descend(self, loss: float, samples: int, optimizers: Iterable[FlatAdam] | None = None) -> None:
+    def descend(self, loss: float, samples: int) -> None:
         """Applies the gradients that the optimisers hold."""
         if not math.isfinite(loss):
             error = not_finite(DEFAULT_POLICY, loss, self._env_steps)
             beacon.report_fault(error)
             raise error
-        for optimizer in optimizers or self.optimizers:
+        for optimizer in self.optimizers_due():
             if self.config.num_learners > 1:
                 torch.distributed.all_reduce(optimizer.gradient.div_(self.config.num_learners))
             optimizer.gradient.nan_to_num_()
@@ -88,6 +90,9 @@ class FastLearner(Guarded):
         self._weights_seq_no += 1
         beacon.beat.other_work += 1
         interruption.safe_point()
+
+    def optimizers_due(self) -> list[FlatAdam]:
+        return self.optimizers
 
     def follow_schedules(self, env_steps: int) -> None:
         self._env_steps = env_steps

@@ -13,7 +13,7 @@ from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY
 from sagemaker_rl.algorithms.fast.algorithm import FastAlgorithm
 from sagemaker_rl.algorithms.fast.learner import FastLearner
 from sagemaker_rl.algorithms.fast.replay import ArrayReplay, Transitions
-from sagemaker_rl.experience import Array
+from sagemaker_rl.experience import Array, Experience
 
 
 class OffPolicy(FastAlgorithm):
@@ -30,20 +30,27 @@ class OffPolicy(FastAlgorithm):
         goal = self.steps + max(1, config.min_sample_timesteps_per_iteration)
         while self.steps < goal:
             for _ in range(collections):
-                parts = self.collect()
-                for part in parts:
-                    buffer.add(part)
-                if len(parts) < max(1, config.num_env_runners):
-                    goal = 0  # RLlib replaces lost runners between two steps.
+                for part in self.collect():
+                    self.keep(part)
             if self.steps >= config.num_steps_sampled_before_learning_starts and buffer.get_num_timesteps():
                 for _ in range(updates):
                     self._update_once()
                 self.hand_out_weights()
+            if self.lacks_runners:
+                return
+
+    def keep(self, batch: Experience) -> None:
+        self.local_replay_buffer.add(batch)
+
+    def draw(self) -> Transitions:
+        config, beta = self.config, self.config.replay_buffer_config["beta"]
+        batch: Transitions = self.local_replay_buffer.sample(
+            config.total_train_batch_size, config.n_step, config.gamma, beta, config.clip_rewards
+        )
+        return batch
 
     def _update_once(self) -> None:
-        config, buffer, count = self.config, self.local_replay_buffer, self.learner_count
-        beta = config.replay_buffer_config["beta"]
-        batch = buffer.sample(config.total_train_batch_size, config.n_step, config.gamma, beta, config.clip_rewards)
+        buffer, count, batch = self.local_replay_buffer, self.learner_count, self.draw()
         if count == 1:
             buffer.update_priorities(self.learn([batch])[0])
         else:
@@ -72,11 +79,15 @@ class OffPolicyLearner(FastLearner):
         with np.errstate(all="ignore"):
             loss, errors = self.differentiate(batch)
         self.descend(loss, len(errors))
-        if env_steps - self.last_update_ts_by_mid[DEFAULT_POLICY] >= self.config.target_network_update_freq:
+        if self.targets_are_due():
             torch._foreach_lerp_(self._targets, self._mains, self.config.tau)
             self.last_update_ts_by_mid[DEFAULT_POLICY] = env_steps
             self._target_updates += 1
         return errors
+
+    def targets_are_due(self) -> bool:
+        waited = self._env_steps - self.last_update_ts_by_mid[DEFAULT_POLICY]
+        return bool(waited >= self.config.target_network_update_freq)
 
     def report(self) -> Any:
         if (q_values := self.latest.pop("q_values", None)) is not None:

@@ -26,15 +26,23 @@ _VALUES_AT_ONCE = 1024
 
 class FastPPO(FastAlgorithm, PPO):
     def sample_and_learn(self) -> None:
-        config, parts, goal = self.config, [], self.steps + self.config.total_train_batch_size
-        while self.steps < goal and (new := self.collect()):
-            parts += new
-        if parts:
-            shards = Experience.joined(parts).shards(self.learner_count)
-            # All learners must make the same number of updates.
-            longest = max(map(len, shards))
-            self.learn(shards, updates=math.ceil(config.num_epochs * longest / (config.minibatch_size or longest)))
-            self.hand_out_weights()
+        """A whole iteration's batches, since RLlib's bookkeeping between two steps outweighs a small one."""
+        last = self.steps + max(1, self.config.min_sample_timesteps_per_iteration)
+        while self.steps < last:
+            parts, goal = [], self.steps + self.config.total_train_batch_size
+            while self.steps < goal and (new := self.collect()):
+                parts += new
+            if parts:
+                self.learn_from(Experience.joined(parts))
+                self.hand_out_weights()
+            if self.lacks_runners:
+                return
+
+    def learn_from(self, batch: Experience) -> None:
+        config, shards = self.config, batch.shards(self.learner_count)
+        # All learners must make the same number of updates.
+        longest = max(map(len, shards))
+        self.learn(shards, updates=math.ceil(config.num_epochs * longest / (config.minibatch_size or longest)))
 
 
 def advantages_of(batch: Experience, values: Array, last_values: Array, gamma: float, lambda_: float) -> Array:
@@ -68,25 +76,32 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
         self.after_gradient_based_update(timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps})
 
     def columns_of(self, batch: Experience) -> dict[str, Array]:
-        config, values = self.config, self._values(batch.observations)
+        config, values = self.config, self.values_of(batch.observations)
         batch = replace(batch, rewards=clipped_rewards(batch.rewards, config.clip_rewards))
-        advantages = advantages_of(batch, values, self._values(batch.last_observations), config.gamma, config.lambda_)
+        advantages = advantages_of(batch, values, self.values_of(batch.last_observations), config.gamma, config.lambda_)
         old = distribution(batch.outputs.T, choice_counts(self.policy.action_space))
         return {
             Columns.OBS: batch.observations,
             Columns.ACTIONS: batch.actions,
             Columns.ACTION_LOGP: old.log_probability(batch.actions.reshape(len(batch), -1).T)[0],
-            Columns.ADVANTAGES: (advantages - advantages.mean()) / max(1e-4, float(advantages.std())),
+            Columns.ADVANTAGES: self.scaled(advantages),
             Columns.VALUE_TARGETS: advantages + values,
             **({OLD_DISTRIBUTION: old.memory.T} if self.closed_form else {Columns.ACTION_DIST_INPUTS: batch.outputs}),
         }
+
+    def scaled(self, advantages: Array) -> Array:
+        standard: Array = (advantages - advantages.mean()) / max(1e-4, float(advantages.std()))
+        return standard
+
+    @property
+    def entropy_coeff(self) -> float:
+        return float(self.entropy_coeff_schedulers_per_module[DEFAULT_POLICY].get_current_value())
 
     def differentiate(self, minibatch: Mapping[str, Array]) -> float:
         """Leaves the gradient in the optimiser, and returns the loss."""
         if self.closed_form:
             kl_coeff = float(self.curr_kl_coeffs_per_module[DEFAULT_POLICY])
-            entropy_coeff = float(self.entropy_coeff_schedulers_per_module[DEFAULT_POLICY].get_current_value())
-            self.latest = self.closed_form.differentiate(minibatch, kl_coeff, entropy_coeff)
+            self.latest = self.closed_form.differentiate(minibatch, kl_coeff, self.entropy_coeff)
             return float(self.latest["total_loss"])
         tensors = {name: self.tensor(column) for name, column in minibatch.items()}
         outputs = self.policy.forward_train(tensors)
@@ -109,7 +124,7 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
             rows, order = order[:size], order[size:]
             yield {name: column.take(rows, axis=0) for name, column in columns.items()}
 
-    def _values(self, observations: Array) -> Array:
+    def values_of(self, observations: Array) -> Array:
         chunks = (
             observations[start : start + _VALUES_AT_ONCE] for start in range(0, len(observations), _VALUES_AT_ONCE)
         )

@@ -98,6 +98,14 @@ def _slice(tf: Any, _: Attributes, x: Any, starts: Any, ends: Any, axes: Any = N
     return tf.convert_to_tensor(x)[tuple(index)]
 
 
+def _top_k(tf: Any, a: Attributes, x: Any, count: Any) -> Any:
+    if a.get("axis", -1) not in (-1, len(x.shape) - 1):
+        raise ValueError("TopK along another axis than the last")
+    sign = 1 if a.get("largest", 1) else -1
+    values, indices = tf.math.top_k(sign * x, _known(tf, count)[0])
+    return [sign * values, tf.cast(indices, tf.int64)]
+
+
 def _pad(tf: Any, a: Attributes, x: Any, pads: Any, value: Any = None) -> Any:
     if a.get("mode", b"constant") == b"edge":
         raise ValueError("Pad with mode 'edge'")
@@ -216,6 +224,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Softmax": lambda tf, a, x: tf.nn.softmax(x, a.get("axis", -1)),
     "Split": lambda tf, a, x, sizes=None: tf.split(x, a["outputs"] if sizes is None else sizes, a.get("axis", 0)),
     "Squeeze": lambda tf, _, x, axes=None: tf.squeeze(x, None if axes is None else _known(tf, axes)),
+    "TopK": _top_k,
     "Transpose": lambda tf, a, x: tf.transpose(x, a.get("perm")),
     "Unsqueeze": _unsqueeze,
 }

@@ -1,0 +1,200 @@
+# `make golden` holds each preset to its bar. Where a preset evaluates, it publishes its best checkpoint by that score.
+# Most values started from those of the RL Baselines3 Zoo.
+
+ppo-cartpole:
+  bar: 495
+  budget: {timesteps_total: 100000}
+  training:
+    env: CartPole-v1
+    run: PPO
+    config:
+      num_env_runners: 0
+      num_envs_per_env_runner: 10
+      train_batch_size: 500
+      minibatch_size: 250
+      num_epochs: 20
+      min_sample_timesteps_per_iteration: 2000
+      lr: [[0, 0.001], [100000, 0.0]]
+      gamma: 0.98
+      lambda: 0.8
+      clip_param: 0.2
+      vf_clip_param: 1000000
+      vf_loss_coeff: 0.5
+      grad_clip: 0.5
+      use_kl_loss: false
+      model_config: {fcnet_hiddens: [64, 64]}
+
+dqn-cartpole:
+  bar: 475
+  budget: {timesteps_total: 50000}
+  training: &dqn-training
+    env: CartPole-v1
+    run: DQN
+    stop: {evaluation_return_mean: 500}
+    checkpoint_freq: 1
+    checkpoint_score_attr: evaluation_return_mean
+    config:
+      <<: &q-learning
+        num_env_runners: 0
+        train_batch_size: 64
+        rollout_fragment_length: 250
+        training_intensity: 32
+        min_sample_timesteps_per_iteration: 2000
+        target_network_update_freq: 10
+        grad_clip: 10
+        evaluation_interval: 1
+        evaluation_duration: 20
+        evaluation_config: {num_envs_per_env_runner: 20}
+      lr: 0.0023
+      epsilon: [[0, 1.0], [8000, 0.04]]
+      dueling: false
+      replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 50000}
+      model_config: {fcnet_hiddens: [256, 256], fcnet_activation: relu}
+
+qrdqn-cartpole:
+  bar: 475
+  budget: {timesteps_total: 50000}
+  training:
+    <<: *dqn-training
+    run: QRDQN
+    config:
+      <<: *q-learning
+      num_quantiles: 10
+      lr: 0.0023
+      epsilon: [[0, 1.0], [8000, 0.04]]
+      model_config: {fcnet_hiddens: [256, 256], fcnet_activation: relu}
+
+rainbow-cartpole:
+  bar: 475
+  budget: {timesteps_total: 50000}
+  training:
+    <<: *dqn-training
+    run: Rainbow
+    config:
+      <<: *q-learning
+      lr: 0.002
+      v_min: 0
+      v_max: 100
+      model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu}
+
+a2c-cartpole:
+  bar: 150
+  budget: {timesteps_total: 100000}
+  training:
+    env: CartPole-v0
+    run: A2C
+    stop: {episode_reward_mean: 195}
+    config:
+      num_envs_per_env_runner: 8
+      train_batch_size: 80
+      min_sample_timesteps_per_iteration: 2000
+      lr: 0.002
+      gamma: 0.98
+      entropy_coeff: 0.0
+      metrics_num_episodes_for_smoothing: 30
+      model_config: {fcnet_hiddens: [64, 64]}
+
+acer-cartpole:
+  bar: 150
+  budget: {episodes_total: 300}
+  training:
+    env: CartPole-v0
+    run: ACER
+    stop: {episode_reward_mean: 195, episodes_total: 285}  # The last iteration may end several more.
+    config:
+      train_batch_size: 50
+      min_sample_timesteps_per_iteration: 200
+      replay_ratio: 8
+      replay_start: 300
+      lr: 0.001
+      gamma: 0.98
+      metrics_num_episodes_for_smoothing: 20
+      model_config: {fcnet_hiddens: [64, 64]}
+
+nec-cartpole:
+  bar: 150
+  budget: {episodes_total: 300}
+  training:
+    env: CartPole-v0
+    run: NEC
+    stop: {episode_reward_mean: 180, episodes_total: 285}
+    config:
+      min_sample_timesteps_per_iteration: 200
+      metrics_num_episodes_for_smoothing: 20
+      observation_filter: MeanStdFilter
+      model_config: {fcnet_hiddens: [64]}
+
+sac-pendulum:
+  bar: -170
+  budget: {timesteps_total: 20000}
+  training:
+    env: Pendulum-v1
+    run: SAC
+    config: &pendulum
+      lr: 0.001
+      gamma: 0.98
+      train_batch_size: 128
+      num_steps_sampled_before_learning_starts: 1000
+      min_sample_timesteps_per_iteration: 1000
+      replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 20000}
+      model_config: {fcnet_hiddens: [64, 64], fcnet_activation: relu}
+
+td3-pendulum:
+  bar: -170
+  budget: {timesteps_total: 20000}
+  training:
+    env: Pendulum-v1
+    run: TD3
+    config: {<<: *pendulum, lr: 0.002, tau: 0.01}
+
+ddpg-pendulum:
+  bar: -170
+  budget: {timesteps_total: 20000}
+  training:
+    env: Pendulum-v1
+    run: DDPG
+    config: {<<: *pendulum, noise_type: gaussian}
+
+ppo-lunarlander:
+  bar: 230
+  budget: {timesteps_total: 1000000}
+  training:
+    env: LunarLander-v3
+    run: PPO
+    stop: {episode_reward_mean: 255}
+    config:
+      num_env_runners: 0
+      num_envs_per_env_runner: 16
+      train_batch_size: 8000
+      minibatch_size: 250
+      num_epochs: 8
+      lr: [[0, 0.001], [1000000, 0.0002]]
+      gamma: 0.999
+      lambda: 0.98
+      clip_param: 0.2
+      entropy_coeff: 0.01
+      vf_clip_param: 1000000
+      observation_filter: MeanStdFilter
+      model_config: {fcnet_hiddens: [64, 64]}
+
+ppo-reacher:
+  bar: 15
+  budget: {timesteps_total: 1000000}
+  training:
+    env: ReacherBulletEnv-v0
+    run: PPO
+    stop: {episode_reward_mean: 17}
+    config:
+      num_env_runners: 0
+      num_envs_per_env_runner: 8
+      train_batch_size: 4000
+      minibatch_size: 250
+      num_epochs: 15
+      lr: 0.001
+      gamma: 0.95
+      lambda: 0.9
+      clip_param: 0.2
+      use_kl_loss: false
+      vf_clip_param: 1000
+      observation_filter: MeanStdFilter
+      model_config: {fcnet_hiddens: [64, 64], free_log_std: true}

@@ -45,9 +45,6 @@ class InProcessValidator:
         stand_in.restore_through_learner(checkpoint)
         return compare(stand_in, open_model(folder, read_manifest(folder, manifest)).graphs)
 
-    def close(self):
-        pass
-
 
 class Bench:
     def __init__(self, folder):
@@ -82,11 +79,7 @@ class Bench:
         """Returns the model folder, after the same comparison with RLlib that a job makes."""
         folder = trainer.spec.checkpoint_dir.parent / "model"
         folder.mkdir(exist_ok=True)
-        original, publishing.Validator = publishing.Validator, InProcessValidator
-        try:
-            publisher = publishing.Publisher(trainer.spec, trainer.save(), folder)
-        finally:
-            publishing.Validator = original
+        publisher = publishing.Publisher(trainer.spec, trainer.save(), folder, InProcessValidator())
         publisher.write_params()
         publisher.copy_checkpoint()
         if saved_model:

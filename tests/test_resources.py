@@ -65,15 +65,17 @@ def test_cgroup_limits_count(tmp_path, monkeypatch, own, limits):
     assert (machine.cpu_count(), machine.memory_bytes()) == (1, 999)
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_nan_action_and_nan_weights_are_named_and_not_saved(bench):
     trainer = bench.trained(Spaces, env_config={"actions": "uneven"})
     for module in (trainer.algorithm.get_module(), trainer.algorithm.learner_group._learner.module["default_policy"]):
         module.pi.net.mlp[0].bias.data[0] = float("nan")
     with pytest.raises(NotFiniteFault, match=r"weights default_policy/pi\.net\.mlp\.0\.bias became NaN by step 120"):
         trainer.save()
-    with pytest.raises(RuntimeError) as raised:
+    with pytest.raises((RuntimeError, NotFiniteFault)) as raised:
         trainer.iterate()
-    assert re.match("The policy chose NaN or infinity as its action for step 1 ", str(raised.value.__cause__))
+    cause = raised.value.__cause__ or raised.value  # RLlib's own runner wraps it.
+    assert re.match(r"The policy chose NaN or infinity as its action for step \d+ ", str(cause))
     assert trainer.spec.store.latest() is None
 
 

@@ -20,7 +20,7 @@ def optimiser_of(trainer):
 
 
 def updates_of(trainer):
-    return int(next(iter(optimiser_of(trainer).state.values()))["step"])
+    return int(optimiser_of(trainer).state_dict()["state"].get(0, {"step": 0})["step"])
 
 
 @pytest.mark.parametrize("key", ["model", "model_config"])
@@ -36,10 +36,11 @@ def test_top_level_vf_share_layers_shares_them(bench):
     assert [layer_widths(module["default_policy"].encoder) for module in modules] == [[16], [16, 16]]
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_old_epoch_and_minibatch_keys_set_the_number_of_updates(bench):
-    # 100 steps in 10 episodes, each of which gets one more row for its last value.
+    # 100 steps in 10 episodes, to each of which RLlib's own learner adds a row for its last value.
     trainer = bench.trained(Corridor, train_batch_size=100, sgd_minibatch_size=55, num_sgd_iter=7)
-    assert updates_of(trainer) == 14
+    assert updates_of(trainer) == (13 if trainer.spec.blueprint.is_fast else 14)
 
 
 @pytest.mark.usefixtures("on_both_paths")
@@ -56,6 +57,7 @@ def test_num_envs_per_worker_makes_that_many_with_their_own_index(bench):
     assert [env.unwrapped.config.vector_index for env in envs] == [0, 1, 2]
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_dqn_keys(bench):
     trainer = bench.trainer(
         Corridor,
@@ -71,11 +73,12 @@ def test_dqn_keys(bench):
     )
     trainer.iterate()
     assert trainer.row["timesteps_total"] == 60
-    assert not optimiser_of(trainer).state
+    assert updates_of(trainer) == 0
     trainer.iterate()
     assert updates_of(trainer) == 6
     module, buffer = trainer.algorithm.get_module(), trainer.algorithm.local_replay_buffer
-    assert (type(buffer).__name__, buffer.get_num_timesteps()) == ("EpisodeReplayBuffer", 70)
+    assert buffer.get_num_timesteps() == 70
+    assert buffer.get_state().get("priorities", buffer.get_state().get("_sum_segment")) is None
     assert layer_widths(module.af) == [9, 2]
     assert optimiser_of(trainer).param_groups[0]["eps"] == 0.01
     assert [module.epsilon_schedule.update(step) for step in (0, 250, 900)] == pytest.approx([1, 0.6, 0.2])
@@ -91,7 +94,9 @@ def test_sac_takes_lr_and_train_batch_size(bench):
 
 def test_horizon_truncates_and_no_done_at_end_never_terminates(bench):
     for config, length in (({"horizon": 4}, 4), ({"no_done_at_end": True}, 10)):
-        (episode,) = bench.trainer(Corridor, **config).algorithm.env_runner.sample(num_episodes=1)
+        runner = bench.trainer(Corridor, **config).algorithm.env_runner
+        batch, (episode,) = runner.collect(0), runner.sample(num_episodes=1)
+        assert (batch.lengths[0], batch.truncated[0], batch.terminated[0]) == (length, True, False)
         assert (len(episode), episode.is_truncated, episode.is_terminated) == (length, True, False)
 
 
@@ -99,17 +104,24 @@ def test_horizon_truncates_and_no_done_at_end_never_terminates(bench):
 @pytest.mark.usefixtures("on_both_paths")
 def test_clip_rewards_clips_what_is_learned_but_not_what_is_reported(bench, limit, learned):
     trainer = bench.trained(Corridor, env_config={"pay": 0, "bonus": 7}, clip_rewards=limit)
-    learner = learner_of(trainer)
-    episodes = trainer.algorithm.env_runner.sample(num_episodes=1)
-    batch = learner._learner_connector(rl_module=learner.module, batch={}, episodes=episodes)
-    assert batch["default_policy"]["rewards"].max() == learned
+    learner, runner = learner_of(trainer), trainer.algorithm.env_runner
+    if trainer.spec.blueprint.is_fast:
+        # Of an episode's last step, the value target is the reward.
+        assert learner.columns_of(runner.collect(0))["value_targets"][9] == pytest.approx(learned, abs=1e-4)
+    else:
+        batch = learner._learner_connector(rl_module=learner.module, batch={}, episodes=runner.sample(num_episodes=1))
+        assert batch["default_policy"]["rewards"].max() == learned
     assert trainer.row["episode_reward_mean"] == 70
 
 
 @pytest.mark.usefixtures("on_both_paths")
 def test_observation_filter_normalises(bench):
     trainer = bench.trained(Spaces, env_config={"observations": "far"}, observation_filter="MeanStdFilter")
-    seen = np.concatenate([episode.get_observations() for episode in trainer.algorithm.env_runner.sample()])
+    runner = trainer.algorithm.env_runner
+    if trainer.spec.blueprint.is_fast:
+        seen = runner.collect(0).observations
+    else:
+        seen = np.concatenate([episode.get_observations() for episode in runner.sample()])
     assert abs(seen.mean()) < 0.3
     assert seen.std() == pytest.approx(1, abs=0.2)
 

@@ -18,11 +18,12 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.training import resources
 from sagemaker_rl.training.checkpoints import Checkpoint, read_checkpoint
 from sagemaker_rl.training.metrics_log import MetricsLog
-from sagemaker_rl.training.preflight import Preflight, TrialSpec
+from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.progress import log_line
 from sagemaker_rl.training.shared_cluster import SharedCluster
 from sagemaker_rl.training.starting_point import check_same_network
 from sagemaker_rl.training.trainable import ROW_KEY, Trial
+from sagemaker_rl.training.trial_spec import TrialSpec
 
 
 @dataclass(frozen=True)

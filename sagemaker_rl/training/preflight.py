@@ -7,7 +7,6 @@ import signal
 import threading
 import traceback
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -27,30 +26,9 @@ from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.stand_in import Recording, StandIn, recording_by_policy
 from sagemaker_rl.model.agreement import Mismatch
 from sagemaker_rl.training import fast_path, resources
-from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
+from sagemaker_rl.training.checkpoints import Checkpoint
 from sagemaker_rl.training.starting_point import network_of
-
-
-@dataclass(frozen=True)
-class TrialSpec:
-    index: int
-    blueprint: Blueprint
-    network: Mapping[str, Any]
-    recording: Recording
-    """The few observations seen so far. Training records more."""
-    checkpoint_dir: Path
-    video_dir: Path
-    restore: Checkpoint | None
-    settings: Mapping[str, Any]
-    """As they were before other hosts joined, which is when a resumed job compares its own with them."""
-
-    @property
-    def plan(self) -> Plan:
-        return self.blueprint.plan
-
-    @property
-    def store(self) -> CheckpointStore:
-        return CheckpointStore(self.checkpoint_dir, self.index)
+from sagemaker_rl.training.trial_spec import TrialSpec
 
 
 class Preflight:

@@ -24,7 +24,7 @@ from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, RECORD, Checkpoint
-from sagemaker_rl.training.preflight import TrialSpec
+from sagemaker_rl.training.trial_spec import TrialSpec
 
 _PENDING_MANIFEST = "manifest.pending.json"
 _OUR_ENTRIES = (MANIFEST, _PENDING_MANIFEST, PARAMS, CHECKPOINT, SAVED_MODEL, "policy.onnx", "policies")
@@ -45,9 +45,9 @@ class Publisher:
     active: ClassVar[Publisher | None] = None
     """For the 2019 helpers that a hook may call, which get no launcher."""
 
-    def __init__(self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path) -> None:
+    def __init__(self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path, validator: Validator) -> None:
         self.spec, self.checkpoint, self._folder = spec, checkpoint, model_dir
-        self._validator = Validator()
+        self._validator = validator
         Publisher.active = self
         for name in _OUR_ENTRIES:
             shutil.rmtree(model_dir / name, ignore_errors=True)
@@ -76,7 +76,6 @@ class Publisher:
         return count
 
     def close(self) -> None:
-        self._validator.close()
         Publisher.active = None
 
     @functools.cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import signal
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import TRAINING, dotted
 from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.job import Job
 from sagemaker_rl.outcome import exit_code
 from sagemaker_rl.stop_signal import StopSignal
@@ -25,12 +27,13 @@ from sagemaker_rl.training import experiment, resources, starting_point, tuning
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.own_launch import OwnLaunch
-from sagemaker_rl.training.preflight import Preflight, TrialSpec
+from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
 from sagemaker_rl.training.resources import Host
 from sagemaker_rl.training.shared_cluster import SharedCluster
 from sagemaker_rl.training.storage import Storage
 from sagemaker_rl.training.sweep import trial_plans
+from sagemaker_rl.training.trial_spec import TrialSpec
 from sagemaker_rl.training.watchdog import Fault
 
 _NO_STOP_RULE = "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
@@ -133,6 +136,7 @@ class Run:
         except Exception as error:
             self._fault = Fault(diagnosis.report(error))
         finally:
+            self._validator  # noqa: B018 (it takes seconds to start, so it does that while Ray stops)
             if owns_ray:
                 ray.shutdown()
                 self._signal.listen()
@@ -161,6 +165,10 @@ class Run:
                 tuning.rewrite_metrics(self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False)
         return bool(self.specs) and choose_checkpoint(self.specs) is not None
 
+    @functools.cached_property
+    def _validator(self) -> Validator:
+        return self.cleanup.enter_context(contextlib.closing(Validator()))
+
     @property
     def publisher(self) -> Publisher:
         if self._publisher is None:
@@ -171,7 +179,7 @@ class Run:
                     "that `customize_experiment_config` returns."
                 )
             self.job.model_dir.mkdir(parents=True, exist_ok=True)
-            self._publisher = Publisher(*chosen, self.job.model_dir)
+            self._publisher = Publisher(*chosen, self.job.model_dir, self._validator)
             self.cleanup.callback(self._publisher.close)
         return self._publisher
 

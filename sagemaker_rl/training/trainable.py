@@ -13,8 +13,8 @@ from sagemaker_rl import diagnosis
 from sagemaker_rl.cluster import beacon, interruption
 from sagemaker_rl.errors import TrainingFault
 from sagemaker_rl.training import resources
-from sagemaker_rl.training.preflight import TrialSpec
 from sagemaker_rl.training.trainer import Trainer
+from sagemaker_rl.training.trial_spec import TrialSpec
 
 ROW_KEY = "sagemaker_rl_row"
 

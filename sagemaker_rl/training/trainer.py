@@ -25,7 +25,7 @@ from sagemaker_rl.config.schema import LAUNCHER, TRAINING
 from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
 from sagemaker_rl.export.stand_in import recording_by_policy
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
-from sagemaker_rl.training.preflight import TrialSpec
+from sagemaker_rl.training.trial_spec import TrialSpec
 
 _RECORDING_WAIT_S = 3.0
 _RECORDING_ITERATIONS = (1, 2, 4, 8)

@@ -15,9 +15,9 @@ from ray.tune.stopper import CombinedStopper
 from sagemaker_rl.cluster.startup import scratch_dir
 from sagemaker_rl.config import stop
 from sagemaker_rl.training.metrics_log import MetricsLog
-from sagemaker_rl.training.preflight import TrialSpec
 from sagemaker_rl.training.progress import Display
 from sagemaker_rl.training.trainable import ROW_KEY, Trial
+from sagemaker_rl.training.trial_spec import TrialSpec
 from sagemaker_rl.training.watchdog import Abandoned, Fault, Watchdog
 
 _TUNE_VARIABLES = {

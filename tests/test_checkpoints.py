@@ -10,6 +10,7 @@ import tree
 from bench import learner_of
 from toy_envs import Corridor, Spaces
 
+from sagemaker_rl.algorithms import saved_replay
 from sagemaker_rl.algorithms.fast.replay import ArrayReplay
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.errors import UserError
@@ -90,6 +91,15 @@ def test_further_training_refills_the_replay_buffer_before_it_learns(bench):
     trainer = bench.trained(Corridor, "DQN", restore=published, learning_starts=100)
     assert trainer.row["timesteps_total"] == 120
     assert trainer.row["num_steps_trained"] == published.record.metrics["num_steps_trained"]
+
+
+@pytest.mark.usefixtures("on_both_paths")
+def test_format_1_replay_buffer_of_arrays_opens(bench):
+    trainer = bench.trainer("CartPole-v1", "DQN", buffer_size=50)
+    saved_replay.restore(trainer.algorithm, jobs.FIXTURES / "format_1/array_replay_buffer.pkl")
+    assert trainer.algorithm.local_replay_buffer.get_num_timesteps() == 50
+    trainer.iterate()
+    assert trainer.row["num_steps_trained"] > 0
 
 
 def test_format_1_checkpoint_trains_on(bench):

@@ -134,11 +134,11 @@ def test_discrete_value_out_of_range_and_state_of_other_clients(bench):
 
 
 def test_operator_that_cannot_be_converted_is_one_line_or_an_early_error(bench, capsys):
-    config = {"env_config": {"observations": "nested"}, **module(toy_models.SortingModule)}
+    config = {"env_config": {"observations": "nested"}, **module(toy_models.SummingModule)}
     assert not (bench.publish(bench.trained(Spaces, **config), saved_model=True) / "1").exists()
     (line,) = capsys.readouterr().out.splitlines()
-    assert line.startswith("No TensorFlow SavedModel is published. The model uses the ONNX operator TopK")
-    with pytest.raises(UserError, match=r"`rl\.launcher\.saved_model` is true.*TopK"):
+    assert line.startswith("No TensorFlow SavedModel is published. The model uses the ONNX operator CumSum")
+    with pytest.raises(UserError, match=r"`rl\.launcher\.saved_model` is true.*CumSum"):
         bench.spec(Spaces, launcher={"saved_model": True}, **config)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -199,7 +200,11 @@ class SACModule(DefaultSACTorchRLModule):
         output: dict[str, Any] = self._forward_inference(batch)
         if _heats_up(self, t):
             draws = torch.rand_like(output[Columns.ACTION_DIST_INPUTS])
-            output[Columns.ACTIONS] = (
-                2 * draws.chunk(2, dim=1)[0] - 1 if self.action_space.shape else draws.argmax(dim=1)
-            )
+            width = draws.shape[1]
+            if self.action_space.shape:
+                actions, log_size = 2 * draws[:, : width // 2] - 1, width // 2 * math.log(2)
+            else:
+                actions, log_size = draws.argmax(dim=1), math.log(width)
+            # RLlib adds this to the actions that it draws itself, and all steps of an episode must have the same keys.
+            output |= {Columns.ACTIONS: actions, Columns.ACTION_LOGP: torch.full_like(draws[:, 0], -log_size)}
         return output

@@ -68,8 +68,8 @@ class BranchingModule(DictModule):
         return {"action_dist_inputs": self.policy(self._features(batch))[: len(batch["obs"]["z pos"])]}
 
 
-class SortingModule(DictModule):
+class SummingModule(DictModule):
     """Exports to ONNX, with an operator that has no counterpart in our TensorFlow table."""
 
     def _features(self, batch):
-        return super()._features(batch).sort(dim=-1).values
+        return super()._features(batch).cumsum(dim=-1)

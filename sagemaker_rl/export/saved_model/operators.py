@@ -99,11 +99,10 @@ def _slice(tf: Any, _: Attributes, x: Any, starts: Any, ends: Any, axes: Any = N
 
 
 def _top_k(tf: Any, a: Attributes, x: Any, count: Any) -> Any:
-    if a.get("axis", -1) not in (-1, len(x.shape) - 1):
-        raise ValueError("TopK along another axis than the last")
-    sign = 1 if a.get("largest", 1) else -1
-    values, indices = tf.math.top_k(sign * x, _known(tf, count)[0])
-    return [sign * values, tf.cast(indices, tf.int64)]
+    swapped, sign = list(range(len(x.shape))), 1 if a.get("largest", 1) else -1
+    swapped[a.get("axis", -1)], swapped[-1] = swapped[-1], swapped[a.get("axis", -1)]
+    values, indices = tf.math.top_k(sign * tf.transpose(x, swapped), tf.cast(count[0], tf.int32))
+    return [tf.transpose(part, swapped) for part in (sign * values, tf.cast(indices, tf.int64))]
 
 
 def _pad(tf: Any, a: Attributes, x: Any, pads: Any, value: Any = None) -> Any:

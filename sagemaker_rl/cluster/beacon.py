@@ -73,6 +73,13 @@ def start(role: str) -> None:
     threading.Thread(target=_keep_sending, args=(_namespace(), stop_key), name="beacon", daemon=True).start()
 
 
+def report_started() -> None:
+    """At once, since native code may freeze this process before the next beat, which would look like a slow start."""
+    beat.started = True
+    if _key is not None:
+        _send(_namespace())
+
+
 def report_fault(error: BaseException, while_sampling: bool = False) -> None:
     """RLlib swallows errors of remote workers and learner threads, so they travel this way too."""
     if _key is not None and beat.fault is None:

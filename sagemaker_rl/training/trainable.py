@@ -43,7 +43,7 @@ class Trial(tune.Trainable):
         try:
             if self._trainer is None:
                 self._trainer = Trainer(self.make_spec(), self._storage)
-                beacon.beat.started = True
+                beacon.report_started()
             return self._step(self._trainer)
         except Exception as error:
             if self._trainer and beacon.beat.fault_in_env:

@@ -20,7 +20,7 @@ from sagemaker_rl.training.resources import Host
 from sagemaker_rl.training.trainer import Trainer
 
 CYCLES = 200
-USUAL_STEPS = 50_000
+USUAL_STEPS = 110_000
 """A generous count of what examples/cartpole.py takes to meet its stop rule."""
 CYCLE_CONFIGS = {
     "PPO": {"train_batch_size": 128, "num_epochs": 1, "observation_filter": "MeanStdFilter"},

@@ -89,7 +89,7 @@ def train(
 
 @app.command()
 def presets() -> None:
-    """List the tuned settings for `train --preset`, each with the mean reward that it reaches and its budget."""
+    """List the tuned settings for `train --preset`, each with its target for the mean reward and its budget."""
     from sagemaker_rl.config.presets import all_presets
 
     rows = [("NAME", "ALGORITHM", "ENV", "BAR", "BUDGET")]

@@ -36,6 +36,7 @@ class Blueprint:
     filter_clip: float | None
     """None if observations are not filtered."""
     evaluation_creator: EnvCreator | None = None
+    has_own_connectors: bool = False
     is_fast: bool = False
     threads: int = 1
     """How many the fast learner may use."""

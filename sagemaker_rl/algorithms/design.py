@@ -71,7 +71,16 @@ def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
         plan = plan.changed((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
     other_env = plan.get(*EVALUATION, "env")
     evaluation_creator = creator_for(other_env) if other_env else None
-    return Blueprint(plan.noted(*notices), survey.creator, designs, agent_policies, mapping, clip, evaluation_creator)
+    return Blueprint(
+        plan.noted(*notices),
+        survey.creator,
+        designs,
+        agent_policies,
+        mapping,
+        clip,
+        evaluation_creator,
+        stock.has_others,
+    )
 
 
 def _with_overrides(name: str, plan: Plan, overrides: Any) -> Plan:

@@ -73,6 +73,11 @@ class Guarded(TorchLearner):
                 raise not_finite(policy, float(torch.as_tensor(loss).detach().sum()), self._env_steps)
         return losses
 
+    def follow_schedules(self, env_steps: int) -> None:
+        self._env_steps = env_steps
+        for optimizer, schedule in self._optimizer_lr_schedules.items():
+            self._set_optimizer_lr(optimizer, lr=schedule.update(env_steps))
+
     def get_state(self, components: Any = None, *, not_components: Any = None, **options: Any) -> dict[str, Any]:
         state: dict[str, Any] = super().get_state(components, not_components=not_components, **options)
         if components is None:
@@ -96,15 +101,13 @@ class Guarded(TorchLearner):
             self._set_own_state(own)
 
     def _set_own_state(self, own: dict[str, Any]) -> None:
-        self._env_steps = own["env_steps"]
+        self.follow_schedules(own["env_steps"])
         for name, setting in _TUNED_TENSORS.items():
             for policy, (initial, value) in own[name].items():
                 if hasattr(self, name) and initial == getattr(self.config, setting):
                     getattr(self, name)[policy].data.copy_(torch.as_tensor(value))
         for name in _TARGET_CLOCKS:
             getattr(self, name, {}).update(own[name])
-        for optimizer, schedule in self._optimizer_lr_schedules.items():
-            self._set_optimizer_lr(optimizer, lr=schedule.update(timestep=self._env_steps))
         if hasattr(self, "entropy_coeff_schedulers_per_module"):
             for policy in self.module.keys():  # noqa: SIM118 (it is no dictionary)
                 self.entropy_coeff_schedulers_per_module[policy].update(timestep=self._env_steps)

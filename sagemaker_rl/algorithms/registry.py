@@ -60,9 +60,9 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
     names = {built_in: name for name, built_in in ALGORITHMS.items()}
     built_in = next(names[base] for base in cls.__mro__ if base in names)
     family = CATALOGUE[built_in].family
-    own = _settings(cls)
+    own = settings_of(cls)
     offline = [key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)]
-    others = {key: name for name, other in reversed(ALGORITHMS.items()) for key in _settings(other) if key not in own}
+    others = {key: name for name, other in reversed(ALGORITHMS.items()) for key in settings_of(other) if key not in own}
     others |= dict.fromkeys(offline, "offline training")
     others |= {} if family == "DQN" else dict.fromkeys(EPSILON_KINDS, "DQN")
     others |= {} if family in ("DQN", "SAC") else dict.fromkeys(HEAT_UP_KINDS, "DQN")
@@ -107,7 +107,7 @@ def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[Path, Any]:
 
 
 @functools.cache
-def _settings(cls: Any) -> Mapping[str, Any]:
+def settings_of(cls: Any) -> Mapping[str, Any]:
     config: AlgorithmConfig = cls.get_default_config()
     return {
         KEYS.get(attribute, attribute): value

@@ -12,6 +12,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from sagemaker_rl.algorithms.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.episode_window import EPISODES_KEY
+from sagemaker_rl.algorithms.observation_filter import ObservationFilter
 from sagemaker_rl.cluster import beacon, process_tuning
 from sagemaker_rl.model import spaces
 
@@ -20,6 +21,7 @@ class _Watched:
     config: Any
     env: Any
     metrics: Any
+    _env_to_module: Any
     worker_index: int | None
     num_env_steps_sampled_lifetime: int
 
@@ -48,6 +50,10 @@ class _Watched:
             if not (self.worker_index and self.config.ignore_env_runner_failures):
                 beacon.report_fault(error, while_sampling=True)
             raise
+
+    @property
+    def filter(self) -> ObservationFilter | None:
+        return next((c for c in self._env_to_module.connectors if isinstance(c, ObservationFilter)), None)
 
     def checked_envs(self) -> list[CheckedEnv]:
         return [env.unwrapped.checked for env in self.env.unwrapped.envs] if self.env else []

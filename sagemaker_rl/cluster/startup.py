@@ -11,6 +11,7 @@ import secrets
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,7 +26,8 @@ from sagemaker_rl.cluster.janitor import Janitor
 _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
 _MAX_SOCKET_FOLDER_LENGTH = 30
-_PRINT_WORKER_LOGS = worker.print_worker_logs
+_NODE_POLL_S, _NODE_POLLS = 0.02, 150
+_PRINT_WORKER_LOGS, _GET_NODE = worker.print_worker_logs, services.get_node
 # RLlib causes the first two in its remote processes, and PyBullet prints the others.
 _NOISE = (
     "Not importing TensorFlow",
@@ -42,6 +44,10 @@ DEFAULT_VARIABLES = {
     "RAY_enable_metrics_collection": "false",
     # Spare workers would compete with the trainer for the CPUs while it starts.
     "RAY_enable_worker_prestart": "false",
+    "RAY_prestart_worker_first_driver": "false",
+    # The raylet often finds its own object store not yet listening, and would then sleep for a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",
+    "RAY_raylet_client_num_connect_attempts": "500",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
@@ -104,7 +110,7 @@ def object_store_arguments() -> dict[str, Any]:
 def start(arguments: dict[str, Any]) -> None:
     """Starts Ray and leaves our SIGTERM handler in place. Ray's own would exit without saving."""
     handler = signal.getsignal(signal.SIGTERM)
-    with mock.patch.object(utils, "set_sigterm_handler"):
+    with mock.patch.object(utils, "set_sigterm_handler"), mock.patch.object(services, "get_node", _get_node_promptly):
         ray.init(**arguments)
     signal.signal(signal.SIGTERM, handler)
 
@@ -118,6 +124,16 @@ def scratch_dir() -> Path:
     os.environ[SCRATCH_VARIABLE] = folder
     atexit.register(_clean_up, Janitor(folder))
     return Path(folder)
+
+
+def _get_node_promptly(gcs_address: str, node_id: str) -> Any:
+    """Ray's own looks for a starting node only once a second."""
+    client = ray._raylet.GcsClient(address=gcs_address)
+    for _ in range(_NODE_POLLS):
+        if ray.NodeID.from_hex(node_id) in client.get_all_node_info():
+            break
+        time.sleep(_NODE_POLL_S)
+    return _GET_NODE(gcs_address, node_id)
 
 
 def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) -> None:

@@ -60,8 +60,8 @@ def _export(stand_in: StandIn, policy: str, file: str) -> Graph:
     design, module, plan = stand_in.blueprint.policies[policy], stand_in.module(policy), stand_in.blueprint.plan
     correct_heads(module)
     is_q_network, filtering = plan.algorithm.family == "DQN", None
-    if stand_in.filter:
-        filtering = (*stand_in.filter.shift_and_scale(policy, design.features.space.shape or ()), stand_in.filter.clip)
+    if statistics := stand_in.runner.filter:
+        filtering = (*statistics.shift_and_scale(policy, design.features.space.shape or ()), statistics.clip)
     acting = Acting(design, module, is_q_network, filtering).eval()
     agent = design.features.agent
     entry = PolicyEntry(

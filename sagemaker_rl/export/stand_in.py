@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.algorithms.blueprint import Blueprint
-from sagemaker_rl.algorithms.observation_filter import ObservationFilter
 from sagemaker_rl.algorithms.policies import fixed_mapping
 from sagemaker_rl.algorithms.rllib_config import build_config
 from sagemaker_rl.config.layer import DEFAULT
@@ -112,10 +111,6 @@ class StandIn:
 
     def module(self, policy: str) -> Any:
         return self.runner.module[policy] if self.blueprint.is_multi_agent else self.runner.module
-
-    @property
-    def filter(self) -> ObservationFilter | None:
-        return next((c for c in self.runner._env_to_module.connectors if isinstance(c, ObservationFilter)), None)
 
     def restore(self, checkpoint: Path) -> None:
         self.runner.restore_from_path(checkpoint / "env_runner")

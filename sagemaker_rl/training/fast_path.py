@@ -19,17 +19,15 @@ _MAX_THREADS = 8
 _MAX_ENVS = 8
 _SHORTEST_FRAGMENT = 200
 """Advantages are cut off at a fragment's end, so we never make one shorter than this."""
-_CPUS_FOR_WORKERS = 3
-"""With fewer, PPO's trainer would only wait for a single worker."""
 
 
 def chosen(blueprint: Blueprint, host: resources.Host, trials: int) -> Blueprint:
     plan = blueprint.plan
-    reason, algorithm = obstacle(blueprint), plan.algorithm
-    if not CATALOGUE[algorithm.built_in].has_stock_path and (reason or plan.launcher.fast is False):
+    algorithm = plan.algorithm
+    reason = "`rl.launcher.fast` is false" if plan.launcher.fast is False else obstacle(blueprint)
+    if reason and not CATALOGUE[algorithm.built_in].has_stock_path:
         raise UserError(
-            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: "
-            f"{reason or '`rl.launcher.fast` is false'}. PPO can."
+            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: {reason}. PPO can."
         )
     if plan.launcher.fast is False:
         return blueprint
@@ -51,7 +49,8 @@ def _with_samplers(plan: Plan, cpus: int, is_custom_env: bool) -> Plan:
     batch = plan.option("train_batch_size_per_learner") or plan.option("train_batch_size")
     fragments = max(1, batch // _SHORTEST_FRAGMENT)
     if not plan.is_set_by_user(*CONFIG, "num_env_runners"):
-        count = min(cpus - 1, fragments // plan.option("num_envs_per_env_runner")) if cpus >= _CPUS_FOR_WORKERS else 0
+        count = min(cpus - 1, fragments // plan.option("num_envs_per_env_runner"))
+        # The trainer would only wait for a single worker.
         plan = _changed(plan, "num_env_runners", count if count > 1 else 0)
     # A script's own env may hold a port, a licence or a lot of memory, so only the script may ask for more copies.
     if not plan.is_set_by_user(*CONFIG, "num_envs_per_env_runner") and not is_custom_env:

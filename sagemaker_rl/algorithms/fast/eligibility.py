@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sagemaker_rl.algorithms import callbacks, connectors
+from sagemaker_rl.algorithms import callbacks
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint
 from sagemaker_rl.algorithms.catalogue import CATALOGUE
-from sagemaker_rl.algorithms.registry import algorithm_class, find_algorithm
+from sagemaker_rl.algorithms.registry import algorithm_class, settings_of
 from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, OWN_CONFIG_KINDS, TRAINING
 from sagemaker_rl.envs.features import Style
 from sagemaker_rl.model.spaces import Leaf
@@ -29,10 +29,10 @@ _HONOURED = {
     *("replay_buffer_config", "n_step", "training_intensity", "target_network_update_freq", "tau", "epsilon"),
     *("double_q", "dueling", "num_atoms", "v_min", "v_max", "td_error_loss_fn", "adam_epsilon", "noisy", "sigma0"),
     *("twin_q", "actor_lr", "critic_lr", "alpha_lr", "initial_alpha", "target_entropy"),
-    *("num_steps_sampled_before_learning_starts", "store_buffer_in_checkpoints", "env_to_module_connector"),
+    *("num_steps_sampled_before_learning_starts", "env_to_module_connector"),
     # RLlib's own code goes on reading these and the ones below.
     *("num_env_runners", "num_envs_per_env_runner", "num_learners", "placement_strategy", "gym_env_vectorize_mode"),
-    *("framework", "log_level", "log_sys_usage", "disable_env_checking", "create_env_on_local_worker"),
+    *("log_level", "log_sys_usage", "disable_env_checking", "create_env_on_local_worker"),
     *("restart_failed_env_runners", "ignore_env_runner_failures", "max_num_env_runner_restarts"),
     *("delay_between_env_runner_restarts_s", "num_consecutive_env_runner_failures_tolerance"),
     *("merge_env_runner_states", "broadcast_env_runner_states", "custom_evaluation_function"),
@@ -64,10 +64,10 @@ def _obstacles(blueprint: Blueprint) -> Iterator[str]:
         yield "the action space is a Dict or a Tuple"
     elif family == "SAC" and action.kind != "box":
         yield "its SAC takes only real-valued actions"
-    if connectors.stock_connectors(plan.option("env_to_module_connector")).has_others:
+    if blueprint.has_own_connectors:
         yield "`env_to_module_connector` has a connector of the script's own"
     # What one of our own algorithms adds to RLlib's settings exists only on the fast path.
-    stock_keys = find_algorithm(family).defaults
+    stock_keys = settings_of(CATALOGUE[family].cls)
     for key, value in plan.config.items():
         is_default = not plan.is_set_by_user(*CONFIG, key) and (*CONFIG, key) in plan.settings
         if not (key in _HONOURED or key.startswith(_HONOURED_STARTS) or is_default or key not in stock_keys):

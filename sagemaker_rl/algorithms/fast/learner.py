@@ -94,12 +94,6 @@ class FastLearner(Guarded):
     def optimizers_due(self) -> list[FlatAdam]:
         return self.optimizers
 
-    def follow_schedules(self, env_steps: int) -> None:
-        self._env_steps = env_steps
-        for optimizer, schedule in self._optimizer_lr_schedules.items():
-            if schedule.use_schedule:
-                optimizer.param_groups[0]["lr"] = schedule.update(env_steps)
-
     def report(self) -> Any:
         """RLlib's metrics for the updates since the last report."""
         steps, self._unreported_steps = self._unreported_steps, 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +11,6 @@ from sagemaker_rl.algorithms.callbacks import follows_episodes
 from sagemaker_rl.algorithms.fast.actors import Actor, GreedyActor, SquashedActor, StochasticActor
 from sagemaker_rl.algorithms.fast.collector import Collector
 from sagemaker_rl.algorithms.fast.episode_views import EpisodeViews
-from sagemaker_rl.algorithms.observation_filter import ObservationFilter
 from sagemaker_rl.algorithms.runners import WatchedRunner
 from sagemaker_rl.experience import Experience
 
@@ -27,7 +25,6 @@ class FastRunner(WatchedRunner):
         theirs = dict(module.named_parameters())
         for name, parameter in self.module.named_parameters():
             parameter.data = theirs[name].data
-        self._collector = None
 
     def collect(self, steps_before: int) -> Experience:
         """One fragment of each env. `steps_before` is how many steps all runners have taken so far."""
@@ -49,7 +46,7 @@ class FastRunner(WatchedRunner):
             lengths = [length for env in self.checked_envs() for _, length in env.finished]
             self._increase_sampled_metrics(self._unreported_steps, len(lengths))
             self._unreported_steps = 0
-            with contextlib.suppress(ValueError):  # No episode has ended.
+            if lengths:
                 self.metrics.log_value(EPISODE_LEN_MIN, min(lengths), reduce="min")
                 self.metrics.log_value(EPISODE_LEN_MAX, max(lengths), reduce="max")
         return super().get_metrics()
@@ -58,9 +55,8 @@ class FastRunner(WatchedRunner):
         # A resumed job must not draw the numbers of its first start again.
         stream = None if self.config.seed is None else [self.config.seed, self.worker_index or 0, steps_before]
         actor = self.actor_class(self.module, self.config, np.random.default_rng(stream))
-        filtering = next((c for c in self._env_to_module.connectors if isinstance(c, ObservationFilter)), None)
         views = EpisodeViews(self) if any(map(follows_episodes, self._callbacks)) else None
-        return Collector(self.checked_envs(), actor, filtering, views, self._seed)
+        return Collector(self.checked_envs(), actor, self.filter, views, self._seed)
 
 
 class PPORunner(FastRunner):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
-import subprocess
+import signal
+import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sagemaker_rl import diagnosis
+from sagemaker_rl.cluster import process_tuning
 from sagemaker_rl.errors import SageMakerRLError
 
 if TYPE_CHECKING:
@@ -19,20 +22,44 @@ if TYPE_CHECKING:
 _TIMEOUT_S = 600
 _RESULT_MARK = "validated observations:"
 _FAILURE_MARK = "validation failed:"
+_STANDARD_STREAMS = (0, 1, 2)
+_spare: list[tuple[int, socket.socket]] = []
+
+
+def fork_spare() -> None:
+    """Call this before any of the user's code runs. The copy shares our imports, which take seconds and 250 MB."""
+    import sagemaker_rl.export.comparison  # noqa: F401
+
+    process_tuning.after_imports()
+    ours, theirs = socket.socketpair()
+    if pid := os.fork():
+        theirs.close()
+        _spare.append((pid, ours))
+        return
+    try:
+        ours.close()
+        os.setsid()
+        for descriptor in _STANDARD_STREAMS:
+            os.dup2(theirs.fileno(), descriptor)
+        os._exit(_main())
+    finally:
+        os._exit(1)
+
+
+def _spawn() -> tuple[int, socket.socket]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        streams = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), descriptor) for descriptor in _STANDARD_STREAMS]
+        command = [sys.executable, "-P", "-m", __name__]
+        return os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True), ours
 
 
 class Validator:
     """Starts at once, so that it imports RLlib while the model is being written."""
 
     def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
-            start_new_session=True,
-        )
+        self._pid, self._channel = _spare.pop() if _spare else _spawn()
+        self._code: int | None = None
 
     def validate(
         self, folder: Path, manifest: Path, checkpoint: Path, blueprint: Blueprint, recording: Recording
@@ -43,20 +70,32 @@ class Validator:
         from sagemaker_rl.export.stand_in import without_env
 
         work = cloudpickle.dumps((folder, manifest, checkpoint, without_env(blueprint), recording))
+        variables = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+        self._channel.settimeout(_TIMEOUT_S)
         try:
-            output = self._process.communicate(pickle.dumps((sys.path, work)), _TIMEOUT_S)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ConnectionError):  # What it said before it died follows.
+                self._channel.sendall(pickle.dumps((sys.path, variables, os.getcwd(), work)))
+            output = b"".join(iter(self._receive, b"")).decode(errors="replace")
+        except TimeoutError:
             output = f"it did not finish in {_TIMEOUT_S} s."
         finally:
             self.close()
-        if self._process.returncode == 0 and _RESULT_MARK in output:
+        if _RESULT_MARK in output and _FAILURE_MARK not in output:
             return int(output.rpartition(_RESULT_MARK)[2].split()[0])
-        cause = output.rpartition(_FAILURE_MARK)[2].strip() or f"its process ended with {self._process.returncode}."
+        cause = output.rpartition(_FAILURE_MARK)[2].strip() or f"its process ended with {self._code}."
         raise SageMakerRLError(f"The model failed validation: {cause}")
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        if self._code is None:
+            os.kill(self._pid, signal.SIGKILL)
+            self._code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            self._channel.close()
+
+    def _receive(self) -> bytes:
+        try:
+            return self._channel.recv(2**16)
+        except ConnectionError:
+            return b""
 
 
 def _main() -> int:
@@ -66,7 +105,9 @@ def _main() -> int:
     from sagemaker_rl.model.manifest import read_manifest
 
     try:
-        sys.path[:], work = pickle.load(sys.stdin.buffer)
+        sys.path[:], variables, directory, work = pickle.load(sys.stdin.buffer)
+        os.environ.update(variables)
+        os.chdir(directory)
         folder, manifest, checkpoint, blueprint, recording = pickle.loads(work)
         model = open_model(folder, read_manifest(folder, manifest))
         stand_in = StandIn(blueprint, recording)

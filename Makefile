@@ -10,8 +10,8 @@ CPU_TORCH_INDEX_URL ?= https://download.pytorch.org/whl/cpu
 GPU_TORCH_INDEX_URL ?=
 BUILD := docker build --network host --build-arg BASE_IMAGE
 
-.PHONY: image image-gpu image-serving push test-containers
-.PHONY: install demo lint format test test-slow soak golden bench bench-serving bench-memory lock docs
+.PHONY: image image-gpu image-serving image-worker push test-containers
+.PHONY: install demo lint format test test-slow soak golden bench bench-serving bench-memory bench-workers lock docs
 
 install: $(INSTALLED)
 
@@ -40,7 +40,10 @@ format: install
 test: install
 	$(PYTEST) -m "not slow"
 
-test-slow: install
+.venv/kubernetes/bin/kube-apiserver: | $(INSTALLED)
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/kubernetes --channel conda-forge kubernetes-server etcd
+
+test-slow: install .venv/kubernetes/bin/kube-apiserver
 	$(PYTEST) -m slow
 
 image:
@@ -54,19 +57,22 @@ image-gpu:
 image-serving:
 	$(BUILD) --file containers/serving.Dockerfile --tag sagemaker-rl:serving .
 
+image-worker:
+	$(BUILD) --file containers/worker.Dockerfile --tag sagemaker-rl:worker .
+
 # The two versions of the SDK share one import name, so each has its own environment.
 .venv/sdk-%/.installed: tests/containers/sdk-%.lock | $(INSTALLED)
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
 	touch $@
 
-test-containers: install image image-serving .venv/sdk-2/.installed .venv/sdk-3/.installed
+test-containers: install image image-serving image-worker .venv/sdk-2/.installed .venv/sdk-3/.installed
 	$(PYTEST) --dist loadfile tests/containers
 
 push:
 	@test -n "$(REPOSITORY)" || { echo "Set REPOSITORY to the URI of an ECR repository." >&2; exit 2; }
 	aws ecr get-login-password | docker login --username AWS --password-stdin $(firstword $(subst /, ,$(REPOSITORY)))
-	for tag in cpu gpu serving; do \
+	for tag in cpu gpu serving worker; do \
 		docker tag sagemaker-rl:$$tag $(REPOSITORY):$$tag && docker push $(REPOSITORY):$$tag || exit; \
 	done
 
@@ -89,6 +95,9 @@ bench-serving: install
 bench-memory: install
 	$(BIN)/python benchmarks/memory.py
 
+bench-workers: install
+	$(BIN)/python benchmarks/workers.py
+
 # Rewrites the table at the end of the migration page from the one in the code.
 docs: install
 	sed -i '/^| Key under/,$$d' docs/migration.md
@@ -102,5 +111,6 @@ lock:
 	$(COMPILE) --constraints requirements-dev.lock --extra all setup.py containers/training.in \
 		| grep -Ev '^(nvidia-|cuda-|triton=)' > containers/training.lock
 	$(COMPILE) --constraints requirements-dev.lock containers/serving.in > containers/serving.lock
+	$(COMPILE) --constraints requirements-dev.lock containers/worker.in > containers/worker.lock
 	echo 'sagemaker[local]<3' | $(COMPILE) - > tests/containers/sdk-2.lock
 	echo 'sagemaker>=3,<4' | $(COMPILE) - > tests/containers/sdk-3.lock

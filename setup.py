@@ -58,9 +58,11 @@ setup(
         "orjson>=3.10",
         "pillow",  # RLlib imports it without declaring it.
         "psutil>=6",
+        "pyarrow>=17",
         "pygame-ce>=2.5",
         "pyyaml>=6",
         "ray[rllib]==2.61.*",  # We build on interfaces that Ray marks as alpha.
+        "redis>=5",
         "rich>=13",
         "sagemaker-training>=5.1; sys_platform == 'linux'",
         "starlette>=0.40",

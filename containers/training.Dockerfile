@@ -4,7 +4,8 @@ FROM ${BASE_IMAGE}
 
 # g++ builds sagemaker-training, and whatever a script's requirements.txt has no wheel for. KubeRay's probes use wget.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates g++ python3 python3-dev python3-venv tini wget \
+    && apt-get install --yes --no-install-recommends \
+        ca-certificates g++ python3 python3-dev python3-venv redis-server tini wget \
     && rm -rf /var/lib/apt/lists/*
 
 ENV PATH=/opt/venv/bin:$PATH PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+_STEP_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,23 @@ class Experience:
     def shards(self, count: int) -> list[Experience]:
         """As equal as can be. A fragment that is cut goes on in the next shard."""
         bounds = np.linspace(0, len(self), count + 1).astype(int)
-        return [self._between(bounds[index], bounds[index + 1]) for index in range(count)] if count > 1 else [self]
+        return [self.between(bounds[index], bounds[index + 1]) for index in range(count)] if count > 1 else [self]
 
-    def _between(self, start: int, stop: int) -> Experience:
+    def of_fragments(self, indices: Array) -> Experience:
+        lengths = self.lengths[indices]
+        rows = np.arange(lengths.sum()) + np.repeat(np.cumsum(self.lengths)[indices] - np.cumsum(lengths), lengths)
+        columns = list(vars(self).values())
+        return Experience(*(c[rows] for c in columns[:_STEP_COLUMNS]), *(c[indices] for c in columns[_STEP_COLUMNS:]))
+
+    def by_episode(self) -> Experience:
+        """With one fragment for each episode. Those of an episode must be in order, and leave out no step."""
+        ordered = self.of_fragments(np.argsort(self.episode_ids, kind="stable"))
+        is_last = np.append(ordered.episode_ids[1:] != ordered.episode_ids[:-1], True)
+        columns = list(vars(ordered).values())
+        lengths = np.diff(np.cumsum(ordered.lengths)[is_last], prepend=0)
+        return Experience(*columns[:_STEP_COLUMNS], lengths, *(c[is_last] for c in columns[_STEP_COLUMNS + 1 :]))  # type: ignore[call-arg]
+
+    def between(self, start: int, stop: int) -> Experience:
         ends = np.cumsum(self.lengths)
         kept = (ends > start) & (ends - self.lengths < stop)
         last_observations, is_whole = self.last_observations[kept], ends[kept] <= stop

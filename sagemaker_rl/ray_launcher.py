@@ -119,7 +119,7 @@ class SageMakerRayLauncher:
         config = self.get_experiment_config()
         config = self.customize_experiment_config(config)
         config = self.set_up_checkpoint(config)
-        hosts = self.get_all_host_names()
+        hosts = [] if self._is_alone else self.get_all_host_names()
         self._run.prepare(config, self._host)
         # Other hosts wait for the head even when the job has finished already.
         self._run.train(self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts)
@@ -154,10 +154,12 @@ class SageMakerRayLauncher:
 
     def ray_init_config(self) -> dict[str, Any]:
         """The arguments for `ray.init`. On a host other than the head, this serves the head and then exits."""
-        from sagemaker_rl import existing_cluster, several_hosts
+        from sagemaker_rl import existing_cluster, several_hosts, worker_hosts
         from sagemaker_rl.cluster import startup
 
         self._prepare_for_ray()
+        if self._has_worker_hosts and not self.is_master_node:
+            worker_hosts.serve(current_job())
         if current_job().ray_address:
             return existing_cluster.init_arguments()
         if self._is_alone:
@@ -231,7 +233,15 @@ class SageMakerRayLauncher:
 
     @property
     def _is_alone(self) -> bool:
-        return len(self.hosts_info) == 1 and self.is_master_node and not self.num_instances_secondary_cluster
+        """Whether Ray runs on this host only."""
+        is_only_host = len(self.hosts_info) == 1 and self.is_master_node and not self.num_instances_secondary_cluster
+        return is_only_host or self._has_worker_hosts
+
+    @property
+    def _has_worker_hosts(self) -> bool:
+        from sagemaker_rl.training.rollouts import has_worker_hosts
+
+        return has_worker_hosts(current_job())
 
     @functools.cached_property
     def _run(self) -> Run:

@@ -7,7 +7,7 @@ import inspect
 import re
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +28,18 @@ def run_as_main(script: Path, arguments: list[str]) -> dict[str, Any]:
     return runpy.run_path(str(script), run_name="__main__")
 
 
-def load_launcher(script: Path) -> Any:
+def load_launcher(script: Path, arguments: Sequence[str] = ()) -> Any:
     """Runs the script up to its call of `train_main`, and returns the launcher that it made."""
     global _is_only_loading
     if not script.is_file():
         raise UserError(f"There is no script at {script}.")
-    _is_only_loading, arguments = True, sys.argv
+    _is_only_loading, own_arguments = True, sys.argv
     try:
-        names = run_as_main(script.absolute(), [])
+        names = run_as_main(script.absolute(), list(arguments))
     except _ReachedTraining as reached:
         return reached.launcher() if isinstance(reached.launcher, type) else reached.launcher
     finally:
-        _is_only_loading, sys.argv = False, arguments
+        _is_only_loading, sys.argv = False, own_arguments
     own = [value for value in names.values() if isinstance(value, type) and value.__module__ == "__main__"]
     for launcher in own:
         if hasattr(launcher, "train_main"):

@@ -1,8 +1,8 @@
-"""Takes an env from a training script, for evaluation. This needs Ray, which holds the script's registrations."""
+"""Takes an env from a training script, outside training. This needs Ray, which holds the script's registrations."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.script import load_launcher
 
 
-def env_from_script(script: Path, env: Any) -> tuple[EnvCreator, Mapping[str, Any]]:
+def env_from_script(script: Path, env: Any, arguments: Sequence[str]) -> tuple[EnvCreator, Mapping[str, Any]]:
     """The creator of `env`, and the script's `env_config`."""
     activation.activate()
-    launcher = load_launcher(script)
+    launcher = load_launcher(script, arguments)
     launcher.register_env_creator()
     experiment = launcher.get_experiment_config()
     training = plain_experiment(experiment[0] if isinstance(experiment, tuple) else experiment)["training"]

@@ -66,8 +66,11 @@ class Bench:
         return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(0, plan, restore)
 
     def trainer(self, *arguments, **options):
-        self._trainers.append(Trainer(self.spec(*arguments, **options)))
-        return self._trainers[-1]
+        return self.keep(Trainer(self.spec(*arguments, **options)))
+
+    def keep(self, trainer):
+        self._trainers.append(trainer)
+        return trainer
 
     def trained(self, *arguments, iterations=1, **options):
         trainer = self.trainer(*arguments, **options)

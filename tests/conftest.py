@@ -19,6 +19,7 @@ os.environ.update(
 import hypothesis
 import jobs
 import pytest
+from s3_gate import gate, moto  # noqa: F401 (fixtures)
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -52,6 +53,15 @@ def bench(shared_ray, tmp_path):
 @pytest.fixture(params=["auto", False], ids=["fast", "stock"])
 def on_both_paths(request, bench):
     bench.fast = request.param
+
+
+@pytest.fixture
+def redis(tmp_path):
+    from redis_server import RedisServer
+
+    server = RedisServer(tmp_path).start()
+    yield server
+    server.kill()
 
 
 @pytest.fixture

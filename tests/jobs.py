@@ -41,6 +41,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def wait_until(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 class Job:
     """A running command whose output folder is `folder`."""
 

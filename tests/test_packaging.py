@@ -27,10 +27,13 @@ PUBLIC_NAMES = {
     ".tf_serving_utils": "atoi change_permissions_recursive export_tf_serving natural_keys",
 }
 FLAGS = {
-    "train": "--output --set --hyperparameters --channel --hosts --image --docker-option --preset",
+    "train": "--output --set --hyperparameters --channel --hosts --image --docker-option --preset --rollout-workers",
     "presets": "",
     "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
     "serve": "--host --port --workers --max-body-mb",
+    "worker": "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume",
+    "kubernetes": "--name --storage --image --workers --worker-image --redis-image --env --file --secret --set "
+    "--hyperparameters --preset",
 }
 
 

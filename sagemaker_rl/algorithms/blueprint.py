@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sagemaker_rl.config.display import shown, survives_json
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.features import Features
 from sagemaker_rl.model.actions import ActionPart
+from sagemaker_rl.model.manifest import EnvSetup
 
 DEFAULT_POLICY = "default_policy"
 
@@ -44,3 +46,16 @@ class Blueprint:
     @property
     def is_multi_agent(self) -> bool:
         return self.policy_mapping is not None
+
+    @property
+    def env_setup(self) -> EnvSetup:
+        env_config = self.plan.config.get("env_config", {})
+        kept = {key: shown((), value) for key, value in env_config.items() if survives_json(key, value)}
+        agent_policies = {str(agent): policy for agent, policy in self.agent_policies.items()}
+        return EnvSetup(
+            custom=self.creator.custom,
+            config=kept,
+            omitted_config_keys=[str(key) for key in env_config if key not in kept],
+            horizon=self.plan.config.get("horizon"),
+            agent_policies=agent_policies if self.is_multi_agent else None,
+        )

@@ -29,7 +29,7 @@ class NoisyLinear(torch.nn.Module):
 
 def _noise_like(tensor: torch.Tensor) -> torch.Tensor:
     noise = torch.randn_like(tensor)
-    return noise.abs().sqrt_().copysign_(noise)
+    return noise.abs().sqrt_().mul_(noise.sign())
 
 
 def add_noise(layers: torch.nn.Sequential, sigma: float) -> None:

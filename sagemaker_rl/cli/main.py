@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 import sagemaker_rl
 from sagemaker_rl import diagnosis
+from sagemaker_rl.cli import options, rollout_commands
 from sagemaker_rl.errors import UserError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -34,21 +35,13 @@ def _overview(
 
 @app.command()
 def train(
-    script: Annotated[
-        Path | None,
-        Argument(metavar="[SCRIPT]", help="A script that runs a SageMakerRayLauncher. A preset needs none."),
-    ] = None,
+    script: options.Script = None,
     output: Annotated[
         Path | None,
         Option(metavar="DIR", help="Plays /opt/ml. The same DIR again resumes. [default: a new folder under ./runs]"),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A hyperparameter, such as rl.training.config.lr=0.0003."),
-    ] = None,
-    hyperparameters: Annotated[
-        Path | None, Option(metavar="FILE", help="Hyperparameters in JSON or YAML. --set wins over them.")
-    ] = None,
+    assignments: options.Assignments = None,
+    hyperparameters: options.HyperparameterFile = None,
     channels: Annotated[
         list[str] | None,
         Option("--channel", metavar="NAME=PATH", help="An input channel. 'checkpoint' is a model to train on from."),
@@ -61,25 +54,21 @@ def train(
         list[str] | None,
         Option("--docker-option", metavar="OPTION", help="An option for `docker run`, such as --env=LICENCE_KEY."),
     ] = None,
-    preset: Annotated[
-        str | None, Option(metavar="NAME", help="Start from these tuned settings. `sagemaker-rl presets` lists them.")
+    preset: options.Preset = None,
+    rollout_workers: Annotated[
+        int | None, Option(metavar="N", min=0, help="Start Redis and N workers, and learn from what they play.")
     ] = None,
 ) -> None:
     """Train on this machine, and publish a validated model to DIR/model."""
-    from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment, read_file
-    from sagemaker_rl.config.presets import find_preset
+    from sagemaker_rl.config.hyperparameters import parse_assignment
     from sagemaker_rl.job import new_run_dir
     from sagemaker_rl.local import containers, job_folder, processes
 
-    values = read_file(hyperparameters) if hyperparameters else {}
-    for key, text in map(parse_assignment, assignments or []):
-        values[key] = overlaid(values.get(key), job_folder.as_received(text))
-    if preset is not None:
-        values["rl.launcher.preset"] = find_preset(preset).name
-    elif script is None:
-        raise UserError("Give a SCRIPT to train, or --preset NAME. `sagemaker-rl presets` lists the presets.")
+    script, values = options.read_job(script, preset, hyperparameters, assignments)
+    if rollout_workers is not None:
+        values["rl.launcher.rollout_workers"] = rollout_workers
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
-    job = job_folder.LocalJob.of(script or job_folder.PRESET_SCRIPT, output or new_run_dir(), values, paths, hosts)
+    job = job_folder.LocalJob.of(script, output or new_run_dir(), values, paths, hosts)
     if image is not None:
         raise typer.Exit(containers.train(job, image, docker_options or []))
     if docker_options:
@@ -106,12 +95,8 @@ def evaluate(
     model: Model,
     episodes: Annotated[int, Option(metavar="N", min=1, help="How many episodes to play.")] = 10,
     seed: Annotated[int | None, Option(metavar="S", min=0, help="The same seed gives the same result.")] = None,
-    script: Annotated[
-        Path | None, Option("--script", metavar="SCRIPT", help="Take the env from this training script.")
-    ] = None,
-    env: Annotated[
-        str | None, Option("--env", metavar="ID_OR_MODULE:FACTORY", help="Play in this env. Needs no Ray.")
-    ] = None,
+    script: options.EnvScript = None,
+    env: options.Env = None,
     env_config: Annotated[
         str | None, Option(metavar="JSON", help="Entries to add to the env_config that training used.")
     ] = None,
@@ -122,12 +107,9 @@ def evaluate(
     """Play a model's deterministic policy, and report its rewards."""
     from sagemaker_rl import evaluation
     from sagemaker_rl.compat import activation
-    from sagemaker_rl.config.text import decode
     from sagemaker_rl.evaluation.episodes import episode_line
 
-    config = decode(env_config or "{}")
-    if not isinstance(config, dict):
-        raise UserError("--env-config must be a JSON object, such as '{\"size\": 5}'.")
+    config = options.read_env_config(env_config)
     activation.activate()
     sys.path.append(os.getcwd())
     with _only_our_output() as out:
@@ -168,6 +150,10 @@ def serve(
     from sagemaker_rl.serving import server
 
     server.serve(model, host, port, workers, max_body_mb or 100)
+
+
+app.command()(rollout_commands.worker)
+app.command()(rollout_commands.kubernetes)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,13 @@ from ray._raylet import AuthenticationTokenLoader, Config
 from sagemaker_rl.errors import UserError
 
 SECRET_VARIABLE = "SAGEMAKER_RL_TOKEN_SECRET"
+_GIVEN = os.environ.get("RAY_AUTH_TOKEN")
+"""A Ray on loopback later makes up a token of its own, which the other hosts do not know."""
+
+
+def read() -> str | None:
+    secret_id = os.environ.get(SECRET_VARIABLE)
+    return _read_secret(secret_id) if secret_id else _GIVEN
 
 
 def set_up() -> None:

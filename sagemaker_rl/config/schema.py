@@ -51,6 +51,14 @@ class LauncherSettings:
     preset: str | None = None
     checkpoint_uri: str | None = None
     model_uri: str | None = None
+    rollout_workers: int | None = None
+    redis_url: str | None = None
+    policy_store: str | None = None
+    max_staleness_steps: int | None = None
+
+    @property
+    def uses_rollout_workers(self) -> bool:
+        return bool(self.rollout_workers or self.redis_url)
 
 
 _COUNT, _SIZE, _SHARE = k.integer(0), k.integer(1), k.number(0, 1)
@@ -78,6 +86,10 @@ LAUNCHER_KINDS: dict[str, k.Kind] = {
     **dict.fromkeys(("saved_model", "fast"), k.either(k.boolean, k.choice("auto"))),
     "preset": k.optional(k.text),
     **dict.fromkeys(("checkpoint_uri", "model_uri"), k.optional(k.s3_uri)),
+    "rollout_workers": k.optional(k.integer(0, 1000)),
+    "redis_url": k.optional(k.text),
+    "policy_store": k.optional(_path),
+    "max_staleness_steps": k.optional(k.integer(64)),
 }
 
 TRAINING_KINDS: dict[str, k.Kind] = {

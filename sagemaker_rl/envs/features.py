@@ -124,6 +124,10 @@ class Features:
             vectors.append((allowed | ~allowed.any()).astype(np.float32))
         return vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
 
+    def encode_batch(self, columns: Sequence[Array]) -> Array:
+        """Takes an array for each leaf, with a row for each observation."""
+        return columns[0] if self._is_vector else np.array([self.encode(parts) for parts in zip(*columns, strict=True)])
+
     def _vector(self, leaf: Leaf, part: Array) -> Array:
         if leaf.is_float:
             return part.ravel()

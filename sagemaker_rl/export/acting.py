@@ -60,7 +60,7 @@ class Acting(torch.nn.Module):
         self.state_size = sum(self._state_sizes)
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        observation = _encode(self._design.features, inputs[: len(self._design.features.leaves)])
+        observation = encode(self._design.features, inputs[: len(self._design.features.leaves)])
         if self._filtering:
             shift, scale, clip = self._filtering
             observation = ((observation - torch.tensor(shift)) * torch.tensor(scale)).clamp(-clip, clip)
@@ -113,7 +113,7 @@ def _shaped(batch: torch.Tensor, *shape: int) -> torch.Tensor:
     return batch if tuple(map(int, batch.shape[1:])) == shape else batch.reshape(-1, *shape)
 
 
-def _encode(features: Features, parts: Sequence[torch.Tensor]) -> Any:
+def encode(features: Features, parts: Sequence[torch.Tensor]) -> Any:
     """The counterpart of `Features.encode`."""
     if features.is_unchanged:
         return spaces.join(features.agent.observation, [p.float() if features.filtered else p for p in parts])

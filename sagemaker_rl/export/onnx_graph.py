@@ -19,6 +19,7 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
 
+WEIGHTS_PREFIX = "acting."
 _OPSET = 17
 _TRACED_BATCH = 3
 
@@ -41,7 +42,7 @@ class _SimplerOperations(torch.overrides.TorchFunctionMode):
 
 
 class _Traced(torch.nn.Module):
-    def __init__(self, acting: Acting) -> None:
+    def __init__(self, acting: torch.nn.Module) -> None:
         super().__init__()
         self.acting = acting
 
@@ -74,38 +75,47 @@ def _export(stand_in: StandIn, policy: str, file: str) -> Graph:
         distribution=distribution_of(module),
         state_size=acting.state_size,
     )
-    example = spaces.read(agent.observation, stand_in.recording[policy][0])
-    inputs = {
-        name: np.stack([part] * _TRACED_BATCH) for name, part in zip(entry.observation_inputs, example, strict=True)
-    }
+    inputs = example_inputs(agent.observation, stand_in.recording[policy][0])
     state = [STATE_OUT] if entry.state_size else []
     if state:
         inputs[STATE_IN] = np.zeros((_TRACED_BATCH, entry.state_size), np.float32)
-    tensors = tuple(map(torch.tensor, inputs.values()))
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        if len(acting(*tensors)) == len(entry.action_outputs) + len(state):
+    with torch.no_grad():
+        if len(acting(*map(torch.tensor, inputs.values()))) == len(entry.action_outputs) + len(state):
             entry = replace(entry, parameters_output=None, distribution=None)
-        outputs = [*entry.action_outputs, *filter(None, [entry.parameters_output]), *state]
-        buffer: Any = io.BytesIO()
+    outputs = [*entry.action_outputs, *filter(None, [entry.parameters_output]), *state]
+    return Graph(entry, bytes(trace(acting, inputs, outputs).SerializeToString()))
+
+
+def example_inputs(space: spaces.Space, observation: Any) -> dict[str, Any]:
+    names, parts = spaces.tensor_names(space, "observations"), spaces.read(space, observation)
+    return {name: np.stack([part] * _TRACED_BATCH) for name, part in zip(names, parts, strict=True)}
+
+
+def trace(module: torch.nn.Module, inputs: dict[str, Any], outputs: list[str], with_weights: bool = True) -> Any:
+    """Without its weights, the graph refers to each by its name in `module`, after `WEIGHTS_PREFIX`."""
+    buffer: Any = io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         # The tracing exporter takes a tenth of a second, where the newer one takes several.
         torch.onnx.export(
-            _Traced(acting),
-            tensors,
+            _Traced(module),
+            tuple(map(torch.tensor, inputs.values())),
             buffer,
             dynamo=False,
             opset_version=_OPSET,
             input_names=list(inputs),
             output_names=outputs,
             dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
+            export_params=with_weights,
+            do_constant_folding=with_weights,
         )
-    return Graph(entry, _with_all_inputs(buffer.getvalue(), inputs))
+    return _with_all_inputs(buffer.getvalue(), inputs)
 
 
-def _with_all_inputs(content: bytes, inputs: dict[str, Any]) -> bytes:
+def _with_all_inputs(content: bytes, inputs: dict[str, Any]) -> Any:
     """The exporter drops an input that the network ignores, but callers pass the whole observation."""
     model = onnx.load_from_string(content)
     del model.graph.input[:]
     for name, array in inputs.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, ["batch", *array.shape[1:]]))
-    return bytes(model.SerializeToString())
+    return model

@@ -30,16 +30,20 @@ class Prediction:
         return Prediction([part[index] for part in self.action_parts], *others)
 
 
+def open_session(content: bytes, name: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    # Policies are small, so threads cost more than they give. Servers and workers scale with processes.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    try:
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise ModelError(f"{name} is not a graph that onnxruntime can load: {error}") from None
+
+
 class Graph:
     def __init__(self, entry: PolicyEntry, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        # Policies are small, so threads cost more than they give. A server scales with processes.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 3
-        try:
-            self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        except Exception as error:
-            raise ModelError(f"'{entry.file}' is not a graph that onnxruntime can load: {error}") from None
+        self._session = open_session(content, f"'{entry.file}'")
         self.entry, self.content = entry, content
         self.parts = action_parts(entry.action_space, entry.normalize_actions, entry.clip_actions)
         self._inputs = entry.observation_inputs

@@ -25,7 +25,7 @@ from sagemaker_rl.export.comparison import compare
 from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.stand_in import Recording, StandIn, recording_by_policy
 from sagemaker_rl.model.agreement import Mismatch
-from sagemaker_rl.training import fast_path, resources
+from sagemaker_rl.training import fast_path, resources, rollout_settings
 from sagemaker_rl.training.checkpoints import Checkpoint
 from sagemaker_rl.training.starting_point import network_of
 from sagemaker_rl.training.trial_spec import TrialSpec
@@ -41,12 +41,14 @@ class Preflight:
         self._networks: dict[str, Mapping[str, Any]] = {}
 
     def check(self, index: int, plan: Plan, restore: Checkpoint | None) -> TrialSpec:
+        plan, declared = rollout_settings.declared_survey(rollout_settings.suited_plan(plan, self._trials))
         plan = resources.fit(plan, self._host)
         env_key = repr([plan.config.get(key) for key in ("env", "env_config")])
         if env_key not in self._surveys:
-            self._surveys[env_key] = survey_env(plan, deadline)
+            self._surveys[env_key] = declared or survey_env(plan, deadline)
         survey = self._surveys[env_key]
-        blueprint = fast_path.chosen(make_blueprint(plan, survey), self._host, self._trials)
+        blueprint = rollout_settings.suited_blueprint(make_blueprint(plan, survey), survey)
+        blueprint = fast_path.chosen(blueprint, self._host, self._trials)
         build_config(blueprint)
         resources.check_replay_buffer(blueprint)
         recording = recording_by_policy(blueprint, survey.observations)

@@ -29,6 +29,7 @@ def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
     fields += [_field(key, row[key]) for key in _SCORES if row[key] is not None] or [_NO_EPISODE]
     fields += [_field(key, row[key]) for key in _OTHERS if row.get(key) is not None]
     fields += [_field(f"policy_return_mean[{policy}]", value) for policy, value in row["policy_returns"].items()]
+    fields += [_field(f"rollouts[{name}]", value) for name, value in row.get("rollouts", {}).items() if value]
     for name, value in row["custom_metrics"].items():
         clashes = name.endswith((*_COUNTERS, *_SCORES, *_OTHERS))
         fields.append(_field(f"custom[{name}]" if clashes else name, value))

@@ -15,14 +15,13 @@ from typing import ClassVar
 
 import sagemaker_rl
 from sagemaker_rl import files
-from sagemaker_rl.config.display import shown, survives_json
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.stand_in import Recording, StandIn
 from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.model.graph import Graph
-from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest
+from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, Manifest
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, RECORD, Checkpoint
 from sagemaker_rl.training.trial_spec import TrialSpec
 
@@ -96,9 +95,6 @@ class Publisher:
 
     def _manifest(self, status: str) -> Manifest:
         blueprint, metrics = self.spec.blueprint, self.checkpoint.record.metrics
-        env_config = blueprint.plan.config.get("env_config", {})
-        kept = {key: shown((), value) for key, value in env_config.items() if survives_json(key, value)}
-        agent_policies = {str(agent): policy for agent, policy in blueprint.agent_policies.items()}
         versions = {"sagemaker_rl": sagemaker_rl.__version__, "python": platform.python_version()}
         for library in _LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -106,13 +102,7 @@ class Publisher:
         return Manifest(
             algorithm=blueprint.plan.algorithm.name,
             env=blueprint.creator.name,
-            env_setup=EnvSetup(
-                custom=blueprint.creator.custom,
-                config=kept,
-                omitted_config_keys=[str(key) for key in env_config if key not in kept],
-                horizon=blueprint.plan.config.get("horizon"),
-                agent_policies=agent_policies if blueprint.is_multi_agent else None,
-            ),
+            env_setup=blueprint.env_setup,
             policies={policy: graph.entry for policy, graph in self.graphs.items()},
             status=status,
             training_iteration=metrics["training_iteration"],

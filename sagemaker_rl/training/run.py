@@ -23,7 +23,7 @@ from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.job import Job
 from sagemaker_rl.outcome import exit_code
 from sagemaker_rl.stop_signal import StopSignal
-from sagemaker_rl.training import experiment, resources, starting_point, tuning
+from sagemaker_rl.training import experiment, resources, rollouts, starting_point, tuning
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.own_launch import OwnLaunch
@@ -56,6 +56,7 @@ class Run:
         self.cleanup.callback(self._storage.close)
         self._own_launch: OwnLaunch | None = None
         self._publisher: Publisher | None = None
+        self._rollouts: rollouts.Rollouts | None = None
         self._restore_points: dict[str, Checkpoint] = {}
         self._signal = StopSignal()
         self._fault: Fault | None = None
@@ -65,6 +66,8 @@ class Run:
         plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
         self._storage.open(plan.launcher)
         if script_runs_tune:
+            if plan.launcher.uses_rollout_workers:
+                raise UserError("Rollout workers need the launcher's own `launch`, and this script replaces it.")
             print(plan.describe(), flush=True)
             folders = (self.job.checkpoint_dir, self.job.intermediate_dir, startup.scratch_dir())
             self._own_launch = OwnLaunch(plan, host, *folders)
@@ -96,6 +99,7 @@ class Run:
         else:
             plan = experiment.with_changes(self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus)
         self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
+        rollouts.check(self.job, plan)
         self._storage.open(plan.launcher)
         if "/_ray_pkg_" in str(self.job.model_dir) and not plan.launcher.model_uri:
             print(_IN_RAYS_CACHE, flush=True)
@@ -124,6 +128,8 @@ class Run:
         self.cleanup.callback(self._signal.stop_listening)
         owns_ray = ray_arguments is not None and not ray.is_initialized()
         try:
+            if self.specs[0].plan.launcher.uses_rollout_workers:
+                self._start_rollouts()
             if owns_ray and ray_arguments is not None:
                 startup.start(ray_arguments)
                 self._signal.listen()
@@ -132,7 +138,9 @@ class Run:
                     host_names, self.specs[0].plan.launcher.startup_timeout_s, self._signal.is_received
                 )
             log = MetricsLog(self.job.intermediate_dir)
-            self._fault = tuning.run_trials(self.specs, log, self._signal.is_received, self._fitted_to_cluster)
+            self._fault = tuning.run_trials(self.specs, log, self._must_stop, self._fitted_to_cluster)
+            if self._rollouts and self.has_work and (report := self._rollouts.fault):
+                self._fault = Fault(report)
         except Exception as error:
             self._fault = Fault(diagnosis.report(error))
         finally:
@@ -145,6 +153,16 @@ class Run:
         elif self._signal.number and self.has_work:
             self._status = "interrupted"
             print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
+        if self._rollouts:
+            self._rollouts.end(self._status)
+
+    def _start_rollouts(self) -> None:
+        (spec,) = self.specs
+        self._rollouts = rollouts.Rollouts(self.job, spec.blueprint, self.cleanup, self._signal.is_received)
+        self.specs = [replace(spec, meeting=self._rollouts.meeting)]
+
+    def _must_stop(self) -> bool:
+        return self._signal.is_received() or bool(self._rollouts and self._rollouts.fault)
 
     def _fitted_to_cluster(self, spec: TrialSpec) -> TrialSpec:
         if self._host is None or self._host.others is not None:

@@ -67,6 +67,13 @@ class Trainer:
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
             self.restore(start)
+        self._feed = None
+        if spec.meeting:
+            # Only now, since ONNX and Redis take a while to import.
+            from sagemaker_rl.training.worker_feed import WorkerFeed
+
+            self._feed = WorkerFeed(spec.blueprint, spec.meeting, self.algorithm, self.row.get("rollouts", {}))
+            self.algorithm.feed = self._feed
 
     def restore(self, checkpoint: Checkpoint) -> None:
         algorithm = self.algorithm
@@ -157,6 +164,7 @@ class Trainer:
             "steps_per_s": (row["timesteps_total"] - self.row["timesteps_total"]) / seconds,
             "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
             "timestamp": time.time(),
+            **({"rollouts": self._feed.inbox.figures} if self._feed else {}),
         }
         self._store.append_history(self.row)
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.algorithms.blueprint import Blueprint
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.export.stand_in import Recording
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
+
+if TYPE_CHECKING:
+    from sagemaker_rl.rollout.claim import Meeting
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class TrialSpec:
     restore: Checkpoint | None
     settings: Mapping[str, Any]
     """As they were before other hosts joined, which is when a resumed job compares its own with them."""
+    meeting: Meeting | None = None
+    """Set if rollout workers make the experience."""
 
     @property
     def plan(self) -> Plan:

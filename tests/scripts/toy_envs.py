@@ -129,3 +129,20 @@ class Spaces(gymnasium.Env):
             self.mask[[self.np_random.integers(2), 2 + self.np_random.integers(3)]] = self.t < 12
             observation["action_mask"] = self.mask.copy()
         return observation
+
+
+class Counting(gymnasium.Env):
+    """Shows which copy it is and how many steps it has taken, so that a lost or repeated step can be seen."""
+
+    observation_space = Box(0, np.inf, (2,), np.float32)
+    action_space = Discrete(2)
+
+    def __init__(self, config):
+        self.index, self.steps = config.worker_index, 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([self.index, self.steps]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32([self.index, self.steps]), 1.0, self.steps % 70 == 0, False, {}

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ray.rllib.utils import metrics as names
 
@@ -18,11 +18,21 @@ else:
     Algorithm = object
 
 
+class Feed(Protocol):
+    """Experience that is made outside Ray. Both methods take how many steps have been collected so far."""
+
+    def collect(self, steps: int) -> list[Experience]: ...
+
+    def weights_changed(self, steps: int) -> None: ...
+
+
 class FastAlgorithm(Algorithm):
     """Goes before one of RLlib's algorithms, and replaces only its training step."""
 
     keeps_every_step = False
     """Whether a step is of use before it has been learned from."""
+    feed: Feed | None = None
+    """Takes the place of the env runners."""
 
     def setup(self, config: Any) -> None:
         super().setup(config)
@@ -51,7 +61,9 @@ class FastAlgorithm(Algorithm):
     def collect(self) -> list[Experience]:
         """From each runner that is alive."""
         with self._timed(names.ENV_RUNNER_SAMPLING_TIMER):
-            if self._is_sampling_here:
+            if self.feed:
+                parts = self.feed.collect(self.steps)
+            elif self._is_sampling_here:
                 parts = [self.env_runner.collect(self.steps)]
             else:
                 answers = self.env_runner_group.foreach_env_runner(
@@ -76,6 +88,9 @@ class FastAlgorithm(Algorithm):
         if not (self._shares_weights and self._is_sampling_here):
             with self._timed(names.SYNCH_WORKER_WEIGHTS_TIMER):
                 self.env_runner_group.sync_weights(from_worker_or_learner_group=self.learner_group, inference_only=True)
+        if self.feed:
+            with self._timed(names.SYNCH_WORKER_WEIGHTS_TIMER):
+                self.feed.weights_changed(self.steps)
 
     @property
     def lacks_runners(self) -> bool:

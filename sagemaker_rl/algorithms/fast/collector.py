@@ -98,7 +98,7 @@ class Collector:
     def _reset(self, lane: _Lane) -> Array:
         observation, info = lane.env.start(None if self._seed is None else self._seed + lane.index)
         lane.episode_id = next(self._episode_ids)
-        self._actor.begin_episode(lane.index)
+        self._actor.exploration.begin_episode(lane.index)
         if self._views:
             self._views.start(lane.index, self._shown(observation), info)
         return observation

@@ -16,10 +16,10 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY
 from sagemaker_rl.algorithms.fast.actors import choice_counts
 from sagemaker_rl.algorithms.fast.algorithm import FastAlgorithm
-from sagemaker_rl.algorithms.fast.distributions import distribution
 from sagemaker_rl.algorithms.fast.learner import FastLearner
 from sagemaker_rl.algorithms.fast.ppo_gradient import OLD_DISTRIBUTION, ClosedForm, has_closed_form
 from sagemaker_rl.experience import Array, Experience, clipped_rewards
+from sagemaker_rl.model.distributions import distribution
 
 _VALUES_AT_ONCE = 1024
 

@@ -11,8 +11,8 @@ from ray.rllib.core.columns import Columns
 from sagemaker_rl.algorithms.fast.actors import choice_counts, mask_out
 from sagemaker_rl.algorithms.fast.adam import FlatAdam
 from sagemaker_rl.algorithms.fast.dense import Dense, Head, can_mirror
-from sagemaker_rl.algorithms.fast.distributions import distribution
 from sagemaker_rl.experience import Array
+from sagemaker_rl.model.distributions import distribution
 
 OLD_DISTRIBUTION = "old_distribution"
 

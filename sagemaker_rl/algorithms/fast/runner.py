@@ -18,7 +18,7 @@ from sagemaker_rl.experience import Experience
 class FastRunner(WatchedRunner):
     actor_class: ClassVar[type[Actor]]
     _collector: Collector | None = None
-    _unreported_steps = 0
+    unreported_steps = 0
 
     def share_weights(self, module: Any) -> None:
         """Acts from the learner's own memory from now on, so that there is nothing to copy after an update."""
@@ -35,28 +35,30 @@ class FastRunner(WatchedRunner):
             experience = self._collector.collect(
                 length if config.batch_mode == "truncate_episodes" else None, steps_before, config.num_env_runners or 1
             )
-        self._unreported_steps += len(experience)
+        self.unreported_steps += len(experience)
         return experience
 
     def collect_and_report(self, steps_before: int) -> tuple[Experience, Any]:
         return self.collect(steps_before), self.get_metrics()
 
     def get_metrics(self) -> Any:
-        if self._collector:
+        if self.unreported_steps:
             lengths = [length for env in self.checked_envs() for _, length in env.finished]
-            self._increase_sampled_metrics(self._unreported_steps, len(lengths))
-            self._unreported_steps = 0
+            self._increase_sampled_metrics(self.unreported_steps, len(lengths))
+            self.unreported_steps = 0
             if lengths:
                 self.metrics.log_value(EPISODE_LEN_MIN, min(lengths), reduce="min")
                 self.metrics.log_value(EPISODE_LEN_MAX, max(lengths), reduce="max")
         return super().get_metrics()
 
-    def _make_collector(self, steps_before: int) -> Collector:
+    def make_actor(self, steps_before: int) -> Actor:
         # A resumed job must not draw the numbers of its first start again.
         stream = None if self.config.seed is None else [self.config.seed, self.worker_index or 0, steps_before]
-        actor = self.actor_class(self.module, self.config, np.random.default_rng(stream))
+        return self.actor_class(self.module, self.config, np.random.default_rng(stream))
+
+    def _make_collector(self, steps_before: int) -> Collector:
         views = EpisodeViews(self) if any(map(follows_episodes, self._callbacks)) else None
-        return Collector(self.checked_envs(), actor, self.filter, views, self._seed)
+        return Collector(self.checked_envs(), self.make_actor(steps_before), self.filter, views, self._seed)
 
 
 class PPORunner(FastRunner):

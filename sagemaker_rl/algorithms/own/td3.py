@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.algorithms.sac import SACConfig
@@ -22,7 +20,7 @@ from sagemaker_rl.algorithms.fast.runner import FastRunner
 from sagemaker_rl.algorithms.fast.sac import ActorCriticLearner, FastSAC
 from sagemaker_rl.algorithms.modules import SACModule
 from sagemaker_rl.algorithms.own.config import OwnConfig
-from sagemaker_rl.experience import Array
+from sagemaker_rl.model.exploration import ActionNoise, Exploration
 
 
 class TD3Config(OwnConfig, SACConfig):
@@ -111,34 +109,17 @@ class TD3Learner(ActorCriticLearner, DQNTorchLearner):
 
 
 class NoisyActor(Actor):
-    """Adds Gaussian noise to the best action, or noise that drifts by an Ornstein-Uhlenbeck process."""
-
-    def __init__(self, module: Any, config: Any, random: np.random.Generator) -> None:
-        super().__init__(module, config, random)
-        self._drift = np.zeros((config.num_envs_per_env_runner, *module.action_space.shape), np.float32)
-
-    def begin_episode(self, env: int) -> None:
-        self._drift[env] = 0
+    def make_exploration(self, *common: Any) -> Exploration:
+        config = self.config
+        process = (config.ou_theta, config.ou_sigma) if config.noise_type == "ou" else (1.0, config.noise_std)
+        scales = (config.initial_noise_scale, config.final_noise_scale)
+        return ActionNoise(*common, *process, scales, config.noise_scale_timesteps)  # type: ignore[call-arg]
 
     def layers(self) -> tuple[Any, ...]:
         return self.module.pi_encoder, self.module.pi
 
     def torch_outputs(self, batch: dict[str, torch.Tensor]) -> Any:
         return self.module.pi(self.module.pi_encoder(batch)[ENCODER_OUT])
-
-    def best(self, outputs: Array) -> Array:
-        return np.tanh(outputs)
-
-    def explore(self, outputs: Array, steps: int, envs: Sequence[int]) -> Array:
-        config, noise = self.config, self.random.standard_normal(outputs.shape, np.float32)
-        if config.noise_type == "ou":
-            noise = self._drift[envs] = (1 - config.ou_theta) * self._drift[envs] + config.ou_sigma * noise
-        else:
-            noise *= config.noise_std
-        scales = (config.initial_noise_scale, config.final_noise_scale)
-        scale = float(np.interp(steps, (0, config.noise_scale_timesteps), scales))
-        actions: Array = (self.best(outputs) + scale * noise).clip(-1, 1)
-        return actions
 
 
 class TD3Runner(FastRunner):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sagemaker_rl.experience import Array
+from sagemaker_rl.model.spaces import Array
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 

@@ -1,0 +1,100 @@
+"""Checks a job that learns from rollout workers, and suits its plan and its blueprint to them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+from ray.tune.registry import ENV_CREATOR
+
+from sagemaker_rl.algorithms import tune_registry
+from sagemaker_rl.algorithms.blueprint import Blueprint
+from sagemaker_rl.algorithms.callbacks import follows_episodes
+from sagemaker_rl.algorithms.fast.eligibility import obstacle
+from sagemaker_rl.algorithms.rllib_config import build_config
+from sagemaker_rl.algorithms.survey import Survey
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, LAUNCHER
+from sagemaker_rl.envs.creators import EnvCreator
+from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
+from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.export.stand_in import Replay
+from sagemaker_rl.model import spaces
+
+_SOURCE = "rollout workers"
+_SPACES = ("observation_space", "action_space")
+_SWITCH = "`rl.launcher.rollout_workers` or `rl.launcher.redis_url`"
+_DROPPED = {
+    "num_env_runners": (0, "rollout workers take the place of Ray's"),
+    "num_envs_per_env_runner": (1, "each rollout worker plays one env"),
+    "monitor": (False, "rollout workers record no video"),
+}
+
+
+def is_synchronous(plan: Plan) -> bool:
+    return plan.algorithm.family == "PPO"
+
+
+def suited_plan(plan: Plan, trials: int) -> Plan:
+    if not plan.launcher.uses_rollout_workers:
+        for key in ("policy_store", "max_staleness_steps"):
+            if plan.get(*LAUNCHER, key):
+                raise SettingError(f"`rl.launcher.{key}` applies only to rollout workers. Also set {_SWITCH}.", key)
+        return plan
+    if trials > 1:
+        raise UserError("Rollout workers serve a single trial, and this job is a sweep. Start one job for each trial.")
+    if not is_synchronous(plan) and plan.option("batch_mode") == "complete_episodes":
+        raise SettingError(f"With rollout workers, {plan.algorithm.name} takes only truncate_episodes.", "batch_mode")
+    for key, (value, reason) in _DROPPED.items():
+        path = (*CONFIG, key)
+        is_dropped = plan.is_set_by_user(*path) and plan.option(key) != value
+        notice = f"Dropped {plan.settings[path].origin}: {reason}." if is_dropped else None
+        plan = plan.changed(path, value, _SOURCE, notice)
+    if is_synchronous(plan) and plan.launcher.max_staleness_steps:
+        plan = plan.noted(f"Dropped `max_staleness_steps`: {plan.algorithm.name} uses only its current policy's steps.")
+    if plan.option("seed") is not None:
+        plan = plan.noted("`seed` sets the first weights only. Rollout workers come and go, so no run is repeatable.")
+    return plan
+
+
+def declared_survey(plan: Plan) -> tuple[Plan, Survey | None]:
+    """If the script declares both spaces, the trainer needs no env."""
+    declared = [plan.option(key) for key in _SPACES]
+    if not plan.launcher.uses_rollout_workers or all(space is None for space in declared):
+        return plan, None
+    if any(space is None for space in declared):
+        raise SettingError("Set both `observation_space` and `action_space`, or neither.")
+    if plan.option("evaluation_interval"):
+        raise SettingError("`evaluation_interval` needs the env, which declared spaces replace.", "evaluation_interval")
+    agent, env = AgentSpaces.from_gym(*declared), plan.option("env")
+    name = env if isinstance(env, str) else getattr(env, "__name__", "custom env")
+    is_custom = name not in gymnasium.registry or name in tune_registry.names(ENV_CREATOR)
+    observations = {SOLO: [spaces.example(agent.observation)]}
+    creator = EnvCreator(name, functools.partial(_stand_in_env, observations), is_custom)
+    settings = {path: s for path, s in plan.settings.items() if path not in [(*CONFIG, key) for key in _SPACES]}
+    plan = replace(plan, settings=settings).noted("The spaces are declared, so the trainer makes no env.")
+    return plan, Survey(creator, False, {SOLO: agent}, observations)
+
+
+def suited_blueprint(blueprint: Blueprint, survey: Survey) -> Blueprint:
+    plan = blueprint.plan
+    if not plan.launcher.uses_rollout_workers:
+        return blueprint
+    if reason := "`rl.launcher.fast` is false" if plan.launcher.fast is False else obstacle(blueprint):
+        raise UserError(f"Rollout workers need the fast path, which cannot take this job: {reason}. Remove {_SWITCH}.")
+    if plan.has_callbacks and follows_episodes(build_config(blueprint).callbacks_class()):
+        plan = plan.noted("Dropped the episode callbacks: rollout workers do not run them.")
+    mode = "synchronously" if is_synchronous(plan) else "asynchronously"
+    return replace(
+        blueprint,
+        plan=plan.noted(f"Training learns {mode} from rollout workers."),
+        creator=replace(blueprint.creator, make=functools.partial(_stand_in_env, survey.observations)),
+        evaluation_creator=blueprint.evaluation_creator or blueprint.creator,
+    )
+
+
+def _stand_in_env(observations: Any, _config: Any) -> Replay:
+    """RLlib's local runner wants an env, though it never plays."""
+    return Replay(observations)

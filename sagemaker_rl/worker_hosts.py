@@ -1,0 +1,59 @@
+"""What a host other than the head does in a job with rollout workers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from typing import NoReturn
+
+from sagemaker_rl.cluster import node
+from sagemaker_rl.cluster.startup import scratch_dir
+from sagemaker_rl.docker_utils import get_ip_from_host
+from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.job import Job
+from sagemaker_rl.outcome import exit_code
+from sagemaker_rl.rollout.fleet import Fleet
+from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
+from sagemaker_rl.stop_signal import StopSignal
+from sagemaker_rl.training import rollouts
+
+_POLL_S = 0.5
+_HEAD_EXIT_S = 10
+
+
+def serve(job: Job) -> NoReturn:
+    count, url, store, timeout_s, max_restarts = (
+        rollouts.hyperparameter(job, key)
+        for key in ("rollout_workers", "redis_url", "policy_store", "startup_timeout_s", "max_restarts")
+    )
+    if not store:
+        raise UserError("Workers on other hosts need the hyperparameter `rl.launcher.policy_store`.")
+    head = None if url else (get_ip_from_host(timeout_s, job.head_host), node.port())
+    password = rollouts.shared_password() if head else os.environ.get(PASSWORD_VARIABLE)
+    server = Server(f"redis://{head[0]}:{head[1]}" if head else url, password)
+    first = 1 + count * [host for host in job.hosts if host != job.head_host].index(job.current_host)
+    options = rollouts.worker_options(rollouts.store_location(job, store), timeout_s, needs_script=True)
+    scratch_dir()  # From now on, no process outlives this one.
+    signal = StopSignal()
+    signal.listen()
+    with contextlib.closing(Fleet(max_restarts)) as fleet:
+        fleet.start_workers(range(first, first + count), server, options, {})
+        while fleet.is_playing and not signal.number:
+            time.sleep(_POLL_S)
+    if fleet.has_failed:
+        raise SageMakerRLError(f"The rollout workers of {job.current_host} keep failing. Their errors are in the log.")
+    if head:
+        _outlast(head, timeout_s)
+    raise SystemExit(exit_code(signal.number) if signal.number else 0)
+
+
+def _outlast(head: tuple[str, int], timeout_s: float) -> None:
+    """In the SDK's local mode the first host to exit ends the others. The head's Redis goes once it has published."""
+    deadline = time.monotonic() + timeout_s
+    with contextlib.suppress(OSError):
+        while time.monotonic() < deadline:
+            socket.create_connection(head, _HEAD_EXIT_S).close()
+            time.sleep(_POLL_S)
+    time.sleep(_HEAD_EXIT_S)

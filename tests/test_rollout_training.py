@@ -198,7 +198,8 @@ def test_workers_heat_up_and_then_explore_as_the_algorithm_does(run, received, b
     run.worker("Pendulum-v1")
     trainer.iterate()
     noise = np.concatenate([steps.actions - np.tanh(steps.outputs) for _, steps in received])
-    assert noise[:600].std() == pytest.approx(0.05 if by_network else 0.58, rel=0.25)
+    early = noise if by_network else np.concatenate([steps.actions for _, steps in received])
+    assert early[:600].std() == pytest.approx(0.05 if by_network else 3**-0.5, rel=0.15)
     assert noise[-200:].std() == pytest.approx(0.05, rel=0.25)
 
 

@@ -31,7 +31,7 @@ FLAGS = {
     "presets": "",
     "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
     "serve": "--host --port --workers --max-body-mb",
-    "worker": "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume",
+    "worker": "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume --record",
     "kubernetes": "--name --storage --image --workers --worker-image --redis-image --env --file --secret --set "
     "--hyperparameters --preset",
 }

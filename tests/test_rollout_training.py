@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from bench import learner_of
+from pyarrow import parquet
 from toy_envs import Corridor, Counting, Spaces
 
 from sagemaker_rl.algorithms.fast.replay import episodes_in
@@ -36,10 +37,10 @@ class Run:
         spec = self.bench.spec(env, run, launcher=launcher, **config)
         return self.bench.keep(Trainer(replace(spec, meeting=self.claim.meeting)))
 
-    def worker(self, env, timeout_s=30, waits_for_resume=False):
+    def worker(self, env, timeout_s=30, waits_for_resume=False, record=None):
         choice, patience = EnvChoice(env, worker_index=len(self.workers) + 1), Patience(timeout_s, waits_for_resume)
         worker = Worker(
-            self.redis.server, self.store, patience, lambda task: make_env(task.env, task.env_setup, choice)
+            self.redis.server, self.store, patience, lambda task: make_env(task.env, task.env_setup, choice), record
         )
         self.workers.append(self.threads.submit(worker.run))
         return self.workers[-1]
@@ -201,6 +202,17 @@ def test_workers_heat_up_and_then_explore_as_the_algorithm_does(run, received, b
     early = noise if by_network else np.concatenate([steps.actions for _, steps in received])
     assert early[:600].std() == pytest.approx(0.05 if by_network else 3**-0.5, rel=0.15)
     assert noise[-200:].std() == pytest.approx(0.05, rel=0.25)
+
+
+def test_a_worker_records_what_it_sends_with_the_probabilities_that_it_played_by(run, received, tmp_path):
+    trainer = run.trainer(Spaces, "DQN", env_config={"actions": "offset"}, learning_starts=0, epsilon=0.3)
+    run.worker(Spaces, record=tmp_path / "logged")
+    trainer.iterate()
+    assert run.end() == [0]
+    sent = np.concatenate([steps.actions for _, steps in received])
+    table = parquet.read_table(tmp_path / "logged").slice(0, len(sent)).to_pydict()
+    assert table["actions"] == (sent + 7).tolist()
+    np.testing.assert_allclose(np.sort(table["all_action_probabilities"]), [[0.1, 0.1, 0.8]] * len(sent))
 
 
 def test_noisy_nets_explore_in_a_worker(run, received):

@@ -45,6 +45,7 @@ def worker(
     wait_for_resume: Annotated[
         bool, Option("--wait-for-resume", help="If the job is interrupted or fails, wait for it to start again.")
     ] = False,
+    record: Annotated[Path | None, Option(metavar="DIR", help="Also write the steps here, as Parquet.")] = None,
 ) -> None:
     """Play a trainer's newest policy, and send it the experience, until training ends."""
     from sagemaker_rl.compat import activation
@@ -59,9 +60,8 @@ def worker(
     activation.activate()
     sys.path.append(os.getcwd())
     server, patience = Server(redis_url, os.environ.get(PASSWORD_VARIABLE)), Patience(timeout_s, wait_for_resume)
-    raise typer.Exit(
-        Worker(server, policy_store, patience, lambda task: make_env(task.env, task.env_setup, choice)).run()
-    )
+    own = Worker(server, policy_store, patience, lambda task: make_env(task.env, task.env_setup, choice), record)
+    raise typer.Exit(own.run())
 
 
 def kubernetes(

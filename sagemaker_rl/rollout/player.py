@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import onnxruntime
 from sagemaker_rl.envs.checks import read_observation, read_reward
 from sagemaker_rl.envs.simulator import SOLO, Simulator
 from sagemaker_rl.errors import NotFiniteFault, UserError
+from sagemaker_rl.logged.recording import Recorder
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.exploration import exploration_from_json
@@ -25,9 +27,10 @@ _BATCH_S = 0.1
 
 
 class Player:
-    def __init__(self, task: Task, simulator: Simulator) -> None:
+    def __init__(self, task: Task, simulator: Simulator, record_dir: Path | None) -> None:
         self.task, self._simulator = task, simulator
         self._check_spaces()
+        self._recorder = Recorder(record_dir, task.observation_space, task.action_space) if record_dir else None
         self._exploration = exploration_from_json(task.exploration)
         (self._action,) = action_parts(task.action_space, task.normalize_actions, task.clip_actions)
         self._inputs = spaces.tensor_names(task.observation_space, "observations")
@@ -50,9 +53,15 @@ class Player:
         finished, ends_at = [], time.monotonic() + _BATCH_S
         while True:
             observation = self._observation or self._reset()
-            choice = self._choose(observation, steps_before + len(rows))
-            self._observation, reward, terminated, truncated = self._step(choice[0])
-            rows.append((observation, *choice, reward))
+            steps = steps_before + len(rows)
+            action, log_probability, outputs = self._choose(observation, steps)
+            env_action = self._action.leaf.to_python(self._action.to_env(self._action.rescale(action)))
+            self._observation, reward, terminated, truncated = self._step(env_action)
+            rows.append((observation, action, log_probability, outputs, reward))
+            if self._recorder:
+                outcome = (reward, terminated, truncated, self._observation)
+                probabilities = self._exploration.probabilities(outputs[None], steps)
+                self._recorder.add(observation, env_action, *outcome, float(log_probability), probabilities)
             has_ended = terminated or truncated
             is_last = len(rows) == self.task.batch_steps or time.monotonic() > ends_at
             is_last = is_last or (has_ended and self.task.whole_episodes)
@@ -65,6 +74,8 @@ class Player:
                 return _as_steps(rows, fragments, finished)
 
     def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
         self._simulator.close()
 
     def _reset(self) -> list[Array]:
@@ -81,9 +92,7 @@ class Player:
             raise NotFiniteFault("The policy gave NaN or infinity. Lower `lr`, or set `grad_clip`.")
         return actions[0], log_probability, outputs[0]
 
-    def _step(self, action: Array) -> tuple[list[Array], float, bool, bool]:
-        part = self._action
-        env_action = part.leaf.to_python(part.to_env(part.rescale(action)))
+    def _step(self, env_action: Any) -> tuple[list[Array], float, bool, bool]:
         observation, reward, terminated, truncated, _ = self._simulator.play(env_action)
         if terminated and self.task.no_done_at_end:
             terminated, truncated = False, True

@@ -8,6 +8,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from sagemaker_rl import diagnosis
 from sagemaker_rl.envs.simulator import Simulator
@@ -25,11 +26,18 @@ _S3_PATIENCE_S = 2
 
 
 class Worker:
-    def __init__(self, server: Server, store: str, patience: Patience, make_env: Callable[[Task], Simulator]) -> None:
+    def __init__(
+        self,
+        server: Server,
+        store: str,
+        patience: Patience,
+        make_env: Callable[[Task], Simulator],
+        record_dir: Path | None = None,
+    ) -> None:
         # New for each process, since the trainer tells a repeated message by its sender and number.
         self._name = f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:63]}-{secrets.token_hex(4)}"
         self._link = Link(self._name, PolicyStore(store, _S3_PATIENCE_S), server, patience, self._say)
-        self._make_env = make_env
+        self._make_env, self._record_dir = make_env, record_dir
         self._player: Player | None = None
         self._loaded: Pointer | None = None
         self._steps = self._policies = 0
@@ -72,7 +80,7 @@ class Worker:
             if self._player:
                 self._player.close()
             task, self._player = Task.from_json(pointer.task or {}), None
-            self._player, self._codec = Player(task, self._make_env(task)), Codec(task)
+            self._player, self._codec = Player(task, self._make_env(task), self._record_dir), Codec(task)
             self._say(f"Playing {task.env} from policy version {pointer.version}.")
         if pointer is not self._loaded:
             self._player.load(self._link.graph)

@@ -183,18 +183,19 @@ ppo-reacher:
   training:
     env: ReacherBulletEnv-v0
     run: PPO
-    stop: {episode_reward_mean: 17}
+    stop: {timesteps_total: 600000}
     config:
       num_env_runners: 0
       num_envs_per_env_runner: 8
-      train_batch_size: 4000
-      minibatch_size: 250
-      num_epochs: 15
-      lr: 0.001
+      train_batch_size: 4800
+      minibatch_size: 200
+      num_epochs: 10
+      lr: [[0, 0.0006], [600000, 0.0]]
       gamma: 0.95
-      lambda: 0.9
+      lambda: 0.8
       clip_param: 0.2
       use_kl_loss: false
       vf_clip_param: 1000
+      grad_clip: 0.5
       observation_filter: MeanStdFilter
-      model_config: {fcnet_hiddens: [64, 64], free_log_std: true}
+      model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu, free_log_std: true}

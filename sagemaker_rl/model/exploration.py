@@ -173,7 +173,7 @@ class ActionNoise(Exploration):
         return np.tanh(outputs)
 
     def _explore(self, outputs: Array, steps: int, envs: Sequence[int], random: Generator) -> Array:
-        self._draws: Array = random.standard_normal(outputs.shape, np.float32)
+        self._draws = np.asarray(random.standard_normal(outputs.shape, np.float32))
         self._scale = float(np.interp(steps, (0, self.scale_steps), self.scales))
         noise = self.sigma * self._draws
         for row, env in enumerate(envs) if self.theta < 1 else ():

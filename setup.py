@@ -28,6 +28,7 @@ EXTRAS["dev"] = [
         "import-linter",
         "moto[server]",
         "mypy",
+        "playwright",
         "pytest",
         "pytest-timeout",
         "pytest-xdist",
@@ -45,7 +46,16 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["sagemaker_rl", "sagemaker_rl.*"]),
-    package_data={"sagemaker_rl": ["py.typed", "compat/startup/*.py", "config/*.yaml", "local/preset_script/*.py"]},
+    package_data={
+        "sagemaker_rl": [
+            "py.typed",
+            "compat/startup/*.py",
+            "config/*.yaml",
+            "local/preset_script/*.py",
+            "report/assets/*.*",
+            "report/assets/uplot/*",
+        ]
+    },
     entry_points={"console_scripts": ["sagemaker-rl = sagemaker_rl.cli.main:main"]},
     install_requires=[
         "boto3>=1.28.57",

@@ -21,6 +21,7 @@ from sagemaker_rl.errors import UserError
 BASE_DIR_VARIABLE = "SAGEMAKER_BASE_DIR"
 CALLER_DIR_VARIABLE = "SAGEMAKER_RL_CALLER_DIR"
 ADDRESSES_VARIABLE = "SAGEMAKER_RL_HOST_ADDRESSES"
+CHECK_VARIABLE = "SAGEMAKER_RL_ONLY_CHECK"
 RAY_PORT_VARIABLE = "SAGEMAKER_RL_RAY_PORT"
 _GPU_INSTANCE = re.compile(r"ml\.(p|gr?)\d")
 _SAGEMAKER_BASE = Path("/opt/ml")
@@ -52,6 +53,7 @@ class Job:
     """Where the user typed the command, which relative paths in settings start from."""
     ray_address: str | None
     """Of an existing cluster to train on."""
+    is_only_checking: bool
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> Job:
@@ -89,6 +91,7 @@ class Job:
             num_gpus=int(variables.get("SM_NUM_GPUS") or machine.gpu_count()),
             caller_dir=Path(variables.get(CALLER_DIR_VARIABLE) or Path.cwd()),
             ray_address=None if ray_address in ("", "local") else ray_address,
+            is_only_checking=bool(variables.get(CHECK_VARIABLE)),
         )
 
     @property

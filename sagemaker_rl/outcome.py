@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import signal
 import sys
 from collections.abc import Iterator
 
 from sagemaker_rl import diagnosis
-from sagemaker_rl.job import FolderInUse, current_job
+from sagemaker_rl.job import CHECK_VARIABLE, FolderInUse, current_job
 
 _PR_SET_PDEATHSIG = 1
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -32,7 +33,7 @@ def failures_reported() -> Iterator[None]:
         raise SystemExit(exit_code(signal.SIGINT)) from None
     except Exception as error:
         text = diagnosis.report(error)
-        print(f"The job failed. {text}", file=sys.stderr, flush=True)
+        print(f"The {'check' if os.environ.get(CHECK_VARIABLE) else 'job'} failed. {text}", file=sys.stderr, flush=True)
         if not isinstance(error, FolderInUse):
             write_failure(text)
         raise SystemExit(1) from error

@@ -6,15 +6,16 @@ import enum
 import functools
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from sagemaker_rl import outcome
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import current_job
+from sagemaker_rl.report import job_end
 from sagemaker_rl.sage_cluster_communicator import SageClusterCommunicator
-from sagemaker_rl.script import pointing_into_script, stop_if_only_loading
+from sagemaker_rl.script import experiment_of, pointing_into_script, stop_if_only_loading
 
 if TYPE_CHECKING:
     from sagemaker_rl.training.resources import Host
@@ -98,9 +99,11 @@ class SageMakerRayLauncher:
         """Runs the job. On failure it writes the failure file and exits with a code other than 0."""
         stop_if_only_loading(self)
         activation.activate()
-        with outcome.failures_reported(), current_job().claimed():
+        with outcome.failures_reported(), current_job().claimed(), job_end.reported(current_job()):
             launcher = self() if isinstance(self, type) else self
             with launcher._run.cleanup, pointing_into_script(launcher.get_experiment_config):
+                if current_job().is_only_checking:
+                    launcher._check()
                 launcher.launch()
                 # A script's own `launch` may have published nothing, or added to the model after ours ended.
                 with launcher._run.ending():
@@ -116,11 +119,8 @@ class SageMakerRayLauncher:
         self.register_env_creator()
         if not self.is_master_node:
             self.ray_init_config()
-        config = self.get_experiment_config()
-        config = self.customize_experiment_config(config)
-        config = self.set_up_checkpoint(config)
+        self._prepare_run(self.get_experiment_config())
         hosts = [] if self._is_alone else self.get_all_host_names()
-        self._run.prepare(config, self._host)
         # Other hosts wait for the head even when the job has finished already.
         self._run.train(self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts)
         with self._run.ending():
@@ -198,6 +198,24 @@ class SageMakerRayLauncher:
     def create_tf_serving_model(self, algorithm: str | None = None, env_string: str | None = None) -> None:
         """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
         self._run.publisher.write_saved_model(self._run.job.model_dir / "1")
+
+    def _prepare_run(self, config: Any) -> None:
+        config = self.customize_experiment_config(config)
+        config = self.set_up_checkpoint(config)
+        self._run.prepare(config, self._host)
+
+    def _check(self) -> NoReturn:
+        """Ends the script, so that nothing it does after training is done."""
+        from sagemaker_rl.training import dry_run
+
+        if self.is_master_node:
+            self._is_in_our_launch = True
+            if type(self).launch is not SageMakerRayLauncher.launch:
+                print("The script's own `launch` is not run, so whatever it changes is not checked.")
+            self.register_env_creator()
+            self._prepare_run(experiment_of(self))
+            print(dry_run.play(self._run.specs[0].blueprint), "The check passed.", sep="\n", flush=True)
+        raise SystemExit(0)
 
     def _save_model(self) -> None:
         blueprint = self._run.publisher.spec.blueprint

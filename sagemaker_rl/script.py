@@ -47,6 +47,12 @@ def load_launcher(script: Path, arguments: Sequence[str] = ()) -> Any:
     raise UserError(f"{script} defines no subclass of SageMakerRayLauncher.")
 
 
+def experiment_of(launcher: Any) -> Any:
+    """A script with a `launch` of its own may return more beside it."""
+    experiment = launcher.get_experiment_config()
+    return experiment[0] if isinstance(experiment, tuple) else experiment
+
+
 def stop_if_only_loading(launcher: Any) -> None:
     if _is_only_loading:
         raise _ReachedTraining(launcher)

@@ -10,7 +10,7 @@ from sagemaker_rl.algorithms.script_config import plain_experiment
 from sagemaker_rl.algorithms.survey import creator_for
 from sagemaker_rl.compat import activation
 from sagemaker_rl.envs.creators import EnvCreator
-from sagemaker_rl.script import load_launcher
+from sagemaker_rl.script import experiment_of, load_launcher
 
 
 def env_from_script(script: Path, env: Any, arguments: Sequence[str]) -> tuple[EnvCreator, Mapping[str, Any]]:
@@ -18,8 +18,7 @@ def env_from_script(script: Path, env: Any, arguments: Sequence[str]) -> tuple[E
     activation.activate()
     launcher = load_launcher(script, arguments)
     launcher.register_env_creator()
-    experiment = launcher.get_experiment_config()
-    training = plain_experiment(experiment[0] if isinstance(experiment, tuple) else experiment)["training"]
+    training = plain_experiment(experiment_of(launcher))["training"]
     config = training.get("config") or {}
     own = training.get("env") or config.get("env")
     # An env that was given as a class is known to the model only by its name.

@@ -15,6 +15,9 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = ROOT / "tests/scripts"
 FIXTURES = ROOT / "tests/fixtures"
 BIN = Path(sys.executable).parent
+WITHOUT_RAY_OR_TORCH = (
+    "import sys; sys.modules['ray'] = sys.modules['torch'] = None; from sagemaker_rl.cli.main import main; main()"
+)
 TINY_PPO = {"train_batch_size": 100, "minibatch_size": 50, "num_epochs": 1, "model": {"fcnet_hiddens": [8]}}
 
 

@@ -29,12 +29,26 @@ PUBLIC_NAMES = {
 FLAGS = {
     "train": "--output --set --hyperparameters --channel --hosts --image --docker-option --preset --rollout-workers",
     "presets": "",
+    "report": "--output --watch --port",
     "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
     "serve": "--host --port --workers --max-body-mb",
     "worker": "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume --record",
     "kubernetes": "--name --storage --image --workers --worker-image --redis-image --env --file --secret --set "
     "--hyperparameters --preset",
 }
+
+
+FLAGS["check"] = FLAGS["train"]
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_help_is_complete_and_imports_nothing_heavy(name):
+    command = typer.main.get_command(app).commands[name]
+    assert command.help
+    assert all(parameter.help for parameter in command.params)
+    program = f"import sys; sys.modules['numpy'] = None; {jobs.WITHOUT_RAY_OR_TORCH}"
+    text = subprocess.check_output([sys.executable, "-c", program, name, "--help"], text=True)
+    assert all(flag in text for flag in FLAGS[name].split())
 
 
 def test_public_names_and_flags(monkeypatch, tmp_path):
@@ -78,6 +92,8 @@ def test_installed_outside_the_checkout_it_trains_and_evaluates(tmp_path, source
 
     assert run("venv/bin/python", "-c", "import sagemaker_rl; print(sagemaker_rl.__file__)").startswith(str(site))
     assert (site / "sagemaker_rl/compat/startup/sitecustomize.py").exists()
+    assert (site / "sagemaker_rl/report/assets/uplot/LICENSE").exists()
     settings = {"training": {"stop": {"training_iteration": 1}}, "launcher": {"saved_model": False}}
     run("venv/bin/sagemaker-rl", "train", script, "--output", "ml", "--set", f"rl={settings}")
     assert "Mean Reward: " in run("venv/bin/sagemaker-rl", "evaluate", "ml/model")
+    assert (tmp_path / "ml/output/data/report.html").exists()

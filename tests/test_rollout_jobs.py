@@ -13,9 +13,6 @@ from redis_server import PASSWORD
 slow = pytest.mark.slow
 WITH_PASSWORD = {"SAGEMAKER_RL_REDIS_PASSWORD": PASSWORD}
 STORE = "s3://jobs/run-1"
-NO_RAY_OR_TORCH = (
-    "import sys; sys.modules['ray'] = sys.modules['torch'] = None; from sagemaker_rl.cli.main import main; main()"
-)
 
 
 @pytest.fixture
@@ -24,7 +21,16 @@ def start(tmp_path, redis, gate):
 
     def start(role, *arguments, settings=None):
         if role == "worker":
-            command = [sys.executable, "-c", NO_RAY_OR_TORCH, "worker", "--redis", redis.url, "--policy-store", STORE]
+            command = [
+                sys.executable,
+                "-c",
+                jobs.WITHOUT_RAY_OR_TORCH,
+                "worker",
+                "--redis",
+                redis.url,
+                "--policy-store",
+                STORE,
+            ]
             started.append(jobs.Job(tmp_path / "worker", command, WITH_PASSWORD))
         else:
             settings = {"launcher.redis_url": redis.url, "launcher.policy_store": STORE, **settings}

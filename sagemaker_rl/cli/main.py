@@ -33,8 +33,10 @@ def _overview(
     """Take a reinforcement-learning script to a trained, served policy."""
 
 
-@app.command()
-def train(
+@app.command("train", help="Train on this machine, and publish a validated model to DIR/model.")
+@app.command("check", help="Check what `train` would do, in seconds and with no cluster. DIR is only read.")
+def _train_or_check(
+    context: typer.Context,
     script: options.Script = None,
     output: Annotated[
         Path | None,
@@ -59,7 +61,6 @@ def train(
         int | None, Option(metavar="N", min=0, help="Start Redis and N workers, and learn from what they play.")
     ] = None,
 ) -> None:
-    """Train on this machine, and publish a validated model to DIR/model."""
     from sagemaker_rl.config.hyperparameters import parse_assignment
     from sagemaker_rl.job import new_run_dir
     from sagemaker_rl.local import containers, job_folder, processes
@@ -69,11 +70,13 @@ def train(
         values["rl.launcher.rollout_workers"] = rollout_workers
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
     job = job_folder.LocalJob.of(script, output or new_run_dir(), values, paths, hosts)
-    if image is not None:
-        raise typer.Exit(containers.train(job, image, docker_options or []))
-    if docker_options:
+    if docker_options and image is None:
         raise UserError("--docker-option applies only with --image. Add --image, or leave the option out.")
-    processes.train(job)
+    only_check = context.info_name == "check"
+    with job.in_scratch_folder() if only_check else contextlib.nullcontext(job) as job:
+        if image is not None:
+            raise typer.Exit(containers.train(job, image, docker_options or [], only_check))
+        raise typer.Exit(processes.check(job) if only_check else processes.train(job))
 
 
 @app.command()
@@ -150,6 +153,28 @@ def serve(
     from sagemaker_rl.serving import server
 
     server.serve(model, host, port, workers, max_body_mb or 100)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The output folders of runs, finished or not.")],
+    output: Annotated[Path | None, Option(metavar="FILE", help="The page to write. [default: report.html]")] = None,
+    watch: Annotated[bool, Option("--watch", help="Serve it on loopback and keep it current, until Ctrl-C.")] = False,
+    port: Annotated[int, Option(metavar="P", min=0, max=65535, help="For --watch. 0 takes a free one.")] = 0,
+) -> None:
+    """Make one self-contained HTML page that shows runs at a glance, and side by side."""
+    from sagemaker_rl.report import page
+    from sagemaker_rl.report.run_folder import RunFolder
+
+    runs = list({run.intermediate.resolve(): run for run in map(RunFolder.at, folders)}.values())
+    if watch:
+        from sagemaker_rl.report.watch import serve
+
+        serve(runs, port, output)
+    if port:
+        raise UserError("--port applies only with --watch. Add --watch, or leave the option out.")
+    page.write(page.content_of(runs), output := output or Path(page.NAME))
+    print(f"The report is at {output.absolute()}.")
 
 
 app.command()(rollout_commands.worker)

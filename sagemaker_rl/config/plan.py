@@ -102,6 +102,9 @@ class Plan:
     def flat_json(self) -> dict[str, Any]:
         return {dotted(path): shown(path, setting.value) for path, setting in self.settings.items()}
 
+    def with_sources(self) -> dict[str, tuple[Any, str]]:
+        return {dotted(path): (shown(path, s.value), _source(path, s)) for path, s in self.settings.items()}
+
     def params(self) -> dict[str, Any]:
         """The content of params.json."""
         values = nest((tuple(map(str, path)), shown(path, s.value)) for path, s in self.settings.items())
@@ -113,10 +116,9 @@ class Plan:
     def describe(self) -> str:
         # With " = " and not ": ", no line here can match a metric's regular expression.
         rows = []
-        for path, setting in sorted(self.settings.items(), key=lambda entry: dotted(entry[0])):
-            text = f"{dotted(path)} = {json.dumps(shown(path, setting.value))}"
-            alias = f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else ""
-            rows.append(f"  {text[:200]:<72}  [{setting.source}{alias}]")
+        for name, (value, source) in sorted(self.with_sources().items()):
+            text = f"{name} = {json.dumps(value)}"
+            rows.append(f"  {text[:200]:<72}  [{source}]")
         heading = f"Effective settings (all others are the defaults of {self.algorithm.name}):"
         return "\n".join([heading, *rows, *dict.fromkeys(self.notices), *self._what_runs()])
 
@@ -132,6 +134,10 @@ class Plan:
             f"{algorithm.stands_for} runs as {algorithm.name} with {self.option('num_env_runners')} parallel runner(s)"
             f"{replay}. They sample in step with the learner, not asynchronously, and all explore alike."
         ]
+
+
+def _source(path: Path, setting: Setting) -> str:
+    return setting.source + (f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else "")
 
 
 def nest(entries: Iterable[tuple[Path, Any]]) -> dict[Any, Any]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sagemaker_rl import machine
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import CHECK_VARIABLE
 from sagemaker_rl.local import docker, job_folder
 from sagemaker_rl.local.job_folder import LocalJob
 from sagemaker_rl.outcome import STOP_SIGNALS, exit_code, signal_when_parent_dies
@@ -27,7 +28,7 @@ _DOCKER_FAILED = (125, 126, 127)
 _STOP_TIMEOUT_S = 120
 
 
-def train(job: LocalJob, image: str, run_options: Sequence[str]) -> int:
+def train(job: LocalJob, image: str, run_options: Sequence[str], only_check: bool) -> int:
     """Returns the head's exit code."""
     if not _SCRIPT_NAME.fullmatch(job.script.name):
         raise UserError(f"SageMaker cannot run '{job.script.name}'. Name it with letters, digits and ._+- only.")
@@ -40,7 +41,10 @@ def train(job: LocalJob, image: str, run_options: Sequence[str]) -> int:
         job_folder.write_inputs(job.folder_of(host), job.hyperparameters | program, job.channels, resources)
     name = f"sagemaker-rl-{secrets.token_hex(4)}"
     options = [*_shared_options(job, engine), *(_gpu_options(variables)), *run_options]
-    print(f"Output goes to {job.output}, which is /opt/ml in the container.", flush=True)
+    if only_check:
+        options.append(f"--env={CHECK_VARIABLE}=1")
+    else:
+        print(f"Output goes to {job.output}, which is /opt/ml in the container.", flush=True)
     received: list[int] = []
     for number in STOP_SIGNALS:
         signal.signal(number, lambda got, _: received.append(got))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,14 @@ class LocalJob:
             raise UserError(f"There is no script at {script}.")
         plain = json.loads(json.dumps(hyperparameters, default=str))
         return cls(script.absolute(), output.absolute(), plain, channels, [f"algo-{n + 1}" for n in range(hosts)])
+
+    @contextlib.contextmanager
+    def in_scratch_folder(self) -> Iterator[LocalJob]:
+        """The same job with output that nobody keeps. It still sees the checkpoints that it would resume from."""
+        with tempfile.TemporaryDirectory(prefix="sagemaker-rl-check-") as folder:
+            if any(self.output.glob("checkpoints/*")):
+                Path(folder, "checkpoints").symlink_to(self.output / "checkpoints")
+            yield replace(self, output=Path(folder))
 
     def folder_of(self, host: str) -> Path:
         return self.output if host == self.hosts[0] else self.output / "hosts" / host

@@ -29,8 +29,6 @@ def chosen(blueprint: Blueprint, host: resources.Host, trials: int) -> Blueprint
         raise UserError(
             f"{algorithm.built_in} runs only on the fast path, which cannot take this job: {reason}. PPO can."
         )
-    if plan.launcher.fast is False:
-        return blueprint
     if reason:
         if plan.launcher.fast is True:
             message = f"'rl.launcher.fast' is true, but the fast path cannot run this job: {reason}. Set it to auto."

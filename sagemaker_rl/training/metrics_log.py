@@ -18,8 +18,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from sagemaker_rl.algorithms.results import flat_numbers
-
-METRICS = "metrics.jsonl"
+from sagemaker_rl.journal import METRICS
 
 
 class MetricsLog:

@@ -8,6 +8,7 @@ import importlib.metadata
 import pickle
 import platform
 import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +47,7 @@ class Publisher:
 
     def __init__(self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path, validator: Validator) -> None:
         self.spec, self.checkpoint, self._folder = spec, checkpoint, model_dir
-        self._validator = validator
+        self._validator, self.began_at = validator, time.monotonic()
         Publisher.active = self
         for name in _OUR_ENTRIES:
             shutil.rmtree(model_dir / name, ignore_errors=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import signal
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,18 +14,18 @@ import ray
 
 from sagemaker_rl import diagnosis
 from sagemaker_rl.cluster import hosts, startup
-from sagemaker_rl.config import stop
-from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import TRAINING, dotted
+from sagemaker_rl.config.schema import TRAINING
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.job import Job
+from sagemaker_rl.journal import Journal
 from sagemaker_rl.outcome import exit_code
 from sagemaker_rl.stop_signal import StopSignal
 from sagemaker_rl.training import experiment, resources, rollouts, starting_point, tuning
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 from sagemaker_rl.training.metrics_log import MetricsLog
+from sagemaker_rl.training.narration import introduction, why_finished
 from sagemaker_rl.training.own_launch import OwnLaunch
 from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
@@ -58,13 +58,14 @@ class Run:
         self._publisher: Publisher | None = None
         self._rollouts: rollouts.Rollouts | None = None
         self._restore_points: dict[str, Checkpoint] = {}
+        self._journal = Journal(job.intermediate_dir)
         self._signal = StopSignal()
         self._fault: Fault | None = None
         self._status = "completed"
 
     def customize(self, script_experiment: Any, host: Host, script_runs_tune: bool) -> dict[str, Any]:
         plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
-        self._storage.open(plan.launcher)
+        self._open_storage(plan)
         if script_runs_tune:
             if plan.launcher.uses_rollout_workers:
                 raise UserError("Rollout workers need the launcher's own `launch`, and this script replaces it.")
@@ -73,6 +74,9 @@ class Run:
             self._own_launch = OwnLaunch(plan, host, *folders)
             self._own_launch.register()
         return self._tune_experiment(plan)
+
+    def _open_storage(self, plan: Plan) -> None:
+        (self._storage.check if self.job.is_only_checking else self._storage.open)(plan.launcher)
 
     def restore_point(self, location: str | None) -> Checkpoint | None:
         """The checkpoint that `restore` names, or else the one in the channel `checkpoint`."""
@@ -100,7 +104,7 @@ class Run:
             plan = experiment.with_changes(self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus)
         self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
         rollouts.check(self.job, plan)
-        self._storage.open(plan.launcher)
+        self._open_storage(plan)
         if "/_ray_pkg_" in str(self.job.model_dir) and not plan.launcher.model_uri:
             print(_IN_RAYS_CACHE, flush=True)
         location = None if self.is_resuming else plan.get(*TRAINING, "restore")
@@ -115,7 +119,9 @@ class Run:
         else:
             print(plan.noted(*(notice for spec in self.specs for notice in spec.plan.notices)).describe())
         for spec in self.specs:
-            for line in _introduction(spec, plan):
+            notices = list(dict.fromkeys(spec.plan.notices))
+            self._journal.note("plan", trial=spec.index, settings=spec.plan.with_sources(), notices=notices)
+            for line in introduction(spec, plan):
                 print(f"Trial {spec.index}: {line}" if len(plans) > 1 else line, flush=True)
 
     @property
@@ -138,7 +144,7 @@ class Run:
                     host_names, self.specs[0].plan.launcher.startup_timeout_s, self._signal.is_received
                 )
             log = MetricsLog(self.job.intermediate_dir)
-            self._fault = tuning.run_trials(self.specs, log, self._must_stop, self._fitted_to_cluster)
+            self._fault = tuning.run_trials(self.specs, log, self._journal, self._must_stop, self._fitted_to_cluster)
             if self._rollouts and self.has_work and (report := self._rollouts.fault):
                 self._fault = Fault(report)
         except Exception as error:
@@ -153,6 +159,8 @@ class Run:
         elif self._signal.number and self.has_work:
             self._status = "interrupted"
             print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
+        else:
+            self._journal.note("trained", reason=why_finished(self.specs))
         if self._rollouts:
             self._rollouts.end(self._status)
 
@@ -206,6 +214,11 @@ class Run:
         count = publisher.seal(self._status)
         self.is_published = True
         metrics, trial = publisher.checkpoint.record.metrics, publisher.spec.index
+        counters = {key: metrics[key] for key in ("training_iteration", "timesteps_total", "episode_reward_mean")}
+        ranking = {"ranked_by": by.key, "score": metrics.get(by.key)} if (by := publisher.spec.plan.score) else {}
+        self._journal.note(
+            "published", trial=trial, seconds=time.monotonic() - publisher.began_at, **counters, **ranking
+        )
         # Automatic tuning takes the last score in the log, which must be the published model's.
         reward = metrics["episode_reward_mean"]
         score = "" if reward is None else f", episode_reward_mean: {reward:.7g}"
@@ -237,27 +250,3 @@ class Run:
 
     def _tune_experiment(self, plan: Plan) -> dict[str, Any]:
         return experiment.tune_experiment(plan, str(startup.scratch_dir() / "tune"))
-
-
-def _introduction(spec: TrialSpec, sweep: Plan) -> Iterator[str]:
-    for path in sweep.searched_paths:
-        value = spec.plan.get(*path) if path in spec.plan.settings else spec.plan.section(*path)
-        yield f"{dotted(path)} = {json.dumps(shown(path, value))}"
-    skipped: list[str] = []
-    saved = spec.store.latest(on_skip=skipped.append)
-    yield from skipped
-    start = saved or spec.restore
-    if start is None:
-        return
-    starting_point.check_same_network(start, spec.network, resuming=saved is not None)
-    position = f"iteration {start.iteration} ({start.record.metrics['timesteps_total']:,} steps)"
-    reason = stop.reached(spec.plan.limits, start.record.metrics)
-    if saved and tuning.is_finished(spec):
-        yield f"Training already finished at {position}: {reason or 'the stop function said so'}."
-    elif saved:
-        yield f"Resuming from {position} in {start.folder}."
-    else:
-        yield f"Training goes on from {position} of an earlier job, and the stop rule counts those too."
-        if reason:
-            yield f"Warning: {reason} in that job already, so only one more iteration runs. Raise the stop rule."
-    yield from starting_point.changed_settings(start, spec.plan)

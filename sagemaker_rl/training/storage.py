@@ -16,6 +16,7 @@ from sagemaker_rl.model.location import ARCHIVE
 from sagemaker_rl.s3 import S3Error, S3Folder
 from sagemaker_rl.training.mirror import Mirror
 
+_CHECKPOINT_RIGHTS = "list, read, write and delete"
 _POLL_S = 2.0
 _PATIENCE_S = 300.0
 _BRIEF_PATIENCE_S = 30.0
@@ -35,6 +36,13 @@ class Storage:
         if (uri := settings.checkpoint_uri) != (self._checkpoints and self._checkpoints.uri):
             self.close()
             self._checkpoints = _Checkpoints(uri, self._checkpoint_dir) if uri else None
+
+    def check(self, settings: LauncherSettings) -> None:
+        """Only the access."""
+        if settings.model_uri:
+            _Model(settings.model_uri, self._model_dir)
+        if settings.checkpoint_uri:
+            _usable_for_checkpoints(settings.checkpoint_uri)
 
     def flush(self, with_model: bool, in_a_hurry: bool) -> list[str]:
         """Returns what went wrong. One part's failure does not keep the other from being tried."""
@@ -56,10 +64,9 @@ class _Checkpoints:
     """Restores the checkpoint folder, and from then on mirrors it in the background."""
 
     def __init__(self, uri: str, folder: Path) -> None:
-        self.uri, self.folder, self._remote = uri, folder, S3Folder(uri)
+        self.uri, self.folder, self._remote = uri, folder, _usable_for_checkpoints(uri)
         self._mirror = Mirror(folder, self._remote)
-        with _blaming("checkpoint_uri", "list, read, write and delete"):
-            self._remote.check_access()
+        with _blaming("checkpoint_uri", _CHECKPOINT_RIGHTS):
             self._remote.patience_s = _BRIEF_PATIENCE_S
             if count := self._mirror.restore():
                 print(f"Fetched {count} checkpoint(s) from {self._remote.uri}.", flush=True)
@@ -117,6 +124,13 @@ class _Model:
             self._remote.upload(self._name, archive)
         self._sent = content
         print(f"Uploaded the model to {self._remote.uri}{self._name}.", flush=True)
+
+
+def _usable_for_checkpoints(uri: str) -> S3Folder:
+    remote = S3Folder(uri)
+    with _blaming("checkpoint_uri", _CHECKPOINT_RIGHTS):
+        remote.check_access()
+    return remote
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from sagemaker_rl.training import resources
 from sagemaker_rl.training.trainer import Trainer
 from sagemaker_rl.training.trial_spec import TrialSpec
 
-ROW_KEY = "sagemaker_rl_row"
+ROW_KEY, SAVING_KEY = "sagemaker_rl_row", "sagemaker_rl_saving_s"
 
 
 class Trial(tune.Trainable):
@@ -57,6 +57,7 @@ class Trial(tune.Trainable):
     def _step(self, trainer: Trainer) -> dict[str, Any]:
         is_over = interruption.is_requested() or (trainer.is_finished and trainer.saved is not None)
         result = None if is_over else trainer.iterate()
+        saved_before, saving_began = trainer.saved, time.monotonic()
         if interruption.is_requested():
             self._save_progress(trainer, even_if_none=not beacon.stop_is_for_fault)
         else:
@@ -73,6 +74,7 @@ class Trial(tune.Trainable):
             "time_this_iter_s": 0.0,
             "done": trainer.is_finished or interruption.is_requested(),
             ROW_KEY: None if result is None else trainer.row,
+            SAVING_KEY: 0 if trainer.saved is saved_before else time.monotonic() - saving_began,
         }
 
     def _save_progress(self, trainer: Trainer, even_if_none: bool = False) -> None:

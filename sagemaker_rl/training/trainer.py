@@ -19,6 +19,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LI
 from sagemaker_rl.algorithms import results, saved_replay
 from sagemaker_rl.algorithms.episode_window import EpisodeWindow
 from sagemaker_rl.algorithms.rllib_config import build_algorithm, build_config
+from sagemaker_rl.algorithms.time_split import TimeSplit
 from sagemaker_rl.cluster import beacon, interruption
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.schema import LAUNCHER, TRAINING
@@ -61,6 +62,7 @@ class Trainer:
         if config.seed is not None and self.algorithm.local_replay_buffer is not None:
             # RLlib leaves the buffer's generator unseeded.
             self.algorithm.local_replay_buffer.rng = np.random.default_rng([config.seed, self.row["timesteps_total"]])
+        self._time_split = TimeSplit(self.algorithm)
         window = self._plan.option("metrics_num_episodes_for_smoothing")
         self._window = EpisodeWindow(window, start.record.recent_episodes if start else ())
         # First in line, so that the user's callbacks see the same scores as the stop rule.
@@ -161,6 +163,9 @@ class Trainer:
         self.row = row | {
             "trial": self.spec.index,
             "time_this_iter_s": seconds,
+            **self._time_split.take(
+                results.flat_numbers(result.get("timers", {})) if self.spec.blueprint.is_fast else {}
+            ),
             "steps_per_s": (row["timesteps_total"] - self.row["timesteps_total"]) / seconds,
             "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
             "timestamp": time.time(),

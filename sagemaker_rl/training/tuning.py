@@ -14,9 +14,10 @@ from ray.tune.stopper import CombinedStopper
 
 from sagemaker_rl.cluster.startup import scratch_dir
 from sagemaker_rl.config import stop
+from sagemaker_rl.journal import Journal
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.progress import Display
-from sagemaker_rl.training.trainable import ROW_KEY, Trial
+from sagemaker_rl.training.trainable import ROW_KEY, SAVING_KEY, Trial
 from sagemaker_rl.training.trial_spec import TrialSpec
 from sagemaker_rl.training.watchdog import Abandoned, Fault, Watchdog
 
@@ -48,6 +49,7 @@ def rewrite_metrics(specs: Sequence[TrialSpec], log: MetricsLog, only_saved: boo
 def run_trials(
     specs: Sequence[TrialSpec],
     log: MetricsLog,
+    journal: Journal,
     stop_requested: Callable[[], bool],
     fit: Callable[[TrialSpec], TrialSpec],
 ) -> Fault | None:
@@ -56,11 +58,19 @@ def run_trials(
     given_up: dict[int, Fault] = {}
     restarts = 0
     pending = [spec for spec in specs if not is_finished(spec)]
+
+    def say(text: str) -> None:
+        print(text, flush=True)
+        journal.note("watchdog", text=text)
+
     with Display(specs[0].plan.limits, len(specs)) as display:
         while pending and not stop_requested():
             rewrite_metrics(specs, log, only_saved=True)
-            watchdog = Watchdog(settings, stop_requested, lambda message: print(message, flush=True))
-            _run_tune(list(map(fit, pending)), [_Reporter(log, display), watchdog], watchdog)
+            for spec in pending:
+                if saved := spec.store.latest():
+                    journal.note("resume", trial=spec.index, training_iteration=saved.iteration)
+            watchdog = Watchdog(settings, stop_requested, say)
+            _run_tune(list(map(fit, pending)), [_Reporter(log, journal, display), watchdog], watchdog)
             unfinished, pending = [spec for spec in pending if not is_finished(spec)], []
             if watchdog.has_lost_host:
                 pending = unfinished  # Whatever else broke may have broken with the host, so it costs no restart.
@@ -73,12 +83,15 @@ def run_trials(
                         f"\n\n{who} was restarted {restarts} time(s) (`rl.launcher.max_restarts`)." if restarts else ""
                     )
                     given_up[spec.index] = Fault(fault.report + after)
+                    journal.note("watchdog", text=f"{who} was given up. {fault.report}")
                     continue
                 restarts += 1
                 pending.append(spec)
                 saved = spec.store.latest()
                 start = f"the checkpoint of iteration {saved.iteration}" if saved else "the beginning"
-                print(f"{fault.report}\n{who} restarts from {start} (restart {restarts} of {settings.max_restarts}).")
+                action = f"{who} restarts from {start} (restart {restarts} of {settings.max_restarts})."
+                print(f"{fault.report}\n{action}")
+                journal.note("watchdog", text=f"{action} {fault.report}")
     with contextlib.suppress(OSError):  # A full disk is the trial's fault to report.
         rewrite_metrics(specs, log, only_saved=False)
     return next(iter(given_up.values()), None)
@@ -103,14 +116,21 @@ def _run_tune(specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchd
 
 
 class _Reporter(tune.Callback):
-    def __init__(self, log: MetricsLog, display: Display) -> None:
-        self._log, self._display = log, display
+    def __init__(self, log: MetricsLog, journal: Journal, display: Display) -> None:
+        self._log, self._journal, self._display = log, journal, display
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any) -> None:
         if row := result.get(ROW_KEY):
             self._display.show(row)
             with contextlib.suppress(OSError):  # The history beside the checkpoints has the row too.
                 self._log.append(row)
+        if seconds := result.get(SAVING_KEY):
+            self._journal.note(
+                "checkpoint",
+                trial=trial.config["trial"],
+                training_iteration=result["training_iteration"],
+                seconds=seconds,
+            )
 
 
 class _StopMarker(tune.Callback):

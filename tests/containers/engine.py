@@ -2,7 +2,7 @@
 
 import subprocess
 
-TRAINING, SERVING = "sagemaker-rl:cpu", "sagemaker-rl:serving"
+TRAINING, SERVING, WORKER = "sagemaker-rl:cpu", "sagemaker-rl:serving", "sagemaker-rl:worker"
 CARTPOLE_OBSERVATIONS = [[0.1, -0.5, 0.2, 2.0], [-0.9, 0.7, -0.2, -2.0], [0.8, 0.8, 0.1, 1.0]]
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import jobs
 import pytest
-from engine import CARTPOLE_OBSERVATIONS, SERVING, TRAINING, docker
+from engine import CARTPOLE_OBSERVATIONS, SERVING, TRAINING, WORKER, docker
 
 import sagemaker_rl
 
@@ -36,12 +36,13 @@ def size(image):
     return int(docker("image", "inspect", "--format={{.Size}}", image))
 
 
-def test_serving_image_is_slim_and_not_root():
+@pytest.mark.parametrize("image", [SERVING, WORKER])
+def test_image_is_slim_and_not_root(image):
     base = size(os.environ["BASE_IMAGE"])
-    assert size(SERVING) - base <= (size(TRAINING) - base) / 4
-    installed = docker("run", "--rm", SERVING, "pip", "list", "--format=freeze").lower().split()
+    assert size(image) - base <= (size(TRAINING) - base) / 4
+    installed = docker("run", "--rm", image, "pip", "list", "--format=freeze").lower().split()
     assert {line.partition("==")[0] for line in installed} & {"ray", "torch", "onnxruntime"} == {"onnxruntime"}
-    assert docker("run", "--rm", SERVING, "id", "-u") != "0"
+    assert docker("run", "--rm", image, "id", "-u") != "0"
 
 
 def test_training_image_steps_the_envs_of_2019_and_reaps_orphans():
@@ -89,13 +90,39 @@ def test_docker_stop_leaves_a_valid_model_and_the_next_start_resumes(name, tmp_p
     assert second.column("training_iteration") == list(range(1, last + 1))
 
 
+def test_worker_image_plays_for_a_trainer_and_records(name, redis, tmp_path):
+    store, password = tmp_path / "store", {"SAGEMAKER_RL_REDIS_PASSWORD": redis.server.password}
+    store.mkdir()
+    settings = {
+        "launcher.redis_url": redis.url,
+        "launcher.policy_store": str(store),
+        "training.stop.training_iteration": 2,
+    }
+    options = [f"--name={name}", "--network=host", f"--volume={store}:/store:ro", "--env=SAGEMAKER_RL_REDIS_PASSWORD"]
+    arguments = ["sagemaker-rl", "worker", f"--redis={redis.url}", "--policy-store=/store", "--record=/tmp/logged"]
+    worker = jobs.Job(tmp_path / "worker", ["docker", "run", *options, WORKER, *arguments], password)
+    worker.wait_for("Waiting for a first policy")
+    job = jobs.train(tmp_path / "ml", "--preset=ppo-cartpole", settings=settings, env=password).finish()
+    assert job.manifest["timesteps_total"] >= 4000
+    assert "Training has ended (completed)" in worker.finish().log
+    assert ".parquet" in docker("diff", name)
+
+
+def test_training_image_checks_a_script_and_runs_workers_of_its_own(tmp_path):
+    assert "The check passed" in jobs.cli("check", jobs.SCRIPTS / "train_toy.py", "--image", TRAINING).stdout
+    job = jobs.train_toy(tmp_path / "ml", "--image", TRAINING, "--rollout-workers", 1, stop={"training_iteration": 1})
+    assert job.finish().metrics[0]["rollouts"]["workers"] == 1
+    assert (job.folder / "output/data/report.html").exists()
+
+
 def test_the_locks_agree_with_what_the_tests_run_on():
     def pins(file):
         lines = (jobs.ROOT / file).read_text().lower().replace("_", "-").split()
         return dict(line.split("==") for line in lines)
 
     tested = pins("requirements-dev.lock")
-    for image, file in ((TRAINING, "containers/training.lock"), (SERVING, "containers/serving.lock")):
+    for image, role in {TRAINING: "training", SERVING: "serving", WORKER: "worker"}.items():
+        file = f"containers/{role}.lock"
         assert {name: pin for name, pin in pins(file).items() if tested.get(name, pin) != pin} == {}
         frozen = subprocess.check_output(["docker", "run", "--rm", image, "pip", "freeze"], text=True)
         assert f"onnxruntime=={tested['onnxruntime']}" in frozen

@@ -1,0 +1,23 @@
+"""events.jsonl: what happened to a job besides its iterations. docs/report.md describes the format."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+EVENTS, METRICS = "events.jsonl", "metrics.jsonl"
+
+
+class Journal:
+    def __init__(self, intermediate_dir: Path) -> None:
+        self._file = intermediate_dir / EVENTS
+
+    def note(self, event: str, **fields: Any) -> None:
+        line = json.dumps({"event": event, "timestamp": time.time(), **fields})
+        # A full disk is for the trial to report. A killed job may have left half a line, so a start begins a new one.
+        with contextlib.suppress(OSError), self._file.open("a") as file:
+            file.write(f"\n{line}\n" if event == "start" and file.tell() else f"{line}\n")

@@ -1,0 +1,55 @@
+"""A trial's metrics, thinned as they are read to what a chart can show."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sagemaker_rl.report.lines import number_in
+
+MOST_POINTS, MOST_METRICS = 2000, 300
+_MAX_DEPTH = 4
+_NOT_METRICS = ("trial", "timestamp")
+_TIMES = ("time_this_iter_s", "sampling_s", "learning_s")
+
+
+class Curves:
+    def __init__(self) -> None:
+        self.count, self.stride = 0, 1
+        self.last: dict[str, Any] = {}
+        self.seconds = dict.fromkeys(_TIMES, 0.0)
+        self._rows: list[dict[str, Any]] = []
+
+    def add(self, row: dict[str, Any]) -> None:
+        # An evaluation comes at an interval, and thinning in step with that would lose every one.
+        if self.count % self.stride == 0:
+            self._rows.append(row)
+        elif "evaluation_return_mean" in row:
+            self._rows[-1] |= {key: value for key, value in row.items() if key.startswith("evaluation_")}
+        self.count, self.last = self.count + 1, row
+        for key in _TIMES:
+            self.seconds[key] += number_in(row, key)
+        self.thin(MOST_POINTS)
+
+    def thin(self, most: int) -> None:
+        while len(self._rows) > most:
+            pairs: Any = itertools.zip_longest(self._rows[::2], self._rows[1::2], fillvalue={})
+            self._rows = [{**dropped, **kept} for kept, dropped in pairs]
+            self.stride *= 2
+
+    def columns(self) -> dict[str, list[float | None]]:
+        is_last_kept = (self.count - 1) % self.stride == 0
+        rows = [dict(_numbers(row)) for row in (self._rows if is_last_kept else [*self._rows, self.last])]
+        names = itertools.islice(dict.fromkeys(itertools.chain(*rows)), MOST_METRICS)
+        return {name: [row.get(name) for row in rows] for name in names if name not in _NOT_METRICS}
+
+
+def _numbers(tree: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
+    for key, value in tree.items():
+        if type(value) is int:
+            yield prefix + key, value
+        elif type(value) is float:
+            yield prefix + key, float(f"{value:.6g}")
+        elif type(value) is dict and depth < _MAX_DEPTH:
+            yield from _numbers(value, f"{prefix}{key}/", depth + 1)

@@ -1,0 +1,61 @@
+"""Records a job's start and end, and leaves its report."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Iterator
+
+import psutil
+
+import sagemaker_rl
+from sagemaker_rl import diagnosis
+from sagemaker_rl.job import Job
+from sagemaker_rl.journal import FORMAT_VERSION, Journal
+from sagemaker_rl.outcome import STOP_SIGNALS, exit_code
+from sagemaker_rl.report import page
+from sagemaker_rl.report.run_folder import RunFolder
+
+
+@contextlib.contextmanager
+def reported(job: Job) -> Iterator[None]:
+    if job.current_host != job.head_host or job.is_only_checking:
+        yield
+        return
+    journal = Journal(job.intermediate_dir)
+    process = {"host": socket.gethostname(), "pid": os.getpid(), "process_started": psutil.Process().create_time()}
+    journal.note("start", format_version=FORMAT_VERSION, version=sagemaker_rl.__version__, **process)
+    error = None
+    try:
+        yield
+    except BaseException as caught:
+        error = caught
+        raise
+    finally:
+        status, reason = _ending(error)
+        journal.note("end", status=status, reason=reason)
+        _write_report(job)
+
+
+def _ending(error: BaseException | None) -> tuple[str, str]:
+    code = error.code if isinstance(error, SystemExit) else error
+    code = exit_code(signal.SIGINT) if isinstance(error, KeyboardInterrupt) else code
+    for number in STOP_SIGNALS:
+        if code == exit_code(number):
+            return "interrupted", f"It got {number.name}. The same command again resumes."
+    if code is None or code == 0:
+        return "completed", ""
+    return "failed", diagnosis.report(code) if isinstance(code, BaseException) else f"The script exited with {code}."
+
+
+def _write_report(job: Job) -> None:
+    """It goes where SageMaker uploads it, even from a failed job."""
+    file = job.output_data_dir / page.NAME
+    try:
+        page.write(page.content_of([RunFolder(job.base_dir, job.intermediate_dir, job.model_dir)]), file)
+    except Exception as error:  # Hours of training must not fail over a page.
+        print(f"Warning: there is no report. {diagnosis.headline(error)}", flush=True)
+    else:
+        print(f"The report is at {file}.", flush=True)

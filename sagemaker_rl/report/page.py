@@ -1,0 +1,71 @@
+"""Puts the data, the chart library and our script into one file that asks for nothing else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import math
+import os
+import string
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.report.comparison import groups_of
+from sagemaker_rl.report.run_folder import RunFolder
+
+NAME = "report.html"
+MOST_TRIALS = 200
+_POINTS_IN_ALL = 20_000
+_ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("uplot/uPlot.iife.min.js", "series.js", "charts.js", "page.js")
+_STYLES = ("uplot/uPlot.min.css", "page.css")
+
+
+def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
+    runs = [folder.read() for folder in folders]
+    paths = [run["path"] for run in runs]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    trials, warnings = [], []
+    for number, run in enumerate(runs):
+        run["name"], own = os.path.relpath(run.pop("path"), shared), run.pop("trials")
+        for trial in own:
+            names = [run["name"]] * (len(runs) > 1 or len(own) == 1) + [f"trial {trial['index']}"] * (len(own) > 1)
+            trials.append(trial | {"run": number, "name": ", ".join(names)})
+    if len(trials) > MOST_TRIALS:
+        warnings.append(f"Of {len(trials):,} trials, the {MOST_TRIALS} with the highest final reward are shown.")
+        trials.sort(key=lambda trial: math.inf if trial["reward"] is None else -trial["reward"])
+        del trials[MOST_TRIALS:]
+    for trial in trials:
+        curves = trial.pop("curves")
+        curves.thin(_POINTS_IN_ALL // len(trials))
+        trial |= {"columns": curves.columns(), "stride": curves.stride}
+    return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials)}
+
+
+def html_of(content: dict[str, Any], is_live: bool = False) -> bytes:
+    """Users' text is only ever data here, which the script sets as text. The policy lets nothing else run."""
+    script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
+    style = "\n".join((_ASSETS / name).read_text("utf-8") for name in _STYLES)
+    policy = f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; media-src data:"
+    template = string.Template((_ASSETS / "page.html").read_text("utf-8"))
+    return template.substitute(
+        policy=policy + ("; connect-src 'self'" if is_live else ""),
+        data=json.dumps(content | {"is_live": is_live}, separators=(",", ":")).replace("<", "\\u003c"),
+        script=script,
+        style=style,
+    ).encode()
+
+
+def write(content: dict[str, Any], file: Path) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(html_of(content))
+    except OSError as error:
+        raise UserError(f"Cannot write the report to {file}: {error.strerror}.") from None
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

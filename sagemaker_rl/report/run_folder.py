@@ -1,0 +1,179 @@
+"""Finds a run's files, and reads them into what the page shows of it."""
+
+from __future__ import annotations
+
+import base64
+import bisect
+import collections
+import contextlib
+import functools
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.journal import EVENTS, FORMAT_VERSION, METRICS
+from sagemaker_rl.report import time_use
+from sagemaker_rl.report.curves import Curves
+from sagemaker_rl.report.lines import number_in, object_in, objects_in
+
+MAX_VIDEO_BYTES = 8 * 2**20
+_MOST_MARKS = 300
+_MOST_WATCHDOG_LINES = 50
+_REWARD = "episode_reward_mean"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    base: Path
+    intermediate: Path
+    model: Path
+
+    @classmethod
+    def at(cls, folder: Path) -> RunFolder:
+        """Takes a job's folder, or its `output` or `intermediate`, which is all that SageMaker syncs while it runs."""
+        if not folder.is_dir():
+            raise UserError(f"There is no folder at {folder}.")
+        for intermediate in (folder / "output/intermediate", folder / "intermediate", folder):
+            if (intermediate / EVENTS).is_file() or (intermediate / METRICS).is_file():
+                whole = intermediate.resolve()
+                base = whole.parent.parent if whole.parts[-2:] == ("output", "intermediate") else folder
+                return cls(base, intermediate, base / "model")
+        if (folder / "input/config/resourceconfig.json").is_file():
+            return cls(folder, folder / "output/intermediate", folder / "model")
+        has_runs = any(folder.glob(f"*/output/intermediate/{METRICS}"))
+        fix = f"For the runs inside it, give {folder}/*." if has_runs else "Give the folder that `train --output` had."
+        raise UserError(f"{folder} is not a run: it has no output/intermediate/{METRICS} or {EVENTS}. {fix}")
+
+    @property
+    def fingerprint(self) -> list[Any]:
+        """Changes when the page would."""
+        files = (self.intermediate / EVENTS, self.intermediate / METRICS, self.model / "manifest.json")
+        states = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
+        return [*states, _latest_video(self), _Reading(self).outcome()["status"]]
+
+    def read(self) -> dict[str, Any]:
+        return _Reading(self).whole()
+
+
+class _Reading:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._warnings: list[str] = []
+        self._events: dict[Any, list[dict[str, Any]]] = collections.defaultdict(list)
+        self._latest: dict[Any, dict[str, Any]] = {}
+        """Of each kind, since the latest start."""
+        for event in objects_in(folder.intermediate / EVENTS, self._warnings):
+            if (kind := str(event.get("event"))) == "start":
+                self._latest = {}
+                if number_in(event, "format_version") > FORMAT_VERSION:
+                    raise UserError(f"{folder.intermediate / EVENTS} is of a newer format. Upgrade sagemaker_rl.")
+            self._events[kind].append(event)
+            self._latest[kind] = event
+
+    def whole(self) -> dict[str, Any]:
+        starts = sorted(number_in(event, "process_started") for event in self._events["start"])
+        curves: dict[int, Curves] = collections.defaultdict(Curves)
+        began: dict[int, float] = {}
+        """When training began, by the number of starts before it."""
+        for row in objects_in(self._folder.intermediate / METRICS, self._warnings):
+            curves[number_in(row, "trial")].add(row)
+            moment = number_in(row, "timestamp") - number_in(row, "time_this_iter_s")
+            start = bisect.bisect(starts, moment)
+            began[start] = min(moment, began.get(start, moment))
+        start_up_s = sum(moment - starts[start - 1] for start, moment in began.items() if start)
+        saving_s = sum(
+            number_in(event, "seconds") for event in (*self._events["checkpoint"], *self._events["published"])
+        )
+        plans = {number_in(event, "trial"): event for event in self._events["plan"]}
+        published = self._published()
+        trials = [self._trial(index, curves[index], plans.get(index), published) for index in sorted({*curves, *plans})]
+        return {
+            "path": str(self._folder.base.resolve()),
+            **self.outcome(),
+            "published": published,
+            "starts": len(starts),
+            "watchdog": [str(event.get("text")) for event in self._events["watchdog"][-_MOST_WATCHDOG_LINES:]],
+            "time": time_use.summary(start_up_s, saving_s, [own.seconds for own in curves.values()]),
+            "trials": trials,
+            "video": self._video(),
+            "warnings": self._warnings,
+        }
+
+    def outcome(self) -> dict[str, str]:
+        if end := self._latest.get("end"):
+            reason = end.get("reason") or self._latest.get("trained", {}).get("reason", "")
+            return {"status": str(end.get("status")), "reason": str(reason)}
+        start = self._latest.get("start", {})
+        if start.get("host") != socket.gethostname():
+            return {"status": "unfinished", "reason": "No end is recorded. It may be running, or have been killed."}
+        with contextlib.suppress(psutil.Error, ValueError):
+            process = psutil.Process(int(number_in(start, "pid", -1)))
+            if abs(process.create_time() - number_in(start, "process_started")) < 2 and process.status() != "zombie":
+                return {"status": "running", "reason": ""}
+        reason = "Its process is gone and recorded no end, as after SIGKILL. The same command again resumes."
+        return {"status": "killed", "reason": reason}
+
+    def _published(self) -> dict[str, Any] | None:
+        manifest = object_in(self._folder.model / "manifest.json")
+        own = self._events["published"][-1] if self._events["published"] else {}
+        # A job that fails while publishing has removed the model of its earlier start.
+        if not manifest and (self._folder.model.is_dir() or not own):
+            return None
+        known = {
+            key: number_in(manifest or own, key, None)
+            for key in ("trial", "training_iteration", "timesteps_total", _REWARD)
+        }
+        ranking = (
+            {"ranked_by": str(own["ranked_by"]), "score": number_in(own, "score", None)} if own.get("ranked_by") else {}
+        )
+        return known | ranking
+
+    def _trial(self, index: int, curves: Curves, plan: Any, published: Any) -> dict[str, Any]:
+        def iterations(kind: str, key: str) -> list[float]:
+            found = {number_in(e, key, None) for e in self._events[kind] if e.get("trial") == index}
+            return sorted(found - {None})
+
+        checkpoints = iterations("checkpoint", "training_iteration")
+        settings = plan.get("settings") if plan else self._published_settings
+        notices = plan.get("notices") if plan else None
+        return {
+            "index": index,
+            "curves": curves,
+            "reward": number_in(curves.last, _REWARD, None),
+            "steps": number_in(curves.last, "timesteps_total"),
+            "settings": {key: s for key, s in _as_dict(settings).items() if isinstance(s, list) and len(s) == 2},
+            "notices": list(map(str, notices)) if isinstance(notices, list) else [],
+            "checkpoints": checkpoints[:: 1 + len(checkpoints) // _MOST_MARKS],
+            "resumes": iterations("resume", "training_iteration")[-_MOST_MARKS:],
+            "published": published["training_iteration"] if published and published["trial"] == index else None,
+        }
+
+    @functools.cached_property
+    def _published_settings(self) -> dict[str, Any]:
+        """For a script that runs Tune itself, whose trials' plans the job does not see."""
+        params, settings = object_in(self._folder.model / "params.json"), {}
+        for name, source in _as_dict(params.get("sources")).items():
+            value = functools.reduce(lambda tree, key: _as_dict(tree).get(key), name.split(".")[1:], params)  # type: ignore[arg-type, return-value]
+            settings[name] = [value, source]
+        return settings
+
+    def _video(self) -> dict[str, str] | None:
+        if (file := _latest_video(self._folder)) is None:
+            return None
+        if file.stat().st_size > MAX_VIDEO_BYTES:
+            self._warnings.append(f"The latest video, {file}, is over {MAX_VIDEO_BYTES // 2**20} MiB, and is left out.")
+            return None
+        return {"name": file.name, "base64": base64.b64encode(file.read_bytes()).decode()}
+
+
+def _latest_video(folder: RunFolder) -> Path | None:
+    """Their names begin with the time."""
+    return max(folder.intermediate.glob("videos/**/*.mp4"), key=lambda file: file.name, default=None)
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

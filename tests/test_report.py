@@ -1,0 +1,260 @@
+"""The report, as a browser shows it."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import httpx
+import jobs
+import psutil
+import pytest
+from browser import Page, chromium
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.report import lines, page
+from sagemaker_rl.report.run_folder import RunFolder
+
+MARKUP = "</script><img src=x onerror=console.error(1)><!--$data"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a page, or makes one for folders with the real command. Afterwards checks that each was clean."""
+    pages = []
+
+    def opened(*paths):
+        file = paths[0] if paths[0].is_file() else tmp_path / "report.html"
+        if file != paths[0]:
+            result = jobs.cli("report", *paths, "--output", file)
+            assert result.returncode == 0, result.stderr
+        pages.append((Page(browser, file.as_uri()), file.as_uri()))
+        return pages[-1][0]
+
+    yield opened
+    for own, url in pages:
+        own.assert_clean(url)
+        own.tab.close()
+
+
+def row(iteration, reward, trial=0, **more):
+    counters = {"training_iteration": iteration, "timesteps_total": 100 * iteration, "episodes_total": 3 * iteration}
+    times = {"time_total_s": 2.0 * iteration, "time_this_iter_s": 2, "sampling_s": 1.5, "learning_s": 0.25}
+    scores = {"episode_reward_mean": reward, "episode_len_mean": 7, "total_loss": 1 / iteration}
+    return {
+        **counters,
+        **times,
+        **scores,
+        "trainer_memory_mb": 500,
+        "trial": trial,
+        "timestamp": 1003 + 2 * iteration,
+        **more,
+    }
+
+
+def write_run(folder, rows, *events, **settings):
+    settings = {f"rl.training.config.{key}": [value, "script"] for key, value in settings.items()}
+    first = [{"event": "start", "format_version": 1, "process_started": 1000}]
+    first += [{"event": "plan", "trial": 0, "settings": settings, "notices": [MARKUP]}]
+    (folder / "output/intermediate").mkdir(parents=True)
+    for name, documents in (("metrics", rows), ("events", [*first, *events])):
+        (folder / f"output/intermediate/{name}.jsonl").write_text("".join(json.dumps(d) + "\n" for d in documents))
+    return folder
+
+
+def content_of(*folders):
+    return page.content_of([RunFolder.at(folder) for folder in folders])
+
+
+def test_controls_change_what_is_drawn_and_users_text_stays_text(opened, tmp_path):
+    rows = [row(i, 10 * (i % 2), custom_metrics={MARKUP: i}) for i in range(1, 21)]
+    events = [
+        {"event": "checkpoint", "trial": 0, "training_iteration": 5, "seconds": 2},
+        {"event": "resume", "trial": 0, "training_iteration": 5},
+        {"event": "watchdog", "text": f"{MARKUP}\n\n{MARKUP}"},
+        {"event": "end", "status": "failed", "reason": MARKUP},
+    ]
+    shown = opened(write_run(tmp_path / "<b>run", rows, *events, env=MARKUP))
+    assert all(shown.ink(chart) > 300 for chart in ("reward", "length", "picked", "memory"))
+    assert shown.data("reward") == [[100 * i for i in range(1, 21)], [10, 0] * 10]
+    for part in ("#title", "#outcomes", "#settings", "#notices"):
+        assert MARKUP in shown.text(part)
+    assert shown.text("#title").startswith("<b>run")
+    assert shown.tab.locator("img").count() == 0
+    assert re.search(
+        r"Start-up 3.0 s\s+Sampling 30.0 s\s+Learning 5.0 s\s+Saving 2.0 s\s+Other 5.0 s", shown.text("#time")
+    )
+    assert "Sampling took 67% of the time" in shown.text("#time")
+
+    with_marks = shown.ink("memory")
+    shown.tab.uncheck("#marks")
+    assert shown.ink("memory") < with_marks - 100
+    for axis, last in (("episodes_total", 60), ("time_total_s", 40)):
+        shown.tab.select_option("#axis", axis)
+        assert shown.data("length")[0][-1] == last
+    shown.tab.fill("#smoothing", "0.5")
+    assert shown.data("reward")[-1][:3] == pytest.approx([10, 10 / 3, 50 / 7])
+    shown.tab.select_option("#metric", f"custom_metrics/{MARKUP}")
+    assert shown.data("picked")[1] == list(range(1, 21))
+
+
+def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
+    levels = {(0.1, 1): 10, (0.1, 2): 20, (0.1, 3): 30, (0.5, 1): 50}
+    folders = [
+        write_run(tmp_path / f"run-{level}", [row(i, level) for i in (1, 2, 3)], lr=lr, seed=seed, gamma=0.9)
+        for (lr, seed), level in levels.items()
+    ]
+    shown = opened(*folders)
+    cells = [line.split("\t") for line in shown.text("#comparison table").splitlines()]
+    assert [own[1:] for own in cells] == [
+        ["Final reward", "Seeds", "config.lr"],
+        ["50", "1", "0.5"],
+        ["20 ± 10", "3", "0.1"],
+    ]
+    assert [series[0] for series in shown.data("reward")[1:]] == [50, 10, 20, 30, 30, 10, 20]
+    shown.tab.locator("#comparison input").nth(1).uncheck()
+    assert shown.data("reward")[1:] == [[50, 50, 50]]
+    shown.tab.select_option("#trial", label="run-30")
+    assert "config.seed\t3" in shown.text("#settings")
+
+
+def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):
+    rows = (row(i, i, **({"evaluation_return_mean": 1} if i % 1000 == 0 else {})) for i in range(1, 100_001))
+    folder = write_run(tmp_path / "long", rows)
+    with (folder / "output/intermediate/metrics.jsonl").open("a") as file:
+        file.write('{"training_iteration": 1000')
+    shown = opened(folder)
+    assert (tmp_path / "report.html").stat().st_size < 500_000
+    steps, rewards = shown.data("reward")
+    assert (len(steps) <= 2001, steps[0], steps[-1], rewards[-1]) == (True, 100, 10_000_000, 100_000)
+    assert "unreadable" not in shown.text("#outcomes")
+    assert "One iteration in 64" in shown.text("#key")
+    shown.tab.select_option("#metric", "evaluation_return_mean")
+    assert len(shown.data("picked")[0]) >= 100
+
+
+def test_lines_as_editors_save_them_are_read_and_bad_ones_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 3000)
+    file, warnings = tmp_path / "metrics.jsonl", []
+    file.write_bytes(b'\xef\xbb\xbf{"a": 1}\r\n\r\nnonsense\n[1]\n' + b"[" * 9000 + b'\n{"a": 2}')
+    assert list(lines.objects_in(file, warnings)) == [{"a": 1}, {"a": 2}]
+    assert warnings == ["Skipped 3 unreadable line(s) of metrics.jsonl, the first at line 3."]
+
+
+KEYS = st.sampled_from([*row(1, 1), "settings", "notices", "seconds", "pid", "reason", "ranked_by", "process_started"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=4,
+)
+EVENTS = st.sampled_from(["start", "plan", "checkpoint", "resume", "published", "end", "trained", "watchdog"])
+
+
+@given(st.lists(st.tuples(EVENTS, st.dictionaries(KEYS, VALUES, max_size=5)), max_size=5))
+def test_any_json_in_the_files_gives_a_page(tmp_path_factory, entries):
+    events = [{"event": kind, "host": socket.gethostname(), **fields} for kind, fields in entries]
+    content = content_of(write_run(tmp_path_factory.mktemp("run"), [fields for _, fields in entries], *events))
+    json.dumps(content, allow_nan=False)
+    assert page.html_of(content).count(b"</script>") == 2
+
+
+def test_a_run_with_no_end_is_running_or_was_killed(tmp_path):
+    def status(name, **process):
+        start = {"event": "start", "host": socket.gethostname(), **process}
+        return content_of(write_run(tmp_path / name, [], {"event": "end", "status": "failed"}, start))["runs"][0][
+            "status"
+        ]
+
+    started = psutil.Process().create_time()
+    assert status("alive", pid=os.getpid(), process_started=started) == "running"
+    assert status("reused", pid=os.getpid(), process_started=started - 100) == "killed"
+    assert status("elsewhere", host="algo-1") == "unfinished"
+
+
+def test_what_is_not_a_run_is_named(tmp_path):
+    write_run(tmp_path / "runs/a", [], {"event": "start", "format_version": 2})
+    for name, message in {
+        "missing": "no folder at",
+        "runs": r"give .*runs/\*",
+        "": "not a run",
+        "runs/a": "Upgrade",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            content_of(tmp_path / name)
+
+
+def test_a_run_of_format_1_still_opens():
+    (run,) = (content := content_of(jobs.FIXTURES / "format_1/intermediate"))["runs"]
+    assert (run["status"], run["starts"], run["published"]["training_iteration"]) == ("completed", 2, 3)
+    assert content["trials"][0]["columns"]["timesteps_total"] == [100, 200, 300]
+
+
+def test_watch_keeps_the_page_current_and_its_controls_as_they_are(browser, tmp_path):
+    folder = write_run(tmp_path / "run", [row(1, 5)])
+    server = jobs.Job(tmp_path / "watch", [jobs.BIN / "sagemaker-rl", "report", folder, "--watch"])
+    try:
+        url = re.search(r"http://\S+", server.wait_for("until Ctrl-C").log)[0]
+        assert {own.laddr.ip for own in psutil.Process(server.process.pid).net_connections()} == {"127.0.0.1"}
+        assert httpx.get(url, headers={"Host": "other.test"}).status_code == 403
+        shown = Page(browser, url)
+        shown.tab.select_option("#axis", "episodes_total")
+        for name, document in (("metrics", row(2, 9)), ("events", {"event": "end", "status": "completed"})):
+            with (folder / f"output/intermediate/{name}.jsonl").open("a") as file:
+                file.write(json.dumps(document) + "\n")
+        shown.tab.wait_for_selector(".outcome.completed")
+        assert shown.data("reward") == [[3, 6], [5, 9]]
+        shown.assert_clean(url)
+        shown.tab.close()
+    finally:
+        server.process.kill()
+
+
+@pytest.mark.slow
+def test_a_job_that_the_watchdog_restarted_leaves_its_report(opened, tmp_path):
+    fault = {"fault": "raise", "fault_at": 250, "marker": str(tmp_path / "struck")}
+    job = jobs.train_toy(
+        tmp_path / "ml", stop={"training_iteration": 4}, env_config=fault | {"api_key": "hush"}
+    ).finish()
+    file = job.folder / "output/data/report.html"
+    assert "hush" not in file.read_text()
+    shown = opened(file)
+    top = shown.text("#outcomes")
+    assert re.search(r"(?s)Completed.*training_iteration reached 4.*iteration 4\s+published", top)
+    assert re.search(r"Watchdog: Training restarts from .*ValueError: the simulator broke", top)
+    assert "config.num_epochs\t1\tscript, as config.num_sgd_iter" in shown.text("#settings")
+    assert shown.data("reward")[1] == pytest.approx(job.column("episode_reward_mean"), rel=1e-5)
+    (trial,), (run,) = (content_of(job.folder)[key] for key in ("trials", "runs"))
+    assert (trial["checkpoints"][-1], trial["resumes"], trial["published"]) == (4, [2], 4)
+    assert all(seconds > 0 for seconds in run["time"]["seconds"].values())
+
+
+def test_the_latest_video_plays(opened, tmp_path):
+    videos = write_run(tmp_path / "run", [row(1, 1)]) / "output/intermediate/videos/trial_000"
+    jobs.evaluate(jobs.FIXTURES / "format_1/model", "--video", videos)
+    shown = opened(tmp_path / "run")
+    assert "episode-001.mp4" in shown.text("#video")
+    shown.tab.wait_for_function("() => document.querySelector('video').videoWidth > 0")
+
+
+def test_a_script_that_fails_before_its_launcher_leaves_a_report(opened, tmp_path):
+    (tmp_path / "train.py").write_text("import os; os.environ\nimport not_there\nLauncher().train_main()\n")
+    job = jobs.train(tmp_path / "ml", tmp_path / "train.py").finish(code=1)
+    top = opened(job.folder / "output/data/report.html").text("#outcomes")
+    assert re.search(r"(?s)Failed.*No module named 'not_there' \(at .*train.py:2.*no model", top)
+
+
+def test_the_report_needs_neither_ray_nor_torch(tmp_path):
+    shutil.copytree(jobs.FIXTURES / "format_1/intermediate", tmp_path / "run")
+    subprocess.run([sys.executable, "-c", jobs.WITHOUT_RAY_OR_TORCH, "report", "run"], cwd=tmp_path, check=True)
+    assert (tmp_path / "report.html").exists()

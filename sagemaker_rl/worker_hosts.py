@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import socket
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from sagemaker_rl.cluster import node
@@ -35,25 +37,31 @@ def serve(job: Job) -> NoReturn:
     server = Server(f"redis://{head[0]}:{head[1]}" if head else url, password)
     first = 1 + count * [host for host in job.hosts if host != job.head_host].index(job.current_host)
     options = rollouts.worker_options(rollouts.store_location(job, store), timeout_s, needs_script=True)
+    if head:  # Until then, the store may still say that an earlier start of the job has ended.
+        print(f"Waiting for the head, {job.head_host}.", flush=True)
+        _wait_until(lambda: _answers(head), timeout_s)
     scratch_dir()  # From now on, no process outlives this one.
     signal = StopSignal()
     signal.listen()
     with contextlib.closing(Fleet(max_restarts)) as fleet:
         fleet.start_workers(range(first, first + count), server, options, {})
-        while fleet.is_playing and not signal.number:
-            time.sleep(_POLL_S)
+        _wait_until(lambda: signal.is_received() or not fleet.is_playing, math.inf)
     if fleet.has_failed:
         raise SageMakerRLError(f"The rollout workers of {job.current_host} keep failing. Their errors are in the log.")
     if head:
-        _outlast(head, timeout_s)
+        # In the SDK's local mode the first host to exit ends the others. The head's Redis goes once it has published.
+        _wait_until(lambda: not _answers(head), timeout_s)
+        time.sleep(_HEAD_EXIT_S)
     raise SystemExit(exit_code(signal.number) if signal.number else 0)
 
 
-def _outlast(head: tuple[str, int], timeout_s: float) -> None:
-    """In the SDK's local mode the first host to exit ends the others. The head's Redis goes once it has published."""
+def _wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
-    with contextlib.suppress(OSError):
-        while time.monotonic() < deadline:
-            socket.create_connection(head, _HEAD_EXIT_S).close()
-            time.sleep(_POLL_S)
-    time.sleep(_HEAD_EXIT_S)
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+
+
+def _answers(address: tuple[str, int]) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection(address, _HEAD_EXIT_S):
+        return True
+    return False

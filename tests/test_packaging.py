@@ -9,10 +9,16 @@ import sysconfig
 import jobs
 import pytest
 import typer
+from starlette.testclient import TestClient
 
+from sagemaker_rl.algorithms.catalogue import CATALOGUE, PARALLEL_FORMS
 from sagemaker_rl.cli.main import app
+from sagemaker_rl.config import schema
+from sagemaker_rl.config.presets import all_presets
+from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.model.policy import Policy
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
+from sagemaker_rl.serving.app import make_app
 
 PUBLIC_NAMES = {
     "": "__version__ load_policy",
@@ -49,6 +55,31 @@ def test_help_is_complete_and_imports_nothing_heavy(name):
     program = f"import sys; sys.modules['numpy'] = None; {jobs.WITHOUT_RAY_OR_TORCH}"
     text = subprocess.check_output([sys.executable, "-c", program, name, "--help"], text=True)
     assert all(flag in text for flag in FLAGS[name].split())
+
+
+def test_routes():
+    client = TestClient(make_app(load_model(jobs.FIXTURES / "format_1/model"), 1, 1))
+    assert [client.get(path).status_code for path in ("/ping", "/execution-parameters", "/metadata")] == [200] * 3
+    assert client.post("/invocations", json={"instances": [[0, 0, 0, 0]]}).status_code == 200
+
+
+def test_settings_algorithms_presets_and_hooks_that_users_name():
+    settings = (
+        "checkpoint_interval_s max_restarts stall_timeout_s startup_timeout_s saved_model fast preset checkpoint_uri "
+        "model_uri rollout_workers redis_url policy_store max_staleness_steps"
+    )
+    assert list(schema.LAUNCHER_KINDS) == settings.split()
+    algorithms = "PPO DQN SAC APPO IMPALA A2C PG ACER Rainbow QRDQN NEC TD3 DDPG A3C APEX APEX_DDPG"
+    assert {*CATALOGUE, *PARALLEL_FORMS} == set(algorithms.split())
+    presets = {f"{name}-cartpole" for name in ("ppo", "dqn", "qrdqn", "rainbow", "a2c", "acer", "nec")}
+    presets |= {"sac-pendulum", "td3-pendulum", "ddpg-pendulum", "ppo-lunarlander", "ppo-reacher"}
+    assert set(all_presets()) == presets
+    hooks = (
+        "train_main launch register_env_creator get_experiment_config customize_experiment_config set_up_checkpoint "
+        "ray_init_config start_ray_cluster join_ray_cluster get_all_host_names save_checkpoint_and_serving_model "
+        "save_experiment_config copy_checkpoints_to_model_output create_tf_serving_model"
+    )
+    assert [name for name in vars(SageMakerRayLauncher) if name[0] != "_"] == hooks.split()
 
 
 def test_public_names_and_flags(monkeypatch, tmp_path):

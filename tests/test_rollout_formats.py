@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis_server import PASSWORD, RedisServer
 
+from sagemaker_rl.config.display import shown
 from sagemaker_rl.envs.simulator import AgentSpaces
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.experience import Experience
@@ -27,7 +28,9 @@ from sagemaker_rl.rollout.task import Task
 
 AGENT = AgentSpaces.from_gym(Dict({"kind": Discrete(3), "place": Box(-1, 1, (2,))}), Discrete(2))
 EXPLORATION = Sampling([], [2], True, 0).to_json()
-TASK = Task("env", EnvSetup(False), AGENT.observation, AGENT.action, True, False, False, EXPLORATION, 2, False, 9, 3)
+TASK = Task(
+    "env", EnvSetup(False), AGENT.observation, AGENT.action, True, False, False, EXPLORATION, 2, False, 9, 3, 60
+)
 CODEC, HEADER = Codec(TASK), Header("worker-1", 1, 1, False)
 STEPS = Steps(
     observations=[np.array([0, 1, 2]), np.float32([[0.5, 1], [2, 3], [4, 5]])],
@@ -179,6 +182,17 @@ def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):
     counts = {"batches": 13, "steps": 9, "stale_steps": 3, "repeated_batches": 1, "refused_messages": 1}
     assert inbox.figures == {"workers": 1, **counts}
     assert "Refused a message (1 so far): its header is missing" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["redis://:hush@h:1", "rediss://me:hush@hush/hush #@h/0", "redis://h?db=1&password=hush", "http://a:hush@hush@h"],
+)
+def test_a_password_in_a_url_is_hidden_however_it_is_written(url):
+    text = shown(("redis_url",), url)
+    assert "hush" not in text
+    assert text.count("<hidden>") == 1
+    assert shown((), "http://h:80/a@b") == "http://h:80/a@b"
 
 
 def test_tls_and_passwords(tmp_path):

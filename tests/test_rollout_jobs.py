@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import signal
 import sys
 
@@ -135,6 +136,14 @@ def test_an_env_that_breaks_in_every_worker_fails_the_job_with_its_error(tmp_pat
     assert job.failure.startswith("The rollout workers keep failing.")
     assert "ValueError: the simulator broke (at " in job.failure
     assert job.manifest["status"] == "failed"
+
+
+@slow
+def test_a_worker_stuck_in_its_env_says_where(tmp_path):
+    fault, settings = {"fault": "hang", "fault_at": 250}, {"launcher.stall_timeout_s": 4}
+    job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings).finish(code=1)
+    assert re.search(r"The env has been stuck for 4 s at \S+toy_envs.py:\d+, in step", job.failure)
+    assert job.manifest["timesteps_total"] >= 200
 
 
 @slow

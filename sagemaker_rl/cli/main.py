@@ -16,7 +16,13 @@ from sagemaker_rl import diagnosis
 from sagemaker_rl.cli import options, rollout_commands
 from sagemaker_rl.errors import UserError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
+)
 Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, a model.tar.gz, or an s3:// URI of one.")]
 
 
@@ -33,7 +39,7 @@ def _overview(
     """Take a reinforcement-learning script to a trained, served policy."""
 
 
-@app.command("train", help="Train on this machine, and publish a validated model to DIR/model.")
+@app.command("train", help="Train on this machine. The validated model goes to DIR/model.")
 @app.command("check", help="Check what `train` would do, in seconds and with no cluster. DIR is only read.")
 def _train_or_check(
     context: typer.Context,
@@ -81,7 +87,7 @@ def _train_or_check(
 
 @app.command()
 def presets() -> None:
-    """List the tuned settings for `train --preset`, each with its target for the mean reward and its budget."""
+    """List the settings for `train --preset`. Each has a bar for the mean reward, and a budget."""
     from sagemaker_rl.config.presets import all_presets
 
     rows = [("NAME", "ALGORITHM", "ENV", "BAR", "BUDGET")]
@@ -149,7 +155,7 @@ def serve(
         Option(metavar="MB", min=0, envvar="SAGEMAKER_MAX_PAYLOAD_IN_MB", help="The largest request. 0 means 100."),
     ] = 6,
 ) -> None:
-    """Host a model with SageMaker's routes: /ping, /invocations and /execution-parameters, and /metadata."""
+    """Host a model over HTTP. It has SageMaker's /ping, /invocations and /execution-parameters, and /metadata."""
     from sagemaker_rl.serving import server
 
     server.serve(model, host, port, workers, max_body_mb or 100)
@@ -162,7 +168,7 @@ def report(
     watch: Annotated[bool, Option("--watch", help="Serve it on loopback and keep it current, until Ctrl-C.")] = False,
     port: Annotated[int, Option(metavar="P", min=0, max=65535, help="For --watch. 0 takes a free one.")] = 0,
 ) -> None:
-    """Make one self-contained HTML page that shows runs at a glance, and side by side."""
+    """Show runs at a glance, and side by side. The result is one self-contained HTML page."""
     from sagemaker_rl.report import page
     from sagemaker_rl.report.run_folder import RunFolder
 

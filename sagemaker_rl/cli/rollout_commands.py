@@ -28,7 +28,7 @@ def worker(
         ),
     ],
     script_arguments: Annotated[
-        list[str] | None, Argument(metavar="[-- ARGUMENT...]", help="The arguments for --script.")
+        list[str] | None, Argument(metavar="ARGUMENT", help="After `--`, the arguments for --script.")
     ] = None,
     script: options.EnvScript = None,
     env: options.Env = None,
@@ -47,7 +47,7 @@ def worker(
     ] = False,
     record: Annotated[Path | None, Option(metavar="DIR", help="Also write the steps here, as Parquet.")] = None,
 ) -> None:
-    """Play a trainer's newest policy, and send it the experience, until training ends."""
+    """Make experience for a trainer. It plays the newest policy until training ends."""
     from sagemaker_rl.compat import activation
     from sagemaker_rl.env_choice import EnvChoice, make_env
     from sagemaker_rl.rollout.link import Patience

@@ -12,7 +12,10 @@ _SECRET_KEY = re.compile(
     r"passw(or)?d|passphrase|secret|credential|authorization|(^|[_.-])(token|auth)$|(api|access|private)[_.-]?key",
     re.IGNORECASE,
 )
-_PASSWORD_IN_URL = re.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
+# People leave an @ in a password unescaped, and in a Redis URL, which has no use for an @ in its path, a slash too.
+_PASSWORD_IN_URL = re.compile(
+    r"(rediss?://[^/\s:@]*:).+(?=@)|(://[^/\s:@]*:)[^/\s]+(?=@)|([?&]\w*password=)[^&\s]+", re.IGNORECASE
+)
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -21,7 +24,7 @@ def shown(path: tuple[Any, ...], value: Any) -> Any:
     if any(_SECRET_KEY.search(_CAMEL_HUMP.sub("_", str(key))) for key in path):
         return HIDDEN
     if isinstance(value, str):
-        return _PASSWORD_IN_URL.sub(rf"\g<1>{HIDDEN}@", value)
+        return _PASSWORD_IN_URL.sub(rf"\1\2\3{HIDDEN}", value)
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if value is None or isinstance(value, int):

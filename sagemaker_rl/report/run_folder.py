@@ -75,7 +75,7 @@ class _Reading:
             self._latest[kind] = event
 
     def whole(self) -> dict[str, Any]:
-        starts = sorted(number_in(event, "process_started") for event in self._events["start"])
+        starts = sorted({number_in(event, "process_started") for event in self._events["start"]})
         curves: dict[int, Curves] = collections.defaultdict(Curves)
         began: dict[int, float] = {}
         """When training began, by the number of starts before it."""

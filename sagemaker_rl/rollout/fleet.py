@@ -32,6 +32,15 @@ def redis_settings(password: str) -> str:
     return f'requirepass "{escaped}"\nsave ""\nappendonly no\n'
 
 
+def redis_program() -> str:
+    if (program := shutil.which("redis-server")) is None:
+        raise UserError(
+            "Rollout workers need redis-server, which is not installed. Run `apt-get install redis-server`, or name a "
+            "server in `rl.launcher.redis_url`."
+        )
+    return program
+
+
 @dataclass
 class _Member:
     name: str
@@ -57,11 +66,6 @@ class Fleet:
         self._thread.start()
 
     def start_redis(self, ip: str, port: int | None, password: str, scratch_dir: Path) -> Server:
-        if (program := shutil.which("redis-server")) is None:
-            raise UserError(
-                "Rollout workers need redis-server, which is not installed. Run `apt-get install redis-server`, or "
-                "name a server in `rl.launcher.redis_url`."
-            )
         try:
             with socket.create_server((ip, port or 0)) as probe:
                 port = probe.getsockname()[1]
@@ -70,7 +74,7 @@ class Fleet:
         # A file, since anyone may read a command line. A title of its own would hide it from the janitor.
         file = scratch_dir / "redis.conf"
         file.write_text(f"{redis_settings(password)}bind {ip}\nport {port}\nlogfile /dev/null\nset-proc-title no\n")
-        self._add(self._redis, _Member("Redis", [program, str(file)], {}))
+        self._add(self._redis, _Member("Redis", [redis_program(), str(file)], {}))
         return Server(f"redis://{ip}:{port}", password)
 
     def start_workers(

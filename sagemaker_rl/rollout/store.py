@@ -17,7 +17,7 @@ from sagemaker_rl.s3 import S3Error, S3Folder
 
 FORMAT_VERSION = 1
 POINTER = "current.json"
-TRAINING, COMPLETED, INTERRUPTED, FAILED = "training", "completed", "interrupted", "failed"
+TRAINING, COMPLETED, FAILED = "training", "completed", "failed"
 KEPT_VERSIONS = 5
 _POLICY_FILE = re.compile(r"policy-[0-9a-f]+-\d+\.onnx")
 
@@ -31,6 +31,7 @@ class Pointer:
     run: str
     """New for each start of a job. It names the job's files here and its keys in Redis."""
     status: str = TRAINING
+    """Afterwards, as in the model's manifest."""
     version: int = 0
     """0 until there is a policy."""
     sha256: str = ""

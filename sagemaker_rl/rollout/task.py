@@ -30,6 +30,7 @@ class Task:
     batch_steps: int
     """The most that one message holds."""
     stream_length: int
+    stall_timeout_s: float
 
     def to_json(self) -> dict[str, Any]:
         spaces = {name: getattr(self, name).to_json() for name in _SPACES}

@@ -16,6 +16,7 @@ from sagemaker_rl.outcome import exit_code
 from sagemaker_rl.rollout.link import Link, Patience, TrainingEnded
 from sagemaker_rl.rollout.messages import Codec, Header
 from sagemaker_rl.rollout.player import Player
+from sagemaker_rl.rollout.stall_guard import StallGuard
 from sagemaker_rl.rollout.store import Pointer, PolicyStore
 from sagemaker_rl.rollout.stream import Server
 from sagemaker_rl.rollout.task import Task
@@ -38,6 +39,7 @@ class Worker:
         self._name = f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:63]}-{secrets.token_hex(4)}"
         self._link = Link(self._name, PolicyStore(store, _S3_PATIENCE_S), server, patience, self._say)
         self._make_env, self._record_dir = make_env, record_dir
+        self._guard, self._timeout_s = StallGuard(self._link.report_failure), patience.timeout_s
         self._player: Player | None = None
         self._loaded: Pointer | None = None
         self._steps = self._policies = 0
@@ -68,7 +70,8 @@ class Worker:
                 return
             player = self._player_for(link.pointer)
             header = Header(self._name, number, link.pointer.version, player.is_mid_episode)
-            steps = player.play(link.steps)
+            with self._guard.at_most(player.task.stall_timeout_s, "`rl.launcher.stall_timeout_s`"):
+                steps = player.play(link.steps)
             link.queue(number, self._codec.encode(header, steps))
             self._steps += len(steps.rewards)
             if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
@@ -80,7 +83,9 @@ class Worker:
             if self._player:
                 self._player.close()
             task, self._player = Task.from_json(pointer.task or {}), None
-            self._player, self._codec = Player(task, self._make_env(task), self._record_dir), Codec(task)
+            with self._guard.at_most(self._timeout_s, "--timeout"):
+                simulator = self._make_env(task)
+            self._player, self._codec = Player(task, simulator, self._record_dir), Codec(task)
             self._say(f"Playing {task.env} from policy version {pointer.version}.")
         if pointer is not self._loaded:
             self._player.load(self._link.graph)

@@ -17,11 +17,12 @@ from sagemaker_rl.cluster.startup import scratch_dir
 from sagemaker_rl.config.hyperparameters import hyperparameter_layer
 from sagemaker_rl.config.merge import launcher_setting
 from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.docker_utils import get_ip_from_host
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import Job
 from sagemaker_rl.rollout.claim import Claim
-from sagemaker_rl.rollout.fleet import Fleet
+from sagemaker_rl.rollout.fleet import Fleet, redis_program
 from sagemaker_rl.rollout.store import FAILED
 from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
 
@@ -68,6 +69,10 @@ def check(job: Job, plan: Plan) -> None:
         return
     if job.is_half_of_a_cluster or job.ray_address:
         raise UserError("A job with rollout workers trains on a Ray of its own. Leave out the workers, or the cluster.")
+    if settings.redis_url:
+        Server(settings.redis_url).connect()  # Reads the URL, and opens nothing.
+    else:
+        redis_program()
     is_spread = len(job.hosts) > 1 and settings.rollout_workers
     if not settings.policy_store and (is_spread or not settings.rollout_workers):
         raise UserError("Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share.")
@@ -78,9 +83,9 @@ def check(job: Job, plan: Plan) -> None:
 
 class Rollouts:
     def __init__(
-        self, job: Job, blueprint: Blueprint, cleanup: contextlib.ExitStack, stop_requested: Callable[[], bool]
+        self, job: Job, settings: LauncherSettings, cleanup: contextlib.ExitStack, stop_requested: Callable[[], bool]
     ) -> None:
-        settings, scratch = blueprint.plan.launcher, scratch_dir()
+        scratch = scratch_dir()
         self._fleet = cleanup.enter_context(contextlib.closing(Fleet(settings.max_restarts)))
         store = store_location(job, settings.policy_store or str(scratch / "policies"))
         if settings.redis_url:
@@ -96,10 +101,13 @@ class Rollouts:
         cleanup.callback(self.end, FAILED)
         self.meeting = self._claim.meeting
         print(f"Rollout workers use {server.name} and the policy store {store}.", flush=True)
-        if settings.rollout_workers and not has_worker_hosts(job):
-            options = worker_options(store, settings.startup_timeout_s, blueprint.creator.custom)
+
+    def start_own_workers(self, blueprint: Blueprint) -> None:
+        settings = blueprint.plan.launcher
+        if settings.rollout_workers:
+            options = worker_options(self.meeting.store, settings.startup_timeout_s, blueprint.creator.custom)
             indices = range(1, settings.rollout_workers + 1)
-            self._fleet.start_workers(indices, server, options, _left_out_of_task(blueprint))
+            self._fleet.start_workers(indices, self.meeting.server, options, _left_out_of_task(blueprint))
 
     @property
     def fault(self) -> str | None:

@@ -166,8 +166,10 @@ class Run:
 
     def _start_rollouts(self) -> None:
         (spec,) = self.specs
-        self._rollouts = rollouts.Rollouts(self.job, spec.blueprint, self.cleanup, self._signal.is_received)
+        self._rollouts = rollouts.Rollouts(self.job, spec.plan.launcher, self.cleanup, self._signal.is_received)
         self.specs = [replace(spec, meeting=self._rollouts.meeting)]
+        if self.has_work and not rollouts.has_worker_hosts(self.job):
+            self._rollouts.start_own_workers(spec.blueprint)
 
     def _must_stop(self) -> bool:
         return self._signal.is_received() or bool(self._rollouts and self._rollouts.fault)

@@ -28,6 +28,8 @@ _POLICIES_IN_STALENESS, _BATCHES_IN_STALENESS = 4, 32
 """With the stream's length, these keep a batch well inside the limit unless its worker is far behind."""
 _EPISODE_PATIENCE_S = 30
 """How long a silent worker may hold up a batch of whole episodes."""
+_LAST_WORDS_S = 2
+"""A stuck worker has the same limit, and must have the time to say where it is stuck."""
 _SAY_AFTER_S, _SAY_EVERY_S = 10.0, 60.0
 
 
@@ -82,6 +84,7 @@ class WorkerFeed:
             whole_episodes=blueprint.plan.option("batch_mode") == "complete_episodes",
             batch_steps=self._wanted if self._is_synchronous else self._max_staleness // _BATCHES_IN_STALENESS,
             stream_length=_STREAM_LENGTH,
+            stall_timeout_s=self._settings.stall_timeout_s,
         )
         if not (most := Codec(task).most_steps):
             raise UserError(f"One step is over the limit of {MAX_BYTES // 2**20} MiB. Make the observation smaller.")
@@ -121,7 +124,7 @@ class WorkerFeed:
                 since, say_after_s, self._has_heard = time.monotonic(), _SAY_AFTER_S, True
             setting = "stall_timeout_s" if self._has_heard else "startup_timeout_s"
             waited_s, limit_s = time.monotonic() - since, getattr(self._settings, setting)
-            if waited_s > limit_s:
+            if waited_s > limit_s + _LAST_WORDS_S:
                 raise UserError(
                     f"No rollout worker has sent usable experience for {limit_s:g} s. Start `sagemaker-rl worker` with "
                     f"this job's Redis and policy store, or raise `rl.launcher.{setting}`.{self.inbox.trouble()}"

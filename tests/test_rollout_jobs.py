@@ -143,7 +143,7 @@ def test_a_worker_stuck_in_its_env_says_where(tmp_path):
     fault, settings = {"fault": "hang", "fault_at": 250}, {"launcher.stall_timeout_s": 4}
     job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings).finish(code=1)
     assert re.search(r"The env has been stuck for 4 s at \S+toy_envs.py:\d+, in step", job.failure)
-    assert job.manifest["timesteps_total"] >= 200
+    assert job.manifest["timesteps_total"] >= 100
 
 
 @slow

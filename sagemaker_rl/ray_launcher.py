@@ -120,7 +120,7 @@ class SageMakerRayLauncher:
         if not self.is_master_node:
             self.ray_init_config()
         self._prepare_run(self.get_experiment_config())
-        hosts = [] if self._is_alone else self.get_all_host_names()
+        hosts = [] if self._has_worker_hosts else self.get_all_host_names()
         # Other hosts wait for the head even when the job has finished already.
         self._run.train(self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts)
         with self._run.ending():

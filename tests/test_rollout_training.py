@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import gymnasium
+import jobs
 import numpy as np
 import pytest
 import torch
@@ -136,8 +137,7 @@ def test_complete_episodes_waits_for_a_slow_workers_long_episode(run):
     trainer.algorithm.learn_from = lambda batch: lengths.extend(batch.lengths[batch.terminated])
     run.worker(Corridor)
     run.worker(lambda config: Corridor({"length": 130, "step_s": 0.01}))
-    for _ in range(3):
-        trainer.iterate()
+    jobs.wait_until(lambda: trainer.iterate() and 130 in lengths)
     assert set(lengths) == {10, 130}
     assert sum(lengths) == trainer.row["timesteps_total"]
 
@@ -147,11 +147,16 @@ def test_no_step_is_lost_or_repeated_over_restarts_of_redis(run, capsys):
     trainer = run.trainer(Counting, "DQN", {"max_staleness_steps": 100_000}, training_intensity=1, **sizes)
     run.worker(Counting)
     run.worker(Counting)
+
+    def backlog():
+        client = run.redis.server.connect()
+        return sum(map(client.xlen, client.keys("*experience")))
+
     for _ in range(2):
         trainer.iterate()
-        time.sleep(0.5)
-        (key,) = run.redis.server.connect().keys("*experience")
-        assert run.redis.server.connect().xlen(key) == 12, "a full stream holds the workers back"
+        jobs.wait_until(lambda: backlog() >= 12)
+        time.sleep(0.3)
+        assert backlog() == 12, "a full stream holds the workers back"
         run.redis.kill()
         threading.Timer(0.5, run.redis.start).start()
         trainer.iterate()
@@ -173,22 +178,25 @@ def test_no_step_is_lost_or_repeated_over_restarts_of_redis(run, capsys):
 
 
 def test_steps_past_the_staleness_limit_are_dropped(run):
-    trainer, go_on = run.trainer(Counting, "DQN", {"max_staleness_steps": 64}, lr=1e-9), threading.Event()
+    trainer = run.trainer(Counting, "DQN", {"max_staleness_steps": 64}, lr=1e-9)
+    has_begun, go_on = threading.Event(), threading.Event()
 
     class Late(Counting):
         def step(self, action):
+            has_begun.set()
             go_on.wait(30)
             return super().step(action)
 
-    run.worker(Late)
-    run.worker(lambda config: time.sleep(0.6) or Counting(config))
-    for iteration in range(8):
+    def learned_from():
         trainer.iterate()
-        if iteration == 2:
-            go_on.set()
-    seen = trainer.algorithm.local_replay_buffer.get_state()["columns"]["observations"]
-    assert [1, 0] not in seen.tolist()
-    assert 1 in seen[:, 0]
+        return trainer.algorithm.local_replay_buffer.get_state()["columns"]["observations"].tolist()
+
+    run.worker(Late)
+    run.worker(lambda config: has_begun.wait(30) and Counting(config))
+    jobs.wait_until(lambda: len(learned_from()) > 128)
+    go_on.set()
+    jobs.wait_until(lambda: any(index == 1 for index, _ in learned_from()))
+    assert [1, 0] not in learned_from()
     assert trainer.row["rollouts"]["stale_steps"] > 0
 
 
@@ -263,10 +271,10 @@ def test_worker_says_what_it_waits_for_and_gives_up(run, capsys):
         run.worker(Corridor, timeout_s=1).result(10)
     assert "Waiting for a first policy" in capsys.readouterr().out
 
-    worker = run.worker(Corridor, timeout_s=2)
-    run.trainer(Corridor).iterate()
+    trainer, worker = run.trainer(Corridor), run.worker(Corridor, timeout_s=3)
+    trainer.iterate()
     run.redis.kill()
-    with pytest.raises(SageMakerRLError, match=r"Gave up after 2 s of waiting for Redis\. Redis at 127\.0\.0\.1"):
+    with pytest.raises(SageMakerRLError, match=r"Gave up after 3 s of waiting for Redis\. Redis at 127\.0\.0\.1"):
         worker.result(10)
 
 

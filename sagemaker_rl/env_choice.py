@@ -41,6 +41,8 @@ def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> Simulator:
 
 
 def _find_env(name: str, setup: EnvSetup, choice: EnvChoice) -> tuple[EnvCreator, Mapping[str, Any]]:
+    if not name and choice.env is None:
+        raise UserError("The model was trained from logged data, and names no env. Name one with --env.")
     if choice.script is not None:
         from sagemaker_rl.script_env import env_from_script
 

@@ -13,6 +13,7 @@ from typing import Any
 UPLOADING_SUFFIX = ".sagemaker-uploading"
 UPLOADED_SUFFIX = ".sagemaker-uploaded"
 _TEMPORARY_SUFFIX = ".sagemaker-ignore"
+TRANSIENT_SUFFIXES = (UPLOADING_SUFFIX, UPLOADED_SUFFIX, _TEMPORARY_SUFFIX)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -38,11 +39,10 @@ def sha256(path: Path) -> str:
 
 def hash_tree(folder: Path) -> dict[str, str]:
     """The SHA-256 of every file under `folder`, by relative path."""
-    transient = (UPLOADING_SUFFIX, UPLOADED_SUFFIX, _TEMPORARY_SUFFIX)
     return {
         path.relative_to(folder).as_posix(): sha256(path)
         for path in sorted(folder.rglob("*"))
-        if not path.name.endswith(transient) and path.is_file()
+        if not path.name.endswith(TRANSIENT_SUFFIXES) and path.is_file()
     }
 
 

@@ -29,7 +29,7 @@ PUBLIC_NAMES = {
 FLAGS = {
     "train": "--output --set --hyperparameters --channel --hosts --image --docker-option --preset --rollout-workers",
     "presets": "",
-    "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json",
+    "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json --record --sample --epsilon",
     "serve": "--host --port --workers --max-body-mb",
     "worker": "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume --record",
     "kubernetes": "--name --storage --image --workers --worker-image --redis-image --env --file --secret --set "

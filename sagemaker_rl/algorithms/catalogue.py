@@ -12,6 +12,7 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.sac import SAC
 
 from sagemaker_rl.algorithms import modules
+from sagemaker_rl.algorithms.batch import bcq, cql, marwil
 from sagemaker_rl.algorithms.fast import dqn, ppo, sac
 from sagemaker_rl.algorithms.fast.runner import DQNRunner, PPORunner, SACRunner
 from sagemaker_rl.algorithms.own import a2c, acer, nec, qrdqn, rainbow, td3
@@ -58,6 +59,10 @@ CATALOGUE = {
     "NEC": _own(nec.NEC, "DQN", nec.NECModule, nec.NECRunner, nec.NECLearner, "discrete"),
     "TD3": _own(td3.TD3, "SAC", td3.TD3Module, td3.TD3Runner, td3.TD3Learner, "box"),
     "DDPG": _own(td3.DDPG, "SAC", td3.TD3Module, td3.TD3Runner, td3.TD3Learner, "box"),
+    "BC": _own(marwil.BC, "PPO", modules.PPOModule, PPORunner, marwil.MARWILLearner),
+    "MARWIL": _own(marwil.MARWIL, "PPO", modules.PPOModule, PPORunner, marwil.MARWILLearner),
+    "BCQ": _own(bcq.BCQ, "DQN", bcq.BCQModule, DQNRunner, bcq.BCQLearner, "discrete"),
+    "CQL": _own(cql.CQL, "SAC", cql.CQLModule, SACRunner, cql.CQLLearner, "box"),
 }
 PARALLEL_FORMS = {"A3C": "A2C", "APEX": "DQN", "APEX_DDPG": "DDPG"}
 """Asynchronous algorithms, and the synchronous one that runs with parallel runners in the place of each."""

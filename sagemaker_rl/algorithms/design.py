@@ -163,6 +163,7 @@ def _check_algorithm_can(algorithm: AlgorithmSchema, features: Features, model: 
     kind = action.kind if isinstance(action, Leaf) else None
     if kinds and kind not in kinds:
         able = f"SAC, {_ANY_SPACE}" if kind == "box" else _ANY_SPACE
+        able = "BC and MARWIL" if algorithm.learns_from_logged_data else able
         raise UserError(f"{name} cannot take the action space {spaces.summary(action)}. {able} can.")
     if algorithm.family == "SAC" and features.mask_size:
         raise UserError(f"{name} cannot apply an action mask. DQN, {_ANY_SPACE} can.")

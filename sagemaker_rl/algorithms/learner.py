@@ -19,8 +19,12 @@ else:
     TorchLearner = object
 
 _STATE_KEY = "sagemaker_rl"
-# Attributes of RLlib's learners, each by module. The first two come with the setting that they start from.
-_TUNED_TENSORS = {"curr_kl_coeffs_per_module": "kl_coeff", "curr_log_alpha": "initial_alpha"}
+# Attributes of RLlib's learners, each by module. The tensors come with the setting that they start from.
+_TUNED_TENSORS = {
+    "curr_kl_coeffs_per_module": "kl_coeff",
+    "curr_log_alpha": "initial_alpha",
+    "moving_avg_sqd_adv_norms_per_module": "moving_average_sqd_adv_norm_start",
+}
 _TARGET_CLOCKS = ("last_update_ts_by_mid", "_last_update_ts_by_mid")
 
 
@@ -103,7 +107,7 @@ class Guarded(TorchLearner):
     def _set_own_state(self, own: dict[str, Any]) -> None:
         self.follow_schedules(own["env_steps"])
         for name, setting in _TUNED_TENSORS.items():
-            for policy, (initial, value) in own[name].items():
+            for policy, (initial, value) in own.get(name, {}).items():
                 if hasattr(self, name) and initial == getattr(self.config, setting):
                     getattr(self, name)[policy].data.copy_(torch.as_tensor(value))
         for name in _TARGET_CLOCKS:

@@ -61,16 +61,16 @@ class ScalePixels(torch.nn.Module):
         return image.float() / 255
 
 
-def _adapt(module: Any) -> None:
+def adapt(module: Any) -> None:
     correct_heads(module)
     module.action_dist_cls = correct_distribution(module.action_dist_cls)
     if module.observation_space.dtype == np.uint8:
         for part in list(module.modules()):
-            if isinstance(part, TorchCNNEncoder):
+            if isinstance(part, TorchCNNEncoder) and not isinstance(part.net[0], ScalePixels):
                 part.net.insert(0, ScalePixels())
 
 
-def _masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch.Tensor:
+def masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch.Tensor:
     size = module.model_config.get("action_mask_size")
     return scores.masked_fill(batch[Columns.OBS][..., -size:] < 0.5, fill) if size else scores
 
@@ -82,7 +82,7 @@ def _heats_up(module: Any, steps: int) -> bool:
 class PPOModule(DefaultPPOTorchRLModule):
     def setup(self) -> None:
         super().setup()
-        _adapt(self)
+        adapt(self)
 
     def _forward(self, batch: Any, **options: Any) -> dict[str, Any]:
         return self._with_mask(super()._forward(batch, **options), batch)
@@ -91,20 +91,20 @@ class PPOModule(DefaultPPOTorchRLModule):
         return self._with_mask(super()._forward_train(batch, **options), batch)
 
     def _with_mask(self, output: dict[str, Any], batch: Any) -> dict[str, Any]:
-        logits = _masked(self, output[Columns.ACTION_DIST_INPUTS], batch, MASKED_OUT)
+        logits = masked(self, output[Columns.ACTION_DIST_INPUTS], batch, MASKED_OUT)
         return {**output, Columns.ACTION_DIST_INPUTS: logits}
 
 
 class APPOModule(PPOModule, DefaultAPPOTorchRLModule):
     def forward_target(self, batch: Any) -> dict[str, Any]:
-        return {key: _masked(self, logits, batch, MASKED_OUT) for key, logits in super().forward_target(batch).items()}
+        return {key: masked(self, logits, batch, MASKED_OUT) for key, logits in super().forward_target(batch).items()}
 
 
 class DQNModule(DefaultDQNTorchRLModule):
     def setup(self) -> None:
         self.catalog.vf_head_config.output_layer_dim = self.model_config["num_atoms"]
         super().setup()
-        _adapt(self)
+        adapt(self)
         if self.model_config.get("noisy"):
             for head in (self.af, self.vf) if self.uses_dueling else (self.af,):
                 add_noise(head.net.mlp, self.model_config["std_init"])
@@ -130,7 +130,7 @@ class DQNModule(DefaultDQNTorchRLModule):
     def _qf_forward_helper(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
         output = self.unmasked_q(batch, encoder, head)
         # RLlib's loss takes minus infinity to mean 'not allowed'.
-        return {**output, QF_PREDS: _masked(self, output[QF_PREDS], batch, -torch.inf)}
+        return {**output, QF_PREDS: masked(self, output[QF_PREDS], batch, -torch.inf)}
 
     def unmasked_q(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
         if self.num_atoms == 1 or not self.uses_dueling:
@@ -194,7 +194,7 @@ class SACModule(DefaultSACTorchRLModule):
 
     def setup(self) -> None:
         super().setup()
-        _adapt(self)
+        adapt(self)
 
     def _forward_exploration(self, batch: Any, t: int = 0, **_: Any) -> dict[str, Any]:
         output: dict[str, Any] = self._forward_inference(batch)

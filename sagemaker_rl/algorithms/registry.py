@@ -50,6 +50,9 @@ def algorithm_class(run: Any) -> Any:
             known = f" The algorithms are: {', '.join(_BY_NAME)}." if "mean" in hint else ""
             raise SettingError(f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run")
         run = registered
+    if getattr(run, "__module__", "").startswith("ray.rllib.algorithms."):
+        # RLlib's own BC, MARWIL and CQL stand for ours, which read the data themselves.
+        run = ALGORITHMS.get(getattr(run, "__name__", ""), run)
     if not isinstance(run, type) or not issubclass(run, tuple(ALGORITHMS.values())):
         raise SettingError(f"'rl.training.run' must be one of {', '.join(ALGORITHMS)}, or a subclass of one.", "run")
     return run
@@ -63,7 +66,7 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
     own = settings_of(cls)
     offline = [key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)]
     others = {key: name for name, other in reversed(ALGORITHMS.items()) for key in settings_of(other) if key not in own}
-    others |= dict.fromkeys(offline, "offline training")
+    others |= dict.fromkeys(offline, "RLlib's own reader of offline data")
     others |= {} if family == "DQN" else dict.fromkeys(EPSILON_KINDS, "DQN")
     others |= {} if family in ("DQN", "SAC") else dict.fromkeys(HEAT_UP_KINDS, "DQN")
     # Only plain values are kept, so that a plan can be pickled without RLlib's objects.

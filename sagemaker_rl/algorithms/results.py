@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from sagemaker_rl.config.stop import BUDGET_KEYS, RESULT_PATHS
+from sagemaker_rl.config.stop import BUDGET_KEYS, ESTIMATES, RESULT_PATHS
 
 CUSTOM_METRICS = "custom_metrics"
 _POLICY_RETURNS = "env_runners/module_episode_returns_mean/"
@@ -52,8 +52,8 @@ def with_old_names(result: dict[str, Any]) -> None:
 
 def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_keys: list[str]) -> dict[str, Any]:
     """A training score stays at its previous value through an iteration in which no episode ended."""
-    # An evaluation score belongs only to the weights that earned it.
-    previous = {key: value for key, value in previous.items() if not key.startswith("evaluation")}
+    # An evaluation score or an estimate belongs only to the weights that earned it.
+    previous = {key: value for key, value in previous.items() if not key.startswith(("evaluation", ESTIMATES))}
     flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
     row: dict[str, Any] = {}
     for name, path in RESULT_PATHS.items():
@@ -75,5 +75,6 @@ def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_ke
     returns = _below(flat, _POLICY_RETURNS)
     row["policy_returns"] = returns or previous.get("policy_returns", {})
     row["learners"] = learners
+    row |= {key: result[key] for key in ("epochs", ESTIMATES) if key in result}
     flat |= row[CUSTOM_METRICS] | {f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()}
     return row | {key: flat.get(key, previous.get(key)) for key in extra_keys if key not in row}

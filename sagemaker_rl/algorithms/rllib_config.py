@@ -54,7 +54,7 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
     config._learner_class = guarded(config.learner_class)
     if plan.algorithm.family == "DQN":
         config.epsilon = epsilon_schedule(plan)
-    if plan.algorithm.family == "PPO" and not config.use_gae:
+    if plan.algorithm.family == "PPO" and plan.option("use_gae") is False:
         # The advantage is then the return less the value, which is what GAE gives with a lambda of 1.
         config.use_gae, config.lambda_ = True, 1.0
     if limit := settings.get("clip_rewards"):

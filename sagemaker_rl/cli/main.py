@@ -103,8 +103,11 @@ def evaluate(
     horizon: Annotated[int | None, Option(metavar="STEPS", min=1, help="End each episode after this many.")] = None,
     video: Annotated[Path | None, Option(metavar="DIR", help="Write an MP4 file of each episode here.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print only the result, as JSON.")] = False,
+    record: Annotated[Path | None, Option(metavar="DIR", help="Write every step here, as Parquet.")] = None,
+    sample: Annotated[bool, Option("--sample", help="Draw the actions from the policy's distribution.")] = False,
+    epsilon: Annotated[float, Option(metavar="P", min=0, max=1, help="The share of actions that are random.")] = 0,
 ) -> None:
-    """Play a model's deterministic policy, and report its rewards."""
+    """Play a model's policy, by default with its best actions, and report its rewards."""
     from sagemaker_rl import evaluation
     from sagemaker_rl.compat import activation
     from sagemaker_rl.evaluation.episodes import episode_line
@@ -127,6 +130,9 @@ def evaluate(
             horizon=horizon,
             video_dir=video,
             on_episode=None if as_json else print_episode,
+            record=record,
+            sample=sample,
+            epsilon=epsilon,
         )
         print(json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out)
 

@@ -48,12 +48,19 @@ def _buffer_type(prioritized: Any) -> str:
     return "PrioritizedEpisodeReplayBuffer" if kinds.boolean(prioritized) else "EpisodeReplayBuffer"
 
 
+def _data_location(value: Any) -> Any:
+    value = kinds.decode(value)
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return NOTHING if value in ("sampler", "dataset", None) else value
+
+
 def _noise_type(name: Any) -> Any:
     return {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}.get(kinds.text(name), name)
 
 
 _C, _M, _R = "config.", "config.model_config.", "config.replay_buffer_config."
 _REPLAYING, _VTRACE, _DDPG = ("DQN", "SAC"), ("APPO", "IMPALA"), ("TD3", "DDPG")
+_BATCH = ("BC", "BCQ", "MARWIL", "CQL")
 _OLD_STACK = "current RLlib has nothing that reads it"
 _OFF = (None, False)
 
@@ -294,9 +301,14 @@ _MULTI_AGENT = [
 ]
 
 _OFFLINE = [
-    *_dropped(_C, "input", "experience always comes from the env", refuse_unless=("sampler", None)),
-    *_dropped(_C, "output", "experience is not recorded"),
-    *_dropped(_C, "input_evaluation off_policy_estimation_methods", "experience always comes from the env"),
+    *_dropped(_C, "input", "only BC, BCQ, MARWIL and CQL learn from logged data", refuse_unless=("sampler", None)),
+    Rule(_C + "input", (_C + "logged_data",), convert=_data_location, families=_BATCH),
+    *_dropped(_C, "output", "`evaluate` and rollout workers record experience, with `--record`"),
+    *_dropped(
+        _C,
+        "input_evaluation off_policy_estimation_methods",
+        "training from logged data reports every estimator that its data allows",
+    ),
 ]
 
 RULES = (

@@ -39,7 +39,7 @@ def resolve(
     plan = Plan(algorithm, {path: Setting(value, DEFAULT, path) for path, value in defaults.items()})
     for layer in layers:
         plan = with_layer(plan, layer, custom_module)
-    if plan.get(*CONFIG, "env") is None:
+    if plan.get(*CONFIG, "env") is None and not algorithm.learns_from_logged_data:
         raise SettingError('No env is set. Add "env": "CartPole-v1", say, to the \'training\' dictionary.')
     return _with_checked_result_names(plan)
 
@@ -97,6 +97,8 @@ def _with_checked_result_names(plan: Plan) -> Plan:
             raise setting.error(f"Unknown {what} '{key}' in {setting.origin}. {suggestion(key, stop.RESULT_NAMES)}")
         if name.startswith("evaluation") and not plan.option("evaluation_interval"):
             raise setting.error(f"The {what} '{key}' in {setting.origin} needs `evaluation_interval` to be set.")
+        if name in stop.LOGGED_RESULTS and not (plan.algorithm.learns_from_logged_data or plan.has_callbacks):
+            raise setting.error(f"The {what} '{key}' in {setting.origin} exists only in training from logged data.")
         return name
 
     for key in plan.limits:

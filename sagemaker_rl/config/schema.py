@@ -39,6 +39,10 @@ class AlgorithmSchema:
     def fills_a_buffer_first(self) -> bool:
         return "num_steps_sampled_before_learning_starts" in self.defaults
 
+    @property
+    def learns_from_logged_data(self) -> bool:
+        return "logged_data" in self.defaults
+
 
 @dataclass(frozen=True)
 class LauncherSettings:
@@ -134,6 +138,11 @@ CONFIG_KINDS: dict[str, k.Kind] = {
     **dict.fromkeys(("v_min", "v_max"), k.number()),
     **dict.fromkeys(("policy_delay", "noise_scale_timesteps", "num_quantiles", "key_size", "num_neighbors"), _SIZE),
     **dict.fromkeys(("ou_theta", "tabular_lr", "average_policy_decay"), _SHARE),
+    **dict.fromkeys(("bcq_threshold", "beta", "moving_average_sqd_adv_norm_update_rate"), _SHARE),
+    **dict.fromkeys(("softmax_temperature", "temperature", "data_memory_mb"), _POSITIVE),
+    "logged_data": k.optional(_path),
+    "holdout_fraction": k.number(0, 0.9),
+    "num_actions": _SIZE,
     "memory_size": k.integer(2),
     "noise_type": k.choice("gaussian", "ou"),
     "env": k.name_or_object,

@@ -34,14 +34,24 @@ _ALIASES = {path: name for name, path in RESULT_PATHS.items()} | {
     "sampler_results/episode_reward_mean": "episode_reward_mean",
     "evaluation/episode_reward_mean": "evaluation_return_mean",
 }
-RESULT_NAMES = (*RESULT_PATHS, *_ALIASES)
+ESTIMATES = "estimates"
+_WITH_INTERVALS = (
+    *("logged_return", "importance_sampling", "weighted_importance_sampling"),
+    *("direct_method", "doubly_robust", "sequential_doubly_robust"),
+)
+# Only training from logged data reports these.
+LOGGED_RESULTS = (
+    *("epochs", f"{ESTIMATES}/effective_sample_size"),
+    *(f"{ESTIMATES}/{name}{end}" for name in _WITH_INTERVALS for end in ("", "_low", "_high")),
+)
+RESULT_NAMES = (*RESULT_PATHS, *_ALIASES, *LOGGED_RESULTS)
 # Names below these depend on the job, so they can be checked only against its first results.
 _OPEN_SECTIONS = ("learners/", "env_runners/module_episode_returns_mean/", "env_runners/agent_episode_returns_mean/")
 
 
 def result_name(key: str, has_callbacks: bool) -> str | None:
     """Our name for a stop key or a score attribute, or None if the job can never report it."""
-    if key in RESULT_PATHS or key in _ALIASES:
+    if key in RESULT_NAMES:
         return _ALIASES.get(key, key)
     if key.startswith("policy_reward_mean/"):
         return key.replace("policy_reward_mean", "env_runners/module_episode_returns_mean", 1)

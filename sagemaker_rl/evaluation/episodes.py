@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.envs.checks import read_rewards
-from sagemaker_rl.envs.simulator import Simulator
+from sagemaker_rl.envs.checks import read_observation, read_rewards
+from sagemaker_rl.envs.simulator import SOLO, Simulator, Step
 from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.evaluation.behaviour import Behaviour, Exploring
+from sagemaker_rl.logged.recording import Recorder
 from sagemaker_rl.model import spaces
+from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
-from sagemaker_rl.model.policy import Policy
 
 
 @dataclass
@@ -65,6 +67,8 @@ def play(
     seed: int,
     video_dir: Path | None,
     on_episode: Callable[[float, int], None] | None,
+    exploring: Exploring,
+    recorder: Recorder | None,
 ) -> Evaluation:
     evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in model.graphs})
     video = VideoRecorder(simulator) if video_dir else None
@@ -74,15 +78,19 @@ def play(
         step = simulator.reset(episode_seed)
         if video and video_dir:
             video.start(video_dir / f"episode-{episode:03d}.mp4")
-        players: dict[Any, Policy] = {}
+        players: dict[Any, Behaviour] = {}
+        draws = np.random.default_rng([seed, episode, 1])
         totals = dict.fromkeys(model.graphs, 0.0)
         while not step.has_ended():
             for agent in step.agents_to_act:
                 if agent not in players:
-                    players[agent] = _player(model, simulator, agent)
-            step = simulator.step({agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act})
+                    players[agent] = Behaviour(_graph_for(model, simulator, agent), exploring, draws)
+            actions = {agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act}
+            step = simulator.step(actions)
             for agent, reward in read_rewards(simulator, step).items():
                 totals[_policy_of(model, agent)] += reward
+                if recorder:
+                    _record(recorder, simulator, players[agent], actions[agent], reward, step)
             if video:
                 video.capture()
         if video:
@@ -111,7 +119,16 @@ def _policy_of(model: Model, agent: Any) -> str:
     return known[str(agent)]
 
 
-def _player(model: Model, simulator: Simulator, agent: Any) -> Policy:
+def _record(
+    recorder: Recorder, simulator: Simulator, player: Behaviour, action: Any, reward: float, step: Step
+) -> None:
+    after = read_observation(simulator, SOLO, player.graph.entry.observation_space, step.observations[SOLO])
+    terminated, truncated = (any(flags.values()) for flags in (step.terminated, step.truncated))
+    chances = (player.log_probability, player.probabilities)
+    recorder.add(player.observation, action, reward, terminated, truncated, after, *chances)
+
+
+def _graph_for(model: Model, simulator: Simulator, agent: Any) -> Graph:
     graph, own = model.graphs[_policy_of(model, agent)], simulator.spaces_of(agent)
     trained = (graph.entry.observation_space, graph.entry.action_space)
     # An old multi-agent env's own spaces may be placeholders, which the script's policies replaced.
@@ -122,4 +139,4 @@ def _player(model: Model, simulator: Simulator, agent: Any) -> Policy:
                     f"The env's {name} space is {spaces.summary(have)}, but the model was trained on "
                     f"{spaces.summary(want)} in {model.manifest.env}. Give the env that it was trained in."
                 )
-    return Policy(graph)
+    return graph

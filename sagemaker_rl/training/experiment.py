@@ -59,7 +59,7 @@ def tune_experiment(plan: Plan, storage_path: str) -> dict[str, Any]:
         },
         **({"restore": own["restore"]} if own.get("restore") else {}),
     )
-    training.old_names = {**own, "env": config["env"], "checkpoint_at_end": True, "local_dir": storage_path}
+    training.old_names = {**own, "env": config.get("env"), "checkpoint_at_end": True, "local_dir": storage_path}
     return {"training": training}
 
 

@@ -26,8 +26,9 @@ def chosen(blueprint: Blueprint, host: resources.Host, trials: int) -> Blueprint
     algorithm = plan.algorithm
     reason = "`rl.launcher.fast` is false" if plan.launcher.fast is False else obstacle(blueprint)
     if reason and not CATALOGUE[algorithm.built_in].has_stock_path:
+        other = "" if algorithm.learns_from_logged_data else " PPO can."
         raise UserError(
-            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: {reason}. PPO can."
+            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: {reason}.{other}"
         )
     if plan.launcher.fast is False:
         return blueprint

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import signal
 import threading
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray import cloudpickle
 
@@ -30,6 +31,9 @@ from sagemaker_rl.training.checkpoints import Checkpoint
 from sagemaker_rl.training.starting_point import network_of
 from sagemaker_rl.training.trial_spec import TrialSpec
 
+if TYPE_CHECKING:
+    from sagemaker_rl.training.logged_settings import LoggedChecks
+
 
 class Preflight:
     """Remembers its work, since most trials of a sweep share their env and network."""
@@ -41,13 +45,18 @@ class Preflight:
         self._networks: dict[str, Mapping[str, Any]] = {}
 
     def check(self, index: int, plan: Plan, restore: Checkpoint | None) -> TrialSpec:
-        plan, declared = rollout_settings.declared_survey(rollout_settings.suited_plan(plan, self._trials))
-        plan = resources.fit(plan, self._host)
-        env_key = repr([plan.config.get(key) for key in ("env", "env_config")])
-        if env_key not in self._surveys:
-            self._surveys[env_key] = declared or survey_env(plan, deadline)
-        survey = self._surveys[env_key]
-        blueprint = rollout_settings.suited_blueprint(make_blueprint(plan, survey), survey)
+        env_key, inventory = repr([plan.config.get(key) for key in ("env", "env_config", "logged_data")]), None
+        if plan.algorithm.learns_from_logged_data:
+            plan, survey, inventory = self._logged_checks.survey(plan)
+            plan = resources.fit(rollout_settings.suited_plan(plan, self._trials), self._host)
+            blueprint = self._logged_checks.suited_blueprint(make_blueprint(plan, survey), survey)
+        else:
+            plan, declared = rollout_settings.declared_survey(rollout_settings.suited_plan(plan, self._trials))
+            plan = resources.fit(plan, self._host)
+            if env_key not in self._surveys:
+                self._surveys[env_key] = declared or survey_env(plan, deadline)
+            survey = self._surveys[env_key]
+            blueprint = rollout_settings.suited_blueprint(make_blueprint(plan, survey), survey)
         blueprint = fast_path.chosen(blueprint, self._host, self._trials)
         build_config(blueprint)
         resources.check_replay_buffer(blueprint)
@@ -70,9 +79,17 @@ class Preflight:
             self._networks[network_key] = _rehearse_export(blueprint, recording)
         video_dir = self._intermediate_dir / "videos" / f"trial_{index:03d}"
         network = self._networks[network_key]
+        settings = blueprint.plan.flat_json()
         return TrialSpec(
-            index, blueprint, network, recording, self._checkpoint_dir, video_dir, restore, blueprint.plan.flat_json()
+            index, blueprint, network, recording, self._checkpoint_dir, video_dir, restore, settings, inventory
         )
+
+    @functools.cached_property
+    def _logged_checks(self) -> LoggedChecks:
+        # Only now, since pyarrow takes a while to import.
+        from sagemaker_rl.training.logged_settings import LoggedChecks
+
+        return LoggedChecks(self._trials, deadline)
 
 
 def _rehearse_export(blueprint: Blueprint, recording: Recording) -> Mapping[str, Any]:

@@ -19,21 +19,26 @@ _OTHERS = (
     *("evaluation_return_mean", "evaluation_length_mean", "num_steps_trained"),
     *("policy_loss", "vf_loss", "qf_loss", "entropy", "time_total_s", "steps_per_s"),
 )
-_NO_EPISODE = "no episode has ended yet"
 
 
 def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
     """SageMaker's regular expressions are not anchored, so no other label may end in one of the standard ones."""
     fields = [f"trial {row['trial']}"] if with_trial else []
     fields += [_field(key, row[key]) for key in _COUNTERS]
-    fields += [_field(key, row[key]) for key in _SCORES if row[key] is not None] or [_NO_EPISODE]
+    fields += [_field(key, row[key]) for key in _SCORES if row[key] is not None] or [_without_reward(row)]
     fields += [_field(key, row[key]) for key in _OTHERS if row.get(key) is not None]
     fields += [_field(f"policy_return_mean[{policy}]", value) for policy, value in row["policy_returns"].items()]
     fields += [_field(f"rollouts[{name}]", value) for name, value in row.get("rollouts", {}).items() if value]
+    fields += [_field(f"{stop.ESTIMATES}[{name}]", value) for name, value in row.get(stop.ESTIMATES, {}).items()]
     for name, value in row["custom_metrics"].items():
         clashes = name.endswith((*_COUNTERS, *_SCORES, *_OTHERS))
         fields.append(_field(f"custom[{name}]" if clashes else name, value))
     return ", ".join(fields)
+
+
+def _without_reward(row: Mapping[str, Any]) -> str:
+    """Training from logged data has none, and says how often it has been through the data."""
+    return _field("epochs", round(row["epochs"], 2)) if "epochs" in row else "no episode has ended yet"
 
 
 def _field(label: str, value: float) -> str:
@@ -71,7 +76,9 @@ class Display:
         spent, reward = stop.fraction_done(self._limits, row), row["episode_reward_mean"]
         goal = self._limits.get("episode_reward_mean")
         parts = [f"trial {row['trial']}"] if self._is_sweep else []
-        parts.append(_NO_EPISODE if reward is None else f"reward {reward:,.1f}" + (f" of {goal:g}" if goal else ""))
+        parts.append(
+            _without_reward(row) if reward is None else f"reward {reward:,.1f}" + (f" of {goal:g}" if goal else "")
+        )
         parts += [f"{row['timesteps_total']:,} steps", f"{row['steps_per_s']:,.0f}/s"]
         if stop.reached(self._limits, row):
             spent = 1.0

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
-from typing import Any
 
-import gymnasium
-from ray.tune.registry import ENV_CREATOR
-
-from sagemaker_rl.algorithms import tune_registry
 from sagemaker_rl.algorithms.blueprint import Blueprint
 from sagemaker_rl.algorithms.callbacks import follows_episodes
 from sagemaker_rl.algorithms.fast.eligibility import obstacle
@@ -17,14 +11,11 @@ from sagemaker_rl.algorithms.rllib_config import build_config
 from sagemaker_rl.algorithms.survey import Survey
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER
-from sagemaker_rl.envs.creators import EnvCreator
-from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError, UserError
-from sagemaker_rl.export.stand_in import Replay
 from sagemaker_rl.model import spaces
+from sagemaker_rl.training import envless
 
 _SOURCE = "rollout workers"
-_SPACES = ("observation_space", "action_space")
 _SWITCH = "`rl.launcher.rollout_workers` or `rl.launcher.redis_url`"
 _DROPPED = {
     "num_env_runners": (0, "rollout workers take the place of Ray's"),
@@ -61,21 +52,13 @@ def suited_plan(plan: Plan, trials: int) -> Plan:
 
 def declared_survey(plan: Plan) -> tuple[Plan, Survey | None]:
     """If the script declares both spaces, the trainer needs no env."""
-    declared = [plan.option(key) for key in _SPACES]
-    if not plan.launcher.uses_rollout_workers or all(space is None for space in declared):
+    plan, agent = envless.declared_spaces(plan) if plan.launcher.uses_rollout_workers else (plan, None)
+    if agent is None:
         return plan, None
-    if any(space is None for space in declared):
-        raise SettingError("Set both `observation_space` and `action_space`, or neither.")
     if plan.option("evaluation_interval"):
         raise SettingError("`evaluation_interval` needs the env, which declared spaces replace.", "evaluation_interval")
-    agent, env = AgentSpaces.from_gym(*declared), plan.option("env")
-    name = env if isinstance(env, str) else getattr(env, "__name__", "custom env")
-    is_custom = name not in gymnasium.registry or name in tune_registry.names(ENV_CREATOR)
-    observations = {SOLO: [spaces.example(agent.observation)]}
-    creator = EnvCreator(name, functools.partial(_stand_in_env, observations), is_custom)
-    settings = {path: s for path, s in plan.settings.items() if path not in [(*CONFIG, key) for key in _SPACES]}
-    plan = replace(plan, settings=settings).noted("The spaces are declared, so the trainer makes no env.")
-    return plan, Survey(creator, False, {SOLO: agent}, observations)
+    survey = envless.survey_without_env(plan, agent, [spaces.example(agent.observation)])
+    return plan.noted("The spaces are declared, so the trainer makes no env."), survey
 
 
 def suited_blueprint(blueprint: Blueprint, survey: Survey) -> Blueprint:
@@ -87,14 +70,5 @@ def suited_blueprint(blueprint: Blueprint, survey: Survey) -> Blueprint:
     if plan.has_callbacks and follows_episodes(build_config(blueprint).callbacks_class()):
         plan = plan.noted("Dropped the episode callbacks: rollout workers do not run them.")
     mode = "synchronously" if is_synchronous(plan) else "asynchronously"
-    return replace(
-        blueprint,
-        plan=plan.noted(f"Training learns {mode} from rollout workers."),
-        creator=replace(blueprint.creator, make=functools.partial(_stand_in_env, survey.observations)),
-        evaluation_creator=blueprint.evaluation_creator or blueprint.creator,
-    )
-
-
-def _stand_in_env(observations: Any, _config: Any) -> Replay:
-    """RLlib's local runner wants an env, though it never plays."""
-    return Replay(observations)
+    plan = plan.noted(f"Training learns {mode} from rollout workers.")
+    return envless.with_stand_in_env(replace(blueprint, plan=plan), survey)

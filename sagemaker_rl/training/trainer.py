@@ -67,6 +67,10 @@ class Trainer:
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
             self.restore(start)
+        if spec.logged_data:
+            from sagemaker_rl.algorithms.batch.feed import LoggedFeed
+
+            self.algorithm.data = LoggedFeed(spec.blueprint, spec.logged_data, self.algorithm)
         self._feed = None
         if spec.meeting:
             # Only now, since ONNX and Redis take a while to import.

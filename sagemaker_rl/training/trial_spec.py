@@ -13,6 +13,7 @@ from sagemaker_rl.export.stand_in import Recording
 from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
 
 if TYPE_CHECKING:
+    from sagemaker_rl.logged.inventory import Inventory
     from sagemaker_rl.rollout.claim import Meeting
 
 
@@ -28,6 +29,7 @@ class TrialSpec:
     restore: Checkpoint | None
     settings: Mapping[str, Any]
     """As they were before other hosts joined, which is when a resumed job compares its own with them."""
+    logged_data: Inventory | None = None
     meeting: Meeting | None = None
     """Set if rollout workers make the experience."""
 

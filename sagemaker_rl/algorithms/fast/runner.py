@@ -41,6 +41,10 @@ class FastRunner(WatchedRunner):
     def collect_and_report(self, steps_before: int) -> tuple[Experience, Any]:
         return self.collect(steps_before), self.get_metrics()
 
+    def count_logged(self, steps: int, episodes: int) -> None:
+        """Logged steps that have been learned from count as played ones do."""
+        self._increase_sampled_metrics(steps, episodes)
+
     def get_metrics(self) -> Any:
         if self.unreported_steps:
             lengths = [length for env in self.checked_envs() for _, length in env.finished]

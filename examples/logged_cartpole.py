@@ -14,12 +14,13 @@ class LoggedCartPoleLauncher(SageMakerRayLauncher):
             "training": {
                 "env": "CartPole-v0",  # Only so that `evaluate` knows where to play the model.
                 "run": "BCQ",
-                "stop": {"timesteps_total": 1_000_000},
+                "stop": {"timesteps_total": 500_000},
                 "config": {
                     "gamma": 0.98,
-                    "softmax_temperature": 0.2,
+                    "lr": [[0, 1e-3], [500_000, 1e-4]],
+                    "softmax_temperature": 0.05,
                     "observation_filter": "MeanStdFilter",
-                    "timesteps_per_iteration": 250_000,
+                    "timesteps_per_iteration": 100_000,
                     "model_config": {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu"},
                     "seed": 0,
                 },

@@ -1,20 +1,23 @@
 """Training from logged data, in the test's process."""
 
 import json
+import tracemalloc
 import types
 
 import gymnasium
+import jobs
 import numpy as np
 import pytest
 import torch
 from bench import learner_of
-from logged_toys import HEADER, detour_value, record_aiming, record_noise, write_detour
+from logged_toys import HEADER, box, choice, detour_value, record_aiming, record_noise, write_detour
 from noise_envs import IMAGE, MASKED, REALS, VECTOR, Discrete, noise_env
 from ray.rllib.algorithms.marwil import MARWIL
 
 from sagemaker_rl import load_policy
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
+from sagemaker_rl.logged.recording import Recorder
 from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.training import logged_settings
 from sagemaker_rl.training.progress import log_line
@@ -49,8 +52,8 @@ def seen(observations):
         ("BC", {}, [0, 0]),
         ("MARWIL", {"train_batch_size": 256, "moving_average_sqd_adv_norm_start": 9}, [1, 1]),
         # The best action of all is one that the logged policy hardly took.
-        ("BCQ", {"td_error_loss_fn": "mse", "softmax_temperature": 3.0}, [1, 1]),
-        ("BCQ", {"td_error_loss_fn": "mse", "softmax_temperature": 3.0, "bcq_threshold": 0}, [1, 2]),
+        ("BCQ", {"softmax_temperature": 3.0}, [1, 1]),
+        ("BCQ", {"softmax_temperature": 3.0, "bcq_threshold": 0}, [1, 2]),
     ],
 )
 def test_it_learns_the_detour_and_every_estimate_is_near_the_exact_value(bench, detour, run, config, actions):
@@ -116,9 +119,9 @@ def test_bcq_loss(bench, tmp_path):
             best = max((a for a in range(4) if shares[a] / max(shares) >= 0.8), key=values.__getitem__)
             constrained += best != np.argmax(values)
             target = reward + discount * module.forward_target(seen([after]))["qf_preds"][0, best].item()
-            error = abs(module.unconstrained_q_values(seen([now]))[0, action].item() - target)
+            error = module.unconstrained_q_values(seen([now]))[0, action].item() - target
             imitation = -np.log(module.imitation_logits(seen([now])).softmax(1)[0, action].item())
-            losses.append((0.5 * error**2 if error < 1 else error - 0.5) + imitation)
+            losses.append(error**2 + imitation)
     assert constrained
     assert learner.differentiate(batch)[0] == pytest.approx(np.mean(losses), rel=1e-4)
 
@@ -158,6 +161,25 @@ def test_an_epoch_uses_every_step_once_and_a_resumed_job_goes_on_with_it(bench, 
     assert len(batches[-1]) < 32
     counts = [trainer.row[key] for key in ("timesteps_total", "num_steps_trained", "episodes_total", "epochs")]
     assert counts == [250, 250, 50, 1]
+
+
+def test_data_ten_times_the_memory_limit_is_streamed(bench, tmp_path):
+    recorder, seen = Recorder(tmp_path / "log", box(0, 1, 1000), choice(2)), [np.ones(1000, np.float32)]
+    for step in range(10_500):
+        recorder.add(seen, step % 2, 1.0, step % 10 == 9, False, seen, -0.7, None)
+    recorder.close()
+    # Torch imports much in its first update.
+    trained(bench, "BC", write_detour(tmp_path / "small.csv", 20), holdout_fraction=0)
+    trainer = trainer_of(bench, "BC", tmp_path / "log", 8400, data_memory_mb=4, train_batch_size=64)
+    tracemalloc.start()
+    try:
+        trainer.iterate()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert trainer.row["epochs"] >= 1
+    assert trainer.row["estimates"]["episodes"] == pytest.approx(210, abs=2)
+    assert peak < 12 * 2**20
 
 
 def test_a_resumed_marwil_job_ends_as_an_unbroken_one(bench, tmp_path):
@@ -255,3 +277,19 @@ def test_which_channel_holds_the_data(bench, tmp_path, monkeypatch):
         steps(["train"], logged_data="new")
     with pytest.raises(UserError, match="--channel train=PATH"):
         steps([])
+
+
+@pytest.mark.slow
+def test_a_stopped_job_publishes_and_resumes(tmp_path, detour):
+    def train(steps):
+        settings = {"training.stop": {"timesteps_total": steps}, "training.config.timesteps_per_iteration": 50_000}
+        script = jobs.ROOT / "examples/logged_cartpole.py"
+        return jobs.train(tmp_path / "ml", script, "--channel", f"logs={detour}", settings=settings)
+
+    job = train(10**9).wait_for("training_iteration: 1,")
+    job.process.terminate()
+    assert job.finish(143).manifest["status"] == "interrupted"
+    job = train(job.manifest["timesteps_total"] + 1000).finish()
+    assert "Resuming from iteration" in job.log
+    assert job.column("epochs") == sorted(set(job.column("epochs")))
+    assert load_policy(job.model).act([1.0]) == 1

@@ -49,7 +49,10 @@ class Behaviour:
 
     def _choice(self, prediction: Prediction) -> list[Array]:
         (part,), epsilon = self.graph.parts, self._exploring.epsilon
-        scores = np.zeros(part.width) if prediction.parameters is None else prediction.parameters.astype(np.float64)
+        # A custom distribution's parameters need not be a score for each action.
+        scores = np.asarray(
+            prediction.parameters if self.graph.entry.distribution else np.zeros(part.width), np.float64
+        )
         if self._exploring.sample:
             own = np.exp(scores - scores.max())
         else:

@@ -21,7 +21,7 @@ MAX_INFERRED_ACTIONS = 10_000
 _ROUNDING = 0.02
 """How far probabilities may be from adding up to 1."""
 _CLOSED = math.inf
-_DECLARE = "For other actions, set `action_space`."
+_DECLARE = "For other actions, set `observation_space` and `action_space`."
 
 
 def spaces_of(paths: Sequence[Path]) -> AgentSpaces:

@@ -87,7 +87,7 @@ def _lines(path: Path, text: Iterator[str]) -> Iterator[Line]:
     others = [(name, names.index(name)) for name in (EPISODE, ACTION, REWARD, PROBABILITIES, STEP) if name in names]
     width = max(index for index, name in enumerate(names) if name) + 1
     episode_column = names.index(EPISODE)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     following = header_line + 1
     try:
         for raw in reader:

@@ -108,7 +108,7 @@ class Recorder:
         }
         content = pa.BufferOutputStream()
         table = pa.table(columns, metadata={METADATA_KEY: json.dumps(description)})
-        parquet.write_table(table, content, compression="zstd")
+        parquet.write_table(table, content, compression="zstd", write_page_checksum=True)
         files.write_atomically(self._folder / f"{self._name}-{self._parts:08d}.parquet", content.getvalue())
         self._parts += 1
         self._begin_part()

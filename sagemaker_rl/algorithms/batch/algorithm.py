@@ -42,7 +42,7 @@ class BatchAlgorithm(FastAlgorithm):
 
     def step(self) -> dict[str, Any]:
         result: dict[str, Any] = super().step()
-        return result | {"epochs": self.steps / self.data.steps_in_epoch, ESTIMATES: self.data.estimates(self)}
+        return result | {ESTIMATES: self.data.estimates(self)}
 
     def sample_and_learn(self) -> None:
         goal = self.steps + max(1, self.config.min_sample_timesteps_per_iteration)
@@ -50,6 +50,7 @@ class BatchAlgorithm(FastAlgorithm):
             batch, episodes = self.data.batch_at(self.steps)
             self.steps += len(batch.rewards)
             self.env_runner.count_logged(len(batch.rewards), episodes)
+            self.metrics.log_value("epochs", self.steps / self.data.steps_in_epoch, reduce="item")
             self.learn([batch])
         self.hand_out_weights()
 

@@ -26,7 +26,9 @@ class BCQConfig(BatchConfig, DQNConfig):
         super().__init__(BCQ)
         self.bcq_threshold, self.softmax_temperature = 0.3, 1.0
         self.lr, self.train_batch_size = 1e-3, 256
-        self.target_network_update_freq, self.tau = 0, 0.02
+        self.target_network_update_freq, self.tau = 0, 0.05
+        # The Huber loss all but ignores a rare large error, such as that of the step at which an episode fails.
+        self.td_error_loss_fn = "mse"
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from sagemaker_rl.experience import Array
 from sagemaker_rl.logged.episodes import Episodes, sums_to_end
 
 _WIDTH, _BATCH = 64, 256
-_ROUNDS, _UPDATES_IN_ROUND = 20, 40
+_ROUNDS, _UPDATES_IN_ROUND = 40, 25
 _FIRST_RATE = 1e-2
 
 

@@ -69,7 +69,7 @@ def test_settings_algorithms_presets_and_hooks_that_users_name():
         "model_uri rollout_workers redis_url policy_store max_staleness_steps"
     )
     assert list(schema.LAUNCHER_KINDS) == settings.split()
-    algorithms = "PPO DQN SAC APPO IMPALA A2C PG ACER Rainbow QRDQN NEC TD3 DDPG A3C APEX APEX_DDPG"
+    algorithms = "PPO DQN SAC APPO IMPALA A2C PG ACER Rainbow QRDQN NEC TD3 DDPG A3C APEX APEX_DDPG BC MARWIL BCQ CQL"
     assert {*CATALOGUE, *PARALLEL_FORMS} == set(algorithms.split())
     presets = {f"{name}-cartpole" for name in ("ppo", "dqn", "qrdqn", "rainbow", "a2c", "acer", "nec")}
     presets |= {"sac-pendulum", "td3-pendulum", "ddpg-pendulum", "ppo-lunarlander", "ppo-reacher"}

@@ -98,6 +98,16 @@ def test_cql_imitates_for_bc_iters_updates_over_several_iterations(bench, tmp_pa
     assert np.equal(policy_losses(4), policy_losses(100)).tolist() == [True, True, False]
 
 
+def test_cql_draws_its_random_actions_in_the_range_that_its_critics_take(bench, tmp_path):
+    trainer = trainer_of(bench, "CQL", record_aiming(tmp_path / "log", None), 64, train_batch_size=64)
+    critics_input = []
+    for layer in learner_of(trainer).policy.qf_encoder.modules():
+        if isinstance(layer, torch.nn.Linear) and layer.in_features == 2:
+            layer.register_forward_pre_hook(lambda _, inputs: critics_input.append(inputs[0].detach().reshape(-1, 2)))
+    trainer.iterate()
+    assert 0.9 < torch.cat(critics_input)[:, 1].abs().max() <= 1
+
+
 def test_bc_loss(bench, tmp_path):
     trainer = trained(bench, "BC", record_noise(tmp_path / "log", noise_env(VECTOR, REALS)))
     (batch, _), learner = trainer.algorithm.data.batch_at(0), learner_of(trainer)

@@ -219,3 +219,9 @@ def test_kl_of_a_confident_policy_is_finite_so_it_is_no_fault(bench):
     old = distribution.from_logits(torch.tensor([[0.0, -90.0], [0.0, 0.0], [0.0, -torch.inf]]))
     new = distribution.from_logits(torch.tensor([[0.0, -120.0], [0.0, np.log(3)], [0.0, -torch.inf]]).float())
     assert old.kl(new).tolist() == pytest.approx([0, 0.5 * np.log(2) + 0.5 * np.log(2 / 3), 0], abs=1e-6)
+
+
+def test_an_iterations_time_is_split_into_sampling_and_learning(bench, on_both_paths):
+    row = bench.trained("toy_envs:make_corridor", iterations=2, env_config={"step_s": 0.005}).row
+    assert row["sampling_s"] >= 120 * 0.005
+    assert 0 < row["learning_s"] <= row["time_this_iter_s"] - row["sampling_s"]

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sagemaker_rl import diagnosis
+from sagemaker_rl import diagnosis, machine
 from sagemaker_rl.cluster import process_tuning
 from sagemaker_rl.errors import SageMakerRLError
 
@@ -28,6 +28,8 @@ _spare: list[tuple[int, socket.socket]] = []
 
 def fork_spare() -> None:
     """Call this before any of the user's code runs. The copy shares our imports, which take seconds and 250 MB."""
+    if machine.gpu_count():
+        return  # CUDA does not survive a fork, and an import may have started it.
     import sagemaker_rl.export.comparison  # noqa: F401
 
     process_tuning.after_imports()
@@ -46,6 +48,15 @@ def fork_spare() -> None:
         os._exit(1)
 
 
+def _spare_if_alive() -> tuple[int, socket.socket] | None:
+    """It has waited through all of training, and may have been killed meanwhile."""
+    with contextlib.suppress(IndexError, ChildProcessError):
+        pid, channel = _spare.pop()
+        if os.waitpid(pid, os.WNOHANG)[0] == 0:
+            return pid, channel
+    return None
+
+
 def _spawn() -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair()
     with theirs:
@@ -58,7 +69,7 @@ class Validator:
     """Starts at once, so that it imports RLlib while the model is being written."""
 
     def __init__(self) -> None:
-        self._pid, self._channel = _spare.pop() if _spare else _spawn()
+        self._pid, self._channel = _spare_if_alive() or _spawn()
         self._code: int | None = None
 
     def validate(

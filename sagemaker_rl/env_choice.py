@@ -15,7 +15,7 @@ from sagemaker_rl.envs.simulator import Simulator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model.manifest import EnvSetup
 
-_HOW = "Give the training script with --script, or the env with --env MODULE:FACTORY."
+_HOW = "Give the env with --env MODULE:FACTORY, or a training script that registers it with --script."
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def serve(job: Job) -> NoReturn:
         for key in ("rollout_workers", "redis_url", "policy_store", "startup_timeout_s", "max_restarts")
     )
     if not store:
-        raise UserError("Workers on other hosts need the hyperparameter `rl.launcher.policy_store`.")
+        raise UserError(f"{rollouts.NEEDS_STORE} Give it as a hyperparameter.")
     head = None if url else (get_ip_from_host(timeout_s, job.head_host), node.port())
     password = rollouts.shared_password() if head else os.environ.get(PASSWORD_VARIABLE)
     server = Server(f"redis://{head[0]}:{head[1]}" if head else url, password)

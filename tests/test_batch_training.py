@@ -108,6 +108,11 @@ def test_cql_draws_its_random_actions_in_the_range_that_its_critics_take(bench, 
     assert 0.9 < torch.cat(critics_input)[:, 1].abs().max() <= 1
 
 
+def test_a_limit_on_epochs_ends_the_iteration(bench, detour):
+    trainer = trained(bench, "BC", detour, 10**6, training={"stop": {"epochs": 2}})
+    assert (trainer.row["epochs"], trainer.is_finished) == (2, True)
+
+
 def test_bc_loss(bench, tmp_path):
     trainer = trained(bench, "BC", record_noise(tmp_path / "log", noise_env(VECTOR, REALS)))
     (batch, _), learner = trainer.algorithm.data.batch_at(0), learner_of(trainer)

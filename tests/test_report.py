@@ -144,6 +144,14 @@ def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):
     assert len(shown.data("picked")[0]) >= 100
 
 
+def test_training_from_logged_data_shows_its_estimate_for_the_reward(opened, tmp_path):
+    rows = [row(i, None, episode_len_mean=None, epochs=i, estimates={"direct_method": 7 * i}) for i in (1, 2)]
+    shown = opened(write_run(tmp_path / "run", rows, {"event": "published", "trial": 0, "training_iteration": 2}))
+    assert shown.data("reward")[1] == [7, 14]
+    assert re.search(r"14\s+its estimated", shown.text("#outcomes"))
+    assert "episode" not in shown.text("#curves .grid").replace("episodes_total", "")
+
+
 def test_lines_as_editors_save_them_are_read_and_bad_ones_named(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 3000)
     file, warnings = tmp_path / "metrics.jsonl", []

@@ -313,6 +313,7 @@ def test_a_run_resumes_with_or_without_workers(run, tmp_path, algorithm):
         ("PPO", {"model": {"use_lstm": True}}, "the policy is recurrent"),
         ("DQN", {"batch_mode": "complete_episodes"}, "takes only truncate_episodes"),
         ("PPO", {"action_space": Corridor.action_space}, "Set both"),
+        ("PPO", {"action_space": {"type": "discrete"}}, "must be a Gymnasium space in the script"),
     ],
 )
 def test_what_workers_cannot_do_is_refused(bench, algorithm, config, message):

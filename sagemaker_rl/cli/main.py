@@ -144,6 +144,8 @@ def evaluate(
             epsilon=epsilon,
         )
         print(json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out)
+    if record:
+        print(f"Recorded {sum(result.lengths):,} steps to {record}.", file=sys.stderr)
 
 
 @app.command()

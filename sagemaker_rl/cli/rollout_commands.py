@@ -50,6 +50,7 @@ def worker(
     """Make experience for a trainer. It plays the newest policy until training ends."""
     from sagemaker_rl.compat import activation
     from sagemaker_rl.env_choice import EnvChoice, make_env
+    from sagemaker_rl.envs.creators import find_creator
     from sagemaker_rl.rollout.link import Patience
     from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
     from sagemaker_rl.rollout.worker import Worker
@@ -59,6 +60,8 @@ def worker(
         raise typer.BadParameter(f"There is no script at {script}.", param_hint="--script")
     activation.activate()
     sys.path.append(os.getcwd())
+    if env and not script:
+        find_creator(env)  # A mistyped name must not wait for a trainer.
     server, patience = Server(redis_url, os.environ.get(PASSWORD_VARIABLE)), Patience(timeout_s, wait_for_resume)
     own = Worker(server, policy_store, patience, lambda task: make_env(task.env, task.env_setup, choice), record)
     raise typer.Exit(own.run())

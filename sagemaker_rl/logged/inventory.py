@@ -33,6 +33,8 @@ class Source:
     def at(cls, location: Path, agent: AgentSpaces | None = None) -> Source:
         """The spaces come from the data, unless `agent` gives them."""
         found = sorted(_files_in(location)) if location.is_dir() else [location]
+        # A channel is a link, and an error must name the file as its owner knows it.
+        found = [real if (real := file.resolve()).name == file.name else file for file in found]
         recorded, tables = ([p for p in found if p.name.lower().endswith(kind)] for kind in (_PARQUET, _CSV))
         others = sorted(set(found) - {*recorded, *tables})
         if not recorded and not tables:

@@ -157,7 +157,9 @@ class Stream:
         try:
             yield
         except redis.AuthenticationError:
-            raise UserError(f"{name} refused the password, or wants one. Set {PASSWORD_VARIABLE}.") from None
+            raise UserError(
+                f"{name} refused the password, or wants one. Put the right one in {PASSWORD_VARIABLE}."
+            ) from None
         except (redis.RedisError, OSError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise UserError(

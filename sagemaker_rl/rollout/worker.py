@@ -86,7 +86,8 @@ class Worker:
             with self._guard.at_most(self._timeout_s, "--timeout"):
                 simulator = self._make_env(task)
             self._player, self._codec = Player(task, simulator, self._record_dir), Codec(task)
-            self._say(f"Playing {task.env} from policy version {pointer.version}.")
+            recording = f", and recording to {self._record_dir}" if self._record_dir else ""
+            self._say(f"Playing {task.env} from policy version {pointer.version}{recording}.")
         if pointer is not self._loaded:
             self._player.load(self._link.graph)
             self._loaded, self._policies = pointer, self._policies + 1

@@ -19,17 +19,22 @@ from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError
 from sagemaker_rl.export.stand_in import Replay
 
-_SPACES = ("observation_space", "action_space")
+_PATHS = ((*CONFIG, "observation_space"), (*CONFIG, "action_space"))
 
 
 def declared_spaces(plan: Plan) -> tuple[Plan, AgentSpaces | None]:
     """Takes them out of the plan, since RLlib must see only the spaces of our networks."""
-    declared = [plan.option(key) for key in _SPACES]
+    for path, setting in plan.settings.items():
+        if path[: len(CONFIG) + 1] in _PATHS and not (setting.value is None or hasattr(setting.value, "sample")):
+            raise setting.error(
+                f"{setting.origin} must be a Gymnasium space in the script, such as gymnasium.spaces.Discrete(2)."
+            )
+    declared = [plan.get(*path) for path in _PATHS]
     if all(space is None for space in declared):
         return plan, None
     if any(space is None for space in declared):
         raise SettingError("Set both `observation_space` and `action_space`, or neither.")
-    settings = {path: s for path, s in plan.settings.items() if path not in [(*CONFIG, key) for key in _SPACES]}
+    settings = {path: s for path, s in plan.settings.items() if path not in _PATHS}
     return replace(plan, settings=settings), AgentSpaces.from_gym(*declared)
 
 

@@ -26,6 +26,7 @@ from sagemaker_rl.rollout.fleet import Fleet, redis_program
 from sagemaker_rl.rollout.store import FAILED
 from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
 
+NEEDS_STORE = "Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share."
 _SHARED_SETTINGS = ("rollout_workers", "redis_url", "policy_store")
 
 
@@ -75,7 +76,7 @@ def check(job: Job, plan: Plan) -> None:
         redis_program()
     is_spread = len(job.hosts) > 1 and settings.rollout_workers
     if not settings.policy_store and (is_spread or not settings.rollout_workers):
-        raise UserError("Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share.")
+        raise UserError(NEEDS_STORE)
     for key in _SHARED_SETTINGS if is_spread else ():
         if getattr(settings, key) != hyperparameter(job, key):
             raise UserError(f"Give `rl.launcher.{key}` as a hyperparameter, since only the head reads the script's.")

@@ -160,7 +160,8 @@ class Run:
             self._status = "interrupted"
             print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
         else:
-            self._journal.note("trained", reason=why_finished(self.specs))
+            self._journal.note("trained", reason=(reason := why_finished(self.specs)))
+            print(reason, flush=True)
         if self._rollouts:
             self._rollouts.end(self._status)
 

@@ -91,10 +91,10 @@ class Trainer:
     def iterate(self) -> dict[str, Any] | None:
         """Runs one iteration, or the part of it before a stop request. Returns RLlib's result, if it did any work."""
         started, algorithm = time.monotonic(), self.algorithm
-        self._end_on_budget()
         result = None
         try:
             with interruption.allowed():
+                self._end_on_budget()
                 # While a dead worker is being replaced, RLlib returns iterations in which nothing happened.
                 while result is None or self._steps_sampled() == self.row["timesteps_total"]:
                     interruption.safe_point()
@@ -182,7 +182,10 @@ class Trainer:
 
     def _end_on_budget(self) -> None:
         """Shortens the last iteration, where RLlib would otherwise run past a budget of steps."""
-        left = self._plan.limits.get("timesteps_total", math.inf) - self.row["timesteps_total"]
+        budget = self._plan.limits.get("timesteps_total", math.inf)
+        if self.spec.logged_data and (epochs := self._plan.limits.get("epochs")):
+            budget = min(budget, epochs * self.algorithm.data.steps_in_epoch)
+        left = budget - self.row["timesteps_total"]
         if 0 < left < self._steps_per_iteration:
             vars(self.algorithm.config)["min_sample_timesteps_per_iteration"] = math.ceil(left)
 

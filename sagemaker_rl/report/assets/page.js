@@ -2,11 +2,23 @@
 
 const POLL_MS = 2000, GROUPS_SHOWN_AT_FIRST = 8;
 const PART_COLOURS = ["#8461d6", "#2f7ed8", "#e8750a", "#1fa06b", "#98a1b0"];
-const HAS_OWN_CHART = ["episode_reward_mean", "episode_len_mean", "trainer_memory_mb"];
+const ESTIMATE = "estimates/direct_method";
+// Each chart shows the first of its metrics that some trial has.
+const FIXED_CHARTS = {
+  reward: {
+    episode_reward_mean: "Mean episode reward",
+    evaluation_return_mean: "Mean reward in evaluation",
+    [ESTIMATE]: "Discounted return, estimated by the direct method",
+  },
+  length: { episode_len_mean: "Mean episode length", "estimates/effective_sample_size": "Effective sample size of the estimates" },
+  memory: { trainer_memory_mb: "The trainer's memory, in MB" },
+};
 const FIRST_METRICS = ["total_loss", "policy_loss", "qf_loss", "steps_per_s"];
 const byId = (id) => document.getElementById(id);
 let content = JSON.parse(byId("data").textContent);
 const chosenGroups = new Map(), openDetails = new Set();
+
+const isReported = (metric) => content.trials.some((trial) => metric in trial.columns);
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -56,6 +68,9 @@ function outcomeOf(run, number) {
     fact(`iteration ${published.training_iteration}${of}`, "published");
     if (published.episode_reward_mean != null) fact(readable(published.episode_reward_mean), "its mean reward in training");
     if (published.ranked_by && published.ranked_by !== "episode_reward_mean") fact(readable(published.score), published.ranked_by);
+    const own = trials.find((trial) => trial.published != null);
+    const [estimate] = own ? heightsAt(curveOf(own, "training_iteration", ESTIMATE), [own.published]) : [];
+    if (estimate != null && !published.ranked_by) fact(readable(estimate), "its estimated discounted return");
   } else {
     fact("no model", "published");
     if (trials.length === 1 && trials[0].reward != null) fact(readable(trials[0].reward), "latest mean reward");
@@ -117,10 +132,13 @@ function showCharts() {
     smoothing: Number(byId("smoothing").value),
     marks: byId("marks").checked,
   };
-  const [reward, length, memory] = HAS_OWN_CHART;
-  for (const [id, metric] of Object.entries({ reward, length, memory, picked: byId("metric").value })) {
+  for (const [id, captions] of Object.entries(FIXED_CHARTS)) {
+    const metric = Object.keys(captions).find(isReported) ?? Object.keys(captions)[0];
+    byId(id).previousElementSibling.textContent = captions[metric];
+    byId(id).parentElement.hidden = !isReported(metric) && isReported("epochs");
     drawChart(byId(id), metric, shown, view);
   }
+  drawChart(byId("picked"), byId("metric").value, shown, view);
   const stride = Math.max(...content.trials.map((trial) => trial.stride));
   const thinned = stride > 1 ? ` One iteration in ${stride} is drawn.` : "";
   byId("key").textContent = `A tick is a checkpoint, a dashed line a resume, and the dot the published model. Drag to zoom.${thinned}`;
@@ -163,8 +181,8 @@ function show() {
   document.title = byId("title").textContent = [name, kinds.size === 1 && [...kinds][0]].filter(Boolean).join(": ");
   byId("outcomes").replaceChildren(...content.runs.map(outcomeOf), ...content.warnings.map((text) => element("p", "warning", text)));
   const metrics = [...new Set(content.trials.flatMap((trial) => Object.keys(trial.columns)))].sort();
-  const ranking = content.runs.map((run) => run.published?.ranked_by);
-  fillOptions(byId("metric"), metrics.filter((own) => !HAS_OWN_CHART.includes(own)).map((own) => [own, own]), [...ranking, ...FIRST_METRICS]);
+  const ranking = content.runs.map((run) => run.published?.ranked_by).filter((own) => !(own in FIXED_CHARTS.reward));
+  fillOptions(byId("metric"), metrics.map((own) => [own, own]), [...ranking, ...FIRST_METRICS]);
   const published = String(content.trials.findIndex((trial) => trial.published != null));
   fillOptions(byId("trial"), content.trials.map((trial, index) => [String(index), trial.name]), [published]);
   byId("curves").hidden = !metrics.length;

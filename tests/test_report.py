@@ -152,6 +152,14 @@ def test_training_from_logged_data_shows_its_estimate_for_the_reward(opened, tmp
     assert "episode" not in shown.text("#curves .grid").replace("episodes_total", "")
 
 
+def test_of_a_large_sweep_the_best_trials_are_shown_and_thinned(tmp_path):
+    rows = (row(i, trial, trial) for trial in range(210) for i in range(1, 151))
+    content = content_of(write_run(tmp_path / "sweep", rows))
+    assert [trial["index"] for trial in content["trials"]] == list(range(209, 9, -1))
+    assert {len(trial["columns"]["timesteps_total"]) for trial in content["trials"]} == {76}
+    assert content["warnings"] == ["Of 210 trials, the 200 with the highest final reward are shown."]
+
+
 def test_lines_as_editors_save_them_are_read_and_bad_ones_named(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 3000)
     file, warnings = tmp_path / "metrics.jsonl", []

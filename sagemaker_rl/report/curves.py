@@ -8,10 +8,15 @@ from typing import Any
 
 from sagemaker_rl.report.lines import number_in
 
-MOST_POINTS, MOST_METRICS = 2000, 300
+_FEWEST_POINTS, _MOST_POINTS, _POINTS_IN_ALL = 100, 2000, 20_000
+_MOST_METRICS = 300
 _MAX_DEPTH = 4
 _NOT_METRICS = ("trial", "timestamp")
 _TIMES = ("time_this_iter_s", "sampling_s", "learning_s")
+
+
+def share_of_points(trials: int) -> int:
+    return max(_FEWEST_POINTS, min(_MOST_POINTS, _POINTS_IN_ALL // trials))
 
 
 class Curves:
@@ -21,7 +26,7 @@ class Curves:
         self.seconds = dict.fromkeys(_TIMES, 0.0)
         self._rows: list[dict[str, Any]] = []
 
-    def add(self, row: dict[str, Any]) -> None:
+    def add(self, row: dict[str, Any], most: int) -> None:
         # An evaluation comes at an interval, and thinning in step with that would lose every one.
         if self.count % self.stride == 0:
             self._rows.append(row)
@@ -30,7 +35,7 @@ class Curves:
         self.count, self.last = self.count + 1, row
         for key in _TIMES:
             self.seconds[key] += number_in(row, key)
-        self.thin(MOST_POINTS)
+        self.thin(most)
 
     def thin(self, most: int) -> None:
         while len(self._rows) > most:
@@ -41,7 +46,7 @@ class Curves:
     def columns(self) -> dict[str, list[float | None]]:
         is_last_kept = (self.count - 1) % self.stride == 0
         rows = [dict(_numbers(row)) for row in (self._rows if is_last_kept else [*self._rows, self.last])]
-        names = itertools.islice(dict.fromkeys(itertools.chain(*rows)), MOST_METRICS)
+        names = itertools.islice(dict.fromkeys(itertools.chain(*rows)), _MOST_METRICS)
         return {name: [row.get(name) for row in rows] for name in names if name not in _NOT_METRICS}
 
 

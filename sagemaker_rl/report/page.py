@@ -14,11 +14,11 @@ from typing import Any
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.report.comparison import groups_of
+from sagemaker_rl.report.curves import share_of_points
 from sagemaker_rl.report.run_folder import RunFolder
 
 NAME = "report.html"
 MOST_TRIALS = 200
-_POINTS_IN_ALL = 20_000
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("uplot/uPlot.iife.min.js", "series.js", "charts.js", "page.js")
 _STYLES = ("uplot/uPlot.min.css", "page.css")
@@ -40,7 +40,7 @@ def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
         del trials[MOST_TRIALS:]
     for trial in trials:
         curves = trial.pop("curves")
-        curves.thin(_POINTS_IN_ALL // len(trials))
+        curves.thin(share_of_points(len(trials)))
         trial |= {"columns": curves.columns(), "stride": curves.stride}
     return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials)}
 

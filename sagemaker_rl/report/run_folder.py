@@ -17,7 +17,7 @@ import psutil
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.journal import EVENTS, FORMAT_VERSION, METRICS
 from sagemaker_rl.report import time_use
-from sagemaker_rl.report.curves import Curves
+from sagemaker_rl.report.curves import Curves, share_of_points
 from sagemaker_rl.report.lines import number_in, object_in, objects_in
 
 MAX_VIDEO_BYTES = 8 * 2**20
@@ -66,6 +66,8 @@ class _Reading:
         self._events: dict[Any, list[dict[str, Any]]] = collections.defaultdict(list)
         self._latest: dict[Any, dict[str, Any]] = {}
         """Of each kind, since the latest start."""
+        self._iterations: dict[tuple[str, int], set[int]] = collections.defaultdict(set)
+        """By the kind of event and the trial."""
         for event in objects_in(folder.intermediate / EVENTS, self._warnings):
             if (kind := str(event.get("event"))) == "start":
                 self._latest = {}
@@ -73,6 +75,7 @@ class _Reading:
                     raise UserError(f"{folder.intermediate / EVENTS} is of a newer format. Upgrade sagemaker_rl.")
             self._events[kind].append(event)
             self._latest[kind] = event
+            self._iterations[kind, number_in(event, "trial")].add(number_in(event, "training_iteration"))
 
     def whole(self) -> dict[str, Any]:
         starts = sorted({number_in(event, "process_started") for event in self._events["start"]})
@@ -80,7 +83,8 @@ class _Reading:
         began: dict[int, float] = {}
         """When training began, by the number of starts before it."""
         for row in objects_in(self._folder.intermediate / METRICS, self._warnings):
-            curves[number_in(row, "trial")].add(row)
+            own = curves[number_in(row, "trial")]
+            own.add(row, share_of_points(len(curves)))
             moment = number_in(row, "timestamp") - number_in(row, "time_this_iter_s")
             start = bisect.bisect(starts, moment)
             began[start] = min(moment, began.get(start, moment))
@@ -133,11 +137,7 @@ class _Reading:
         return known | ranking
 
     def _trial(self, index: int, curves: Curves, plan: Any, published: Any) -> dict[str, Any]:
-        def iterations(kind: str, key: str) -> list[float]:
-            found = {number_in(e, key, None) for e in self._events[kind] if e.get("trial") == index}
-            return sorted(found - {None})
-
-        checkpoints = iterations("checkpoint", "training_iteration")
+        checkpoints, resumes = (sorted(self._iterations[kind, index]) for kind in ("checkpoint", "resume"))
         settings = plan.get("settings") if plan else self._published_settings
         notices = plan.get("notices") if plan else None
         return {
@@ -148,7 +148,7 @@ class _Reading:
             "settings": {key: s for key, s in _as_dict(settings).items() if isinstance(s, list) and len(s) == 2},
             "notices": list(map(str, notices)) if isinstance(notices, list) else [],
             "checkpoints": checkpoints[:: 1 + len(checkpoints) // _MOST_MARKS],
-            "resumes": iterations("resume", "training_iteration")[-_MOST_MARKS:],
+            "resumes": resumes[-_MOST_MARKS:],
             "published": published["training_iteration"] if published and published["trial"] == index else None,
         }
 

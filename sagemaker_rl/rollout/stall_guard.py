@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from sagemaker_rl import diagnosis
 
 _LOOK_EVERY_S = 0.5
+_STANDARD_ERROR = 2
+"""An env may have replaced `sys.stderr` with something that is no file."""
 
 
 class StallGuard:
@@ -21,15 +23,18 @@ class StallGuard:
         self._report = report
         self._watched: tuple[float, float, str] | None = None
         """Since when, for how long at most, and the setting that says so."""
-        self._owns_process = threading.current_thread() is threading.main_thread()
-        if self._owns_process:
-            threading.Thread(target=self._watch, name="stall guard", daemon=True).start()
+        self._thread = threading.Thread(target=self._watch, name="stall guard", daemon=True)
 
     @contextlib.contextmanager
     def at_most(self, limit_s: float, setting: str) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():  # Then the process is not ours to end.
+            yield
+            return
+        if self._thread.ident is None:
+            self._thread.start()
+        # Native code that holds the GIL would stop our thread too.
+        faulthandler.dump_traceback_later(min(limit_s + 4 * _LOOK_EVERY_S, 1e8), file=_STANDARD_ERROR, exit=True)
         self._watched = (time.monotonic(), limit_s, setting)
-        if self._owns_process:  # Native code that holds the GIL would stop our thread too.
-            faulthandler.dump_traceback_later(min(limit_s + 4 * _LOOK_EVERY_S, 1e8), exit=True)
         try:
             yield
         finally:

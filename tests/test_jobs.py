@@ -71,7 +71,7 @@ def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
     assert jobs.evaluate(job.model)["mean_reward"] > 0
 
 
-@pytest.mark.parametrize("run", ["DQN", "SAC", "APPO", "IMPALA"])
+@pytest.mark.parametrize("run", ["DQN", "SAC", "APPO", pytest.param("IMPALA", marks=pytest.mark.slow)])
 def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
     env = "Pendulum-v1" if run == "SAC" else "CartPole-v1"
     workers = {"num_workers": int(run != "SAC"), "sgd_minibatch_size": None}
@@ -215,6 +215,7 @@ def test_lunar_lander_under_the_real_train_command(tmp_path, in_script, override
     assert jobs.evaluate(job.model)["episodes"] == 2
 
 
+@pytest.mark.slow
 def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):
     ours, theirs = pty.openpty()
     command = [jobs.BIN / "sagemaker-rl", "train", jobs.SCRIPTS / "train_toy.py", "--output", tmp_path]

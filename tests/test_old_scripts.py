@@ -51,6 +51,7 @@ def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path,
     assert_playable(tmp_path / "videos/episode-001.mp4")
 
 
+@pytest.mark.slow
 def test_script_with_its_own_init_launch_and_export(tmp_path):
     script = jobs.SCRIPTS / "train_own_launch.py"
     job = jobs.train(tmp_path / "ml", script, settings={"launcher.saved_model": "auto"}).finish()

@@ -24,6 +24,7 @@ def faulty_job(tmp_path, fault, workers, once=False, at=250, restarts=0, stop=FO
     return jobs.train_toy(tmp_path / "ml", stop=stop, env_config=env_config, config=config, settings=settings)
 
 
+@pytest.mark.slow
 def test_exception_in_a_remote_env_restarts_then_fails_with_the_users_line_and_publishes(tmp_path):
     job = faulty_job(tmp_path, "raise", workers=1, at=150, restarts=1).finish(code=1)
     assert job.failure.startswith(f"ValueError: the simulator broke (at {line_of('exception')}, in step)")
@@ -73,6 +74,7 @@ def test_non_finite_loss_is_named_and_never_checkpointed(tmp_path, run):
         assert job.checkpoints == [1, 2]
 
 
+@pytest.mark.slow
 def test_killed_worker_is_simply_replaced(tmp_path):
     job = faulty_job(tmp_path, "die", workers=1, once=True, stop={"training_iteration": 4}).finish()
     assert (tmp_path / "marker").exists()

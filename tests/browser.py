@@ -22,7 +22,7 @@ _COLOURED_PIXELS = """canvas => {
 
 @contextlib.contextmanager
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    program = shutil.which("chromium") or shutil.which("google-chrome") or shutil.which("chromium-browser")
     assert program, "Install Chromium, such as with `apt-get install chromium`."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)

@@ -83,7 +83,8 @@ def test_evaluation_hosting_and_batch_transform(requests_of, s3_endpoint):
 
 def test_each_step_of_the_buildspec_is_a_make_target():
     phases = yaml.safe_load((jobs.ROOT / "buildspec.yml").read_text())["phases"]
-    commands = [command for phase in phases.values() for command in phase.get("commands", [])]
+    *_system_packages, install = phases["install"]["commands"]
+    commands = [install, *phases["build"]["commands"]]
     targets = re.findall(r"(?m)^([\w-]+):", (jobs.ROOT / "Makefile").read_text())
     assert commands[-1] == "make push"
     assert [command for command in commands if command.partition("make ")[2] not in targets] == []

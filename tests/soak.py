@@ -9,6 +9,7 @@ import jobs
 import pytest
 
 KILLS, BUDGET_STEPS, CHECKPOINT_FREQ = 20, 40_000, 2
+LONGEST_WAIT_S = {"start-up": 12, "training": 2, "publishing": 0.5}
 
 
 @pytest.mark.timeout(3600)
@@ -29,7 +30,7 @@ def test_job_reaches_its_exact_budget_however_often_it_is_killed(tmp_path):
         elif phase == "publishing":
             (job.model / "params.json").unlink(missing_ok=True)
             job.wait_for((job.model / "params.json").exists, timeout_s=600)
-        time.sleep(moments.uniform(0, 12 if phase == "start-up" else 2))
+        time.sleep(moments.uniform(0, LONGEST_WAIT_S[phase]))
         job.process.kill()
         job.finish(code=-9)
         time.sleep(1)

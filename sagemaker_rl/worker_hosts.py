@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import socket
 import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from sagemaker_rl.cluster import node
+from sagemaker_rl.cluster import hosts, node
 from sagemaker_rl.cluster.startup import scratch_dir
 from sagemaker_rl.docker_utils import get_ip_from_host
 from sagemaker_rl.errors import SageMakerRLError, UserError
@@ -32,14 +31,14 @@ def serve(job: Job) -> NoReturn:
     )
     if not store:
         raise UserError(f"{rollouts.NEEDS_STORE} Give it as a hyperparameter.")
-    head = None if url else (get_ip_from_host(timeout_s, job.head_host), node.port())
+    head = None if url else get_ip_from_host(timeout_s, job.head_host)
     password = rollouts.shared_password() if head else os.environ.get(PASSWORD_VARIABLE)
-    server = Server(f"redis://{head[0]}:{head[1]}" if head else url, password)
+    server = Server(f"redis://{head}:{node.port()}" if head else url, password)
     first = 1 + count * [host for host in job.hosts if host != job.head_host].index(job.current_host)
     options = rollouts.worker_options(rollouts.store_location(job, store), timeout_s, needs_script=True)
     if head:  # Until then, the store may still say that an earlier start of the job has ended.
         print(f"Waiting for the head, {job.head_host}.", flush=True)
-        _wait_until(lambda: _answers(head), timeout_s)
+        _wait_until(lambda: hosts.answers(head, _HEAD_EXIT_S), timeout_s)
     scratch_dir()  # From now on, no process outlives this one.
     signal = StopSignal()
     signal.listen()
@@ -50,7 +49,7 @@ def serve(job: Job) -> NoReturn:
         raise SageMakerRLError(f"The rollout workers of {job.current_host} keep failing. Their errors are in the log.")
     if head:
         # In the SDK's local mode the first host to exit ends the others. The head's Redis goes once it has published.
-        _wait_until(lambda: not _answers(head), timeout_s)
+        _wait_until(lambda: not hosts.answers(head, _HEAD_EXIT_S), timeout_s)
         time.sleep(_HEAD_EXIT_S)
     raise SystemExit(exit_code(signal.number) if signal.number else 0)
 
@@ -59,9 +58,3 @@ def _wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     while not condition() and time.monotonic() < deadline:
         time.sleep(_POLL_S)
-
-
-def _answers(address: tuple[str, int]) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection(address, _HEAD_EXIT_S):
-        return True
-    return False

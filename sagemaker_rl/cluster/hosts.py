@@ -47,7 +47,7 @@ def wait_for_head(name: str, find_address: Callable[[], str | None], timeout_s: 
     """Asks for the address again each time, since it may be unknown yet, or left over from an earlier job."""
     deadline = time.monotonic() + timeout_s
     print(f"Waiting for the head, {name}.", flush=True)
-    while not ((ip := find_address()) and _answers(ip)):
+    while not ((ip := find_address()) and answers(ip)):
         if time.monotonic() > deadline:
             raise SageMakerRLError(f"The head, {name}, did not answer within {timeout_s:g} s. {_ADVICE}")
         time.sleep(2 * _POLL_S)
@@ -70,7 +70,7 @@ def stay_until_head_ends(name: str, head_ip: str, stop_requested: Callable[[], b
         time.sleep(_POLL_S)
         if not stop_requested():
             unsignalled_at = time.monotonic()
-        if _answers(head_ip):
+        if answers(head_ip):
             answered_at = time.monotonic()
             has_heard = has_heard or _hears_end(client, name)
         elif has_heard:
@@ -94,9 +94,9 @@ def _client(head_ip: str) -> Any:
     return GcsClient(address=f"{head_ip}:{node.port()}")
 
 
-def _answers(ip: str) -> bool:
+def answers(ip: str, timeout_s: float = 5) -> bool:
     try:
-        socket.create_connection((ip, node.port()), timeout=5).close()
+        socket.create_connection((ip, node.port()), timeout=timeout_s).close()
     except OSError:
         return False
     return True

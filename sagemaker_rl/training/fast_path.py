@@ -24,7 +24,7 @@ _SHORTEST_FRAGMENT = 200
 def chosen(blueprint: Blueprint, host: resources.Host, trials: int) -> Blueprint:
     plan = blueprint.plan
     algorithm = plan.algorithm
-    reason = "`rl.launcher.fast` is false" if plan.launcher.fast is False else obstacle(blueprint)
+    reason = obstacle(blueprint)
     if reason and not CATALOGUE[algorithm.built_in].has_stock_path:
         other = "" if algorithm.learns_from_logged_data else " PPO can."
         raise UserError(

@@ -65,7 +65,7 @@ def suited_blueprint(blueprint: Blueprint, survey: Survey) -> Blueprint:
     plan = blueprint.plan
     if not plan.launcher.uses_rollout_workers:
         return blueprint
-    if reason := "`rl.launcher.fast` is false" if plan.launcher.fast is False else obstacle(blueprint):
+    if reason := obstacle(blueprint):
         raise UserError(f"Rollout workers need the fast path, which cannot take this job: {reason}. Remove {_SWITCH}.")
     if plan.has_callbacks and follows_episodes(build_config(blueprint).callbacks_class()):
         plan = plan.noted("Dropped the episode callbacks: rollout workers do not run them.")

@@ -48,6 +48,8 @@ def obstacle(blueprint: Blueprint) -> str | None:
 def _obstacles(blueprint: Blueprint) -> Iterator[str]:
     plan, family = blueprint.plan, blueprint.plan.algorithm.family
     entry = CATALOGUE[plan.algorithm.built_in]
+    if plan.launcher.fast is False:
+        yield "`rl.launcher.fast` is false"
     if entry.fast is None:
         yield f"it has no {family}"
     if algorithm_class(plan.get(*TRAINING, "run")) is not entry.cls:

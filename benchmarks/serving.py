@@ -55,6 +55,16 @@ trainable.DEFAULT_STORAGE_PATH = str(startup.scratch_dir())
 Algorithm.from_checkpoint(sys.argv[1]).get_module().forward_inference({"obs": torch.zeros(1, 4)})
 print("acted", flush=True)
 """
+STOCK_SAVE = """
+import sys, ray
+from sagemaker_rl.cluster import startup
+ray.init(**startup.init_arguments(2, 0))
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.tune.trainable import trainable
+trainable.DEFAULT_STORAGE_PATH = str(startup.scratch_dir())
+PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).build_algo().save_to_path(sys.argv[1])
+print("acted", flush=True)
+"""
 STOCK_NETWORK_ONLY = """
 import sys, torch
 from ray.rllib.core.rl_module import RLModule
@@ -147,11 +157,14 @@ def measure_throughput(report: Report, model: Path) -> None:
 
 def measure_start(report: Report, model: Path) -> None:
     times: dict[str, list[float]] = {"ours": [], "stock": [], "network": []}
+    # Our checkpoints hold no config, so RLlib writes one of its own for the same network.
+    checkpoint = model.with_name("stock_checkpoint")
+    seconds_to_act(STOCK_SAVE, checkpoint)
     for _ in range(3):
         with running(COMMAND, "serve", model) as (_, _, seconds):
             times["ours"].append(seconds)
-        times["stock"].append(seconds_to_act(STOCK_RESTORE, model / "checkpoint"))
-        times["network"].append(seconds_to_act(STOCK_NETWORK_ONLY, model / "checkpoint"))
+        times["stock"].append(seconds_to_act(STOCK_RESTORE, checkpoint))
+        times["network"].append(seconds_to_act(STOCK_NETWORK_ONLY, checkpoint))
     ours, stock, network = map(statistics.median, times.values())
     detail = f"{ours:.2f} s against {stock:.2f} s"
     report.add("Start to first action, over Algorithm.from_checkpoint", ours / stock, detail, at_most=0.2)

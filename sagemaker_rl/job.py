@@ -111,10 +111,24 @@ class Job:
     def claimed(self) -> Iterator[None]:
         """Creates the output folders, and keeps other jobs out of them."""
         for folder in (self.model_dir, self.output_data_dir, self.intermediate_dir, self.checkpoint_dir):
-            folder.mkdir(parents=True, exist_ok=True)
-        with exclusive_use(self.output_dir):
+            self._make_writable_folder(folder)
+        # Hosts may share their model folder, and a check only reads the real job's.
+        is_writer = self.current_host == self.head_host and not self.is_only_checking
+        folders = (self.output_dir, self.checkpoint_dir, self.model_dir) if is_writer else (self.output_dir,)
+        with contextlib.ExitStack() as locks:
+            for folder in {folder.resolve(): folder for folder in folders}.values():
+                locks.enter_context(exclusive_use(folder))
             self.failure_file.unlink(missing_ok=True)
             yield
+
+    def _make_writable_folder(self, folder: Path) -> None:
+        fix = "Make it writable, or choose another output folder."
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot make the folder {folder}: {error.strerror}. {fix}") from None
+        if not self.is_only_checking and not os.access(folder, os.W_OK | os.X_OK):
+            raise UserError(f"The folder {folder} is read-only. {fix}")
 
 
 @functools.cache

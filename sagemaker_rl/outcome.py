@@ -13,11 +13,21 @@ from sagemaker_rl import diagnosis
 from sagemaker_rl.job import CHECK_VARIABLE, FolderInUse, current_job
 
 _PR_SET_PDEATHSIG = 1
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def exit_code(signal_number: int) -> int:
     return 128 + signal_number
+
+
+def stop_signals_to_hear() -> list[signal.Signals]:
+    """A job under `nohup` is meant to outlive its terminal."""
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [number for number in STOP_SIGNALS if not (number == signal.SIGHUP and is_under_nohup)]
+
+
+def is_stop(exit: SystemExit) -> bool:
+    return exit.code in [exit_code(number) for number in STOP_SIGNALS]
 
 
 def signal_when_parent_dies(signal_number: int) -> None:

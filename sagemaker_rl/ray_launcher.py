@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from sagemaker_rl import outcome
+from sagemaker_rl import closed_output, outcome, script_exit
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
@@ -37,6 +37,10 @@ MODEL_OUTPUT_DIR: str
 _ATTRIBUTES = (
     *("num_cpus", "num_gpus", "host_name", "hosts_info", "is_master_node"),
     *("cluster_type", "num_instances_secondary_cluster", "sage_cluster_communicator"),
+)
+_PUBLISHING_HOOKS = (
+    *("launch", "save_checkpoint_and_serving_model", "save_experiment_config"),
+    *("copy_checkpoints_to_model_output", "create_tf_serving_model"),
 )
 
 
@@ -71,6 +75,11 @@ class SageMakerRayLauncher:
     """Subclass this, override `get_experiment_config`, and call `train_main`."""
 
     _is_in_our_launch = False
+    _has_passed_check = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        script_exit.note_launcher(cls)
 
     def __init__(self) -> None:
         job = current_job()
@@ -98,17 +107,19 @@ class SageMakerRayLauncher:
     def train_main(self: Any) -> None:
         """Runs the job. On failure it writes the failure file and exits with a code other than 0."""
         stop_if_only_loading(self)
+        script_exit.note_start()
         activation.activate()
+        closed_output.tolerate()
         with outcome.failures_reported(), current_job().claimed(), job_end.reported(current_job()):
             launcher = self() if isinstance(self, type) else self
-            with launcher._run.cleanup, pointing_into_script(launcher.get_experiment_config):
+            with (
+                launcher._run.cleanup,
+                pointing_into_script(launcher.get_experiment_config),
+                script_exit.refused(unless=lambda: launcher._may_exit),
+            ):
                 if current_job().is_only_checking:
                     launcher._check()
-                launcher.launch()
-                # A script's own `launch` may have published nothing, or added to the model after ours ended.
-                with launcher._run.ending():
-                    if not launcher._run.is_published and launcher._run.has_checkpoint:
-                        launcher._save_model()
+                launcher._launch_and_publish()
             del launcher._run
         current_job.cache_clear()
 
@@ -197,7 +208,28 @@ class SageMakerRayLauncher:
 
     def create_tf_serving_model(self, algorithm: str | None = None, env_string: str | None = None) -> None:
         """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
-        self._run.publisher.write_saved_model(self._run.job.model_dir / "1")
+        self._run.publisher.write_saved_model()
+
+    def _launch_and_publish(self) -> None:
+        """A script's own `launch` may have published nothing, or added to the model after ours ended."""
+        written_before = script_exit.outputs()
+        try:
+            self.launch()
+        except SystemExit as exit:
+            if exit.code or self._is_in_our_launch or not self._run.has_checkpoint:
+                raise
+        with self._run.ending():
+            if not self._run.is_published and self._run.has_checkpoint:
+                self._save_model()
+        if not self._may_exit:
+            script_exit.without_a_model(
+                "The script's own `launch` trained nothing that we can publish.", written_before
+            )
+
+    @property
+    def _may_exit(self) -> bool:
+        """Whether the job has done all that exit code 0 promises."""
+        return not self.is_master_node or self._has_passed_check or self._run.is_published
 
     def _prepare_run(self, config: Any) -> None:
         config = self.customize_experiment_config(config)
@@ -210,11 +242,12 @@ class SageMakerRayLauncher:
 
         if self.is_master_node:
             self._is_in_our_launch = True
-            if type(self).launch is not SageMakerRayLauncher.launch:
+            if self._is_replaced("launch"):
                 print("The script's own `launch` is not run, so whatever it changes is not checked.")
             self.register_env_creator()
             self._prepare_run(experiment_of(self))
             print(dry_run.play(self._run.specs[0].blueprint), "The check passed.", sep="\n", flush=True)
+        self._has_passed_check = True
         raise SystemExit(0)
 
     def _save_model(self) -> None:
@@ -265,7 +298,12 @@ class SageMakerRayLauncher:
     def _run(self) -> Run:
         from sagemaker_rl.training.run import Run
 
-        return Run(current_job())
+        script_exit.note_start()
+        own_hooks = [name for name in _PUBLISHING_HOOKS if self._is_replaced(name)]
+        return Run(current_job(), has_own_hooks=bool(own_hooks))
+
+    def _is_replaced(self, hook: str) -> bool:
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(SageMakerRayLauncher, hook)
 
     @property
     def _host(self) -> Host:

@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from sagemaker_rl import outcome
+from sagemaker_rl import closed_output, outcome, script_exit
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import validation
@@ -27,8 +27,13 @@ def _run(script: Path, arguments: list[str]) -> None:
     # Not if the script may be setting a variable that Ray or torch reads on import.
     elif trains and not re.search(rb"\b(environ|putenv|load_dotenv)\b", source):
         validation.fork_spare()
+    written_before = script_exit.outputs()
     try:
-        run_as_main(script, arguments)
+        try:
+            run_as_main(script, arguments)
+        except SystemExit as exit:
+            if exit.code or not script_exit.unstarted_launchers():
+                raise
     except Exception:
         # `train_main` reports its own failures, and then exits.
         if trains:
@@ -37,11 +42,18 @@ def _run(script: Path, arguments: list[str]) -> None:
         raise
     if os.environ.get(CHECK_VARIABLE):
         raise UserError(f"{script.name} ended without calling `train_main`, so there is nothing to check or to train.")
+    if launchers := script_exit.unstarted_launchers():
+        advice = f"End it with `{launchers[0]}().train_main()`."
+        script_exit.without_a_model(
+            f"{script.name} defines {launchers[0]} but never starts it. {advice}", written_before
+        )
 
 
 if __name__ == "__main__":
     # Until training starts there is nothing to save.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(outcome.exit_code(number)))
+    for number in set(outcome.stop_signals_to_hear()) - {signal.SIGINT}:
+        signal.signal(number, lambda received, _: sys.exit(outcome.exit_code(received)))
+    closed_output.tolerate()
     script = Path(sys.argv[1]).absolute()
     old_copy = script.parent / "sagemaker_rl"
     if old_copy.is_dir() and not old_copy.samefile(Path(__file__).parent):

@@ -1,4 +1,4 @@
-"""Turns SIGTERM and Ctrl-C into a request to save and stop."""
+"""Turns SIGTERM, SIGHUP and Ctrl-C into a request to save and stop."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import time
 from types import FrameType
 
-from sagemaker_rl.outcome import STOP_SIGNALS, exit_code
+from sagemaker_rl.outcome import exit_code, stop_signals_to_hear
 
 _REPEAT_S = 2.0
 """The same signal may arrive twice, once directly and once forwarded."""
@@ -21,7 +21,7 @@ class StopSignal:
 
     def listen(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
+            for number in stop_signals_to_hear():
                 self._previous.setdefault(number, signal.signal(number, self._receive))
 
     def stop_listening(self) -> None:

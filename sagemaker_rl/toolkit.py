@@ -6,6 +6,7 @@ compatibility layer.
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -17,7 +18,7 @@ from pathlib import Path
 from sagemaker_training import entry_point, environment, errors, intermediate_output, process
 
 from sagemaker_rl.compat import activation
-from sagemaker_rl.outcome import STOP_SIGNALS, exit_code, signal_when_parent_dies
+from sagemaker_rl.outcome import STOP_SIGNALS, exit_code, signal_when_parent_dies, stop_signals_to_hear
 
 __all__ = ["train"]
 
@@ -26,8 +27,8 @@ _SYNC_LIMIT_S = 15
 
 
 def train() -> None:
-    """Runs the user's script as the toolkit would, and passes SIGTERM and Ctrl-C on to it."""
-    for number in STOP_SIGNALS:
+    """Runs the user's script as the toolkit would, and passes the signals that stop a job on to it."""
+    for number in stop_signals_to_hear():
         signal.signal(number, lambda received, _: _exit_interrupted(exit_code(received)))
     job = environment.Environment()
     arguments = (job.user_entry_point, job.to_cmd_args(), job.to_env_vars())
@@ -53,7 +54,7 @@ class _Runner(process.ProcessRunner):
             env=activation.with_startup_hook(os.environ),
             preexec_fn=lambda: signal_when_parent_dies(signal.SIGTERM),
         )
-        for number in STOP_SIGNALS:
+        for number in stop_signals_to_hear():
             signal.signal(number, lambda received, _: child.send_signal(received))
         code = child.wait()
         code = exit_code(-code) if code < 0 else code
@@ -75,5 +76,6 @@ def _exit_interrupted(code: int) -> None:
             time.sleep(0.1)
         for uploader in uploaders:
             uploader.kill()
-    sys.stdout.flush()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
     os._exit(code)

@@ -86,7 +86,7 @@ class Bench:
         publisher.write_params()
         publisher.copy_checkpoint()
         if saved_model:
-            publisher.write_saved_model(folder / "1")
+            publisher.write_saved_model()
         assert publisher.seal("completed") > 0
         publisher.close()
         return folder

@@ -1,19 +1,80 @@
-"""`make soak`: one job, killed 20 times at seeded random moments."""
+"""`make soak`: one job, ended 24 times at seeded random moments and in several ways, with files damaged in between."""
 
+import itertools
 import json
 import os
 import random
+import shutil
+import signal
 import time
 
 import jobs
 import pytest
 
-KILLS, BUDGET_STEPS, CHECKPOINT_FREQ = 20, 40_000, 2
-LONGEST_WAIT_S = {"start-up": 12, "training": 2, "publishing": 0.5}
+from sagemaker_rl import load_policy
+
+STARTS, BUDGET_STEPS, CHECKPOINT_FREQ = 24, 50_000, 2
+LONGEST_WAIT_S = {"start-up": 8, "training": 1, "publishing": 0.3}
+KILL, TERM, HUP, INT = signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT
+# The phase that each ending waits for, and its signals.
+ENDINGS = [
+    *[("training", [KILL])] * 3,
+    ("start-up", [KILL]),
+    ("start-up", [HUP]),
+    ("training", [HUP]),
+    ("training", [TERM, TERM]),
+    ("training", [HUP, TERM]),
+    *[("publishing", [KILL])] * 2,
+    *[("publishing", [INT])] * 2,
+]
+
+
+def newest_checkpoint(job):
+    return max(job.folder.glob("checkpoints/trial_000/checkpoint_*/checkpoint.json")).parent
+
+
+def cut_a_state_file(job):
+    file = newest_checkpoint(job) / "learner_group/learner/state.pkl"
+    file.write_bytes(file.read_bytes()[:100])
+
+
+def tear_the_record(job):
+    (newest_checkpoint(job) / "checkpoint.json").write_text("{")
+
+
+def damage_every_checkpoint(job):
+    for file in job.folder.glob("checkpoints/trial_000/*/observations.pkl"):
+        file.unlink()
+
+
+def delete_the_checkpoints(job):
+    shutil.rmtree(job.folder / "checkpoints")
+
+
+DAMAGES = (cut_a_state_file, tear_the_record, damage_every_checkpoint, delete_the_checkpoints)
+
+
+def end(job, phase, signals, moments):
+    if phase != "start-up":
+        job.wait_for("training_iteration: ")
+    if phase == "publishing":
+        job.process.send_signal(INT)
+        time.sleep(2.1 if signals == [INT] else 0)  # A Ctrl-C that follows at once counts as the same one.
+        job.wait_for(lambda: (job.model / ".publishing").exists() or "Published iteration" in job.log)
+    time.sleep(moments.uniform(0, LONGEST_WAIT_S[phase]))
+    for number in signals:
+        job.process.send_signal(number)
+        time.sleep(moments.uniform(0, 0.5))
+    code = job.process.wait(120)
+    # A signal may come before the job listens, or after it has stopped listening.
+    heard = {*signals, *([INT] if phase == "publishing" else [])}
+    assert code in {code for number in heard for code in (128 + number, -number)}, job.log
+    assert job.failure is None
+    time.sleep(1)
 
 
 @pytest.mark.timeout(3600)
-def test_job_reaches_its_exact_budget_however_often_it_is_killed(tmp_path):
+def test_job_keeps_a_model_and_reaches_its_exact_budget_however_it_is_ended(tmp_path):
     moments = random.Random(int(os.environ.get("SOAK_SEED", 0)))
     options = {
         "stop": {"timesteps_total": BUDGET_STEPS},
@@ -22,22 +83,29 @@ def test_job_reaches_its_exact_budget_however_often_it_is_killed(tmp_path):
         "settings": {"training.checkpoint_freq": CHECKPOINT_FREQ, "training.keep_checkpoints_num": 2},
     }
     history = tmp_path / "ml/checkpoints/trial_000/metrics.jsonl"
-    for kill in range(1, KILLS + 1):
+    endings = ENDINGS * (STARTS // len(ENDINGS))
+    moments.shuffle(endings)
+    damages, published = itertools.cycle(DAMAGES), 0
+    for start, (phase, signals) in enumerate(endings, 1):
         job = jobs.train_toy(tmp_path / "ml", **options)
-        phase = "publishing" if kill > KILLS - 2 else moments.choice(["start-up", *["training"] * 3])
-        if phase == "training":
-            job.wait_for("training_iteration: ")
-        elif phase == "publishing":
-            (job.model / "params.json").unlink(missing_ok=True)
-            job.wait_for((job.model / "params.json").exists, timeout_s=600)
-        time.sleep(moments.uniform(0, LONGEST_WAIT_S[phase]))
-        job.process.kill()
-        job.finish(code=-9)
-        time.sleep(1)
+        end(job, phase, signals, moments)
         trained = len(history.read_text().splitlines()) if history.exists() else 0
         saved = max(job.checkpoints, default=0)
-        print(f"Kill {kill} during {phase}: trained {trained} iterations, saved {saved}.")
-        assert trained - saved <= CHECKPOINT_FREQ
+        if phase != "start-up":
+            assert trained - saved <= CHECKPOINT_FREQ
+        if published or (job.model / "manifest.json").exists():
+            assert load_policy(job.model).act([0, 0, 0]) in (0, 1)
+            assert job.manifest["training_iteration"] >= published
+            published = job.manifest["training_iteration"]
+        if phase == "training" and KILL not in signals:
+            assert published == trained
+        damage = next(damages) if published and phase != "start-up" and start % 2 else None
+        print(
+            f"Start {start}: {' and '.join(number.name for number in signals)} during {phase}. Trained {trained}, "
+            f"saved {saved}, published {published}.{f' Then {damage.__name__}.' if damage else ''}"
+        )
+        if damage:
+            damage(job)
 
     job = jobs.train_toy(tmp_path / "ml", **options).finish()
     assert (job.manifest["status"], job.manifest["timesteps_total"]) == ("completed", BUDGET_STEPS)

@@ -2,6 +2,7 @@
 
 import errno
 import json
+from unittest import mock
 
 import jobs
 import numpy as np
@@ -186,3 +187,18 @@ def test_checkpoint_of_a_newer_format_is_refused_and_not_deleted(tmp_path):
     (store.latest().folder / "checkpoint.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="has format version 2"):
         store.latest()
+
+
+def test_only_a_checkpoint_that_we_never_finished_is_deleted_for_being_unreadable(tmp_path):
+    class Killed(BaseException):
+        pass
+
+    store = CheckpointStore(tmp_path, 0)
+    fill(store, {1: 0, 2: 0, 3: 0}, keep=None)
+    store.mark_stopped()
+    (store.folder / "checkpoint_000003/weights").write_text("damaged")
+    with mock.patch("shutil.rmtree"), pytest.raises(Killed):
+        store.save(Record({"training_iteration": 4}, {}, {}), mock.Mock(side_effect=Killed))
+    assert (store.was_stopped, store.recover().iteration) == (False, 2)
+    assert fill(store, {3: 0}, keep=1) == [3]
+    assert [path.read_text() for path in tmp_path.glob("unreadable/*/*/weights")] == ["damaged"]

@@ -15,6 +15,7 @@ import jobs
 import psutil
 import pytest
 from bench import SMALL
+from starts import contents
 
 from sagemaker_rl import files
 
@@ -180,7 +181,7 @@ def test_a_validator_that_died_while_it_waited_is_replaced(tmp_path):
     assert job.finish().manifest["status"] == "completed"
 
 
-def test_model_that_fails_validation_is_not_published_and_the_checkpoint_stays(tmp_path):
+def test_model_that_fails_validation_leaves_the_earlier_one_and_the_checkpoints(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
         "from train_toy import Launcher\n"
@@ -190,11 +191,14 @@ def test_model_that_fails_validation_is_not_published_and_the_checkpoint_stays(t
         "        open(MODEL_OUTPUT_DIR + '/checkpoint/learner_group/learner/state.pkl', 'w').close()\n"
         "Vandal.train_main()\n"
     )
-    settings = {"training.stop.training_iteration": 1}
+    earlier = contents(shutil.copytree(jobs.FIXTURES / "format_1/model", tmp_path / "ml/model"))
+    config = {"model": {"fcnet_hiddens": [16]}, "observation_filter": "MeanStdFilter"}
+    settings = {"training.stop.training_iteration": 15, "training.env": "CartPole-v1", "training.config": config}
     job = jobs.train(tmp_path / "ml", script, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)}).finish(code=1)
     assert job.failure.startswith("The model could not be published. The model failed validation: EOFError")
-    assert not list(job.model.glob("manifest*"))
-    assert job.checkpoints == [1]
+    assert "The earlier model stays" in job.failure
+    assert contents(job.model) == earlier
+    assert job.checkpoints == [14, 15]
 
 
 @pytest.mark.slow

@@ -69,6 +69,18 @@ def test_mirror_follows_saving_and_pruning_and_touches_nothing_else(gate, tmp_pa
     assert not gate.passed
 
 
+def test_a_checkpoint_that_cannot_be_read_is_kept_on_s3_too(gate, tmp_path):
+    mirror, store = mirror_of(tmp_path / "a"), save(tmp_path / "a", 1)
+    save(tmp_path / "a", 2)
+    mirror.push()
+    (store.folder / "checkpoint_000002/weights.pkl").write_text("damaged")
+    store.recover()
+    mirror.push()
+    assert S3Folder(URI).read("unreadable/trial_000/checkpoint_000002-1/weights.pkl") == b"damaged"
+    mirror_of(tmp_path / "b")
+    assert CheckpointStore(tmp_path / "b", 0).latest().iteration == 1
+
+
 def test_checkpoint_that_is_pruned_during_its_upload_still_arrives_whole(gate, tmp_path):
     mirror = mirror_of(tmp_path / "a")
     store = save(tmp_path / "a", 1, keep=1)

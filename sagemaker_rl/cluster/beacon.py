@@ -20,7 +20,7 @@ from pathlib import Path
 import ray
 from ray.experimental import internal_kv
 
-from sagemaker_rl import diagnosis
+from sagemaker_rl import clock, diagnosis
 from sagemaker_rl.errors import NotFiniteFault
 
 SCRATCH_VARIABLE = "SAGEMAKER_RL_SCRATCH"
@@ -58,6 +58,7 @@ on_stop_request: Callable[[], None] | None = None
 stop_is_for_fault = False
 _key: bytes | None = None
 _sending = threading.Lock()
+_call_seen = (0.0, 0.0)
 
 
 def start(role: str) -> None:
@@ -149,7 +150,17 @@ def _keep_sending(namespace: bytes, stop_key: bytes) -> None:
 
 def _send(namespace: bytes) -> None:
     with _sending:
-        started = env_call_started
-        beat.env_call_s = 0.0 if started is None else time.monotonic() - started
+        beat.env_call_s = _env_call_s()
         beat.count += 1
         internal_kv._internal_kv_put(_key, json.dumps(asdict(beat)).encode(), namespace=namespace)
+
+
+def _env_call_s() -> float:
+    """Counts from the first beat that saw the call, by a clock that leaves out the time that we were frozen."""
+    global _call_seen
+    started = env_call_started
+    if started is None:
+        return 0.0
+    if _call_seen[0] != started:
+        _call_seen = (started, clock.awake_s())
+    return clock.awake_s() - _call_seen[1]

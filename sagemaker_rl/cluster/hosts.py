@@ -10,6 +10,7 @@ from typing import Any
 import ray
 from ray._raylet import GcsClient
 
+from sagemaker_rl import clock
 from sagemaker_rl.cluster import node
 from sagemaker_rl.errors import SageMakerRLError
 
@@ -35,20 +36,20 @@ def alive_hosts() -> dict[str, dict[str, Any]]:
 
 
 def wait_for_hosts(names: Sequence[str], timeout_s: float, stop_requested: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + timeout_s
+    deadline = clock.awake_s() + timeout_s
     print(f"Waiting for the hosts {', '.join(names)} to join.", flush=True)
     while (missing := sorted(set(names) - set(alive_hosts()))) and not stop_requested():
-        if time.monotonic() > deadline:
+        if clock.awake_s() > deadline:
             raise SageMakerRLError(f"The host {', '.join(missing)} did not join within {timeout_s:g} s. {_ADVICE}")
         time.sleep(_POLL_S)
 
 
 def wait_for_head(name: str, find_address: Callable[[], str | None], timeout_s: float) -> str:
     """Asks for the address again each time, since it may be unknown yet, or left over from an earlier job."""
-    deadline = time.monotonic() + timeout_s
+    deadline = clock.awake_s() + timeout_s
     print(f"Waiting for the head, {name}.", flush=True)
     while not ((ip := find_address()) and answers(ip)):
-        if time.monotonic() > deadline:
+        if clock.awake_s() > deadline:
             raise SageMakerRLError(f"The head, {name}, did not answer within {timeout_s:g} s. {_ADVICE}")
         time.sleep(2 * _POLL_S)
     return ip
@@ -56,27 +57,27 @@ def wait_for_head(name: str, find_address: Callable[[], str | None], timeout_s: 
 
 def announce_end(head_ip: str, others: int) -> None:
     """Tells the other hosts that the head is about to go of its own accord."""
-    client, deadline = _client(head_ip), time.monotonic() + _FAREWELL_S
+    client, deadline = _client(head_ip), clock.awake_s() + _FAREWELL_S
     client.internal_kv_put(_ENDED, b"1", True, _NAMESPACE, _FAREWELL_S)
-    while len(client.internal_kv_keys(b"heard/", _NAMESPACE, _FAREWELL_S)) < others and time.monotonic() < deadline:
+    while len(client.internal_kv_keys(b"heard/", _NAMESPACE, _FAREWELL_S)) < others and clock.awake_s() < deadline:
         time.sleep(_POLL_S / 5)
 
 
 def stay_until_head_ends(name: str, head_ip: str, stop_requested: Callable[[], bool]) -> None:
     """Returns only once the head is gone, because in local mode the first host to exit ends all the others."""
     client, has_heard = _client(head_ip), False
-    answered_at = unsignalled_at = time.monotonic()
-    while time.monotonic() - unsignalled_at < _WAIT_AFTER_SIGNAL_S:
+    answered_at = unsignalled_at = clock.awake_s()
+    while clock.awake_s() - unsignalled_at < _WAIT_AFTER_SIGNAL_S:
         time.sleep(_POLL_S)
         if not stop_requested():
-            unsignalled_at = time.monotonic()
+            unsignalled_at = clock.awake_s()
         if answers(head_ip):
-            answered_at = time.monotonic()
+            answered_at = clock.awake_s()
             has_heard = has_heard or _hears_end(client, name)
         elif has_heard:
             time.sleep(2 * _POLL_S)  # Ray goes a moment before the head's own process does.
             return
-        elif time.monotonic() - answered_at > _HEAD_SILENT_S:
+        elif clock.awake_s() - answered_at > _HEAD_SILENT_S:
             raise SageMakerRLError(f"The head at {head_ip} died, or cannot be reached. Its own log has the cause.")
 
 

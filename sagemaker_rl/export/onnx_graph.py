@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -51,9 +52,12 @@ class _Traced(torch.nn.Module):
             return self.acting(*inputs)
 
 
+def graph_files(policies: Collection[str]) -> dict[str, str]:
+    return {name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx" for name in policies}
+
+
 def export_graphs(stand_in: StandIn) -> dict[str, Graph]:
-    policies = stand_in.blueprint.policies
-    files = {name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx" for name in policies}
+    files = graph_files(stand_in.blueprint.policies)
     return {name: _export(stand_in, name, file) for name, file in files.items()}
 
 

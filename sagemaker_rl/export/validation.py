@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import selectors
 import signal
 import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sagemaker_rl import diagnosis, machine
+from sagemaker_rl import clock, diagnosis, machine
 from sagemaker_rl.cluster import process_tuning
 from sagemaker_rl.errors import SageMakerRLError
 
@@ -83,10 +84,11 @@ class Validator:
         work = cloudpickle.dumps((folder, manifest, checkpoint, without_env(blueprint), recording))
         variables = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
         self._channel.settimeout(_TIMEOUT_S)
+        deadline = clock.awake_s() + _TIMEOUT_S
         try:
             with contextlib.suppress(ConnectionError):  # What it said before it died follows.
                 self._channel.sendall(pickle.dumps((sys.path, variables, os.getcwd(), work)))
-            output = b"".join(iter(self._receive, b"")).decode(errors="replace")
+            output = b"".join(iter(lambda: self._receive(deadline), b"")).decode(errors="replace")
         except TimeoutError:
             output = f"it did not finish in {_TIMEOUT_S} s."
         finally:
@@ -102,7 +104,12 @@ class Validator:
             self._code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
             self._channel.close()
 
-    def _receive(self) -> bytes:
+    def _receive(self, deadline: float) -> bytes:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ)
+            while not selector.select(timeout=1):
+                if clock.awake_s() > deadline:
+                    raise TimeoutError
         try:
             return self._channel.recv(2**16)
         except ConnectionError:

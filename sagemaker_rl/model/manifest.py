@@ -65,6 +65,10 @@ class EnvSetup:
     agent_policies: Mapping[str, str] | None = None
     """None for a single-agent env."""
 
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> EnvSetup:
+        return cls(**_known_fields(cls, document))
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -80,6 +84,9 @@ class Manifest:
     trial: int
     versions: Mapping[str, str]
     files: Mapping[str, str]
+    num_steps_trained: int | None = None
+    """0 if no update has touched the model. None in a model of the first release."""
+    warnings: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -105,7 +112,7 @@ def read_manifest(folder: Path, file: Path | None = None) -> Manifest:
                 f"{FORMAT_VERSION}. Upgrade sagemaker_rl."
             )
         parts = {
-            "env_setup": EnvSetup(**_known_fields(EnvSetup, document["env_setup"])),
+            "env_setup": EnvSetup.from_json(document["env_setup"]),
             "policies": {name: PolicyEntry.from_json(entry) for name, entry in document["policies"].items()},
         }
         manifest = Manifest(**{**_known_fields(Manifest, document), **parts})

@@ -73,6 +73,8 @@ class _Reading:
                 self._latest = {}
                 if number_in(event, "format_version") > FORMAT_VERSION:
                     raise UserError(f"{folder.intermediate / EVENTS} is of a newer format. Upgrade sagemaker_rl.")
+            if kind == "plan" and kind not in self._latest:
+                self._events[kind].clear()  # An earlier start may have had other trials.
             self._events[kind].append(event)
             self._latest[kind] = event
             self._iterations[kind, number_in(event, "trial")].add(number_in(event, "training_iteration"))
@@ -124,9 +126,10 @@ class _Reading:
     def _published(self) -> dict[str, Any] | None:
         manifest = object_in(self._folder.model / "manifest.json")
         own = self._events["published"][-1] if self._events["published"] else {}
-        # A job that fails while publishing has removed the model of its earlier start.
         if not manifest and (self._folder.model.is_dir() or not own):
             return None
+        if isinstance(warnings := (manifest or own).get("warnings"), list):
+            self._warnings += map(str, warnings)
         known = {
             key: number_in(manifest or own, key, None)
             for key in ("trial", "training_iteration", "timesteps_total", _REWARD)

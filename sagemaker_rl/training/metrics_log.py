@@ -18,20 +18,29 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from sagemaker_rl.algorithms.results import flat_numbers
+from sagemaker_rl.errors import UserError
 from sagemaker_rl.journal import METRICS
+from sagemaker_rl.training.checkpoints import read_rows
 
 
 class MetricsLog:
     def __init__(self, intermediate_dir: Path) -> None:
-        self._folder = intermediate_dir
+        self._folder, self.file = intermediate_dir, intermediate_dir / METRICS
         self._events_name = f"events.out.tfevents.{int(time.time())}.sagemaker_rl"
+
+    def check_is_ours(self) -> None:
+        if self.file.exists() and self.file.stat().st_size and not read_rows(self.file):
+            raise UserError(
+                f"{self.file} was not written by sagemaker_rl, and the job's metrics need its place. "
+                "Move it away, or use another output folder."
+            )
 
     def rewrite(self, rows: Iterable[Mapping[str, Any]]) -> None:
         text = "".join(json.dumps(row) + "\n" for row in sorted(rows, key=lambda row: row["timestamp"]))
-        (self._folder / METRICS).write_text(text)
+        self.file.write_text(text)
 
     def append(self, row: Mapping[str, Any]) -> None:
-        with (self._folder / METRICS).open("a") as file:
+        with self.file.open("a") as file:
             file.write(json.dumps(row) + "\n")
         path = self._folder / "tensorboard" / f"trial_{row['trial']:03d}" / self._events_name
         path.parent.mkdir(parents=True, exist_ok=True)

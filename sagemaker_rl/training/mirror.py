@@ -11,7 +11,7 @@ from pathlib import Path
 from sagemaker_rl import files
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.s3 import S3Folder
-from sagemaker_rl.training.checkpoints import HISTORY, RECORD, STOPPED, CheckpointStore
+from sagemaker_rl.training.checkpoints import HISTORY, RECORD, STOPPED, UNREADABLE, CheckpointStore, trial_indices
 from sagemaker_rl.training.sweep import SEED_FILE
 
 # Whatever else lies under the prefix is neither fetched nor deleted.
@@ -40,8 +40,17 @@ class Mirror:
     def push(self) -> None:
         """Brings S3 up to date. Trainers may save and prune meanwhile."""
         self._send_if_changed(SEED_FILE)
-        for trial in sorted(self._folder.glob("trial_*")):
-            self._push_trial(trial)
+        self._push_unreadable()
+        for index in trial_indices(self._folder):
+            self._push_trial(CheckpointStore(self._folder, index).folder)
+
+    def _push_unreadable(self) -> None:
+        """Their first place on S3 is about to be cleared, and this disk may not outlast the job."""
+        for name in files.stamps(self._folder / UNREADABLE):
+            if (path := f"{UNREADABLE}/{name}") not in self._there:
+                with (self._folder / path).open("rb") as file:
+                    self._remote.upload(path, file)
+                self._there[path] = None
 
     def _restore_trial(self, store: CheckpointStore, checkpoints: dict[int, str]) -> int:
         trial, local = store.folder.name, store.latest()

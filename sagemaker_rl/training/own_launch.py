@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import os
 import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,13 +18,13 @@ from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.training import resources
+from sagemaker_rl.training import publishing, resources, resuming
 from sagemaker_rl.training.checkpoints import Checkpoint, read_checkpoint
+from sagemaker_rl.training.earlier_trials import EarlierTrials, searched_names
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.progress import log_line
 from sagemaker_rl.training.shared_cluster import SharedCluster
-from sagemaker_rl.training.starting_point import check_same_network
 from sagemaker_rl.training.trainable import ROW_KEY, Trial
 from sagemaker_rl.training.trial_spec import TrialSpec
 
@@ -33,6 +36,7 @@ class OwnLaunch:
     checkpoint_dir: Path
     intermediate_dir: Path
     scratch_dir: Path
+    earlier: EarlierTrials
 
     def register(self) -> None:
         # The registry's entry is about to become ours, so the plan must not look its class up by name.
@@ -52,6 +56,17 @@ class OwnLaunch:
                 plan = merge.with_layer(plan, Layer(SCRIPT, (((*CONFIG, key), value),)), custom_module=True)
         return plan
 
+    def claim_index(self, plan: Plan, trial_id: str) -> int:
+        """Tune starts each trial by itself, so they share the earlier trials out by claiming files."""
+        matches = self.earlier.matches(plan.flat_json(), searched_names(self.plan))
+        for index in itertools.chain((trial.index for trial in matches), self.earlier.free_indices()):
+            claim = self.scratch_dir / f"claim-{index}"
+            with contextlib.suppress(FileExistsError):
+                claim.symlink_to(trial_id)
+            if os.readlink(claim) == trial_id:
+                break
+        return index
+
     def specs(self) -> list[TrialSpec]:
         """Of the trials that have run."""
         return [pickle.loads(path.read_bytes()) for path in sorted(self.scratch_dir.glob("spec-*.pkl"))]
@@ -69,15 +84,16 @@ class OwnLaunchTrial(Trial):
         return resources.placement(plan)
 
     def make_spec(self) -> TrialSpec:
-        launch, suffix = self.launch, self.trial_id.rpartition("_")[2]
-        index = int(suffix) if suffix.isdigit() else int(suffix, 16)
+        launch, plan = self.launch, self.launch.plan_for(self.config)
+        index = launch.claim_index(plan, self.trial_id)
         for folder in (launch.intermediate_dir, launch.checkpoint_dir):
             folder.mkdir(parents=True, exist_ok=True)
         preflight = Preflight(launch.host, launch.checkpoint_dir, launch.intermediate_dir)
-        spec = preflight.check(index, launch.plan_for(self.config), self._restore)
-        saved = spec.store.latest()
-        if start := saved or spec.restore:
-            check_same_network(start, spec.network, resuming=saved is not None)
+        spec = preflight.check(index, plan, self._restore)
+        launch.earlier.check_not_shared(index, spec.settings)
+        publishing.check_room(spec, launch.earlier.model_dir)
+        # The script may have added search spaces that we have not seen, so its trials' choices are not known.
+        spec = resuming.joined(spec, launch.earlier.identity(index, None, None), launch.earlier)
         print(*spec.plan.notices, sep="\n", end="\n" if spec.plan.notices else "")
         (launch.scratch_dir / f"spec-{index:05d}.pkl").write_bytes(cloudpickle.dumps(spec))
         self._log = MetricsLog(launch.intermediate_dir)

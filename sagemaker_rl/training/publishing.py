@@ -1,4 +1,4 @@
-"""Writes the model folder from a checkpoint. The manifest comes last, after validation."""
+"""Writes the model folder from a checkpoint. The new model takes the old one's place only after validation."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import importlib.metadata
 import pickle
 import platform
-import shutil
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,25 +18,39 @@ import sagemaker_rl
 from sagemaker_rl import files
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.export import saved_model
-from sagemaker_rl.export.onnx_graph import export_graphs
+from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
 from sagemaker_rl.export.stand_in import Recording, StandIn
 from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.model.graph import Graph
-from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, Manifest
+from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest
+from sagemaker_rl.model.spaces import space_from_json
+from sagemaker_rl.training import changes, model_swap, ranking
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, RECORD, Checkpoint
+from sagemaker_rl.training.description import as_trained, description_of
+from sagemaker_rl.training.starting_point import check_same_network
 from sagemaker_rl.training.trial_spec import TrialSpec
 
-_PENDING_MANIFEST = "manifest.pending.json"
-_OUR_ENTRIES = (MANIFEST, _PENDING_MANIFEST, PARAMS, CHECKPOINT, SAVED_MODEL, "policy.onnx", "policies")
 _LIBRARIES = ("ray", "torch", "gymnasium", "numpy", "onnx", "onnxruntime")
 
 
 def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint] | None:
     """Each trial's last or best checkpoint, and of those the best."""
     score = specs[0].plan.score
-    ranking = score or Score("episode_reward_mean")
+
+    def worth(candidate: tuple[TrialSpec, Checkpoint]) -> tuple[bool, bool, float]:
+        spec, record = candidate[0], candidate[1].record
+        rank = ranking.rank(score or Score("episode_reward_mean"), record.metrics, record.settings, spec.settings)
+        return rank.without_tie_break
+
     candidates = [(spec, checkpoint) for spec in specs if (checkpoint := spec.store.best(score))]
-    return max(candidates, key=lambda candidate: ranking.of(candidate[1].record.metrics), default=None)
+    return max(candidates, key=worth, default=None)
+
+
+def check_room(spec: TrialSpec, model_dir: Path) -> None:
+    names = [MANIFEST, PARAMS, f"{CHECKPOINT}/{RECORD}", *graph_files(spec.blueprint.policies).values()]
+    if spec.plan.launcher.saved_model is not False and saved_model.is_installed():
+        names.append(f"{SAVED_MODEL}/saved_model.pb")
+    model_swap.check_room(model_dir, names)
 
 
 class Publisher:
@@ -45,38 +59,80 @@ class Publisher:
     active: ClassVar[Publisher | None] = None
     """For the 2019 helpers that a hook may call, which get no launcher."""
 
-    def __init__(self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path, validator: Validator) -> None:
-        self.spec, self.checkpoint, self._folder = spec, checkpoint, model_dir
+    def __init__(
+        self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path, validator: Validator, in_place: bool = False
+    ) -> None:
+        """A script's own hooks need `in_place`, since they read and write the model folder itself."""
+        check_same_network(checkpoint, spec.network, resuming=True)
+        self.spec, self.checkpoint = spec, checkpoint
         self._validator, self.began_at = validator, time.monotonic()
+        self._description = description_of(checkpoint.record, spec.blueprint)
+        self._blueprint = as_trained(spec.blueprint, checkpoint.record)
+        self._swap = model_swap.ModelSwap(model_dir)
         Publisher.active = self
-        for name in _OUR_ENTRIES:
-            shutil.rmtree(model_dir / name, ignore_errors=True)
-            (model_dir / name).unlink(missing_ok=True)
+        if in_place:
+            try:
+                self._swap.move_in()
+            except BaseException:
+                self.close()
+                raise
 
     def write_params(self) -> None:
-        files.write_json(self._folder / PARAMS, self.spec.plan.params())
+        self._swap.check_free([PARAMS])
+        files.write_json(self._swap.folder / PARAMS, self._description.params)
 
     def copy_checkpoint(self) -> None:
-        self.checkpoint.copy_to(self._folder / CHECKPOINT)
+        self._swap.check_free(f"{CHECKPOINT}/{name}" for name in (RECORD, *self.checkpoint.record.files))
+        self.checkpoint.copy_to(self._swap.folder / CHECKPOINT)
 
-    def write_saved_model(self, target: Path) -> None:
-        saved_model.export(self.graphs, self._recording, target, self.spec.plan.launcher.saved_model)
+    def write_saved_model(self, target: Path | None = None) -> None:
+        # A failed conversion removes its folder, and the target may hold the user's files.
+        with tempfile.TemporaryDirectory() as scratch:
+            converted = Path(scratch) / SAVED_MODEL
+            saved_model.export(self.graphs, self._recording, converted, self.spec.plan.launcher.saved_model)
+            if not converted.exists():
+                return
+            if target is None:
+                self._swap.check_free(f"{SAVED_MODEL}/{name}" for name in files.stamps(converted))
+            files.copy(converted, target or self._swap.folder / SAVED_MODEL, files.stamps(converted))
 
     def seal(self, status: str) -> int:
         """Returns the number of observations that the model was validated on."""
-        pending, copy = self._folder / _PENDING_MANIFEST, self._folder / CHECKPOINT
-        try:
-            manifest = self._manifest(status)
-            files.write_json(pending, replace(manifest, files=files.hash_tree(self._folder)).to_json())
-            checkpoint = copy if (copy / RECORD).exists() else self.checkpoint.folder
-            count = self._validator.validate(self._folder, pending, checkpoint, self.spec.blueprint, self._recording)
-            pending.replace(self._folder / MANIFEST)
-        finally:
-            pending.unlink(missing_ok=True)
+        folder, pending = self._swap.folder, self._swap.pending_manifest
+        manifest = self._manifest(status)
+        files.write_json(pending, replace(manifest, files=self._swap.new_files()).to_json())
+        checkpoint = folder / CHECKPOINT if (folder / CHECKPOINT / RECORD).exists() else self.checkpoint.folder
+        count = self._validator.validate(folder, pending, checkpoint, self._blueprint, self._recording)
+        self._swap.commit()
         return count
 
     def close(self) -> None:
+        """Puts the earlier model back, unless the new one is sealed."""
         Publisher.active = None
+        self._swap.close()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a user would not expect of a published model."""
+        record, score = self.checkpoint.record, self.spec.plan.score
+        found = []
+        if not ranking.is_trained(record.metrics):
+            advice = "Raise the stop rule"
+            if self.spec.plan.algorithm.fills_a_buffer_first:
+                advice += ", or lower `learning_starts`"
+            found.append(
+                f"The model is untrained: no update was made in its {record.metrics['timesteps_total']:,} steps, "
+                f"so it has its first, random weights. {advice}."
+            )
+        if score and record.metrics.get(score.key) is None:
+            found.append(f"No checkpoint has a value for {score.key}, so the last one is published and not the best.")
+        return found
+
+    @property
+    def outdated_settings(self) -> list[str]:
+        """The job's settings that the published weights were not trained with."""
+        trained = changes.learning_settings(self.checkpoint.record.settings)
+        return changes.differing(trained, changes.learning_settings(self.spec.settings))
 
     @functools.cached_property
     def _recording(self) -> Recording:
@@ -86,25 +142,30 @@ class Publisher:
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
         """Exports the graphs when they are first needed."""
-        stand_in = StandIn(self.spec.blueprint, self._recording)
+        stand_in = StandIn(self._blueprint, self._recording)
         stand_in.restore(self.checkpoint.folder)
         graphs = export_graphs(stand_in)
+        self._swap.check_free(graph.entry.file for graph in graphs.values())
         for graph in graphs.values():
-            (self._folder / graph.entry.file).parent.mkdir(exist_ok=True)
-            files.write_atomically(self._folder / graph.entry.file, graph.content)
+            (self._swap.folder / graph.entry.file).parent.mkdir(exist_ok=True)
+            files.write_atomically(self._swap.folder / graph.entry.file, graph.content)
         return graphs
 
     def _manifest(self, status: str) -> Manifest:
-        blueprint, metrics = self.spec.blueprint, self.checkpoint.record.metrics
+        description, metrics = self._description, self.checkpoint.record.metrics
         versions = {"sagemaker_rl": sagemaker_rl.__version__, "python": platform.python_version()}
         for library in _LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[library] = importlib.metadata.version(library)
+        policies = {
+            policy: replace(graph.entry, observation_space=space_from_json(description.observation_spaces[policy]))
+            for policy, graph in self.graphs.items()
+        }
         return Manifest(
-            algorithm=blueprint.plan.algorithm.name,
-            env=blueprint.creator.name,
-            env_setup=blueprint.env_setup,
-            policies={policy: graph.entry for policy, graph in self.graphs.items()},
+            algorithm=description.algorithm,
+            env=description.env,
+            env_setup=EnvSetup.from_json(description.env_setup),
+            policies=policies,
             status=status,
             training_iteration=metrics["training_iteration"],
             timesteps_total=metrics["timesteps_total"],
@@ -112,4 +173,6 @@ class Publisher:
             trial=self.spec.index,
             versions=versions,
             files={},
+            num_steps_trained=metrics["num_steps_trained"],
+            warnings=self.warnings,
         )

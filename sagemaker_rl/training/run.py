@@ -22,8 +22,19 @@ from sagemaker_rl.job import Job
 from sagemaker_rl.journal import Journal
 from sagemaker_rl.outcome import exit_code
 from sagemaker_rl.stop_signal import StopSignal
-from sagemaker_rl.training import experiment, resources, rollouts, starting_point, tuning
-from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
+from sagemaker_rl.training import (
+    changes,
+    experiment,
+    model_swap,
+    publishing,
+    resources,
+    resuming,
+    rollouts,
+    starting_point,
+    tuning,
+)
+from sagemaker_rl.training.checkpoints import Checkpoint
+from sagemaker_rl.training.earlier_trials import EarlierTrials, searched_names
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.narration import introduction, why_finished
 from sagemaker_rl.training.own_launch import OwnLaunch
@@ -32,7 +43,7 @@ from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
 from sagemaker_rl.training.resources import Host
 from sagemaker_rl.training.shared_cluster import SharedCluster
 from sagemaker_rl.training.storage import Storage
-from sagemaker_rl.training.sweep import trial_plans
+from sagemaker_rl.training.sweep import seed_of_draws, trial_plans
 from sagemaker_rl.training.trial_spec import TrialSpec
 from sagemaker_rl.training.watchdog import Fault
 
@@ -44,8 +55,10 @@ _IN_RAYS_CACHE = (
 
 
 class Run:
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, job: Job, has_own_hooks: bool) -> None:
+        """`has_own_hooks` tells whether the script's code takes part in publishing."""
+        self.job, self._has_own_hooks = job, has_own_hooks
+        self._checkpoint_uri: str | None = None
         self.cleanup = contextlib.ExitStack()
         self.specs: list[TrialSpec] = []
         self.is_published = False
@@ -71,12 +84,17 @@ class Run:
                 raise UserError("Rollout workers need the launcher's own `launch`, and this script replaces it.")
             print(plan.describe(), flush=True)
             folders = (self.job.checkpoint_dir, self.job.intermediate_dir, startup.scratch_dir())
-            self._own_launch = OwnLaunch(plan, host, *folders)
+            self._take_up_earlier_work()
+            earlier = EarlierTrials(self.job.checkpoint_dir, self.job.model_dir)
+            self._own_launch = OwnLaunch(plan, host, *folders, earlier)
             self._own_launch.register()
         return self._tune_experiment(plan)
 
     def _open_storage(self, plan: Plan) -> None:
         (self._storage.check if self.job.is_only_checking else self._storage.open)(plan.launcher)
+        if self._checkpoint_uri != plan.launcher.checkpoint_uri:
+            self._checkpoint_uri = plan.launcher.checkpoint_uri
+            vars(self).pop("_earlier", None)  # More checkpoints may have come.
 
     def restore_point(self, location: str | None) -> Checkpoint | None:
         """The checkpoint that `restore` names, or else the one in the channel `checkpoint`."""
@@ -93,8 +111,16 @@ class Run:
     def is_resuming(self) -> bool:
         """Whether a single trial has checkpoints of its own, which make any restore point irrelevant."""
         plan = self._plan
-        is_single = plan is None or (plan.get(*TRAINING, "num_samples") == 1 and not plan.searched_paths)
-        return is_single and CheckpointStore(self.job.checkpoint_dir, 0).latest() is not None
+        if plan is None:
+            return bool(self._earlier.trials)
+        is_single = plan.get(*TRAINING, "num_samples") == 1 and not plan.searched_paths
+        return is_single and bool(self._earlier.matches(plan.flat_json(), ()))
+
+    @functools.cached_property
+    def _earlier(self) -> EarlierTrials:
+        if not self.job.is_only_checking:
+            model_swap.recover(self.job.model_dir)
+        return EarlierTrials(self.job.checkpoint_dir, self.job.model_dir)
 
     def prepare(self, final_experiment: Any, host: Host) -> None:
         if self._plan is None:
@@ -111,18 +137,41 @@ class Run:
         restore = self.restore_point(location) if location else None
         self._host = host
         self._shared_cluster = SharedCluster(host) if host.is_in_shared_cluster else None
-        plans = trial_plans(plan, self.job.checkpoint_dir)
-        preflight = Preflight(host, self.job.checkpoint_dir, self.job.intermediate_dir, len(plans))
-        self.specs = [preflight.check(index, trial, restore) for index, trial in enumerate(plans)]
-        if len(plans) == 1:
-            print(self.specs[0].plan.describe())
-        else:
+        self.specs = self._checked_trials(plan, host, restore)
+        is_sweep = len(self.specs) > 1
+        if is_sweep:
             print(plan.noted(*(notice for spec in self.specs for notice in spec.plan.notices)).describe())
+        else:
+            print(self.specs[0].plan.describe())
         for spec in self.specs:
             notices = list(dict.fromkeys(spec.plan.notices))
             self._journal.note("plan", trial=spec.index, settings=spec.plan.with_sources(), notices=notices)
-            for line in introduction(spec, plan):
-                print(f"Trial {spec.index}: {line}" if len(plans) > 1 else line, flush=True)
+            for line in introduction(spec, plan, self._earlier):
+                print(f"Trial {spec.index}: {line}" if is_sweep else line, flush=True)
+        self._take_up_earlier_work()
+
+    def _checked_trials(self, sweep: Plan, host: Host, restore: Checkpoint | None) -> list[TrialSpec]:
+        job, earlier, searched = self.job, self._earlier, searched_names(sweep)
+        seed = seed_of_draws(sweep, job.checkpoint_dir, earlier.sweep_seed)
+        plans = trial_plans(sweep, seed)
+        preflight = Preflight(host, job.checkpoint_dir, job.intermediate_dir, len(plans))
+        specs = []
+        for index, plan in zip(earlier.assign(plans, searched), plans, strict=True):
+            spec = preflight.check(index, plan, restore)
+            if not job.is_only_checking:  # A check has a model folder of its own.
+                earlier.check_not_shared(index, spec.settings)
+            choices = changes.at_or_below(plan.flat_json(), searched)
+            specs.append(resuming.joined(spec, earlier.identity(index, choices, seed if searched else None), earlier))
+        publishing.check_room(specs[0], job.model_dir)
+        return specs
+
+    def _take_up_earlier_work(self) -> None:
+        if self.job.is_only_checking:
+            return
+        log = MetricsLog(self.job.intermediate_dir)
+        if not self._earlier.trials:
+            log.check_is_ours()
+        self._earlier.rescue_published(log.file)
 
     @property
     def has_work(self) -> bool:
@@ -208,7 +257,7 @@ class Run:
                     "that `customize_experiment_config` returns."
                 )
             self.job.model_dir.mkdir(parents=True, exist_ok=True)
-            self._publisher = Publisher(*chosen, self.job.model_dir, self._validator)
+            self._publisher = Publisher(*chosen, self.job.model_dir, self._validator, self._has_own_hooks)
             self.cleanup.callback(self._publisher.close)
         return self._publisher
 
@@ -219,9 +268,14 @@ class Run:
         metrics, trial = publisher.checkpoint.record.metrics, publisher.spec.index
         counters = {key: metrics[key] for key in ("training_iteration", "timesteps_total", "episode_reward_mean")}
         ranking = {"ranked_by": by.key, "score": metrics.get(by.key)} if (by := publisher.spec.plan.score) else {}
+        seconds = time.monotonic() - publisher.began_at
         self._journal.note(
-            "published", trial=trial, seconds=time.monotonic() - publisher.began_at, **counters, **ranking
+            "published", trial=trial, seconds=seconds, **counters, **ranking, warnings=publisher.warnings
         )
+        for warning in publisher.warnings:
+            print(f"Warning: {warning}", flush=True)
+        if keys := publisher.outdated_settings:
+            print(f"The model was trained with the earlier {', '.join(keys)}, and its files say so.", flush=True)
         # Automatic tuning takes the last score in the log, which must be the published model's.
         reward = metrics["episode_reward_mean"]
         score = "" if reward is None else f", episode_reward_mean: {reward:.7g}"
@@ -240,7 +294,11 @@ class Run:
         try:
             yield
         except Exception as error:
+            if self._publisher:
+                self._publisher.close()
             kept = f"The checkpoints are kept in {self.job.checkpoint_dir}."
+            if not self.is_published and model_swap.holds_a_policy(self.job.model_dir):
+                kept += f" The earlier model stays in {self.job.model_dir}."
             failures.append(f"The model could not be published. {diagnosis.report(error)}\n\n{kept}")
         failures += self._storage.flush(with_model=self.is_published, in_a_hurry=self._signal.is_received())
         if failures:

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from ray.tune.search.variant_generator import generate_variants
 
-from sagemaker_rl import files
 from sagemaker_rl.config.merge import choose
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, TRAINING, dotted
@@ -20,17 +19,52 @@ from sagemaker_rl.errors import SettingError
 
 MAX_TRIALS = 10_000
 SEED_FILE = "sweep.json"
+_SEEDS = 2**31
 
 
-def trial_plans(plan: Plan, checkpoint_dir: Path) -> list[Plan]:
+def trial_plans(plan: Plan, seed: int) -> list[Plan]:
+    return _with_own_seeds(_variants(plan, seed))
+
+
+def seed_of_draws(plan: Plan, checkpoint_dir: Path, earlier_seed: int | None) -> int:
+    """A resumed sweep must draw the same values. The first release kept their seed in a file of its own."""
+    if earlier_seed is not None:
+        return earlier_seed
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return int(json.loads((checkpoint_dir / SEED_FILE).read_bytes())["seed"])
+    given = plan.get(*CONFIG, "seed")
+    return given if isinstance(given, int) else secrets.randbits(31)
+
+
+def _with_own_seeds(plans: list[Plan]) -> list[Plan]:
+    """A repeat with the same seed would be the same run again, so it takes the next seed that is free."""
+    path = (*CONFIG, "seed")
+    others = [repr([(at, s.value) for at, s in plan.settings.items() if at != path]) for plan in plans]
+    given = {(settings, plan.get(*path)) for settings, plan in zip(others, plans, strict=True)}
+    last_seeds: dict[tuple[str, int], int] = {}
+    seeded = []
+    for settings, plan in zip(others, plans, strict=True):
+        first = seed = plan.get(*path)
+        if first is not None and (settings, first) in last_seeds:
+            seed = last_seeds[settings, first]
+            while (settings, seed) in given:
+                seed = (seed + 1) % _SEEDS
+            given.add((settings, seed))
+            plan = plan.changed(path, seed, f"a repeat of the seed {first}")
+        last_seeds[settings, first] = seed
+        seeded.append(plan)
+    return seeded
+
+
+def _variants(plan: Plan, seed: int) -> list[Plan]:
     samples, paths = plan.get(*TRAINING, "num_samples"), plan.searched_paths
     if not paths:
         return [plan] * samples
     for path in paths:
         if path[: len(CONFIG)] != CONFIG:
             raise SettingError(f"'{dotted(path)}' cannot be a search space. Only settings under `config` can.")
-    # `sample_from` functions use the global generators, and a resumed sweep must draw the same values.
-    seed, states = _seed(plan, checkpoint_dir), (random.getstate(), np.random.get_state())
+    # `sample_from` functions use the global generators.
+    states = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)
     try:
@@ -51,12 +85,3 @@ def trial_plans(plan: Plan, checkpoint_dir: Path) -> list[Plan]:
             values[path] = value
         plans.append(choose(plan, values))
     return plans
-
-
-def _seed(plan: Plan, checkpoint_dir: Path) -> int:
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        return int(json.loads((checkpoint_dir / SEED_FILE).read_bytes())["seed"])
-    given = plan.get(*CONFIG, "seed")
-    seed = given if isinstance(given, int) else secrets.randbits(31)
-    files.write_json(checkpoint_dir / SEED_FILE, {"format_version": 1, "seed": seed})
-    return seed

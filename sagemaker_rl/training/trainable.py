@@ -62,8 +62,7 @@ class Trial(tune.Trainable):
             self._save_progress(trainer, even_if_none=not beacon.stop_is_for_fault)
         else:
             self._is_sound = True
-            if trainer.is_finished or trainer.is_checkpoint_due:
-                trainer.save()
+            trainer.save_if_due()
         # Tune adds its own clock to this, and its result must show the whole job's.
         self._time_total = trainer.row["time_total_s"]
         scores = {key: value for key, value in trainer.row.items() if isinstance(value, int | float)}

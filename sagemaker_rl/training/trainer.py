@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import pickle
 import time
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ import tree
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from sagemaker_rl.algorithms import results, saved_replay
+from sagemaker_rl.algorithms import results, saved_replay, saved_state
 from sagemaker_rl.algorithms.episode_window import EpisodeWindow
 from sagemaker_rl.algorithms.rllib_config import build_algorithm, build_config
 from sagemaker_rl.algorithms.time_split import TimeSplit
@@ -25,7 +27,9 @@ from sagemaker_rl.config import stop
 from sagemaker_rl.config.schema import LAUNCHER, TRAINING
 from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
 from sagemaker_rl.export.stand_in import recording_by_policy
+from sagemaker_rl.training import changes, ranking
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
+from sagemaker_rl.training.description import describe, description_of
 from sagemaker_rl.training.trial_spec import TrialSpec
 
 _RECORDING_WAIT_S = 3.0
@@ -43,18 +47,21 @@ class _OnResult(RLlibCallback):
 class Trainer:
     def __init__(self, spec: TrialSpec, tune_storage: Any = None) -> None:
         self.spec, self._plan, self._store = spec, spec.plan, spec.store
-        self.saved = self._store.latest()
-        self._store.rewind(self.saved.iteration if self.saved else None)
-        start = self.saved or spec.restore
+        self.saved = self._store.recover()
+        self._start = start = self.saved or spec.restore
         self._extra_keys = [*self._plan.limits, *([self._plan.score.key] if self._plan.score else [])]
-        self.row = dict(start.record.metrics) if start else results.metrics_row({"time_total_s": 0.0}, {}, [])
+        self.row = results.metrics_row({"time_total_s": 0.0}, {}, []) | (spec.results_of(start) if start else {})
         self._recording = spec.recording
         self._has_warned = False
         self._iterations_run = 0
         self._saved_at = time.monotonic()
+        self._owes_replay_buffer = False
+        self._best_rank = self._rank_of_best()
+        is_same_env = start is not None and changes.is_same_env(start.record.settings, spec.settings)
+        replay_source = self._replay_source() if is_same_env else None
 
         config = build_config(spec.blueprint, spec.video_dir)
-        if start and not start.has_replay_buffer and hasattr(config, "num_steps_sampled_before_learning_starts"):
+        if start and not replay_source and hasattr(config, "num_steps_sampled_before_learning_starts"):
             # The buffer starts empty, and learning from its first few steps would wreck the policy.
             config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
         self._steps_per_iteration = config.min_sample_timesteps_per_iteration
@@ -64,11 +71,14 @@ class Trainer:
             self.algorithm.local_replay_buffer.rng = np.random.default_rng([config.seed, self.row["timesteps_total"]])
         self._time_split = TimeSplit(self.algorithm)
         window = self._plan.option("metrics_num_episodes_for_smoothing")
-        self._window = EpisodeWindow(window, start.record.recent_episodes if start else ())
+        self._window = EpisodeWindow(window, start.record.recent_episodes if start and is_same_env else ())
         # First in line, so that the user's callbacks see the same scores as the stop rule.
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
-            self.restore(start)
+            self.algorithm.load_checkpoint(str(start.folder))
+            self._recording = pickle.loads((start.folder / OBSERVATIONS).read_bytes())
+        if replay_source:
+            saved_replay.restore(self.algorithm, replay_source.folder / REPLAY_BUFFER)
         if spec.logged_data:
             from sagemaker_rl.algorithms.batch.feed import LoggedFeed
 
@@ -81,12 +91,22 @@ class Trainer:
             self._feed = WorkerFeed(spec.blueprint, spec.meeting, self.algorithm, self.row.get("rollouts", {}))
             self.algorithm.feed = self._feed
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        algorithm = self.algorithm
-        algorithm.load_checkpoint(str(checkpoint.folder))
-        if checkpoint.has_replay_buffer:
-            saved_replay.restore(algorithm, checkpoint.folder / REPLAY_BUFFER)
-        self._recording = pickle.loads((checkpoint.folder / OBSERVATIONS).read_bytes())
+    def _replay_source(self) -> Checkpoint | None:
+        """The checkpoint whose replay buffer training goes on with. An older one's is better than none."""
+        if self.saved is None:
+            start = self._start
+            if start and start.has_replay_buffer and (damage := start.replay_damage()):
+                print(f"The replay buffer starts empty, because in {start.folder} {damage}.")
+                return None
+            return start if start and start.has_replay_buffer else None
+        source = self._store.with_replay_buffer(on_skip=print)
+        if source and not changes.is_same_env(source.record.settings, self.spec.settings):
+            source = None
+        if source and source.iteration != self.saved.iteration:
+            print(f"The replay buffer is that of iteration {source.iteration}.")
+        elif not source and self._plan.algorithm.fills_a_buffer_first:
+            print("No replay buffer is left, so it is filled for `learning_starts` steps before learning goes on.")
+        return source
 
     def iterate(self) -> dict[str, Any] | None:
         """Runs one iteration, or the part of it before a stop request. Returns RLlib's result, if it did any work."""
@@ -116,6 +136,7 @@ class Trainer:
         if self._steps_sampled() == self.row["timesteps_total"]:
             return None
         result = {**self.algorithm.metrics.compile(), NUM_ENV_STEPS_SAMPLED_LIFETIME: self._steps_sampled()}
+        result.pop("evaluation", None)  # It is that of earlier weights.
         self._window.update(result)
         self._record(result, seconds)
         return result
@@ -133,24 +154,65 @@ class Trainer:
             time.monotonic() - self._saved_at >= interval_s
         )
 
-    def save(self, ask_workers: bool = True) -> Checkpoint:
-        """Workers must not be asked for anything if they may be busy or stuck."""
-        if self.saved is None or self.saved.iteration != self.row["training_iteration"]:
-            beacon.beat.other_work += 1
+    @property
+    def _is_best_so_far(self) -> bool:
+        score = self._plan.score
+        if score is None or self.row.get(score.key) is None:
+            return False
+        rank = ranking.rank(score, self.row, self.spec.settings, self.spec.settings)
+        return self._best_rank is None or rank.without_tie_break > self._best_rank.without_tie_break
+
+    def save_if_due(self) -> None:
+        if self.is_finished or self.is_checkpoint_due:
+            self.save()
+        elif self._is_best_so_far:
+            self.save(only_weights=True)
+
+    def save(self, ask_workers: bool = True, only_weights: bool = False) -> Checkpoint:
+        """Workers must not be asked for anything if they may be busy or stuck.
+
+        `only_weights` is for a best score, which may come at every iteration, while a replay buffer may be gigabytes.
+        """
+        beacon.beat.other_work += 1
+        saved = self.saved
+        if saved is None or saved.iteration != self.row["training_iteration"]:
             self._check_weights()
             self._refresh_recording(ask_workers)
-            record = Record(self.row, self.spec.settings, self.spec.network, self._window.episodes)
-            self.saved = self._store.save(record, self._write)
-            self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
+            saved = self._store.save(self._next_record(), functools.partial(self._write, only_weights))
+            self._owes_replay_buffer = only_weights and self.algorithm.local_replay_buffer is not None
+        elif self._owes_replay_buffer and not only_weights:
+            saved = self._store.add_replay_buffer(saved, functools.partial(saved_replay.save, self.algorithm))
+            self._owes_replay_buffer = False
+        else:
+            return saved
+        self.saved = saved
+        self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
+        self._best_rank = self._rank_of_best()
+        if not self._owes_replay_buffer:
             self._saved_at = time.monotonic()
-            beacon.beat.other_work += 1
-        return self.saved
+        beacon.beat.other_work += 1
+        return saved
 
-    def _write(self, folder: Path) -> None:
+    def _next_record(self) -> Record:
+        spec, start = self.spec, self._start.record if self._start else None
+        if start and start.metrics["training_iteration"] == self.row["training_iteration"]:
+            # These are still the earlier job's weights.
+            description = asdict(description_of(start, spec.blueprint))
+            return replace(start, network=spec.network, description=description, identity=spec.identity)
+        description = asdict(describe(spec.blueprint, start))
+        return Record(self.row, spec.settings, spec.network, self._window.episodes, description, spec.identity)
+
+    def _rank_of_best(self) -> ranking.Rank | None:
+        score = self._plan.score
+        if score is None or (best := self._store.best(score)) is None:
+            return None
+        return ranking.rank(score, best.record.metrics, best.record.settings, self.spec.settings)
+
+    def _write(self, only_weights: bool, folder: Path) -> None:
         self.algorithm._iteration = self.row["training_iteration"]
-        self.algorithm.save_to_path(folder)
+        saved_state.save(self.algorithm, folder)
         (folder / OBSERVATIONS).write_bytes(pickle.dumps(self._recording))
-        if self.algorithm.local_replay_buffer is not None:
+        if self.algorithm.local_replay_buffer is not None and not only_weights:
             saved_replay.save(self.algorithm, folder / REPLAY_BUFFER)
 
     def _record(self, result: dict[str, Any], seconds: float) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.algorithms.blueprint import Blueprint
+from sagemaker_rl.config import stop
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.export.stand_in import Recording
-from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore
+from sagemaker_rl.training import changes
+from sagemaker_rl.training.checkpoints import Checkpoint, CheckpointStore, TrialIdentity
 
 if TYPE_CHECKING:
     from sagemaker_rl.logged.inventory import Inventory
@@ -32,6 +34,7 @@ class TrialSpec:
     logged_data: Inventory | None = None
     meeting: Meeting | None = None
     """Set if rollout workers make the experience."""
+    identity: TrialIdentity = field(default_factory=TrialIdentity)
 
     @property
     def plan(self) -> Plan:
@@ -40,3 +43,15 @@ class TrialSpec:
     @property
     def store(self) -> CheckpointStore:
         return CheckpointStore(self.checkpoint_dir, self.index)
+
+    def results_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Less the scores that were earned on another env."""
+        return changes.results_that_hold(checkpoint.record.metrics, checkpoint.record.settings, self.settings)
+
+    def limit_reached_at(self, checkpoint: Checkpoint) -> str | None:
+        return stop.reached(self.plan.limits, self.results_of(checkpoint))
+
+    def is_finished_at(self, checkpoint: Checkpoint) -> bool:
+        if self.plan.stopper and self.store.was_stopped:
+            return True
+        return self.limit_reached_at(checkpoint) is not None

@@ -13,7 +13,6 @@ from ray import tune
 from ray.tune.stopper import CombinedStopper
 
 from sagemaker_rl.cluster.startup import scratch_dir
-from sagemaker_rl.config import stop
 from sagemaker_rl.journal import Journal
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.progress import Display
@@ -30,11 +29,7 @@ _TUNE_VARIABLES = {
 
 def is_finished(spec: TrialSpec) -> bool:
     checkpoint = spec.store.latest()
-    if checkpoint is None:
-        return False
-    if spec.plan.stopper:
-        return spec.store.was_stopped
-    return stop.reached(spec.plan.limits, checkpoint.record.metrics) is not None
+    return checkpoint is not None and spec.is_finished_at(checkpoint)
 
 
 def rewrite_metrics(specs: Sequence[TrialSpec], log: MetricsLog, only_saved: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from sagemaker_rl import diagnosis, machine
+from sagemaker_rl import clock, diagnosis, machine
 from sagemaker_rl.cluster import beacon, capacity, hosts
 from sagemaker_rl.cluster.beacon import Beat
 from sagemaker_rl.config.schema import LauncherSettings
@@ -36,7 +35,7 @@ class Fault:
 class _Watch:
     trial: Any
     progress: Any = None
-    progressed_at: float = field(default_factory=time.monotonic)
+    progressed_at: float = field(default_factory=clock.awake_s)
     group: str | None = None
     kill_at: float | None = None
     heard_at: dict[tuple[str, int], tuple[int, float]] = field(default_factory=dict)
@@ -44,9 +43,9 @@ class _Watch:
     def is_alive(self, beat: Beat) -> bool:
         count, when = self.heard_at.get((beat.host, beat.pid), (None, 0.0))
         if count != beat.count:
-            when = time.monotonic()
+            when = clock.awake_s()
             self.heard_at[beat.host, beat.pid] = (beat.count, when)
-        return time.monotonic() - when < _SILENT_AFTER_S
+        return clock.awake_s() - when < _SILENT_AFTER_S
 
 
 class Watchdog(tune.Callback):
@@ -60,7 +59,7 @@ class Watchdog(tune.Callback):
         """Those that we ended, and that did not end by themselves."""
         self._settings, self._stop_requested, self._say = settings, stop_requested, say
         self._watches: dict[str, _Watch] = {}
-        self._looked_at = self._busy_at = time.monotonic()
+        self._looked_at = self._busy_at = clock.awake_s()
         self._memory_kills = machine.out_of_memory_kills()
         self._has_warned = False
         self._hosts = set(hosts.alive_hosts())
@@ -79,7 +78,7 @@ class Watchdog(tune.Callback):
         self._release(trial)
 
     def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
-        now = time.monotonic()
+        now = clock.awake_s()
         if self._watches:
             self._busy_at = now
             if now - self._looked_at >= beacon.INTERVAL_S:
@@ -95,7 +94,7 @@ class Watchdog(tune.Callback):
             self._warn_if_no_episode_ended(result)
 
     def _look(self) -> None:
-        self._looked_at = time.monotonic()
+        self._looked_at = clock.awake_s()
         if self._hosts and (lost := self._hosts - set(hosts.alive_hosts())):
             self._hosts -= lost
             self._lose(f"the host {', '.join(sorted(lost))}")
@@ -142,18 +141,18 @@ class Watchdog(tune.Callback):
             self.faults.setdefault(index, fault)
         if grace_s and watch.group:
             beacon.request_stop(watch.group, for_fault=fault is not None)
-        watch.kill_at = time.monotonic() + grace_s
+        watch.kill_at = clock.awake_s() + grace_s
 
     def _stall(self, watch: _Watch, trainer: Beat, beats: list[Beat], alive: list[Beat]) -> str | None:
         # A worker that dies at every step would otherwise pass for progress, through its resets.
         stepping = [beat for beat in beats if beat.env_steps or beat is trainer or beat.role == "learner"]
         progress = trainer.started and sum(beat.env_steps + beat.other_work for beat in stepping) + 1
         if progress != watch.progress:
-            watch.progress, watch.progressed_at = progress, time.monotonic()
+            watch.progress, watch.progressed_at = progress, clock.awake_s()
         setting = "stall_timeout_s" if trainer.started else "startup_timeout_s"
         limit_s = getattr(self._settings, setting)
         stuck = [beat for beat in alive if beat.env_call_s > limit_s and beat.env_steps]
-        if time.monotonic() - watch.progressed_at <= limit_s and not stuck:
+        if clock.awake_s() - watch.progressed_at <= limit_s and not stuck:
             return None
         stacks = {
             f"{beat.role} (pid {beat.pid} on {beat.host})": stack

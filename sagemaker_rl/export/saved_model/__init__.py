@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from sagemaker_rl import clock
 from sagemaker_rl.errors import SageMakerRLError, UserError, missing_extra
 from sagemaker_rl.export.saved_model.operators import OPERATORS
 from sagemaker_rl.model.graph import Graph
 
 _TIMEOUT_S = 300
 FAILURE_MARK = "conversion failed:"
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
 
 
 def check_possible(graphs: Iterable[Graph]) -> None:
@@ -41,7 +48,7 @@ def export(graphs: Mapping[str, Graph], recording: Mapping[str, list[Any]], targ
 
 
 def _obstacle(graphs: Iterable[Graph]) -> str | None:
-    if importlib.util.find_spec("tensorflow") is None:
+    if not is_installed():
         return missing_extra("tensorflow", "tensorflow", "A SavedModel")
     used = {node.op_type for graph in graphs for node in onnx.load_from_string(graph.content).graph.node}
     if unknown := sorted(used - set(OPERATORS)):
@@ -50,19 +57,29 @@ def _obstacle(graphs: Iterable[Graph]) -> str | None:
 
 
 def _convert(graphs: Any, recording: Any, target: Path) -> str | None:
-    try:
-        process = subprocess.run(
+    with tempfile.TemporaryFile() as work:
+        pickle.dump((graphs, recording, target), work)
+        work.seek(0)
+        process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__name__}.conversion"],
-            input=pickle.dumps((graphs, recording, target)),
-            capture_output=True,
+            stdin=work,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"},
             start_new_session=True,
-            timeout=_TIMEOUT_S,
         )
-    except subprocess.TimeoutExpired:
+    deadline, errors = clock.awake_s() + _TIMEOUT_S, None
+    with process:
+        try:
+            while errors is None and clock.awake_s() < deadline:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    _, errors = process.communicate(timeout=1)
+        finally:
+            process.kill()
+    if errors is None:
         return f"The conversion to TensorFlow did not finish in {_TIMEOUT_S} s."
     if process.returncode == 0:
         return None
-    output = process.stderr.decode(errors="replace").strip()
+    output = errors.decode(errors="replace").strip()
     cause = output.rpartition(FAILURE_MARK if FAILURE_MARK in output else "\n")[2]
     return f"The conversion to TensorFlow failed: {' '.join(cause.split())[:400] or process.returncode}"

@@ -33,7 +33,8 @@ def train_with_output_to(descriptor, folder, **options):
 def read_until(descriptor, text):
     seen = b""
     while text not in seen:
-        assert (chunk := os.read(descriptor, 4096)), seen
+        chunk = os.read(descriptor, 4096)
+        assert chunk, seen
         seen += chunk
 
 

@@ -29,6 +29,9 @@ class Output:
             "training": {"env": env, "run": run, "stop": stop, "config": config, **(training or {})},
             "launcher": {"saved_model": False},
         }
+        return self.start_experiment(experiment, variables)
+
+    def start_experiment(self, experiment, variables=None):
         job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(self.folder), **(variables or {})})
         run, self.trained = Run(job, has_own_hooks=False), []
         run._validator = InProcessValidator()

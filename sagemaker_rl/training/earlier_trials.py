@@ -42,7 +42,7 @@ class EarlierTrials:
         self._checkpoint_dir, self.model_dir = checkpoint_dir, model_dir
         self._folder_hashes = (_hash_of(checkpoint_dir), _hash_of(model_dir))
         self.skipped: dict[int, list[str]] = {}
-        """What could not be read, by trial."""
+        """What could not be read, for each trial that has a folder."""
         self.trials: dict[int, EarlierTrial] = {}
         for index in trial_indices(checkpoint_dir):
             self.skipped[index] = []
@@ -64,7 +64,13 @@ class EarlierTrials:
             for trial in groups.get(_text(changes.at_or_below(settings, names)), [])
             if _agrees_on(trial.latest, settings, searched)
         ]
-        return sorted(found, key=lambda trial: (_distance(trial, settings), trial.published is None, trial.index))
+
+        def preference(trial: EarlierTrial) -> tuple[int, bool, bool, int]:
+            # A model that is of no trial in the checkpoint folder may be left from another run.
+            is_only_a_model = trial.published is not None and trial.index not in self.skipped
+            return _distance(trial, settings), is_only_a_model, trial.published is None, trial.index
+
+        return sorted(found, key=preference)
 
     def assign(self, plans: Sequence[Plan], searched: Collection[str]) -> list[int]:
         """The number of each plan's trial: that of the earlier one that it goes on from, or a new one."""

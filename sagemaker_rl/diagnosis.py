@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 
 from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.secrecy.redaction import scrub
 
 # Stacks are read as text, because that is how they arrive from other processes.
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+),? in (?P<function>\S+)')
@@ -35,13 +36,13 @@ def user_location(stack: str) -> str | None:
 
 
 def headline(error: BaseException) -> str:
-    """The cause, then where it arose in the user's code."""
+    """The cause, then where it arose in the user's code. Secrets are hidden."""
     cause = root_cause(error)
     if isinstance(cause, SageMakerRLError):
-        return str(cause)
-    text = f"{type(cause).__name__}: {_COLOUR.sub('', str(cause)).strip()[:600]}".removesuffix(": ")
+        return scrub(str(cause))
+    text = f"{type(cause).__name__}: {scrub(_COLOUR.sub('', str(cause))).strip()[:600]}".removesuffix(": ")
     if location := user_location(_stack_text(cause)) or user_location(_stack_text(error)):
-        text = f"{text} (at {location})"
+        text = f"{text} (at {scrub(location)})"
     return f"{advice} {text}" if (advice := exhaustion_advice(cause)) else text
 
 
@@ -49,7 +50,7 @@ def report(error: BaseException) -> str:
     """The headline, followed by the traceback unless we raised the error on purpose."""
     if isinstance(root_cause(error), SageMakerRLError):
         return headline(error)
-    return f"{headline(error)}\n\n{_stack_text(error)}"
+    return f"{headline(error)}\n\n{scrub(_stack_text(error))}"
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,12 @@ from sagemaker_rl.envs.multi_agent import simulator_for
 from sagemaker_rl.envs.simulator import Simulator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model.manifest import EnvSetup
+from sagemaker_rl.secrecy import redaction, references
 
 _HOW = "Give the env with --env MODULE:FACTORY, or a training script that registers it with --script."
+_OWN_CREDENTIALS = re.compile(
+    r"AWS_\w*(KEY|TOKEN)\w*|RAY_AUTH_TOKEN|SAGEMAKER_RL_\w+|SM_(HP|USER_ARGS|TRAINING_ENV)\w*"
+)
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,10 @@ class EnvChoice:
 
 def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> Simulator:
     """`name` and `setup` are training's."""
-    creator, stored = _find_env(name, setup, choice)
-    config = EnvConfig({**stored, **(choice.config or {})})
+    redaction.learn(choice.config)
+    creator, from_script, stored = _find_env(name, setup, choice)
+    config = EnvConfig({**from_script, **stored, **(choice.config or {})})
+    _announce_variables(references.names_in(config) - references.names_in([from_script, choice.config]))
     config.worker_index = choice.worker_index
     if creator.notice:
         print(creator.notice, file=sys.stderr)
@@ -40,14 +47,26 @@ def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> Simulator:
     return simulator_for(creator.make(config), setup.horizon)
 
 
-def _find_env(name: str, setup: EnvSetup, choice: EnvChoice) -> tuple[EnvCreator, Mapping[str, Any]]:
+def _announce_variables(names: set[str]) -> None:
+    """These are named only by a model or a policy store, which may be someone else's."""
+    if refused := sorted(filter(_OWN_CREDENTIALS.fullmatch, names)):
+        raise UserError(
+            f"The stored env_config names the environment variable {refused[0]}, which holds credentials of your own. "
+            "If the env should have them, give that entry yourself with --env-config."
+        )
+    if names:
+        print(f"The stored env_config reads these environment variables: {', '.join(sorted(names))}.", file=sys.stderr)
+
+
+def _find_env(name: str, setup: EnvSetup, choice: EnvChoice) -> tuple[EnvCreator, Mapping[str, Any], Mapping[str, Any]]:
+    """The creator, the script's `env_config`, and the stored one if it applies."""
     if not name and choice.env is None:
         raise UserError("The model was trained from logged data, and names no env. Name one with --env.")
     if choice.script is not None:
         from sagemaker_rl.script_env import env_from_script
 
         creator, script_config = env_from_script(Path(choice.script), choice.env or name, choice.script_arguments)
-        return creator, {**script_config, **setup.config}
+        return creator, script_config, setup.config
     # Training's name for its env is never imported: it is data, and must not choose code to run.
     if choice.env is None and not _is_plain_id(name):
         if setup.custom:
@@ -58,7 +77,7 @@ def _find_env(name: str, setup: EnvSetup, choice: EnvChoice) -> tuple[EnvCreator
     creator = find_creator(choice.env or name)
     # A custom creator's settings mean nothing to a plain env, nor one plain env's to another.
     applies = creator.custom or (not setup.custom and creator.name == name)
-    return creator, setup.config if applies else {}
+    return creator, {}, setup.config if applies else {}
 
 
 def _is_plain_id(name: str) -> bool:

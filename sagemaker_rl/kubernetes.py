@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from sagemaker_rl.config import kinds
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.rollout.fleet import redis_settings
 from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE
+from sagemaker_rl.secrecy import redaction, references
 
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
@@ -52,7 +54,8 @@ class Deployment:
             kinds.s3_uri(self.storage)
         except kinds.WrongValue as problem:
             raise UserError(f"--storage must be {problem.expected}.") from None
-        documents = [*self._secrets(), self._code(), *self._redis(), self._trainer(), self._workers()]
+        redaction.learn(self.hyperparameters)
+        documents = [*self._secrets(), self._code, *self._redis(), self._trainer(), self._workers()]
         # Through JSON, so that YAML writes no anchors for the parts that are shared.
         return yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False)
 
@@ -78,6 +81,9 @@ class Deployment:
             if name not in os.environ:
                 raise UserError(f"--secret names {name}, which is not set in the environment.")
             variables[name] = os.environ[name]
+            redaction.remember(variables[name])
+        if missing := sorted(references.names_in(self.hyperparameters) - set(variables)):
+            raise UserError(f"A hyperparameter names the environment variable {missing[0]}. Add --secret {missing[0]}.")
         ours = {"redis_url": self._redis_url, "policy_store": self._uri("policies"), "rollout_workers": 0}
         ours |= {"checkpoint_uri": self._uri("checkpoints"), "model_uri": self._uri("model")}
         settings = {**self.hyperparameters, **{f"rl.launcher.{key}": value for key, value in ours.items()}}
@@ -93,7 +99,9 @@ class Deployment:
             for role, data in contents.items()
         ]
 
+    @functools.cached_property
     def _code(self) -> dict[str, Any]:
+        """A ConfigMap, unless a file holds a secret."""
         contents: dict[str, bytes] = {}
         for file in dict.fromkeys((self.script, *self.files)):
             if not file.is_file():
@@ -105,7 +113,10 @@ class Deployment:
                     f"The files are over the limit of {_MAX_CODE_BYTES:,} bytes. Build them into the image."
                 )
             contents[file.name] = file.read_bytes()
-        return self._object("v1", "ConfigMap", "code", binaryData={k: _base64(v) for k, v in contents.items()})
+        data = {name: _base64(content) for name, content in contents.items()}
+        if any(redaction.scrub(text) != text for text in map(os.fsdecode, contents.values())):
+            return self._object("v1", "Secret", "code", data=data)
+        return self._object("v1", "ConfigMap", "code", binaryData=data)
 
     def _redis(self) -> list[dict[str, Any]]:
         container = {
@@ -153,8 +164,9 @@ class Deployment:
             "envFrom": [{"secretRef": {"name": f"{self.name}-variables"}}],
             "resources": {"requests": {"cpu": "1"}},
         }
-        code = {_CODE: {"configMap": {"name": f"{self.name}-code"}}}
-        pod = self._pod(role, container, {**code, **volumes})
+        name = self._code["metadata"]["name"]
+        code = {"secret": {"secretName": name}} if self._code["kind"] == "Secret" else {"configMap": {"name": name}}
+        pod = self._pod(role, container, {_CODE: code, **volumes})
         pod["spec"] |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_S}
         return pod
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import json
+import os
 import re
 import runpy
 import sys
@@ -12,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.secrecy import redaction
 
+_ARGUMENTS_IN = "--sagemaker-rl-arguments-in="
 _is_only_loading = False
 
 
@@ -21,8 +25,16 @@ class _ReachedTraining(BaseException):
         self.launcher = launcher
 
 
+def arguments_in(variable: str) -> str:
+    """Stands for the script's arguments, which that variable holds as JSON. Anyone may read a command line."""
+    return _ARGUMENTS_IN + variable
+
+
 def run_as_main(script: Path, arguments: list[str]) -> dict[str, Any]:
     """As `python SCRIPT` would."""
+    if len(arguments) == 1 and arguments[0].startswith(_ARGUMENTS_IN):
+        arguments = json.loads(os.environ[arguments[0].removeprefix(_ARGUMENTS_IN)])
+    redaction.learn(arguments)
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.parent))
     return runpy.run_path(str(script), run_name="__main__")

@@ -11,6 +11,7 @@ from sagemaker_rl.algorithms.survey import creator_for
 from sagemaker_rl.compat import activation
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.script import experiment_of, load_launcher
+from sagemaker_rl.secrecy import redaction
 
 
 def env_from_script(script: Path, env: Any, arguments: Sequence[str]) -> tuple[EnvCreator, Mapping[str, Any]]:
@@ -20,6 +21,7 @@ def env_from_script(script: Path, env: Any, arguments: Sequence[str]) -> tuple[E
     launcher.register_env_creator()
     training = plain_experiment(experiment_of(launcher))["training"]
     config = training.get("config") or {}
+    redaction.learn(config)
     own = training.get("env") or config.get("env")
     # An env that was given as a class is known to the model only by its name.
     is_own_class = not isinstance(own, str) and getattr(own, "__name__", None) == env

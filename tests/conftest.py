@@ -25,6 +25,11 @@ hypothesis.settings.register_profile("quick", derandomize=True, max_examples=150
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def no_secrets_of_other_tests(monkeypatch):
+    monkeypatch.setattr("sagemaker_rl.secrecy.redaction._known", set())
+
+
 @pytest.fixture(scope="session")
 def shared_ray(tmp_path_factory):
     import ray

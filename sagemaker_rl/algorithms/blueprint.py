@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.display import shown, survives_json
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.creators import EnvCreator
@@ -49,8 +50,9 @@ class Blueprint:
 
     @property
     def env_setup(self) -> EnvSetup:
+        plan_secrets.learn(self.plan)
         env_config = self.plan.config.get("env_config", {})
-        kept = {key: shown((), value) for key, value in env_config.items() if survives_json(key, value)}
+        kept = {key: shown((key,), value) for key, value in env_config.items() if survives_json(key, value)}
         agent_policies = {str(agent): policy for agent, policy in self.agent_policies.items()}
         return EnvSetup(
             custom=self.creator.custom,

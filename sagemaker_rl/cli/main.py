@@ -15,6 +15,7 @@ import sagemaker_rl
 from sagemaker_rl import diagnosis
 from sagemaker_rl.cli import options, rollout_commands
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.secrecy import redaction
 
 app = typer.Typer(
     add_completion=False,
@@ -79,6 +80,7 @@ def _train_or_check(
     if docker_options and image is None:
         raise UserError("--docker-option applies only with --image. Add --image, or leave the option out.")
     only_check = context.info_name == "check"
+    job.check_output_folder(only_check)
     with job.in_scratch_folder() if only_check else contextlib.nullcontext(job) as job:
         if image is not None:
             raise typer.Exit(containers.train(job, image, docker_options or [], only_check))
@@ -121,6 +123,7 @@ def evaluate(
     from sagemaker_rl.compat import activation
     from sagemaker_rl.evaluation.episodes import episode_line
 
+    redaction.protect_output()
     config = options.read_env_config(env_config)
     activation.activate()
     sys.path.append(os.getcwd())
@@ -205,6 +208,7 @@ def _only_our_output() -> Iterator[TextIO]:
 
 
 def main() -> None:
+    redaction.protect_output(sys.stderr)  # Standard output may be Kubernetes Secrets, which must stay whole.
     try:
         app(prog_name="sagemaker-rl")
     except Exception as error:

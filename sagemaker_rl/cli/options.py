@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.secrecy import redaction
 
 Script = Annotated[
     Path | None, Argument(metavar="[SCRIPT]", help="A script that runs a SageMakerRayLauncher. A preset needs none.")
@@ -35,6 +36,7 @@ def read_job(
     values = read_file(file) if file else {}
     for key, text in map(parse_assignment, assignments or []):
         values[key] = overlaid(values.get(key), job_folder.as_received(text))
+    redaction.learn(values)
     if preset is not None:
         values["rl.launcher.preset"] = find_preset(preset).name
     elif script is None:
@@ -48,4 +50,5 @@ def read_env_config(text: str | None) -> dict[str, Any]:
     config = decode(text or "{}")
     if not isinstance(config, dict):
         raise UserError("--env-config must be a JSON object, such as '{\"size\": 5}'.")
+    redaction.learn(config)
     return config

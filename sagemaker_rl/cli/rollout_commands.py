@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from sagemaker_rl.cli import options
+from sagemaker_rl.secrecy import redaction, references
 
 
 def worker(
@@ -55,7 +56,9 @@ def worker(
     from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
     from sagemaker_rl.rollout.worker import Worker
 
+    redaction.protect_output()
     choice = EnvChoice(env, options.read_env_config(env_config), script, script_arguments or (), index)
+    references.require(choice.config, "--env-config")
     if script and not script.is_file():
         raise typer.BadParameter(f"There is no script at {script}.", param_hint="--script")
     activation.activate()

@@ -7,8 +7,13 @@ import os
 import warnings
 
 from sagemaker_rl.cluster import process_tuning
+from sagemaker_rl.secrecy import redaction
 
 process_tuning.before_imports()
+
+# Ray sets this in its workers. They may know secrets that the driver does not, and their logs are files too.
+if "RAY_RAYLET_PID" in os.environ:
+    redaction.protect_output()
 
 # RLlib would import TensorFlow in every process, only because it is installed.
 os.environ.setdefault("RLLIB_TEST_NO_TF_IMPORT", "1")

@@ -20,6 +20,7 @@ from sagemaker_rl.cluster import startup
 from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import BASE_DIR_VARIABLE, Job
+from sagemaker_rl.secrecy import redaction
 
 _PACKAGE = Path(__file__).parent.parent
 _SENT_VARIABLES = (*startup.DEFAULT_VARIABLES, SCRATCH_VARIABLE, "RLLIB_TEST_NO_TF_IMPORT", "ORT_DISABLE_TELEMETRY")
@@ -40,12 +41,33 @@ def ship(job: Job, script_dir: Path, startup_hook_dir: Path) -> None:
     content |= {path.relative_to(_PACKAGE.parent): path for path in _PACKAGE.rglob("*") if _is_source(path)}
 
     theirs = submitted.get("env_vars") or {}
-    variables = {name: value for name, value in os.environ.items() if name.startswith("SM_") or name in _SENT_VARIABLES}
+    variables = {name: value for name, value in os.environ.items() if name in _SENT_VARIABLES}
+    variables |= _job_variables(job)
     variables[BASE_DIR_VARIABLE] = str(job.base_dir)
     # Relative, since a worker starts in the unpacked archive, wherever its node has put that.
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, search_path), theirs.get("PYTHONPATH")]))
     config["runtime_env"] = submitted | {"working_dir": str(_pack(content)), "env_vars": theirs | variables}
     os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR] = json.dumps(config)
+
+
+def _job_variables(job: Job) -> dict[str, str]:
+    """Without secrets, since Ray puts a runtime env on its workers' command lines."""
+    redaction.learn(job.hyperparameters)
+    variables = {}
+    for name, text in os.environ.items():
+        if name.startswith(("SM_HP", "SM_USER_ARGS", "SM_TRAINING_ENV")):
+            try:
+                value = json.loads(text)
+            except ValueError:
+                value = text
+            safe = redaction.scrub_data(value, (name.removeprefix("SM_HP_"),))
+            if safe == value:
+                variables[name] = text
+            elif not isinstance(safe, str):
+                variables[name] = json.dumps(safe)
+        elif name.startswith("SM_"):
+            variables[name] = text
+    return variables
 
 
 def _places(folders: list[Path]) -> dict[Path, Path]:

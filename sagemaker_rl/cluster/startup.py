@@ -22,6 +22,7 @@ from ray._private import node, ray_constants, services, utils, worker
 from sagemaker_rl import machine
 from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
 from sagemaker_rl.cluster.janitor import Janitor
+from sagemaker_rl.secrecy.redaction import scrub
 
 _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
@@ -137,7 +138,8 @@ def _get_node_promptly(gcs_address: str, node_id: str) -> Any:
 
 
 def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
-    lines = [line for line in data.get("lines", []) if not any(noise in line for noise in _NOISE)]
+    # Here and not only in the stream, since a progress bar breaks long lines before it writes them.
+    lines = [scrub(line) for line in data.get("lines", []) if not any(noise in line for noise in _NOISE)]
     _PRINT_WORKER_LOGS({**data, "lines": lines}, *arguments, **options)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sagemaker_rl.compat import imports
+from sagemaker_rl.script import arguments_in
 
 STARTUP_DIR = str(Path(__file__).with_name("startup"))
 
@@ -23,5 +24,9 @@ def with_startup_hook(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def script_command(script: Path, arguments: list[str]) -> list[str]:
-    """Unbuffered, so that a log shows each line when it is printed."""
-    return [sys.executable, "-P", "-u", "-m", "sagemaker_rl.run_script", str(script), *arguments]
+    """Unbuffered, so that a log shows each line when it is printed.
+
+    The arguments may hold secrets, so the script takes them from SM_USER_ARGS, which the toolkit and local mode set.
+    """
+    stand_in = [arguments_in("SM_USER_ARGS")] if arguments else []
+    return [sys.executable, "-P", "-u", "-m", "sagemaker_rl.run_script", str(script), *stand_in]

@@ -3,50 +3,45 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
-HIDDEN = "<hidden>"
-_SECRET_KEY = re.compile(
-    r"passw(or)?d|passphrase|secret|credential|authorization|(^|[_.-])(token|auth)$|(api|access|private)[_.-]?key",
-    re.IGNORECASE,
-)
-# People leave an @ in a password unescaped, and in a Redis URL, which has no use for an @ in its path, a slash too.
-_PASSWORD_IN_URL = re.compile(
-    r"(rediss?://[^/\s:@]*:).+(?=@)|(://[^/\s:@]*:)[^/\s]+(?=@)|([?&]\w*password=)[^&\s]+", re.IGNORECASE
-)
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+from sagemaker_rl.secrecy.keys import entries, is_secret
+from sagemaker_rl.secrecy.redaction import scrub
+from sagemaker_rl.secrecy.syntax import HIDDEN
 
 
 def shown(path: tuple[Any, ...], value: Any) -> Any:
     """`value` as JSON data. Objects become short descriptions that are the same in every run."""
-    if any(_SECRET_KEY.search(_CAMEL_HUMP.sub("_", str(key))) for key in path):
-        return HIDDEN
-    if isinstance(value, str):
-        return _PASSWORD_IN_URL.sub(rf"\1\2\3{HIDDEN}", value)
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
+    if isinstance(value, Mapping):
+        items = zip(value, entries(path, value), strict=True)
+        return {shown((), str(key)): shown(*entry) for key, entry in items}
+    if isinstance(value, list | tuple | set):
+        return [shown(*entry) for entry in entries(path, sorted(value, key=str) if isinstance(value, set) else value)]
+    if is_secret(path, value):
+        return HIDDEN
+    if isinstance(value, str):
+        return scrub(value, short_words=False)
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if isinstance(value, Mapping):
-        return {str(key): shown((key,), item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set):
-        return [shown((), item) for item in (sorted(value, key=str) if isinstance(value, set) else value)]
     if hasattr(value, "domain_str"):
-        return f"<search over {value.domain_str}>"
+        return shown((), f"<search over {value.domain_str}>")
     return f"<{str(getattr(value, '__name__', type(value).__name__)).strip('<>')}>"
 
 
 def survives_json(key: Any, value: Any) -> bool:
     """Whether `shown` loses nothing of this entry."""
-    if not isinstance(key, str) or shown((key,), None) == HIDDEN:
+    return _survives((), {key: value})
+
+
+def _survives(path: tuple[Any, ...], value: Any) -> bool:
+    if isinstance(value, Mapping) and not all(isinstance(key, str) and shown((), key) == key for key in value):
         return False
-    if isinstance(value, Mapping):
-        return all(survives_json(*entry) for entry in value.items())
-    if isinstance(value, list | tuple):
-        return all(survives_json(key, item) for item in value)
-    plain = shown((), value)
+    if isinstance(value, Mapping | list | tuple):
+        return all(_survives(*entry) for entry in entries(path, value))
+    plain = shown(path, value)
     return plain == value if isinstance(value, str) else not isinstance(plain, str | list)

@@ -18,6 +18,7 @@ import gymnasium
 
 from sagemaker_rl.envs import roboschool
 from sagemaker_rl.errors import UserError, import_extra, missing_extra, suggestion
+from sagemaker_rl.secrecy import references
 
 
 class EnvConfig(dict[str, Any]):
@@ -31,9 +32,18 @@ class EnvConfig(dict[str, Any]):
 class EnvCreator:
     name: str
     make: Callable[[Any], Any]
+    """Takes `env_config` as it is stored. The env gets it with the values of the variables that it names."""
     custom: bool
     """Whether making it takes the user's code."""
     notice: str | None = None
+
+    def __post_init__(self) -> None:
+        if getattr(self.make, "func", None) is not _make_with_variables:
+            object.__setattr__(self, "make", functools.partial(_make_with_variables, self.make))
+
+
+def _make_with_variables(make: Callable[[Any], Any], config: Any) -> Any:
+    return make(references.resolved(config, "env_config"))
 
 
 def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:

@@ -72,12 +72,13 @@ def play(
 ) -> Evaluation:
     evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in model.graphs})
     video = VideoRecorder(simulator) if video_dir else None
+    first_video = _first_free_number(video_dir) if video_dir else 0
     for episode in range(episodes):
         episode_seed = int(np.random.SeedSequence([seed, episode]).generate_state(1)[0] >> 1)
         seed_globally(episode_seed)
         step = simulator.reset(episode_seed)
         if video and video_dir:
-            video.start(video_dir / f"episode-{episode:03d}.mp4")
+            video.start(video_dir / f"episode-{first_video + episode:03d}.mp4")
         players: dict[Any, Behaviour] = {}
         draws = np.random.default_rng([seed, episode, 1])
         totals = dict.fromkeys(model.graphs, 0.0)
@@ -102,6 +103,12 @@ def play(
         if on_episode:
             on_episode(evaluation.rewards[-1], evaluation.lengths[-1])
     return evaluation
+
+
+def _first_free_number(video_dir: Path) -> int:
+    """Videos that are there already are kept."""
+    numbers = (file.stem.removeprefix("episode-") for file in video_dir.glob("episode-*.mp4"))
+    return 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
 
 
 def seed_globally(seed: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.episodes import episode_line
 from sagemaker_rl.evaluation.preparation import evaluate
 from sagemaker_rl.job import current_job
+from sagemaker_rl.secrecy import redaction
 
 RESULT = "evaluation.json"
 
 
 def job_main() -> None:
     """Evaluates the model in the channel `model`, as the job's hyperparameters say."""
+    redaction.protect_output()
     with outcome.failures_reported():
+        redaction.learn([current_job().hyperparameters, sys.argv])
         job, options = current_job(), _options()
+        _check_is_ours(job.output_data_dir / RESULT)
         model = Path(options.checkpoint or job.channel_dir("model"))
         # The 2019 default, `<channel>/checkpoint`, is not there if the channel holds an archive.
         model = model.parent if model.name == "checkpoint" and not model.exists() else model
@@ -42,6 +47,11 @@ def job_main() -> None:
         print(*result.summary_lines(), sep="\n", flush=True)
         job.output_data_dir.mkdir(parents=True, exist_ok=True)
         files.write_json(job.output_data_dir / RESULT, result.to_json())
+
+
+def _check_is_ours(file: Path) -> None:
+    if file.exists() and not re.match(rb'{\n  "episodes": \d+,\n  "mean_reward": ', file.read_bytes()):
+        raise UserError(f"The result would replace {file}, which we did not write. Move it away.")
 
 
 def _options() -> argparse.Namespace:

@@ -14,6 +14,7 @@ from sagemaker_rl.env_choice import EnvChoice, make_env
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.behaviour import Exploring
 from sagemaker_rl.evaluation.episodes import Evaluation, play, seed_globally
+from sagemaker_rl.folders import why_not_writable
 from sagemaker_rl.logged.recording import Recorder
 from sagemaker_rl.model.loading import load_model
 
@@ -45,6 +46,9 @@ def evaluate(
         raise UserError("The number of episodes must be 1 or more, and the seed 0 or more.")
     if not 0 <= epsilon <= 1:
         raise UserError(f"The epsilon must be from 0 to 1, not {epsilon}.")
+    for folder in filter(None, (record, video_dir)):
+        if reason := why_not_writable(Path(folder)):
+            raise UserError(f"Cannot record to {folder}: {reason}. Name a folder that can be written.")
     loaded = load_model(model)
     seed = secrets.randbits(31) if seed is None else seed
     seed_globally(seed)

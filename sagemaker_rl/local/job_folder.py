@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,11 +15,17 @@ from typing import Any
 
 from sagemaker_rl import files, machine
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.folders import why_not_writable
 from sagemaker_rl.job import BASE_DIR_VARIABLE, CALLER_DIR_VARIABLE, exclusive_use
+from sagemaker_rl.local import ownership
+from sagemaker_rl.local.ownership import Ownership
+from sagemaker_rl.secrecy import redaction
 
 PRESET_SCRIPT = Path(__file__).with_name("preset_script") / "train_preset.py"
 _CHANNEL_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]{1,64}")
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
+_WRITTEN_FOLDERS = ("input", "input/config", "output", "output/data", "output/intermediate", "model", "checkpoints")
+_RESUMED_FROM = ("checkpoints", "model")
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,33 @@ class LocalJob:
         plain = json.loads(json.dumps(hyperparameters, default=str))
         return cls(script.absolute(), output.absolute(), plain, channels, [f"algo-{n + 1}" for n in range(hosts)])
 
+    def check_output_folder(self, only_check: bool) -> None:
+        """Refuses a folder that we cannot use, or only at the cost of the user's files. It changes nothing."""
+        for name, source in self.channels.items():
+            _check_channel(name, source)
+        for base in map(self.folder_of, self.hosts):
+            folders = [*_WRITTEN_FOLDERS, *(["input/data"] if self.channels else [])]
+            if reason := next(filter(None, (why_not_writable(base / name) for name in folders)), None):
+                problem = f"Cannot use {self.output} as the output folder: {reason}. Choose another with --output."
+                if not only_check:
+                    raise UserError(problem)
+                print(f"Warning: `train` would stop here. {problem}", file=sys.stderr)
+                return
+            ours = Ownership.of(base)
+            if obstacle := ours.first_obstacle():
+                raise UserError(
+                    f"The job would replace {obstacle}, which it did not write. Move it away, or choose another "
+                    "folder with --output."
+                )
+            _links_to_make(ours, self.channels)
+
     @contextlib.contextmanager
     def in_scratch_folder(self) -> Iterator[LocalJob]:
-        """The same job with output that nobody keeps. It still sees the checkpoints that it would resume from."""
+        """The same job with output that nobody keeps. It still sees what it would resume from."""
         with tempfile.TemporaryDirectory(prefix="sagemaker-rl-check-") as folder:
-            if any(self.output.glob("checkpoints/*")):
-                Path(folder, "checkpoints").symlink_to(self.output / "checkpoints")
+            for name in _RESUMED_FROM:
+                if any(self.output.glob(f"{name}/*")):
+                    Path(folder, name).symlink_to(self.output / name)
             yield replace(self, output=Path(folder))
 
     def folder_of(self, host: str) -> Path:
@@ -60,44 +89,77 @@ def resource_config(host: str, hosts: list[str], interface: str) -> dict[str, An
     return {"current_host": host, "hosts": hosts, "network_interface_name": interface}
 
 
+def config_files(
+    hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], resources: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """By their paths under the job's folder."""
+    documents = {
+        ownership.HYPERPARAMETERS: {key: json.dumps(value) for key, value in hyperparameters.items()},
+        ownership.RESOURCES: resources,
+        ownership.CHANNELS: dict.fromkeys(channels, _CHANNEL),
+    }
+    return {name: ownership.encoded(document) for name, document in documents.items()}
+
+
+def without_secrets(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
+    redaction.learn(hyperparameters)
+    return {key: redaction.scrub_data(value, (key,)) for key, value in hyperparameters.items()}
+
+
 def write_inputs(
     base: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], resources: Mapping[str, Any]
 ) -> None:
-    for name, source in channels.items():
-        if not _CHANNEL_NAME.fullmatch(name):
-            raise UserError(f"The channel name '{name}' must be 1 to 64 letters, digits, dots, dashes or underscores.")
-        if not source.exists():
-            raise UserError(f"The channel '{name}' points at {source}, which does not exist.")
-    config, data = base / "input/config", base / "input/data"
+    """For a folder that has passed `check_output_folder`. Secrets are left out, since the folder lasts."""
+    contents = config_files(without_secrets(hyperparameters), channels, resources)
     try:
-        for folder in (config, data, base / "output/data", base / "model"):
-            folder.mkdir(parents=True, exist_ok=True)
+        for name in ("input/config", "input/data", "output/data", "model"):
+            (base / name).mkdir(parents=True, exist_ok=True)
+        with exclusive_use(base / "output"):
+            ours = Ownership.of(base)
+            links = _links_to_make(ours, channels)
+            ours.claim(contents, links)
+            (base / ownership.FAILURE).unlink(missing_ok=True)
+            _replace_links(ours, links)
+            for name, content in contents.items():
+                files.write_atomically(base / name, content)
+            (base / ownership.HYPERPARAMETERS).chmod(0o600)
     except OSError as error:
         raise UserError(f"Cannot use {base} as the output folder: {error.strerror}.") from None
-    with exclusive_use(base / "output"):
-        (base / "output/failure").unlink(missing_ok=True)
-        _link_channels(data, channels)
-        files.write_json(config / "hyperparameters.json", {k: json.dumps(v) for k, v in hyperparameters.items()})
-        (config / "hyperparameters.json").chmod(0o600)
-        files.write_json(config / "resourceconfig.json", resources)
-        files.write_json(config / "inputdataconfig.json", dict.fromkeys(channels, _CHANNEL))
 
 
-def _link_channels(data: Path, channels: Mapping[str, Path]) -> None:
-    """Removes only the links of an earlier run, never data."""
-    sources = {name: source.resolve() for name, source in channels.items()}
-    for link in (*data.glob("*"), *data.glob("*/*")):
-        if link.is_symlink() and not link.parent.is_symlink() and link.parent.exists():
-            link.unlink()
-            if link.parent != data:
-                with contextlib.suppress(OSError):
-                    link.parent.rmdir()
-    for name, source in sources.items():
-        link = data / name if source.is_dir() else data / name / source.name
-        if link.resolve() == source:
+def _check_channel(name: str, source: Path) -> None:
+    if not _CHANNEL_NAME.fullmatch(name):
+        raise UserError(f"The channel name '{name}' must be 1 to 64 letters, digits, dots, dashes or underscores.")
+    if not source.exists():
+        raise UserError(f"The channel '{name}' points at {source}, which does not exist.")
+
+
+def _links_to_make(ours: Ownership, channels: Mapping[str, Path]) -> dict[Path, Path]:
+    """Each link with its target. The user's own data or link may stand in for one, but not in its way."""
+    links, old = {}, set(ours.links)
+    for name, source in channels.items():
+        folder, source = ours.base / "input/data" / name, source.resolve()
+        link = folder if source.is_dir() else folder / source.name
+        inside = set(folder.iterdir()) if folder.is_dir() and not folder.is_symlink() else None
+        is_cleared = folder in old or link in old or bool(inside and inside <= old)
+        if not is_cleared and link.resolve() == source:
             continue
-        if link.exists():
-            raise UserError(f"The channel '{name}' cannot be set up, because {link} already holds data. Move it away.")
+        in_the_way = folder if inside is None else link
+        if not is_cleared and os.path.lexists(in_the_way):
+            raise UserError(
+                f"The channel '{name}' cannot be set up, because {in_the_way} already holds data. Move it away."
+            )
+        links[link] = source
+    return links
+
+
+def _replace_links(ours: Ownership, links: Mapping[Path, Path]) -> None:
+    for link in ours.links:
+        link.unlink()
+        if link.parent != ours.base / "input/data":
+            with contextlib.suppress(OSError):
+                link.parent.rmdir()
+    for link, source in links.items():
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(source)
 

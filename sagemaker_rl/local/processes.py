@@ -34,7 +34,8 @@ def train(job: job_folder.LocalJob) -> NoReturn:
 def check(job: job_folder.LocalJob) -> int:
     """Returns the exit code."""
     with _hosts_ready(job) as (command, (head, *_)):
-        return subprocess.call(command, env=head | {CHECK_VARIABLE: "1"}, preexec_fn=_die_with_parent)
+        variables = head | {CHECK_VARIABLE: "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.call(command, env=variables, preexec_fn=_die_with_parent)
 
 
 def _die_with_parent() -> None:

@@ -17,10 +17,12 @@ from sagemaker_rl.journal import FORMAT_VERSION, Journal
 from sagemaker_rl.outcome import STOP_SIGNALS, exit_code
 from sagemaker_rl.report import page
 from sagemaker_rl.report.run_folder import RunFolder
+from sagemaker_rl.secrecy import redaction
 
 
 @contextlib.contextmanager
 def reported(job: Job) -> Iterator[None]:
+    redaction.learn(job.hyperparameters)
     if job.current_host != job.head_host or job.is_only_checking:
         yield
         return
@@ -54,6 +56,8 @@ def _write_report(job: Job) -> None:
     """It goes where SageMaker uploads it, even from a failed job."""
     file = job.output_data_dir / page.NAME
     try:
+        if page.is_someone_elses(file):
+            file = file.with_name(f"training-{page.NAME}")
         page.write(page.content_of([RunFolder(job.base_dir, job.intermediate_dir, job.model_dir)]), file)
     except Exception as error:  # Hours of training must not fail over a page.
         print(f"Warning: there is no report. {diagnosis.headline(error)}", flush=True)

@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import string
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,16 +17,18 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.report.comparison import groups_of
 from sagemaker_rl.report.curves import share_of_points
 from sagemaker_rl.report.run_folder import RunFolder
+from sagemaker_rl.secrecy import redaction
 
 NAME = "report.html"
 MOST_TRIALS = 200
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("uplot/uPlot.iife.min.js", "series.js", "charts.js", "page.js")
 _STYLES = ("uplot/uPlot.min.css", "page.css")
+_OUR_START = re.compile(rb"<!doctype html>.*script-src 'sha256-.*<title>Training report</title>", re.DOTALL)
 
 
 def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
-    runs = [folder.read() for folder in folders]
+    runs = [_without_secrets(folder.read()) for folder in folders]
     paths = [run["path"] for run in runs]
     shared = os.path.commonpath([os.path.dirname(path) for path in paths])
     trials, warnings = [], []
@@ -45,6 +48,18 @@ def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
     return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials)}
 
 
+def _without_secrets(run: dict[str, Any]) -> dict[str, Any]:
+    """The files of an older run may hold some, and a page is made to be passed on."""
+    for trial in run["trials"]:
+        for name, (value, _) in trial["settings"].items():
+            redaction.learn(value, (name,))
+    for trial in run["trials"]:
+        for name, setting in trial["settings"].items():
+            setting[0] = redaction.scrub_data(setting[0], (name,))
+        trial["notices"] = list(map(redaction.scrub, trial["notices"]))
+    return run | {"reason": redaction.scrub(run["reason"]), "watchdog": list(map(redaction.scrub, run["watchdog"]))}
+
+
 def html_of(content: dict[str, Any], is_live: bool = False) -> bytes:
     """Users' text is only ever data here, which the script sets as text. The policy lets nothing else run."""
     script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
@@ -59,8 +74,18 @@ def html_of(content: dict[str, Any], is_live: bool = False) -> bytes:
     ).encode()
 
 
+def is_someone_elses(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        start = opened.read(2000)
+    return bool(start) and not _OUR_START.match(start)
+
+
 def write(content: dict[str, Any], file: Path) -> None:
     try:
+        if is_someone_elses(file):
+            raise UserError(f"{file} is not one of our reports, so it is not replaced. Name another with --output.")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(html_of(content))
     except OSError as error:

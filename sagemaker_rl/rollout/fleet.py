@@ -18,8 +18,10 @@ from typing import Any
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, URL_VARIABLE, Server
+from sagemaker_rl.script import arguments_in
 
 _ENV_CONFIG_VARIABLE = "SAGEMAKER_RL_ENV_CONFIG"
+_ARGUMENTS_VARIABLE = "SAGEMAKER_RL_SCRIPT_ARGUMENTS"
 _POLL_S = 0.2
 _SOUND_AFTER_S = 60
 """A process that has lived this long has its earlier deaths forgiven."""
@@ -82,6 +84,10 @@ class Fleet:
     ) -> None:
         variables = {URL_VARIABLE: server.url, PASSWORD_VARIABLE: server.password or "", "OMP_NUM_THREADS": "1"}
         variables[_ENV_CONFIG_VARIABLE] = json.dumps(env_config)
+        if "--" in options:  # The script's arguments follow, and may hold secrets.
+            first = options.index("--") + 1
+            variables[_ARGUMENTS_VARIABLE] = json.dumps(options[first:])
+            options = [*options[:first], arguments_in(_ARGUMENTS_VARIABLE)]
         for index in indices:
             command = [sys.executable, "-P", "-m", "sagemaker_rl", "worker", f"--index={index}", *options]
             self._add(self._workers, _Member(f"Rollout worker {index}", command, variables))

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.secrecy import redaction, references
 
 URL_VARIABLE, PASSWORD_VARIABLE = "SAGEMAKER_RL_REDIS_URL", "SAGEMAKER_RL_REDIS_PASSWORD"
 ALIVE_FOR_S = 8
@@ -39,14 +41,17 @@ class RedisDown(SageMakerRLError):
 @dataclass(frozen=True)
 class Server:
     url: str = field(repr=False)
+    """As the user wrote it, so it may name environment variables."""
     password: str | None = field(default=None, repr=False)
     """One in the URL wins."""
 
     def connect(self) -> Any:
+        url = self._resolved_url()
+        redaction.remember(self.password or "")
         try:
-            if self.url.startswith("unix://") or urlsplit(self.url).hostname:
+            if url.startswith("unix://") or urlsplit(url).hostname:
                 client = redis.Redis.from_url(
-                    self.url,
+                    url,
                     password=self.password or None,
                     protocol=2,
                     socket_timeout=_TIMEOUT_S,
@@ -65,8 +70,15 @@ class Server:
     @property
     def name(self) -> str:
         """Safe to print."""
-        parts = urlsplit(self.url)
+        parts = urlsplit(self._resolved_url())
         return f"Redis at {parts.netloc.rpartition('@')[2] or parts.path}"
+
+    def _resolved_url(self) -> str:
+        redaction.learn(self.url)
+        credentials, at, address = self.url.rpartition("@")
+        # A password from a variable may hold any character.
+        escaped = references.resolved(credentials, "redis_url", functools.partial(quote, safe=":"))
+        return f"{escaped}{at}{references.resolved(address, 'redis_url')}"
 
 
 @dataclass(frozen=True)
@@ -149,7 +161,7 @@ class Stream:
 
     def report_failure(self, text: str) -> None:
         with contextlib.suppress(SageMakerRLError), self._errors_named():
-            self._client.set(self._failure, text.encode(errors="replace"), ex=_KEPT_FOR_S)
+            self._client.set(self._failure, redaction.scrub(text).encode(errors="replace"), ex=_KEPT_FOR_S)
 
     @contextlib.contextmanager
     def _errors_named(self) -> Iterator[None]:
@@ -166,4 +178,4 @@ class Stream:
                     f"The certificate of {name} is not trusted, or is for another host. If your own authority signed "
                     "it, add ?ssl_ca_certs=FILE to the URL."
                 ) from None
-            raise RedisDown(f"{name} cannot be used: {str(error).rstrip('.'):.300}.") from None
+            raise RedisDown(f"{name} cannot be used: {redaction.scrub(str(error)).rstrip('.'):.300}.") from None

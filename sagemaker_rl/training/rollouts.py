@@ -25,6 +25,7 @@ from sagemaker_rl.rollout.claim import Claim
 from sagemaker_rl.rollout.fleet import Fleet, redis_program
 from sagemaker_rl.rollout.store import FAILED
 from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
+from sagemaker_rl.secrecy import references
 
 NEEDS_STORE = "Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share."
 _SHARED_SETTINGS = ("rollout_workers", "redis_url", "policy_store")
@@ -123,9 +124,13 @@ class Rollouts:
 
 
 def _left_out_of_task(blueprint: Blueprint) -> dict[str, Any]:
-    """Secrets never go into the policy store, but our own workers can be handed them."""
-    entries = {}
-    for key in blueprint.env_setup.omitted_config_keys:
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            entries[key] = json.loads(json.dumps(blueprint.plan.config["env_config"][key]))
+    """Secrets never go into the policy store, but our own workers can be handed them.
+
+    Entries that name variables come this way too, since a worker is wary of those that only the store names.
+    """
+    entries, omitted = {}, blueprint.env_setup.omitted_config_keys
+    for key, value in blueprint.plan.config.get("env_config", {}).items():
+        if key in omitted or references.names_in(value):
+            with contextlib.suppress(TypeError, ValueError):
+                entries[key] = json.loads(json.dumps(value))
     return entries

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import logging
+import reprlib
 import string
 import time
 from urllib.parse import quote, quote_plus
@@ -202,6 +203,11 @@ def test_long_text_takes_linear_time(unit):
         return time.process_time() - started
 
     assert seconds(40_000) < 30 * seconds(4_000) + 0.1
+
+
+def test_what_others_leave_of_a_shortened_secret_is_hidden():
+    redaction.learn({"pwd": (secret := f"{S}-{string.ascii_letters}")})
+    assert scrub(f"Waiting... {reprlib.repr(secret)} ...{secret[-17:]}") == "Waiting... '<hidden>' <hidden>"
 
 
 def test_an_error_is_scrubbed_before_it_is_cut(tmp_path):

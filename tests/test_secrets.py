@@ -1,13 +1,17 @@
 """Secrets in jobs, and references to environment variables. All secrets here are made up."""
 
 import contextlib
+import importlib
 import json
 import shutil
+import sys
 from collections import namedtuple
+from pathlib import Path
 
 import jobs
 import psutil
 import pytest
+import ray
 from leaky_env import config_for
 from redis_server import PASSWORD
 
@@ -90,6 +94,17 @@ def test_a_model_stores_only_the_reference_and_evaluates_from_its_manifest(bench
     monkeypatch.delenv("SIM_LOGIN")
     with pytest.raises(UserError, match="SIM_LOGIN, which is not set"):
         evaluate(model, env="leaky_env:Leaky")
+
+
+@pytest.mark.slow
+def test_a_ray_worker_hides_a_value_that_only_its_host_has(shared_ray):
+    @ray.remote(runtime_env={"env_vars": {"SIM_LOGIN": LOGIN}})
+    def own_log():
+        importlib.import_module("sagemaker_rl.cluster.quiet")
+        find_creator(lambda config: print("Got", config["a"], flush=True)).make({"a": "${env:SIM_LOGIN}"})
+        return Path(f"/proc/self/fd/{sys.stdout.fileno()}").read_text()
+
+    assert "Got <hidden>" in ray.get(own_log.remote())
 
 
 def test_only_the_user_can_give_an_env_their_cloud_credentials():

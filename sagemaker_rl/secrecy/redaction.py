@@ -22,6 +22,8 @@ _SHORTEST = 4
 """Anything shorter occurs by chance, and hiding it everywhere would give it away."""
 _SHORTEST_DISTINCTIVE = 8
 _LONGEST_WORD = 11
+_SHORTEST_REMNANT = 6
+_ELLIPSIS = re.compile(r"\.{3,}")
 _NOT_SECRETS = ("true", "false", "none", "null")
 _PART = re.compile(r"""(?<![^\s;&=:,"'])[^\s;&=:,"']{8,}+(?!=[^=;\s])""")
 _COUNTERS = ("_total: ", "_iteration: ", "_trained: ")
@@ -109,8 +111,9 @@ def scrub(text: str, short_words: bool = True) -> str:
 
     Without `short_words`, a password such as `test` is not hidden where it has no label.
     """
-    searched, pieces, position = masked(text), [], 0
-    for start, end in sorted({*secret_spans(searched), *_known_spans(searched, short_words)}):
+    searched, position = masked(text), 0
+    pieces: list[str] = []
+    for start, end in sorted({*secret_spans(searched), *_known_spans(searched, short_words), *_cut_spans(searched)}):
         if start > position or not pieces:
             pieces += [text[position:start], HIDDEN]
         position = max(position, end)
@@ -127,6 +130,22 @@ def _known_spans(text: str, short_words: bool) -> Iterator[Span]:
             if not _is_word(secret) or _stands_alone(text, start, end):
                 yield start, end
             start = text.find(secret, end)
+
+
+def _cut_spans(text: str) -> Iterator[Span]:
+    """What is left of a secret that someone else has shortened, as `reprlib` and Tune's tables do."""
+    for dots in _ELLIPSIS.finditer(text):
+        start, end = dots.span()
+        before, after = text[max(0, start - _SHORTEST_REMNANT) : start], text[end : end + _SHORTEST_REMNANT]
+        for secret in (secret for secret in tuple(_known) if not _is_word(secret)):
+            if len(before) == _SHORTEST_REMNANT and before in secret:
+                head = secret[: secret.index(before) + _SHORTEST_REMNANT]
+                if text.endswith(head, 0, start):
+                    yield start - len(head), end
+            if len(after) == _SHORTEST_REMNANT and after in secret:
+                tail = secret[secret.rindex(after) :]
+                if text.startswith(tail, end):
+                    yield start, end + len(tail)
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

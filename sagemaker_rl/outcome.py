@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from sagemaker_rl import diagnosis
 from sagemaker_rl.job import CHECK_VARIABLE, FolderInUse, current_job
+from sagemaker_rl.secrecy import redaction
 
 _PR_SET_PDEATHSIG = 1
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -27,6 +28,7 @@ def signal_when_parent_dies(signal_number: int) -> None:
 
 @contextlib.contextmanager
 def failures_reported() -> Iterator[None]:
+    redaction.protect_output()
     try:
         yield
     except KeyboardInterrupt:
@@ -45,4 +47,4 @@ def write_failure(text: str) -> None:
     with contextlib.suppress(Exception):
         file = current_job().failure_file
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text + "\n", errors="replace")
+        file.write_text(redaction.scrub(text) + "\n", errors="replace")

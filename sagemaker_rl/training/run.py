@@ -14,6 +14,7 @@ import ray
 
 from sagemaker_rl import diagnosis
 from sagemaker_rl.cluster import hosts, startup
+from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import TRAINING
 from sagemaker_rl.errors import SageMakerRLError, UserError
@@ -65,6 +66,7 @@ class Run:
 
     def customize(self, script_experiment: Any, host: Host, script_runs_tune: bool) -> dict[str, Any]:
         plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
+        plan_secrets.check(plan)
         self._open_storage(plan)
         if script_runs_tune:
             if plan.launcher.uses_rollout_workers:
@@ -103,6 +105,7 @@ class Run:
         else:
             plan = experiment.with_changes(self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus)
         self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
+        plan_secrets.check(plan)
         rollouts.check(self.job, plan)
         self._open_storage(plan)
         if "/_ray_pkg_" in str(self.job.model_dir) and not plan.launcher.model_uri:

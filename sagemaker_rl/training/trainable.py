@@ -11,6 +11,7 @@ from ray import tune
 
 from sagemaker_rl import diagnosis
 from sagemaker_rl.cluster import beacon, interruption
+from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.errors import TrainingFault
 from sagemaker_rl.training import resources
 from sagemaker_rl.training.trainer import Trainer
@@ -42,7 +43,8 @@ class Trial(tune.Trainable):
         self._is_sound, started = False, time.monotonic()
         try:
             if self._trainer is None:
-                self._trainer = Trainer(self.make_spec(), self._storage)
+                plan_secrets.learn((spec := self.make_spec()).plan)
+                self._trainer = Trainer(spec, self._storage)
                 beacon.report_started()
             return self._step(self._trainer)
         except Exception as error:

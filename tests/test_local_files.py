@@ -56,6 +56,7 @@ def test_a_file_of_the_users_is_refused_before_anything_changes(tmp_path, name):
 def test_our_files_are_replaced_until_the_user_changes_one(tmp_path):
     lay_out(tmp_path)
     failure = put(tmp_path / "output/failure")
+    put(tmp_path / "output/intermediate/events.jsonl", "damaged")
     lay_out(tmp_path)
     assert not failure.exists()
     put(tmp_path / "input/config/hyperparameters.json", "{}\n")

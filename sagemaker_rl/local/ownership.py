@@ -45,12 +45,12 @@ class Ownership:
     def first_obstacle(self) -> Path | None:
         """A file of the user's that a job would change or remove."""
         journal = self.base / _JOURNAL
-        has_our_journal = _begins_with(journal, b'{"event": ')
-        if os.path.lexists(journal) and not has_our_journal and not (journal.is_file() and not journal.stat().st_size):
+        is_used = bool(self.entries) or _begins_with(journal, b'{"event": ')
+        if not is_used and journal.is_file() and journal.stat().st_size:
             return journal
         names = [name for name in (HYPERPARAMETERS, RESOURCES, CHANNELS) if name not in self.entries]
         # Every start removes the failure file, so one that is there came with or after our last job.
-        if not (self.entries or has_our_journal) or not (self.base / FAILURE).is_file():
+        if not is_used or not (self.base / FAILURE).is_file():
             names.append(FAILURE)
         return next((self.base / name for name in names if os.path.lexists(self.base / name)), None)
 

@@ -2,42 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
+import functools
 import os
 import sys
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Callable
+from typing import TextIO
 
 
 def tolerate() -> None:
-    if not isinstance(sys.stdout, _Tolerant):
-        sys.stdout, sys.stderr = _Tolerant(sys.stdout), _Tolerant(sys.stderr)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        # On the stream itself and not on a wrapper, since logging handlers hold it already.
+        if getattr(stream.flush, "func", None) is not _discarding_if_closed:
+            for name in ("write", "flush"):
+                setattr(stream, name, functools.partial(_discarding_if_closed, stream, getattr(stream, name)))
 
 
-class _Tolerant:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        with self._discarding_if_closed():
-            self._stream.write(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with self._discarding_if_closed():
-            self._stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    @contextlib.contextmanager
-    def _discarding_if_closed(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
-                raise
-            # Native code and later child processes write to the descriptor too.
-            with open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+def _discarding_if_closed(stream: TextIO, method: Callable[..., int | None], *text: str) -> int | None:
+    try:
+        return method(*text)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+    # Native code and later child processes write to the descriptor too.
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+    return method(*text)

@@ -17,6 +17,7 @@ from typing import Any
 
 from sagemaker_rl import machine
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.folders import why_not_writable
 
 BASE_DIR_VARIABLE = "SAGEMAKER_BASE_DIR"
 CALLER_DIR_VARIABLE = "SAGEMAKER_RL_CALLER_DIR"
@@ -111,7 +112,9 @@ class Job:
     def claimed(self) -> Iterator[None]:
         """Creates the output folders, and keeps other jobs out of them."""
         for folder in (self.model_dir, self.output_data_dir, self.intermediate_dir, self.checkpoint_dir):
-            self._make_writable_folder(folder)
+            if not self.is_only_checking and (reason := why_not_writable(folder)):
+                raise UserError(f"Cannot write to {folder}: {reason}. Make it writable, or choose another folder.")
+            folder.mkdir(parents=True, exist_ok=True)
         # Hosts may share their model folder, and a check only reads the real job's.
         is_writer = self.current_host == self.head_host and not self.is_only_checking
         folders = (self.output_dir, self.checkpoint_dir, self.model_dir) if is_writer else (self.output_dir,)
@@ -120,15 +123,6 @@ class Job:
                 locks.enter_context(exclusive_use(folder))
             self.failure_file.unlink(missing_ok=True)
             yield
-
-    def _make_writable_folder(self, folder: Path) -> None:
-        fix = "Make it writable, or choose another output folder."
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Cannot make the folder {folder}: {error.strerror}. {fix}") from None
-        if not self.is_only_checking and not os.access(folder, os.W_OK | os.X_OK):
-            raise UserError(f"The folder {folder} is read-only. {fix}")
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from sagemaker_rl import closed_output, outcome, script_exit
+from sagemaker_rl import outcome, script_exit
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
@@ -109,7 +109,6 @@ class SageMakerRayLauncher:
         stop_if_only_loading(self)
         script_exit.note_start()
         activation.activate()
-        closed_output.tolerate()
         with outcome.failures_reported(), current_job().claimed(), job_end.reported(current_job()):
             launcher = self() if isinstance(self, type) else self
             with (

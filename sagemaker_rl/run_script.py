@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from sagemaker_rl import closed_output, outcome, script_exit
+from sagemaker_rl import outcome, script_exit
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import validation
@@ -53,7 +53,6 @@ if __name__ == "__main__":
     # Until training starts there is nothing to save.
     for number in set(outcome.stop_signals_to_hear()) - {signal.SIGINT}:
         signal.signal(number, lambda received, _: sys.exit(outcome.exit_code(received)))
-    closed_output.tolerate()
     script = Path(sys.argv[1]).absolute()
     old_copy = script.parent / "sagemaker_rl"
     if old_copy.is_dir() and not old_copy.samefile(Path(__file__).parent):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from sagemaker_rl import clock
 from sagemaker_rl.cluster import hosts, node
 from sagemaker_rl.cluster.startup import scratch_dir
 from sagemaker_rl.docker_utils import get_ip_from_host
@@ -55,6 +56,6 @@ def serve(job: Job) -> NoReturn:
 
 
 def _wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
-    deadline = time.monotonic() + timeout_s
-    while not condition() and time.monotonic() < deadline:
+    deadline = clock.awake_s() + timeout_s
+    while not condition() and clock.awake_s() < deadline:
         time.sleep(_POLL_S)

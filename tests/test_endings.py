@@ -173,8 +173,8 @@ def test_a_script_with_a_launcher_may_do_other_work(tmp_path):
 def test_a_folder_that_cannot_be_written_is_a_clear_error(tmp_path, monkeypatch):
     job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path)})
     (tmp_path / "checkpoints").touch()
-    with pytest.raises(UserError, match=r"Cannot make the folder .*checkpoints: File exists"), job.claimed():
+    with pytest.raises(UserError, match=r"Cannot write to .*checkpoints is not a folder"), job.claimed():
         pass
     monkeypatch.setattr(os, "access", lambda *_: False)  # Root may write anywhere.
-    with pytest.raises(UserError, match=r"The folder .*model is read-only"), job.claimed():
+    with pytest.raises(UserError, match=r"Cannot write to .*model is read-only"), job.claimed():
         pass

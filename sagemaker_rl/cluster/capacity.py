@@ -11,6 +11,8 @@ from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 from ray.experimental import internal_kv
 
+from sagemaker_rl import clock
+
 _POLL_S = 0.2
 _SETTLE_S = 3.0
 """For the resources of a trial that has just ended to come back."""
@@ -34,9 +36,9 @@ def room_for(
     groups = [ray.util.placement_group([dict(b) for b in bundles]) for bundles in (beside, *[[worker]] * count)]
     try:
         waiting, has_said = groups, False
-        started = grew_at = time.monotonic()
+        started = grew_at = clock.awake_s()
         while waiting := [g for g in waiting if ray.util.placement_group_table(g)["state"] != "CREATED"]:
-            is_growing, now = _is_growing(), time.monotonic()
+            is_growing, now = _is_growing(), clock.awake_s()
             if is_growing:
                 grew_at = now
                 if not has_said:

@@ -12,6 +12,7 @@ from ray._private import services
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import GcsClient
 
+from sagemaker_rl import clock
 from sagemaker_rl.errors import UserError
 
 _TIMEOUT_S = 5
@@ -41,13 +42,13 @@ def checked_address(given: str, script_name: str) -> str:
 
 def _wait_until_open(address: str) -> None:
     host, _, port = address.rpartition(":")
-    deadline = time.monotonic() + _TIMEOUT_S
+    deadline = clock.awake_s() + _TIMEOUT_S
     while True:
         try:
             socket.create_connection((host.strip("[]"), int(port)), timeout=_TIMEOUT_S).close()
             return
         except OSError as error:
-            if time.monotonic() > deadline:
+            if clock.awake_s() > deadline:
                 reason = error.strerror or error
                 raise UserError(
                     f"Nothing answers at {address} ({reason}). RAY_ADDRESS must name a running head. {_ON_ITS_OWN}"

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from sagemaker_rl import clock
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.rollout.store import TRAINING, Pointer, PolicyStore, StoreError
 from sagemaker_rl.rollout.stream import ALIVE_FOR_S, RedisDown, Server, Stream
@@ -67,21 +68,21 @@ class Claim:
     def _take_over(self, earlier: Pointer) -> None:
         with contextlib.closing(Stream(self.meeting.server, earlier.run)) as stream:
             # A job that was killed looks alive for a few seconds more.
-            deadline = time.monotonic() + ALIVE_FOR_S + 1
+            deadline = clock.awake_s() + ALIVE_FOR_S + 1
             while earlier.status == TRAINING and self._patiently(stream.has_trainer):
-                if time.monotonic() > deadline:
+                if clock.awake_s() > deadline:
                     raise UserError(f"Another job is training with the policy store {self.meeting.store}. {_OWN_STORE}")
                 time.sleep(_BEAT_S)
             self._patiently(stream.forget)
 
     def _patiently(self, request: Callable[[], _T]) -> _T:
         """Redis may be starting at the same time as the job."""
-        started, has_said = time.monotonic(), False
+        started, has_said = clock.awake_s(), False
         while True:
             try:
                 return request()
             except RedisDown as error:
-                waited_s = time.monotonic() - started
+                waited_s = clock.awake_s() - started
                 if waited_s > self._timeout_s or self._stop_requested():
                     raise UserError(f"{error} Start it, or correct `rl.launcher.redis_url`.") from None
                 if waited_s > 2 and not has_said:

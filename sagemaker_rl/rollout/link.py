@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sagemaker_rl import clock
 from sagemaker_rl.errors import SageMakerRLError
 from sagemaker_rl.rollout.store import COMPLETED, FAILED, TRAINING, Pointer, PolicyStore, StoreError
 from sagemaker_rl.rollout.stream import RedisDown, Server, Stream
@@ -48,7 +49,7 @@ class Link:
         self._stream: Stream | None = None
         self._unacknowledged: collections.deque[tuple[int, dict[bytes, bytes]]] = collections.deque()
         """Kept, to be sent again if Redis loses them."""
-        self._started_at = time.monotonic()
+        self._started_at = clock.awake_s()
         self._check_server()
 
     def queue(self, number: int, fields: dict[bytes, bytes]) -> None:
@@ -56,10 +57,10 @@ class Link:
 
     def wait_for_turn(self, is_mid_episode: bool, stop_requested: Callable[[], bool]) -> None:
         """Returns once all is sent and the policy is current. Mid-episode, the policy in hand will do."""
-        since = time.monotonic()
+        since = clock.awake_s()
         say_at, said = since + (_SAY_AFTER_S if self.pointer else 0), None
         while (wait := self._obstacle(is_mid_episode)) and not stop_requested():
-            now = time.monotonic()
+            now = clock.awake_s()
             if wait.is_for_live_trainer:
                 since, say_at = now, now + _SAY_AFTER_S
             elif now - since > self._timeout_s:
@@ -132,7 +133,7 @@ class Link:
             return None
         if pointer.status != TRAINING:
             patience_s = min(_WAIT_FOR_RESUME_S, self._timeout_s / 2)
-            may_be_old = self._run is None and time.monotonic() - self._started_at < patience_s
+            may_be_old = self._run is None and clock.awake_s() - self._started_at < patience_s
             if may_be_old or (self._waits_for_resume and pointer.status != COMPLETED):
                 return None
             if pointer.status == FAILED:

@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from sagemaker_rl import diagnosis
+from sagemaker_rl import clock, diagnosis
 
 _LOOK_EVERY_S = 0.5
 _STANDARD_ERROR = 2
@@ -34,7 +34,7 @@ class StallGuard:
             self._thread.start()
         # Native code that holds the GIL would stop our thread too.
         faulthandler.dump_traceback_later(min(limit_s + 4 * _LOOK_EVERY_S, 1e8), file=_STANDARD_ERROR, exit=True)
-        self._watched = (time.monotonic(), limit_s, setting)
+        self._watched = (clock.awake_s(), limit_s, setting)
         try:
             yield
         finally:
@@ -43,7 +43,7 @@ class StallGuard:
 
     def _watch(self) -> None:
         while True:
-            if (watched := self._watched) and time.monotonic() - watched[0] > watched[1]:
+            if (watched := self._watched) and clock.awake_s() - watched[0] > watched[1]:
                 self._give_up(*watched[1:])
             time.sleep(_LOOK_EVERY_S)
 

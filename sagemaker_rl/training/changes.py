@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from sagemaker_rl.config import stop
+from sagemaker_rl.secrecy.syntax import HIDDEN
 
 Settings = Mapping[str, Any]
 """As `Plan.flat_json` gives them."""
@@ -30,13 +31,19 @@ def at_or_below(settings: Settings, names: Collection[str]) -> dict[str, Any]:
 
 
 def differing(old: Settings, new: Settings) -> list[str]:
-    return sorted(key for key in {*old, *new} if key not in old or key not in new or old[key] != new[key])
+    """A value that is hidden may be anything, so it counts as the same."""
+    changed = [key for key in {*old} & {*new} if old[key] != new[key] and HIDDEN not in (old[key], new[key])]
+    return sorted([*changed, *({*old} ^ {*new})])
 
 
 def learning_settings(settings: Settings) -> dict[str, Any]:
     """Those that make one trial differ from another."""
     placement = {_CONFIG + key for key in _PLACEMENT}
     return {key: value for key, value in settings.items() if key.startswith(_CONFIG) and key not in placement}
+
+
+def in_learning(old: Settings, new: Settings) -> list[str]:
+    return differing(learning_settings(old), learning_settings(new))
 
 
 def is_same_env(old: Settings, new: Settings) -> bool:
@@ -69,7 +76,7 @@ def quoted(settings: Settings, key: str) -> str:
 
 def _agree(old: Settings, new: Settings, keys: Collection[str]) -> bool:
     names = [_CONFIG + key for key in keys]
-    return _given(at_or_below(old, names)) == _given(at_or_below(new, names))
+    return not differing(_given(at_or_below(old, names)), _given(at_or_below(new, names)))
 
 
 def _given(settings: Settings) -> dict[str, Any]:

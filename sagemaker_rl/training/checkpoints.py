@@ -16,6 +16,7 @@ from typing import Any
 from sagemaker_rl import files
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.secrecy import redaction
 from sagemaker_rl.training import ranking
 
 FORMAT_VERSION = 1
@@ -107,7 +108,7 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         known = {key: identity[key] for key in TrialIdentity.__dataclass_fields__ if key in identity}
         record = Record(
             metrics={**document["metrics"], "training_iteration": int(document["metrics"]["training_iteration"])},
-            settings=dict(document["settings"]),
+            settings=_without_secrets(document["settings"]) if "identity" not in document else {**document["settings"]},
             network=dict(document["network"]),
             recent_episodes=document["recent_episodes"],
             description=document.get("description"),
@@ -117,6 +118,11 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         return Checkpoint(folder, record)
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The first release knew fewer kinds of secret."""
+    return {key: redaction.scrub_data(value, (key,)) for key, value in settings.items()}
 
 
 def trial_indices(checkpoint_dir: Path) -> list[int]:

@@ -98,9 +98,8 @@ def _with_recorded(plan: Plan, record: Record, keys: list[str]) -> Plan:
 def _earlier_settings(start: Record, present: changes.Settings) -> list[dict[str, Any]]:
     """For each change on the way, the values before it. Null stands for one that was not set."""
     earlier = list(start.description["params"].get(_EARLIER_SETTINGS, [])) if start.description else []
-    old = changes.learning_settings(start.settings)
-    if keys := changes.differing(old, changes.learning_settings(present)):
-        values = {key: old.get(key) for key in keys}
+    if keys := changes.in_learning(start.settings, present):
+        values = {key: start.settings.get(key) for key in keys}
         earlier.append({"until_timesteps_total": start.metrics["timesteps_total"], "settings": values})
     return earlier
 

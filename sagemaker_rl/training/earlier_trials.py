@@ -107,11 +107,11 @@ class EarlierTrials:
             or record.identity.model_dir_hash == model_dir_hash
         ):
             return
-        theirs, ours = changes.learning_settings(record.settings), changes.learning_settings(settings)
-        if keys := changes.differing(theirs, ours):
+        if keys := changes.in_learning(record.settings, settings):
+            theirs, ours = changes.quoted(record.settings, keys[0]), changes.quoted(settings, keys[0])
             raise UserError(
                 f"{self._checkpoint_dir} holds the checkpoints of another job, which has another model folder, and "
-                f"where {keys[0]} is {changes.quoted(theirs, keys[0])} and not {changes.quoted(ours, keys[0])}. "
+                f"where {keys[0]} is {theirs} and not {ours}. "
                 "Give each job its own checkpoint folder. To train on from that job, give its model as the channel "
                 "`checkpoint`."
             )
@@ -183,8 +183,7 @@ def _agrees_on(checkpoint: Checkpoint, settings: Settings, searched: Collection[
 
 
 def _distance(trial: EarlierTrial, settings: Settings) -> int:
-    theirs = changes.learning_settings(trial.latest.record.settings)
-    return len(changes.differing(theirs, changes.learning_settings(settings)))
+    return len(changes.in_learning(trial.latest.record.settings, settings))
 
 
 def _text(settings: Settings) -> str:

@@ -55,7 +55,7 @@ def _changes(spec: TrialSpec, start: Checkpoint, trains_on: bool) -> Iterator[st
     if trains_on and not changes.is_same_env(old, spec.settings):
         replay = ", and the replay buffer starts empty" if start.has_replay_buffer else ""
         yield f"The env has changed, so the scores so far no longer count{replay}."
-    if not trains_on and changes.learning_settings(old) != changes.learning_settings(spec.settings):
+    if not trains_on and changes.in_learning(old, spec.settings):
         yield (
             "Warning: nothing is left to train, so these changes have no effect. Raise the stop rule to train on "
             "with them, or use a new output folder to start afresh."

@@ -131,8 +131,7 @@ class Publisher:
     @property
     def outdated_settings(self) -> list[str]:
         """The job's settings that the published weights were not trained with."""
-        trained = changes.learning_settings(self.checkpoint.record.settings)
-        return changes.differing(trained, changes.learning_settings(self.spec.settings))
+        return changes.in_learning(self.checkpoint.record.settings, self.spec.settings)
 
     @functools.cached_property
     def _recording(self) -> Recording:

@@ -11,7 +11,7 @@ GPU_TORCH_INDEX_URL ?=
 BUILD := docker build --network host --build-arg BASE_IMAGE
 
 .PHONY: image image-gpu image-serving image-worker push test-containers
-.PHONY: install demo lint format test test-slow soak golden bench bench-serving bench-memory bench-workers lock docs
+.PHONY: install demo lint format test test-slow soak traces golden bench bench-serving bench-memory bench-workers lock docs
 
 install: $(INSTALLED)
 
@@ -75,6 +75,9 @@ push:
 	for tag in cpu gpu serving worker; do \
 		docker tag sagemaker-rl:$$tag $(REPOSITORY):$$tag && docker push $(REPOSITORY):$$tag || exit; \
 	done
+
+traces: install
+	REWRITE_TRACES=1 $(PYTEST) tests/test_traces.py
 
 soak: install
 	$(BIN)/pytest --capture=no tests/soak.py

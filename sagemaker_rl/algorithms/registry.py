@@ -79,6 +79,7 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
         model_defaults=dataclasses.asdict(DefaultModelConfig()),
         keys_of_others=others,
         stands_for=str(run).upper() if str(run).upper() in PARALLEL_FORMS else None,
+        added_keys=tuple(key for key in own if key not in settings_of(ALGORITHMS[built_in])),
     )
 
 

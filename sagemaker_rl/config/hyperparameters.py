@@ -16,30 +16,33 @@ from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.config.text import MAX_DEPTH, MAX_TEXT_BYTES, UNDOTTED_SEPARATOR, check_size, decode
 from sagemaker_rl.errors import UserError
 
-_MISPLACED = re.compile(r"(rl\.|rl[_/])?(training\.(config|stop|run|env|checkpoint_freq)\b|launcher\.)", re.IGNORECASE)
-
 
 def hyperparameter_layer(hyperparameters: Mapping[str, Any]) -> Layer:
     """The hyperparameters under `rl`. A longer key wins over a dictionary that holds the same setting."""
     entries: list[tuple[SettingPath, Any]] = []
     for key in sorted(hyperparameters, key=lambda key: (len(_parts(key)), key)):
-        first, *path = _parts(key)
-        if first == "rl":
+        if is_setting(key):
             check_size(hyperparameters[key], f"The hyperparameter '{key}'")
-            entries += _with_dotted_keys_split(tuple(path), hyperparameters[key])
+            entries += _with_dotted_keys_split(tuple(_parts(key)[1:]), hyperparameters[key])
     return Layer(HYPERPARAMETER, tuple(entries))
+
+
+def is_setting(key: str) -> bool:
+    return _parts(key)[0] == "rl"
 
 
 def _parts(key: str) -> list[str]:
     return key.split(UNDOTTED_SEPARATOR if key.startswith(f"rl{UNDOTTED_SEPARATOR}") else ".")
 
 
-def misplaced_notices(hyperparameters: Mapping[str, Any]) -> list[str]:
-    return [
-        f"The hyperparameter '{key}' only reaches the script. Settings begin with 'rl.training.' or 'rl.launcher.'."
-        for key in hyperparameters
-        if not key.startswith("rl.") and _MISPLACED.match(key)
-    ]
+def repeat_notices(hyperparameters: Mapping[str, Any]) -> list[str]:
+    """For a setting that is given both with dots and without."""
+    notices = []
+    for key, value in hyperparameters.items():
+        twin = ".".join(_parts(key))
+        if twin != key and twin in hyperparameters and decode(hyperparameters[twin]) != decode(value):
+            notices.append(f"The hyperparameters '{twin}' and '{key}' mean the same. Where they differ, '{key}' wins.")
+    return notices
 
 
 def _with_dotted_keys_split(path: SettingPath, value: Any) -> Iterator[tuple[SettingPath, Any]]:

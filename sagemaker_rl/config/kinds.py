@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sagemaker_rl.config.text import decode, unquote
-from sagemaker_rl.errors import nearest_name
+from sagemaker_rl.errors import nearest_name, suggestion
 
 Kind = Callable[[Any], Any]
+LARGEST = 1e30
+"""The bound of a number that must be finite."""
+_ACTIVATIONS = ("tanh", "relu", "elu", "silu", "swish", "linear")
+# The in-place functions of `torch.nn.init`.
+_INITIALIZERS = (
+    *("uniform_", "normal_", "trunc_normal_", "constant_", "ones_", "zeros_", "eye_", "dirac_", "sparse_"),
+    *("xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_"),
+)
 
 
 class WrongValue(Exception):
@@ -41,7 +50,8 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
     def convert(value: Any) -> float:
         real = _real(value, expected)
         if not low <= real <= high or (above and real == low):
-            raise WrongValue(expected)
+            is_too_large = high == LARGEST and abs(real) > LARGEST
+            raise WrongValue(expected, f" Its size must be {LARGEST:g} at most." if is_too_large else "")
         return float(real)
 
     return convert
@@ -65,6 +75,10 @@ def text(value: Any) -> str:
     return unquote(value)
 
 
+def path(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
 def s3_uri(value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", uri := unquote(value).strip()):
         raise WrongValue("a URI such as s3://bucket/folder")
@@ -76,6 +90,70 @@ def name_or_object(value: Any) -> Any:
     if not isinstance(value, str) and not callable(value):
         raise WrongValue("a name or a class")
     return unquote(value).strip() if isinstance(value, str) else value
+
+
+def function(value: Any) -> Any:
+    if not callable(value):
+        raise WrongValue("a function or a class in the script")
+    return value
+
+
+def functions(value: Any) -> Any:
+    """None, a function, or a list of them."""
+    if isinstance(value, list | tuple):
+        list_of(function, "a list of functions in the script")(value)
+        return value
+    return optional(function)(value)
+
+
+def stop_functions(value: Any) -> Any:
+    is_stopper_list = isinstance(value, list) and all(hasattr(item, "stop_all") for item in value)
+    if not is_stopper_list and not callable(value):
+        raise WrongValue('a dictionary such as {"timesteps_total": 100000}, a function, or a list of Tune Stoppers')
+    return value
+
+
+def space(value: Any) -> Any:
+    if not hasattr(value, "sample"):
+        raise WrongValue("a Gymnasium space in the script, such as gymnasium.spaces.Discrete(2)")
+    return value
+
+
+def module_spec(value: Any) -> Any:
+    if not hasattr(value, "build"):
+        raise WrongValue("an RLModuleSpec or a MultiRLModuleSpec in the script")
+    return value
+
+
+def dictionary(value: Any) -> Any:
+    value = decode(value)
+    if value is not None and not isinstance(value, Mapping):
+        raise WrongValue("a dictionary")
+    return value
+
+
+def activation(value: Any) -> Any:
+    """RLlib also takes a class of `torch.nn`, or its capitalised name."""
+    value = optional(name_or_object)(value)
+    return choice(*_ACTIVATIONS)(value) if isinstance(value, str) and not value[:1].isupper() else value
+
+
+def initializer(value: Any) -> Any:
+    if callable(value):
+        return value
+    name = decode(value)
+    if isinstance(name, str) and name.lower() in _INITIALIZERS:
+        return name
+    if isinstance(name, str) and f"{name.lower()}_" in _INITIALIZERS:
+        return f"{name}_"
+    raise WrongValue("a function of `torch.nn.init` or its name", f" {suggestion(name, _INITIALIZERS)}")
+
+
+def conv_filters(value: Any) -> Any:
+    expected = "a list of [channels, kernel, stride], such as [[16, [4, 4], 2]]"
+    if any(len(layer) > 4 for layer in list_of(list_of(anything, expected, 3), expected)(value)):
+        raise WrongValue(expected)
+    return decode(value)
 
 
 def choice(*names: str) -> Kind:
@@ -99,6 +177,16 @@ def list_of(item: Kind, expected: str, min_length: int = 0) -> Kind:
             return [item(element) for element in value]
         except WrongValue:
             raise WrongValue(expected) from None
+
+    return convert
+
+
+def rising_pair(item: Kind, expected: str) -> Kind:
+    def convert(value: Any) -> tuple[Any, ...]:
+        pair = tuple(list_of(item, expected)(value))
+        if len(pair) != 2 or pair[0] >= pair[1]:
+            raise WrongValue(expected)
+        return pair
 
     return convert
 
@@ -143,13 +231,15 @@ def either(*kinds: Kind) -> Kind:
 
 
 def kind_of(default: Any) -> Kind:
-    """The kind that a default value implies."""
+    """The kind that a default value implies, for a setting that a user's own algorithm class adds."""
     if isinstance(default, bool):
         return boolean
     if isinstance(default, int):
         return integer(0 if default >= 0 else -math.inf)
     if isinstance(default, float):
         return number(0 if default >= 0 else -math.inf)
+    if isinstance(default, dict):
+        return dictionary
     return text if isinstance(default, str) else decode
 
 
@@ -183,8 +273,8 @@ def _real(value: Any, expected: str) -> Any:
 
 
 def _range_words(low: float, high: float, above: bool) -> str:
-    if low == -math.inf:
+    if low <= -LARGEST:
         return ""
-    if high >= 1e30:
+    if high >= LARGEST:
         return f" above {low:g}" if above else f" of {low:g} or more"
     return f" {'above' if above else 'from'} {low:g} {'and up to' if above else 'to'} {high:.10g}"

@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sagemaker_rl.config import kinds, schema, stop
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.legacy_keys import NOTHING, Rule, rules_for
-from sagemaker_rl.config.schema import CONFIG, EVALUATION, LAUNCHER, MODEL, REPLAY, STOP, TRAINING, Path, dotted
+from sagemaker_rl.config.schema import (
+    CONFIG,
+    EVALUATION,
+    LAUNCHER,
+    MODEL,
+    REPLAY,
+    STOP,
+    STOP_FUNCTION,
+    TRAINING,
+    Path,
+    dotted,
+)
 from sagemaker_rl.config.search import is_grid, is_search
 from sagemaker_rl.config.text import MAX_DEPTH, decode
 from sagemaker_rl.errors import SettingError, suggestion
 
 DEFAULT, SCRIPT, HYPERPARAMETER = "default", "script", "hyperparameter"
-_LIMIT = kinds.optional(lambda value: kinds.like(0, kinds.number()(value)))
+HOOK, SEARCH = "a launcher hook", "the search space"
 _ORIGINS = {SCRIPT: "the script", HYPERPARAMETER: "a hyperparameter"}
+_WHOLE_JOB = ((), TRAINING, LAUNCHER, CONFIG)
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,18 @@ class Setting:
     spelled: Path
     """The path as the user wrote it."""
     rank: int = 0
+    behind: Setting | None = field(default=None, compare=False, repr=False)
+    """For a schedule, the constant that it replaced, which holds again if null removes the schedule."""
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user wrote it, and not we or a preset."""
+        return self.source in (SCRIPT, HYPERPARAMETER, HOOK, SEARCH)
+
+    def over(self, other: Setting | None) -> Setting:
+        if other is None or not isinstance(self.value, list):
+            return self
+        return replace(self, behind=other.behind if isinstance(other.value, list) else other)
 
     @property
     def origin(self) -> str:
@@ -49,6 +73,8 @@ class LayerReader:
     def __init__(self, algorithm: schema.AlgorithmSchema, below: Mapping[Path, Setting], custom_module: bool) -> None:
         self.settings: dict[Path, Setting] = {}
         self.notices: list[str] = []
+        self.cleared: list[Path] = []
+        """The settings of the layers below that a null removes."""
         self._algorithm, self._below, self._custom_module = algorithm, below, custom_module
         self._rules = rules_for(algorithm)
         self._sections: dict[Path, Mapping[str, kinds.Kind]] = {
@@ -103,30 +129,67 @@ class LayerReader:
             value = {"grid_search": [rule.convert(item) for item in value["grid_search"]]}
         elif rule.convert:
             value = rule.convert(value)
-        if value is NOTHING:
-            return
         for new in rule.new:
             target: Path = (*TRAINING, *new.split("."))
             if path[: len(EVALUATION)] == EVALUATION:
                 target = (*EVALUATION, *target[len(CONFIG) :])
-            self._visit(target, replace(setting, value=value, rank=setting.rank + rule.rank))
+            if value is not NOTHING:
+                self._visit(target, replace(setting, value=value, rank=setting.rank + rule.rank))
+            elif setting.source != SCRIPT and target in self._below:
+                self._unset(path, target, setting)
+
+    def _unset(self, path: Path, target: Path, setting: Setting) -> None:
+        """For an old key whose value asks for nothing, though a lower layer has asked for something."""
+        below = self._below[target]
+        if path[-1].endswith("_schedule"):
+            self.cleared += [target] if isinstance(below.value, list) else []
+        elif below.source != DEFAULT:
+            self._drop(setting, f"it gives no value, so {below.origin} stays")
+
+    def _clear(self, path: Path, setting: Setting) -> None:
+        """Null for a dictionary. In a script that only means 'not set', as it does in RLlib."""
+        if setting.source == SCRIPT:
+            return
+        if path in _WHOLE_JOB:
+            self._drop(setting, "null cannot remove a whole section of the job. Set its keys one by one")
+        else:
+            self.cleared += self._inside(path)
+
+    def _merge_nothing(self, path: Path, setting: Setting) -> None:
+        if setting.source == HYPERPARAMETER and path not in _WHOLE_JOB and self._inside(path):
+            self._drop(setting, "dictionaries merge key by key, so {} changes nothing. Null removes what is there")
+
+    def _inside(self, path: Path) -> list[Path]:
+        """What the layers below have set in a dictionary, which may be an old one such as `multiagent`."""
+        return [
+            other
+            for other, below in self._below.items()
+            if below.source != DEFAULT and path in (other[: len(path)], below.spelled[: len(path)])
+        ]
 
     def _visit_section(self, path: Path, setting: Setting) -> None:
         value = decode(setting.value)
-        if is_search(value) or (path == STOP and (callable(value) or isinstance(value, list))):
+        if is_search(value):
             self._put(path, replace(setting, value=value))
+        elif isinstance(value, Mapping) and not value:
+            self._merge_nothing(path, setting)
         elif isinstance(value, Mapping):
             self._visit_children(path, replace(setting, value=value))
-        elif value is not None:
-            raise kinds.WrongValue("a dictionary")
         elif path == STOP:
-            self._put(path, replace(setting, value=None))
+            self._put(path, replace(setting, value=None if value is None else kinds.stop_functions(value)))
+        elif value is None:
+            self._clear(path, setting)
+        else:
+            raise kinds.WrongValue("a dictionary")
 
     def _visit_children(self, path: Path, setting: Setting) -> None:
         for key, child in setting.value.items():
             self._visit((*path, key), replace(setting, value=child, spelled=(*setting.spelled, key)))
 
     def _visit_value(self, path: Path, setting: Setting) -> None:
+        if path == STOP_FUNCTION:
+            self._put(path, setting)
+            return
         if path[:-1] == STOP:
             self._visit_limit(path, setting)
             return
@@ -136,11 +199,11 @@ class LayerReader:
             value = kinds.like(self._below[path].value if path in self._below else None, value)
         elif kind is not None and not is_search(value):
             value = decode(value) if is_search(decode(value)) else kind(value)
-        if kind is kinds.decode and isinstance(self._algorithm.defaults.get(path[-1]), dict):
-            if value is None:
-                return
-            if not isinstance(value, Mapping) and not is_search(value) and path[-1] != "policies":
-                raise kinds.WrongValue("a dictionary")
+        if value is None and kind is kinds.dictionary and isinstance(self._algorithm.defaults.get(path[-1]), dict):
+            self._clear(path, setting)
+            return
+        if type(value) is dict and not value and path not in self._below:
+            self._merge_nothing(path, setting)
         if type(value) is dict and value and not is_grid(value) and path[-1] not in ("policies", "callbacks"):
             self._visit_children(path, replace(setting, value=value))
         else:
@@ -154,7 +217,7 @@ class LayerReader:
             return
         # Whether callbacks can report an unknown key is settled once all layers are merged.
         name = stop.result_name(str(path[-1]), has_callbacks=True) or str(path[-1])
-        self._put((*STOP, name), replace(setting, value=_LIMIT(setting.value)))
+        self._put((*STOP, name), replace(setting, value=stop.limit_kind(name)(setting.value)))
 
     def _kind(self, path: Path, setting: Setting) -> kinds.Kind | None:
         """None where the user chooses the keys, as under `env_config`."""
@@ -186,9 +249,9 @@ class LayerReader:
                     f"The settings '{dotted(rival.spelled)}' and {setting.origin} mean the same but differ. "
                     "Remove one of them."
                 )
-            loser, self.settings[path] = sorted((rival, setting), key=lambda candidate: candidate.rank)
-            winner = dotted(self.settings[path].spelled)
-            self.notices.append(f"For '{dotted(path)}', '{winner}' takes the place of {loser.origin}.")
+            loser, winner = sorted((rival, setting), key=lambda candidate: candidate.rank)
+            self.settings[path] = winner.over(loser)
+            self.notices.append(f"For '{dotted(path)}', '{dotted(winner.spelled)}' takes the place of {loser.origin}.")
 
     def _drop(self, setting: Setting, reason: str) -> None:
         self.notices.append(f"Dropped {setting.origin}: {reason}.")

@@ -8,13 +8,16 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from sagemaker_rl.config import kinds, schema, stop
-from sagemaker_rl.config.layer import DEFAULT, Layer, LayerReader, Setting
+from sagemaker_rl.config.layer import DEFAULT, SEARCH, Layer, LayerReader, Setting
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.presets import find_preset
-from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, STOP, TRAINING, AlgorithmSchema, Path
+from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, STOP, STOP_FUNCTION, TRAINING, AlgorithmSchema, Path
 from sagemaker_rl.config.search import is_search
 from sagemaker_rl.config.text import decode
 from sagemaker_rl.errors import SettingError, suggestion
+
+_SCORE, _ORDER = (*TRAINING, "checkpoint_score_attr"), (*TRAINING, "checkpoint_score_order")
+_ABSENT = object()
 
 
 def resolve(
@@ -26,7 +29,8 @@ def resolve(
         layers = [find_preset(str(preset).strip()).layer, *layers]
     run = _last_value(layers, (*TRAINING, "run"))
     if run is None:
-        raise SettingError('No algorithm is set. Add "run": "PPO", say, to the \'training\' dictionary.')
+        fix = "Add \"run\": \"PPO\", say, to the 'training' dictionary, or set 'rl.training.run'."
+        raise SettingError(f"No algorithm is set. {fix}")
     if is_search(run):
         raise SettingError("'rl.training.run' cannot be a search space. Start one job for each algorithm.", "run")
     algorithm = find_algorithm(kinds.unquote(run).strip() if isinstance(run, str) else run)
@@ -36,7 +40,8 @@ def resolve(
     defaults = {(*LAUNCHER, key): value for key, value in launcher.items() if value is not None}
     defaults |= {(*TRAINING, key): value for key, value in schema.TRAINING_DEFAULTS.items()}
     defaults |= {(*CONFIG, *path): value for path, value in config_defaults(algorithm).items()}
-    plan = Plan(algorithm, {path: Setting(value, DEFAULT, path) for path, value in defaults.items()})
+    lowest = {path: Setting(value, DEFAULT, path) for path, value in defaults.items()}
+    plan = Plan(algorithm, lowest, defaults=lowest)
     for layer in layers:
         plan = with_layer(plan, layer, custom_module)
     if plan.get(*CONFIG, "env") is None and not algorithm.learns_from_logged_data:
@@ -51,7 +56,7 @@ def choose(plan: Plan, values: Mapping[Path, Any]) -> Plan:
         # A search over a whole dictionary still yields to keys that a higher layer set inside it.
         inside = {other: s for other, s in plan.settings.items() if other != path and _starts_with(other, path)}
         plan = replace(plan, settings={other: s for other, s in plan.settings.items() if other != path})
-        plan = with_layer(plan, Layer("the search space", ((path, value),)), custom_module)
+        plan = with_layer(plan, Layer(SEARCH, ((path, value),)), custom_module)
         plan = replace(plan, settings={**plan.settings, **inside})
     return plan
 
@@ -73,6 +78,13 @@ def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:
     reader = LayerReader(plan.algorithm, plan.settings, custom_module)
     reader.read(layer)
     settings = dict(plan.settings)
+    for path in dict.fromkeys(reader.cleared):
+        if fallback := settings.pop(path).behind or plan.defaults.get(path):
+            settings[path] = fallback
+    if _SCORE in reader.settings and _ORDER in settings and settings[_ORDER].spelled[-1] != _ORDER[-1]:
+        del settings[_ORDER]  # It came from the `min-` of the score that is now replaced.
+    if settings.get(STOP) and settings[STOP].value and any(path[:-1] == STOP for path in reader.settings):
+        settings[STOP_FUNCTION] = settings[STOP]
     for path in reader.settings:
         if path[:-1] == CONFIG:
             for superseded in schema.SUPERSEDES.get(path[-1], ()):
@@ -86,13 +98,13 @@ def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:
         for length in range(len(path)):
             if path[:length] in settings and path[:length] != MODEL:
                 del settings[path[:length]]
-        settings[path] = setting
-    return Plan(plan.algorithm, settings, (*plan.notices, *reader.notices))
+        settings[path] = setting if setting.behind else setting.over(settings.get(path))
+    return replace(plan, settings=settings).noted(*reader.notices)
 
 
 def _with_checked_result_names(plan: Plan) -> Plan:
     def checked(key: str, setting: Setting, what: str) -> str:
-        name = stop.result_name(key, plan.has_callbacks)
+        name = stop.result_name(key, plan.has_callbacks, bool(plan.option("custom_evaluation_function")))
         if name is None:
             raise setting.error(f"Unknown {what} '{key}' in {setting.origin}. {suggestion(key, stop.RESULT_NAMES)}")
         if name.startswith("evaluation") and not plan.option("evaluation_interval"):
@@ -103,13 +115,15 @@ def _with_checked_result_names(plan: Plan) -> Plan:
 
     for key in plan.limits:
         checked(key, plan.settings[(*STOP, key)], "stop key")
-    path = (*TRAINING, "checkpoint_score_attr")
-    if key := plan.get(*path):
-        setting = plan.settings[path]
-        plan = plan.changed(path, checked(key.removeprefix("min-"), setting, "result"), setting.source)
-        if key.startswith("min-"):
-            plan = plan.changed((*TRAINING, "checkpoint_score_order"), "min", setting.source)
-    return plan
+    if not (key := plan.get(*_SCORE)):
+        return plan
+    score = plan.settings[_SCORE]
+    changes = {_SCORE: replace(score, value=checked(key.removeprefix("min-"), score, "result"))}
+    if key.startswith("min-"):
+        changes[_ORDER] = replace(score, value="min")
+        if plan.get(*_ORDER) == "max":
+            plan = plan.noted(f"Dropped {plan.settings[_ORDER].origin}: the `min-` in {score.origin} wins.")
+    return replace(plan, settings={**plan.settings, **changes})
 
 
 def _last_value(layers: Sequence[Layer], wanted: Path) -> Any:
@@ -120,8 +134,8 @@ def _last_value(layers: Sequence[Layer], wanted: Path) -> Any:
             if _starts_with(wanted, path):
                 for key in wanted[len(path) :]:
                     value = decode(value)
-                    value = value.get(key) if isinstance(value, Mapping) else None
-                found = found if value is None else value
+                    value = value.get(key, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+                found = found if value is _ABSENT else value
     return found
 
 

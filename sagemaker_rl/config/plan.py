@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sagemaker_rl.config.display import shown
@@ -14,6 +14,7 @@ from sagemaker_rl.config.schema import (
     LAUNCHER,
     REPLAY,
     STOP,
+    STOP_FUNCTION,
     TRAINING,
     AlgorithmSchema,
     LauncherSettings,
@@ -43,6 +44,8 @@ class Plan:
     algorithm: AlgorithmSchema
     settings: Mapping[Path, Setting]
     notices: tuple[str, ...] = ()
+    defaults: Mapping[Path, Setting] = field(default_factory=dict)
+    """Our own layer, below all others."""
 
     def get(self, *path: Any, default: Any = None) -> Any:
         return self.settings[path].value if path in self.settings else default
@@ -79,12 +82,19 @@ class Plan:
 
     @property
     def limits(self) -> dict[str, float]:
-        return {key: limit for key, limit in self.section(*STOP).items() if limit is not None}
+        limits = self.section(*STOP).items()
+        return {key: limit for key, limit in limits if limit is not None and (*STOP, key) != STOP_FUNCTION}
 
     @property
     def stopper(self) -> Any:
-        """A stop function or Tune `Stopper`, if the script gave one in place of a dictionary."""
-        return self.get(*STOP)
+        """A stop function or Tune `Stopper`, if the script gave one. Hyperparameters may add limits beside it."""
+        return self.get(*STOP_FUNCTION, default=self.get(*STOP))
+
+    @property
+    def result_keys(self) -> dict[str, Setting]:
+        """Those that the job stops or ranks by, each with the setting that names it."""
+        keys = {key: self.settings[(*STOP, key)] for key in self.limits}
+        return keys | ({self.score.key: self.settings[(*TRAINING, "checkpoint_score_attr")]} if self.score else {})
 
     @property
     def score(self) -> Score | None:
@@ -100,7 +110,8 @@ class Plan:
         return [path for path, setting in self.settings.items() if is_search(setting.value)]
 
     def flat_json(self) -> dict[str, Any]:
-        return {dotted(path): shown(path, setting.value) for path, setting in self.settings.items()}
+        """What a checkpoint stores, and a resumed job compares. It has never held a function beside limits."""
+        return {dotted(path): shown(path, s.value) for path, s in self.settings.items() if path != STOP_FUNCTION}
 
     def with_sources(self) -> dict[str, tuple[Any, str]]:
         return {dotted(path): (shown(path, s.value), _source(path, s)) for path, s in self.settings.items()}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from sagemaker_rl.config import kinds
 from sagemaker_rl.errors import nearest_name
 
 # Our name for each result (the 2019 one), and where current RLlib reports it.
@@ -46,19 +48,36 @@ LOGGED_RESULTS = (
 )
 RESULT_NAMES = (*RESULT_PATHS, *_ALIASES, *LOGGED_RESULTS)
 # Names below these depend on the job, so they can be checked only against its first results.
-_OPEN_SECTIONS = ("learners/", "env_runners/module_episode_returns_mean/", "env_runners/agent_episode_returns_mean/")
+LOSSES = "learners/"
+POLICY_RETURNS = "env_runners/module_episode_returns_mean/"
+AGENT_RETURNS = "env_runners/agent_episode_returns_mean/"
+_COUNTED_IN_ONES = ("training_iteration", "episodes_total")
 
 
-def result_name(key: str, has_callbacks: bool) -> str | None:
+def result_name(key: str, has_callbacks: bool, has_own_evaluation: bool = False) -> str | None:
     """Our name for a stop key or a score attribute, or None if the job can never report it."""
     if key in RESULT_NAMES:
         return _ALIASES.get(key, key)
     if key.startswith("policy_reward_mean/"):
-        return key.replace("policy_reward_mean", "env_runners/module_episode_returns_mean", 1)
-    if key.startswith(_OPEN_SECTIONS):
+        return key.replace("policy_reward_mean/", POLICY_RETURNS, 1)
+    if key.startswith((LOSSES, POLICY_RETURNS, AGENT_RETURNS)):
+        return key
+    if has_own_evaluation and key.startswith("evaluation/"):
         return key
     looks_like_a_typo = nearest_name(key, RESULT_NAMES, cutoff=0.85) is not None
     return key if has_callbacks and not looks_like_a_typo else None
+
+
+def limit_kind(name: str) -> kinds.Kind:
+    """A score's limit may be any number, but a budget must be above 0. Null and infinity set no limit."""
+
+    def convert(value: Any) -> Any:
+        if name in _COUNTED_IN_ONES and kinds.number()(value) != math.inf:
+            return kinds.integer(1)(value)
+        is_budget = name in (*BUDGET_KEYS, "epochs")
+        return kinds.like(0, (kinds.number(0, above=True) if is_budget else kinds.number())(value))
+
+    return kinds.optional(convert)
 
 
 def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | None:

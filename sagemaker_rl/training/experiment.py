@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
+
+from ray.tune.stopper import Stopper
 
 from sagemaker_rl.algorithms import registry
 from sagemaker_rl.algorithms.script_config import plain_experiment
-from sagemaker_rl.config import merge
-from sagemaker_rl.config.hyperparameters import hyperparameter_layer, misplaced_notices
-from sagemaker_rl.config.layer import SCRIPT, Layer
+from sagemaker_rl.config import merge, stop
+from sagemaker_rl.config.hyperparameters import hyperparameter_layer, repeat_notices
+from sagemaker_rl.config.layer import HOOK, SCRIPT, Layer
 from sagemaker_rl.config.legacy_keys import rules_for
+from sagemaker_rl.config.near_misses import near_miss_notices
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, TRAINING, Path
+from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING, Path
 
-_HOOK = "a launcher hook"
 _ABSENT = object()
 
 
 def make_plan(experiment: Any, hyperparameters: Mapping[str, Any], cpus: int) -> Plan:
     layers = [Layer(SCRIPT, (((), plain_experiment(experiment)),)), hyperparameter_layer(hyperparameters)]
     plan = merge.resolve(layers, registry.find_algorithm, functools.partial(registry.config_defaults, cpus=cpus))
-    return plan.noted(*misplaced_notices(hyperparameters))
+    return plan.noted(*repeat_notices(hyperparameters), *near_miss_notices(hyperparameters, plan.algorithm))
 
 
 class _AnswersToOldNames(dict[str, Any]):
@@ -38,6 +40,28 @@ class _AnswersToOldNames(dict[str, Any]):
         return super().get(key, self.old_names.get(key, default))
 
 
+@dataclass(frozen=True)
+class _FunctionOrLimits(Stopper):
+    """Tune takes a function or limits, and a job may have both."""
+
+    stopper: Any
+    limits: Mapping[str, float]
+
+    def __call__(self, trial_id: str, result: Mapping[str, Any]) -> bool:
+        return bool(self.stopper(trial_id, result)) or stop.reached(self.limits, result) is not None
+
+    def stop_all(self) -> bool:
+        return isinstance(self.stopper, Stopper) and bool(self.stopper.stop_all())
+
+
+def _stop_rule(plan: Plan) -> Any:
+    if not (plan.stopper and plan.limits):
+        return plan.stopper or plan.limits
+    if isinstance(plan.stopper, list):
+        return [_FunctionOrLimits(stopper, plan.limits) for stopper in plan.stopper]
+    return _FunctionOrLimits(plan.stopper, plan.limits)
+
+
 def tune_experiment(plan: Plan, storage_path: str) -> dict[str, Any]:
     """A dictionary that stock `run_experiments` accepts."""
     config = _AnswersToOldNames(plan.config)
@@ -49,7 +73,7 @@ def tune_experiment(plan: Plan, storage_path: str) -> dict[str, Any]:
     training = _AnswersToOldNames(
         run=plan.algorithm.name,
         config=config,
-        stop=plan.stopper or plan.limits,
+        stop=_stop_rule(plan),
         num_samples=own["num_samples"],
         storage_path=storage_path,
         checkpoint_config={
@@ -67,9 +91,12 @@ def with_changes(plan: Plan, handed_out: Mapping[str, Any], returned: Any, cpus:
     """Applies what an overriding hook did to the dictionary from `tune_experiment`."""
     changes = list(_changes((), handed_out, plain_experiment(returned)))
     removed = [path for path, value in changes if value is _ABSENT]
-    layer = Layer(_HOOK, tuple(change for change in changes if change[1] is not _ABSENT))
+    # Limits that a hook puts in the place of a stop function do not merge with it.
+    removed += [STOP] if any(path == STOP for path, _ in changes) else []
+    layer = Layer(HOOK, tuple(change for change in changes if change[1] is not _ABSENT))
     kept = {path: s for path, s in plan.settings.items() if not any(path[: len(gone)] == gone for gone in removed)}
-    if not any(path == (*TRAINING, "run") for path, _ in changes) and all(len(path) > 2 for path in removed):
+    keeps_algorithm = not any(path == (*TRAINING, "run") for path, _ in changes)
+    if keeps_algorithm and all(len(path) > 2 or path == STOP for path in removed):
         return merge.extend(replace(plan, settings=kept), layer)
     # Another algorithm takes other settings, so all layers are read again.
     sources = dict.fromkeys(setting.source for setting in kept.values() if setting.source != "default")

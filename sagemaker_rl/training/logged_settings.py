@@ -19,7 +19,8 @@ from sagemaker_rl.config import stop
 from sagemaker_rl.config.derived import learners_and_gpus
 from sagemaker_rl.config.layer import DEFAULT
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, STOP, TRAINING
+from sagemaker_rl.config.review import asks_for_nothing
+from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS
 from sagemaker_rl.envs.simulator import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.job import current_job
@@ -82,12 +83,6 @@ class LoggedChecks:
         return survey
 
 
-def _result_keys(plan: Plan) -> dict[str, str]:
-    """Those that the job stops or ranks by, each with where it was set."""
-    keys = {key: plan.settings[(*STOP, key)].origin for key in plan.limits}
-    return keys | ({plan.score.key: plan.settings[(*TRAINING, "checkpoint_score_attr")].origin} if plan.score else {})
-
-
 def _check_job(plan: Plan, trials: int) -> None:
     name = plan.algorithm.name
     if plan.launcher.uses_rollout_workers:
@@ -95,10 +90,10 @@ def _check_job(plan: Plan, trials: int) -> None:
             f"{name} learns only from logged data, so it takes no rollout workers. Remove "
             "`rl.launcher.rollout_workers` and `rl.launcher.redis_url`. Workers can `--record` data for a later job."
         )
-    for key, origin in _result_keys(plan).items():
+    for key, setting in plan.result_keys.items():
         if key.startswith(_NEED_AN_ENV):
             raise SettingError(
-                f"{name} plays no episodes, so it never reports '{key}' for {origin}. Use `timesteps_total`, "
+                f"{name} plays no episodes, so it never reports '{key}' for {setting.origin}. Use `timesteps_total`, "
                 f"`training_iteration`, an estimate such as `{stop.ESTIMATES}/weighted_importance_sampling`, or "
                 "`evaluation_return_mean` with an env.",
                 key,
@@ -111,7 +106,8 @@ def _check_job(plan: Plan, trials: int) -> None:
 
 def _dropped(plan: Plan, keys: tuple[str, ...], reason: str) -> Plan:
     paths = [(*CONFIG, key) for key in keys if plan.is_set_by_user(*CONFIG, key)]
-    notices = [f"Dropped {plan.settings[path].origin}: {reason}." for path in paths if plan.get(*path)]
+    asking = [path for path in paths if not asks_for_nothing(plan.get(*path), plan.algorithm.defaults.get(path[-1]))]
+    notices = [f"Dropped {plan.settings[path].origin}: {reason}." for path in asking]
     return replace(plan, settings={path: s for path, s in plan.settings.items() if path not in paths}).noted(*notices)
 
 
@@ -175,9 +171,9 @@ def _suited_to_data(plan: Plan, inventory: Inventory) -> Plan:
 
 
 def _check_estimate_keys(plan: Plan, inventory: Inventory, held_out: int) -> None:
-    for key, origin in _result_keys(plan).items():
+    for key, setting in plan.result_keys.items():
         section, _, name = key.partition("/")
-        refusal = functools.partial("There will be no '{}' for {}: {}. Use another result.".format, key, origin)
+        refusal = functools.partial("There will be no '{}' for {}: {}. Use another result.".format, key, setting.origin)
         if section == stop.ESTIMATES and not held_out:
             raise SettingError(refusal("it needs Discrete actions, and episodes that `holdout_fraction` holds out"))
         if (

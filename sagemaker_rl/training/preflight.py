@@ -19,6 +19,7 @@ from sagemaker_rl.algorithms.blueprint import Blueprint
 from sagemaker_rl.algorithms.design import make_blueprint
 from sagemaker_rl.algorithms.rllib_config import build_config
 from sagemaker_rl.algorithms.survey import Survey, survey_env
+from sagemaker_rl.config.consistency import check_consistent
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.errors import TrainingFault, UserError
 from sagemaker_rl.export import saved_model
@@ -28,6 +29,7 @@ from sagemaker_rl.export.stand_in import Recording, StandIn, recording_by_policy
 from sagemaker_rl.model.agreement import Mismatch
 from sagemaker_rl.training import fast_path, resources, rollout_settings
 from sagemaker_rl.training.checkpoints import Checkpoint
+from sagemaker_rl.training.settings_review import reviewed
 from sagemaker_rl.training.starting_point import network_of
 from sagemaker_rl.training.trial_spec import TrialSpec
 
@@ -45,6 +47,7 @@ class Preflight:
         self._networks: dict[str, Mapping[str, Any]] = {}
 
     def check(self, index: int, plan: Plan, restore: Checkpoint | None) -> TrialSpec:
+        check_consistent(plan)
         env_key, inventory = repr([plan.config.get(key) for key in ("env", "env_config", "logged_data")]), None
         if plan.algorithm.learns_from_logged_data:
             plan, survey, inventory = self._logged_checks.survey(plan)
@@ -58,6 +61,7 @@ class Preflight:
             survey = self._surveys[env_key]
             blueprint = rollout_settings.suited_blueprint(make_blueprint(plan, survey), survey)
         blueprint = fast_path.chosen(blueprint, self._host, self._trials)
+        blueprint = reviewed(blueprint, self._host, restore is not None)
         build_config(blueprint)
         resources.check_replay_buffer(blueprint)
         recording = recording_by_policy(blueprint, survey.observations)

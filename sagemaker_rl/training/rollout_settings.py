@@ -43,8 +43,6 @@ def suited_plan(plan: Plan, trials: int) -> Plan:
         is_dropped = plan.is_set_by_user(*path) and plan.option(key) != value
         notice = f"Dropped {plan.settings[path].origin}: {reason}." if is_dropped else None
         plan = plan.changed(path, value, _SOURCE, notice)
-    if is_synchronous(plan) and plan.launcher.max_staleness_steps:
-        plan = plan.noted(f"Dropped `max_staleness_steps`: {plan.algorithm.name} uses only its current policy's steps.")
     if plan.option("seed") is not None:
         plan = plan.noted("`seed` sets the first weights only. Rollout workers come and go, so no run is repeatable.")
     return plan

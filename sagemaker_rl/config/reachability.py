@@ -1,0 +1,107 @@
+"""Finds the stop limits and the score that a trial can never reach."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from sagemaker_rl.config import stop
+from sagemaker_rl.config.derived import learners_and_gpus
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, EVALUATION, STOP, TRAINING
+from sagemaker_rl.errors import suggestion
+
+_LEARNING_STARTS = "num_steps_sampled_before_learning_starts"
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What bounds a trial's results, besides its settings."""
+
+    policies: Collection[str]
+    reports_policy_returns: bool
+    env_step_limit: int | None
+    """Where the env itself cuts an episode off, if that is known."""
+    trains_on: bool
+    """Whether the counters start from an earlier job's."""
+
+
+def warnings(plan: Plan, reach: Reach) -> list[str]:
+    """Refuses a stop rule of which no limit can be reached, since that job would never end."""
+    stuck = {key: why for key, limit in plan.limits.items() if (why := _why_not(plan, reach, key, limit))}
+    # A callback can end a trial, or write any result.
+    if stuck and len(stuck) == len(plan.limits) and not plan.stopper and not plan.has_callbacks:
+        key, why = next(iter(stuck.items()))
+        setting = plan.settings[(*STOP, key)]
+        raise setting.error(
+            f"The job could never end, because {setting.origin} cannot be reached: {why} "
+            "Change it, or add a limit such as `timesteps_total`."
+        )
+    found = [f"Warning: {plan.settings[(*STOP, key)].origin} cannot be reached: {why}" for key, why in stuck.items()]
+    if plan.score and (why := _why_not(plan, reach, plan.score.key, -math.inf)):
+        found.append(f"Warning: {plan.settings[(*TRAINING, 'checkpoint_score_attr')].origin} ranks nothing: {why}")
+    return [*found, *_beyond_the_budget(plan, reach)]
+
+
+def _why_not(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
+    if key.startswith("evaluation") and _ends_before_evaluation(plan, reach):
+        return "the job ends before its first evaluation."
+    if key in ("episode_len_mean", "evaluation_length_mean"):
+        return _why_too_long(plan, reach, key, limit)
+    if key.startswith((stop.POLICY_RETURNS, stop.AGENT_RETURNS)) and not reach.reports_policy_returns:
+        return "this job has a single agent, whose score is `episode_reward_mean`."
+    for section, others in ((stop.POLICY_RETURNS, ()), (stop.LOSSES, ("__all_modules__",))):
+        rest = key.removeprefix(section)
+        # A callback may add policies.
+        if key.startswith(section) and not plan.has_callbacks:
+            if not any(f"{rest}/".startswith(f"{name}/") for name in (*reach.policies, *others)):
+                name = rest.partition("/")[0]
+                return f"there is no policy '{name}'. {suggestion(name, reach.policies)}"
+    return None
+
+
+def _why_too_long(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
+    horizon, env_step_limit = plan.option("horizon"), reach.env_step_limit
+    if key == "evaluation_length_mean":
+        if plan.option("custom_evaluation_function"):
+            return None
+        own = plan.section(*EVALUATION)
+        horizon = own.get("horizon", horizon)
+        env_step_limit = None if "env" in own or "env_config" in own else env_step_limit
+    for longest, cause in ((horizon, "`horizon`"), (env_step_limit, "the env's time limit")):
+        if longest and longest < limit:
+            return f"{cause} ends every episode after {longest:,} steps."
+    return None
+
+
+def _beyond_the_budget(plan: Plan, reach: Reach) -> Iterator[str]:
+    interval = plan.settings.get((*CONFIG, "evaluation_interval"))
+    if interval and interval.is_given and _ends_before_evaluation(plan, reach):
+        yield (
+            f"Warning: {interval.origin} is {interval.value:,}, but the job ends within "
+            f"{_most_iterations(plan):,} iteration(s), so it never evaluates."
+        )
+    budget = plan.limits.get("timesteps_total", math.inf)
+    if plan.algorithm.fills_a_buffer_first and plan.option(_LEARNING_STARTS) > budget:
+        given = plan.settings.get((*CONFIG, _LEARNING_STARTS))
+        yield (
+            f"Warning: {given.origin if given else '`learning_starts`'} is {plan.option(_LEARNING_STARTS):,}, but the "
+            f"job's budget is {budget:,} steps, so it may end before it learns."
+        )
+
+
+def _ends_before_evaluation(plan: Plan, reach: Reach) -> bool:
+    # An earlier job may have passed the limit already, and then one more iteration runs.
+    return not reach.trains_on and (plan.option("evaluation_interval") or 0) > _most_iterations(plan)
+
+
+def _most_iterations(plan: Plan) -> float:
+    most, budget = plan.limits.get("training_iteration", math.inf), plan.limits.get("timesteps_total", math.inf)
+    steps = plan.option("min_sample_timesteps_per_iteration")
+    if plan.algorithm.family == "PPO" and not plan.algorithm.learns_from_logged_data:
+        each = plan.option("train_batch_size_per_learner")
+        steps = max(steps, each * max(1, learners_and_gpus(plan)[0]) if each else plan.option("train_batch_size"))
+    if budget == math.inf or not steps or plan.option("count_steps_by") != "env_steps":
+        return most
+    return min(most, math.ceil(budget / steps))

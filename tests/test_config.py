@@ -220,3 +220,156 @@ def test_search_spaces_expand_to_the_same_typed_trials_on_every_start(tmp_path):
     assert all((t["gamma"], t["model_config"]["fcnet_hiddens"]) == (0.9, [8, 4]) for t in first)
     with pytest.raises(UserError, match="from 0 to 1"):
         trial_plans(plan_of({"gamma": tune.grid_search([0.5, 2])}), tmp_path)
+
+
+def stop_function(trial, result):
+    return result["training_iteration"] >= 7
+
+
+@given(encode=st.sampled_from(ENCODINGS), limit=st.integers(1, 99), as_one=st.booleans())
+def test_a_limit_from_a_hyperparameter_joins_the_scripts_stop_function(encode, limit, as_one):
+    given_limit = {"stop": encode({"timesteps_total": limit})} if as_one else {"stop.timesteps_total": encode(limit)}
+    plan = plan_of(hyperparameters=given_limit, stop=stop_function)
+    plan = with_changes(plan, tune_experiment(plan, "unused"), tune_experiment(plan, "unused"), cpus=4)
+    assert (plan.stopper, plan.limits) == (stop_function, {"timesteps_total": limit})
+    assert plan.flat_json() == plan_of(hyperparameters=given_limit).flat_json()
+    assert json.dumps(plan.params())
+    for_tune = tune_experiment(plan, "unused")["training"]["stop"]
+    ends = [for_tune("trial", {"training_iteration": i, "timesteps_total": n}) for i, n in ((1, 0), (7, 0), (1, limit))]
+    assert ends == [False, True, True]
+
+
+@pytest.mark.parametrize("hyperparameters", [{}, {"stop.timesteps_total": 5}])
+@pytest.mark.parametrize("run", ["PPO", "A2C"])
+def test_a_hook_replaces_the_stop_function(hyperparameters, run):
+    plan = plan_of(hyperparameters=hyperparameters, stop=stop_function)
+    changed = tune_experiment(plan, "unused")
+    changed["training"]["run"] = run
+    assert with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4).stopper is stop_function
+    changed["training"]["stop"] = {"episodes_total": 3}
+    final = with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4)
+    assert (final.stopper, final.limits) == (None, {"episodes_total": 3})
+
+
+DICTIONARIES = {
+    "stop": {"training_iteration": 2, "episodes_total": 3},
+    "config.env_config": {"a": 1, "deep": {"b": 2}},
+    "config.model": {"fcnet_activation": "elu", "fcnet_hiddens": [3]},
+    "config.replay_buffer_config": {"capacity": 50},
+    "config.evaluation_config": {"explore": True, "env_config": {"a": 2}},
+    "config.exploration_config": {"stddev": 0.3},
+}
+SOME_DICTIONARIES = st.sets(st.sampled_from(list(DICTIONARIES)))
+
+
+def td3_with(keys, hyperparameters=None):
+    script = nested((key, DICTIONARIES[key]) for key in keys)
+    return plan_of(hyperparameters=hyperparameters, run="TD3", **script)
+
+
+@given(script=SOME_DICTIONARIES, named=SOME_DICTIONARIES, encode=st.sampled_from(ENCODINGS))
+def test_null_removes_a_dictionary_as_if_the_script_had_never_set_it(script, named, encode):
+    plan, expected = td3_with(script, dict.fromkeys(named, encode(None))), td3_with(script - named)
+    assert (plan.config, plan.limits) == (expected.config, expected.limits)
+
+
+@given(script=SOME_DICTIONARIES, named=SOME_DICTIONARIES, encode=st.sampled_from(ENCODINGS))
+def test_an_empty_dictionary_merges_nothing_and_says_so(script, named, encode):
+    plan = td3_with(script, dict.fromkeys(named, encode({})))
+    assert td3_with(script).flat_json().items() <= plan.flat_json().items()
+    told = {notice.split("'")[1] for notice in plan.notices if "{} changes nothing" in notice}
+    assert told == {f"rl.training.{key}" for key in script & named}
+
+
+@pytest.mark.parametrize("encode", ENCODINGS)
+def test_null_removes_a_schedule_and_the_constant_holds_again(encode):
+    schedule, removal = [[0, 1], [9, 0]], {"config.lr_schedule": encode(None)}
+    assert plan_of({"lr_schedule": schedule, "lr": 0.5}, removal).option("lr") == 0.5
+    assert plan_of({"lr": 0.5}, removal).option("lr") == 0.5
+    assert plan_of({"lr_schedule": schedule}, removal).flat_json() == plan_of().flat_json()
+    assert plan_of({"lr_schedule": schedule}, {**removal, "config.lr": 0.1}).option("lr") == 0.1
+    removal = {"config.entropy_coeff_schedule": encode(None)}
+    assert plan_of({"entropy_coeff_schedule": schedule}, removal).option("entropy_coeff") == 0
+
+
+def test_none_in_a_script_leaves_the_preset_alone_and_null_removes_the_preset():
+    script = {"training": {"config": {"lr_schedule": None, "model": None}}, "launcher": {"preset": "ppo-cartpole"}}
+    plan = make_plan(script, {}, cpus=4)
+    assert (plan.option("lr")[0], plan.config["model_config"]) == ([0, 0.001], {"fcnet_hiddens": [64, 64]})
+    script["training"] |= {"env": "e", "run": "PPO"}
+    assert not make_plan(script, {"rl.launcher.preset": None}, cpus=4).limits
+
+
+@pytest.mark.parametrize("key", ["env", "config"])
+def test_a_null_that_removes_nothing_says_so(key):
+    plan = plan_of({"lr": 0.5}, {key: None})
+    assert (plan.option("env"), plan.option("lr")) == ("CartPole-v1", 0.5)
+    assert plan.notices[0].startswith(f"Dropped 'rl.training.{key}' (from a hyperparameter)")
+
+
+SHARES = st.floats(0, 1)
+
+
+@given(
+    steps=st.sets(st.integers(1, 1000), min_size=1, max_size=4),
+    values=st.lists(SHARES, min_size=5, max_size=5),
+    ends=st.fixed_dictionaries({}, optional={"initial_epsilon": SHARES, "final_epsilon": SHARES}),
+    stretch=st.none() | st.integers(1, 5),
+)
+def test_a_key_for_one_part_of_epsilon_changes_only_that_part(steps, values, ends, stretch):
+    points = [list(point) for point in zip([0, *sorted(steps)], values, strict=False)]
+    length = {"epsilon_timesteps": max(steps) * stretch} if stretch else {}
+    expected = [[step * (stretch or 1), value] for step, value in points]
+    expected[0][1], expected[-1][1] = ends.get("initial_epsilon", values[0]), ends.get("final_epsilon", points[-1][1])
+    assert epsilon_schedule(plan_of({"epsilon": points, **ends, **length}, run="DQN")) == expected
+
+
+@pytest.mark.parametrize(
+    ("run", "config", "stop", "expected"),
+    [
+        ("DQN", {"exploration_fraction": 0.5}, {"timesteps_total": 2000}, [[0, 1], [1000, 0.05]]),
+        ("DQN", {"exploration_fraction": 0.5}, {"training_iteration": 2}, [[0, 1], [50_000, 0.05]]),
+        (
+            "DQN",
+            {"exploration_fraction": 0.5, "schedule_max_timesteps": 600},
+            {"timesteps_total": 2000},
+            [[0, 1], [300, 0.05]],
+        ),
+        ("DQN", {"epsilon": [[0, 1], [9, 0.5], [10, 0]], "epsilon_timesteps": 2}, {}, [[0, 1], [2, 0]]),
+        ("Rainbow", {"exploration_final_eps": 0}, {}, [[0, 0], [10_000, 0]]),
+        ("Rainbow", {"exploration_final_eps": 0.1}, {}, [[0, 0.1], [10_000, 0.1]]),
+        ("Rainbow", {"initial_epsilon": 0.5, "epsilon_timesteps": 9}, {}, [[0, 0.5], [9, 0]]),
+    ],
+)
+def test_epsilon_follows_the_budget_and_stays_off_with_noisy_nets(run, config, stop, expected):
+    assert epsilon_schedule(plan_of(config, run=run, stop=stop)) == expected
+
+
+def notices_for(hyperparameters):
+    return make_plan({"training": {"env": "e", "run": "PPO"}}, hyperparameters, cpus=4).notices
+
+
+@given(
+    name=st.sampled_from(["training.config.lr", "training.config.model.use_lstm", "training.restore", "launcher.fast"]),
+    head=st.sampled_from(["rl", "Rl", "RL", "r1", " rl", ""]),
+    separator=st.sampled_from([".", "_", "__", "-", "/"]),
+)
+def test_a_hyperparameter_that_nearly_names_a_setting_gets_a_notice(name, head, separator):
+    key = separator.join(filter(None, [head, *name.split(".")]))
+    is_right = head == "rl" and separator in (".", "__")
+    notice = f"The hyperparameter '{key}' only reaches the script. Did you mean 'rl.{name}'?"
+    assert notices_for({key: "1"}) == (() if is_right else (notice,))
+
+
+def test_a_scripts_own_hyperparameters_get_no_notice():
+    own = ("lr", "gamma", "training_steps", "config_file", "model_dir", "stop_reward", "sagemaker_program", "rl_algo")
+    assert not notices_for(dict.fromkeys(own, 1))
+    assert len(notices_for(dict.fromkeys(("config.lr", "rl_training_config_lrr", "config.env_config.size"), 1))) == 3
+
+
+def test_of_a_setting_with_dots_and_without_the_winner_is_named():
+    both = {"rl.training.config.lr": 0.1, "rl__training__config__lr": "0.2"}
+    plan = make_plan({"training": {"env": "e", "run": "PPO"}}, both, cpus=4)
+    assert plan.option("lr") == 0.2
+    assert plan.notices[0].endswith("Where they differ, 'rl__training__config__lr' wins.")
+    assert not notices_for({**both, "rl.training.config.lr": 0.2})

@@ -62,9 +62,6 @@ GPU = Condition(lambda job: job.learner_gpus, "the learner has no GPU")
 # The algorithm.
 ASYNCHRONOUS = Condition(lambda job: job.family in ("APPO", "IMPALA"), "only APPO and IMPALA use it")
 SYNCHRONOUS = not_for("APPO", "IMPALA")
-PLAYS = Condition(
-    lambda job: not job.plan.algorithm.learns_from_logged_data, "{name} learns from logged data, and plays no episodes"
-)
 OWN_CODE = Condition(lambda job: job.has_own_learner, "only a learner or an algorithm class of your own reads it")
 USES_REWARDS = Condition(lambda job: job.option("beta") != 0 and job.algorithm != "BC", "{name} only imitates here")
 DISCOUNTS = Condition(
@@ -81,6 +78,9 @@ FRAGMENTS = Condition(
     "`batch_mode` is 'complete_episodes', so episodes are not cut into fragments",
 )
 MINIBATCHES = Condition(lambda job: job.option("minibatch_size"), "no `minibatch_size` is set")
+SHUFFLES = Condition(
+    lambda job: job.is_fast or job.option("num_epochs") > 1, "RLlib shuffles between epochs, and `num_epochs` is 1"
+)
 CRITIC = Condition(lambda job: job.option("use_critic") is not False, "`use_critic` is off")
 SEVERAL_ATOMS = Condition(lambda job: job.option("num_atoms") > 1, "it applies only when `num_atoms` is above 1")
 ONE_ATOM = Condition(
@@ -134,6 +134,9 @@ EVALUATION_RUNNERS = Condition(
     lambda job: job.has_evaluation_runners, "it applies only when `evaluation_num_env_runners` is above 0"
 )
 EXPLORES_IN_EVALUATION = Condition(lambda job: job.explores_in_evaluation, "evaluation does not explore")
-PLAYS_OR_EVALUATES = Condition(lambda job: PLAYS.holds(job) or job.evaluates, PLAYS.reason)
+PLAYS_OR_EVALUATES = Condition(
+    lambda job: job.evaluates or not job.plan.algorithm.learns_from_logged_data,
+    "{name} learns from logged data, and plays no episodes",
+)
 RANKS = Condition(lambda job: job.plan.score, "no `checkpoint_score_attr` is set")
 OFF_POLICY = Condition(lambda job: job.family != "PPO", "{name} uses only its current policy's steps")

@@ -71,7 +71,7 @@ TRAINING: Table = {
 OWN: Table = {
     **_each("observation_filter", k.optional(k.choice("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"))),
     **_each("horizon", k.optional(_SIZE)),
-    **_each("no_done_at_end", _FLAG, when.PLAYS),
+    **_each("no_done_at_end", _FLAG),
     **_each("monitor", _FLAG),
     **_each("clip_rewards", k.optional(k.either(_POSITIVE_LIMIT, _FLAG)), when.USES_REWARDS),
     **_each("num_gpus", _AMOUNT, when.yields_to("num_gpus_per_learner")),
@@ -166,7 +166,7 @@ _LEARNING: Table = {
     **_each("train_batch_size", _SIZE, when.yields_to("train_batch_size_per_learner")),
     **_each("train_batch_size_per_learner minibatch_size", k.optional(_SIZE)),
     **_each("num_epochs", _SIZE),
-    **_each("shuffle_batch_per_epoch", _FLAG, when.MINIBATCHES),
+    **_each("shuffle_batch_per_epoch", _FLAG, when.MINIBATCHES, when.SHUFFLES),
     **_each("rl_module_spec", k.optional(k.module_spec), when.NO_CUSTOM_MODEL),
 }
 
@@ -320,13 +320,15 @@ MODEL: Table = {
     **_each("head_fcnet_use_layernorm", _FLAG, when.HEAD_LAYERNORM, _HEAD_LAYERS),
     **_initializers("head_fcnet"),
     **_each("free_log_std", _FLAG, when.BOX_ACTIONS),
-    **_each("log_std_clip_param", _LIMIT, when.BOX_ACTIONS, when.not_for("TD3", "DDPG")),
+    **_each("log_std_clip_param", _LIMIT, when.BOX_ACTIONS, when.not_for("SAC", "CQL", "TD3", "DDPG")),
     **_each("vf_share_layers use_lstm", _FLAG),
     **_each("max_seq_len lstm_cell_size", _SIZE, when.RECURRENT),
     **_initializers("lstm", when.RECURRENT),
     **_each("fusionnet_hiddens", _LAYERS, when.ACTION_CRITIC),
     **_each("fusionnet_activation", k.activation, when.ACTION_CRITIC),
-    **_initializers("fusionnet", when.ACTION_CRITIC),
+    **_each("fusionnet_kernel_initializer fusionnet_bias_initializer", k.optional(k.initializer), when.ACTION_CRITIC),
+    # Any key of the fusionnet switches it on, so these two matter even without their initializer.
+    **_each("fusionnet_kernel_initializer_kwargs fusionnet_bias_initializer_kwargs", k.dictionary, when.ACTION_CRITIC),
 }
 OF_CUSTOM_MODEL: Table = _each("use_lstm", _FLAG, when.NO_CUSTOM_MODEL)
 CRITIC_MODEL: Table = {**_each("critic_hiddens", _SOME_LAYERS), **_each("critic_activation", k.activation)}
@@ -341,13 +343,12 @@ REPLAY: Table = {
 }
 
 # The keys of `evaluation_config` that evaluation reads. For all others it takes training's value, or has no use.
-_OF_RUNNERS = (when.EVALUATION_RUNNERS,)
 IN_EVALUATION: dict[str, tuple[Condition, ...]] = {
     **dict.fromkeys(("env", "env_config", "horizon", "seed", "explore", "num_envs_per_env_runner"), ()),
-    "module_to_env_connector": (),
     **dict.fromkeys(("restart_failed_sub_environments", "episodes_to_numpy", "episode_lookback_horizon"), ()),
-    **dict.fromkeys(("merge_env_runner_states", "broadcast_env_runner_states", "disable_env_checking"), ()),
-    **dict.fromkeys((key for key in _SAMPLING if key.startswith("add_default") and "learner" not in key), ()),
-    **dict.fromkeys((key for key, own in _RUNNERS.items() if when.RUNNERS in own.conditions), _OF_RUNNERS),
-    **dict.fromkeys(("epsilon", "sigma0"), (when.EXPLORES_IN_EVALUATION,)),
+    **dict.fromkeys(("merge_env_runner_states", "broadcast_env_runner_states", "module_to_env_connector"), ()),
+    "add_default_connectors_to_env_to_module_pipeline": (),
+    "add_default_connectors_to_module_to_env_pipeline": (),
+    "epsilon": (when.EXPLORES_IN_EVALUATION,),
+    **{key: (when.EVALUATION_RUNNERS,) for key, own in _RUNNERS.items() if when.RUNNERS in own.conditions},
 }

@@ -31,7 +31,9 @@ def notices(plan: Plan, policies: Mapping[str, Situation]) -> list[str]:
 
 def asks_for_nothing(value: Any, default: Any) -> bool:
     """Old scripts spell out many settings that are off anyway."""
-    return value is None or (not default and isinstance(value, int | float | list | dict) and not value)
+    if isinstance(value, bool | list | dict):
+        return not value and not default
+    return value is None or (isinstance(value, int | float) and value == default == 0)
 
 
 def _is_harmless(plan: Plan, path: Path, setting: Setting) -> bool:

@@ -19,6 +19,7 @@ class Situation:
     model: Mapping[str, Any]
     overrides: Mapping[str, Any]
     """The config keys that differ for this policy."""
+    is_fast: bool
     is_multi_agent: bool
     sees_an_image: bool
     has_real_actions: bool

@@ -38,6 +38,7 @@ def _situation(blueprint: Blueprint, design: PolicyDesign, host: Host) -> Situat
         plan=plan,
         model=design.model_config,
         overrides=design.overrides or {},
+        is_fast=blueprint.is_fast,
         is_multi_agent=blueprint.is_multi_agent,
         sees_an_image=design.features.image_shape is not None,
         has_real_actions=not all(part.is_choice for part in design.actions),

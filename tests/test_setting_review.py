@@ -294,3 +294,11 @@ def test_an_own_evaluation_function_may_report_any_result(remarks):
         plan_of(config=EVALUATES, **named)
     with pytest.raises(UserError, match="needs `evaluation_interval`"):
         plan_of(config={**config, "evaluation_interval": None}, **named)
+
+
+@pytest.mark.usefixtures("on_both_paths")
+def test_a_single_agents_return_by_policy_gets_a_warning_and_is_never_reported(bench):
+    stop = {"policy_reward_mean/default_policy": 0, "training_iteration": 5}
+    trainer = bench.trained(Corridor, training={"stop": stop})
+    assert any("cannot be reached" in notice for notice in trainer.spec.plan.notices)
+    assert not trainer.is_finished

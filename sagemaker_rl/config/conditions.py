@@ -63,7 +63,10 @@ GPU = Condition(lambda job: job.learner_gpus, "the learner has no GPU")
 ASYNCHRONOUS = Condition(lambda job: job.family in ("APPO", "IMPALA"), "only APPO and IMPALA use it")
 SYNCHRONOUS = not_for("APPO", "IMPALA")
 OWN_CODE = Condition(lambda job: job.has_own_learner, "only a learner or an algorithm class of your own reads it")
-USES_REWARDS = Condition(lambda job: job.option("beta") != 0 and job.algorithm != "BC", "{name} only imitates here")
+USES_REWARDS = Condition(
+    lambda job: job.algorithm != "BC" and (job.algorithm != "MARWIL" or job.option("beta")),
+    "{name} only imitates here, and uses no rewards",
+)
 DISCOUNTS = Condition(
     lambda job: USES_REWARDS.holds(job) or job.option("holdout_fraction"),
     "{name} only imitates here, and makes no value estimates",

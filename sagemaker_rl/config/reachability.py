@@ -20,7 +20,7 @@ class Reach:
     """What bounds a trial's results, besides its settings."""
 
     policies: Collection[str]
-    reports_policy_returns: bool
+    is_multi_agent: bool
     env_step_limit: int | None
     """Where the env itself cuts an episode off, if that is known."""
     trains_on: bool
@@ -49,7 +49,7 @@ def _why_not(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
         return "the job ends before its first evaluation."
     if key in ("episode_len_mean", "evaluation_length_mean"):
         return _why_too_long(plan, reach, key, limit)
-    if key.startswith((stop.POLICY_RETURNS, stop.AGENT_RETURNS)) and not reach.reports_policy_returns:
+    if key.startswith((stop.POLICY_RETURNS, stop.AGENT_RETURNS)) and not reach.is_multi_agent:
         return "this job has a single agent, whose score is `episode_reward_mean`."
     for section, others in ((stop.POLICY_RETURNS, ()), (stop.LOSSES, ("__all_modules__",))):
         rest = key.removeprefix(section)

@@ -80,7 +80,7 @@ def _of_own_settings(name: str, job: Situation) -> Iterator[str]:
     own = {(*CONFIG, key): (value, algorithm.defaults.get(key)) for key, value in job.overrides.items()}
     for key, value in job.model.items():
         default = algorithm.model_defaults.get(key)
-        if key not in shared and value != default:
+        if key in declarations.MODEL and key not in shared and value != default:
             own[(*MODEL, key)] = (value, default)
     for path, (value, default) in own.items():
         if not asks_for_nothing(value, default) and (reason := _reason(path, [job])):

@@ -22,7 +22,7 @@ def reviewed(blueprint: Blueprint, host: Host, trains_on: bool) -> Blueprint:
     situations = {name: _situation(blueprint, design, host) for name, design in blueprint.policies.items()}
     reach = reachability.Reach(
         policies=list(blueprint.policies),
-        reports_policy_returns=not blueprint.is_fast,
+        is_multi_agent=blueprint.is_multi_agent,
         env_step_limit=_env_step_limit(blueprint),
         trains_on=trains_on,
     )

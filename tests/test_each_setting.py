@@ -33,7 +33,7 @@ from sagemaker_rl.training import preflight, resources
 from sagemaker_rl.training.experiment import make_plan
 from sagemaker_rl.training.trainer import Trainer
 
-# These do not have their right effect yet. Each has its line in the tables, so taking it out of here puts it to the test.
+# These do not have their right effect yet. Taking one out of here puts it to the test.
 NOT_YET_IN_EFFECT = {
     "use_critic",
     "model_config.head_fcnet_kernel_initializer",

@@ -205,7 +205,7 @@ def test_changes_by_an_overriding_hook_apply_under_old_names_too():
     assert (final.limits, final.config["model_config"]) == ({"episodes_total": 5}, {"fcnet_hiddens": [3]})
 
 
-def test_search_spaces_expand_to_the_same_typed_trials_on_every_start(tmp_path):
+def test_search_spaces_expand_to_the_same_typed_trials_on_every_start():
     config = {
         "lr": tune.loguniform(1e-5, 1e-1),
         "num_sgd_iter": tune.grid_search([1, 2.0]),
@@ -213,13 +213,13 @@ def test_search_spaces_expand_to_the_same_typed_trials_on_every_start(tmp_path):
         "model": {"fcnet_hiddens": [tune.choice([8]), 4]},
     }
     plan = plan_of(config, {"config.gamma": 0.9}, num_samples=2)
-    first, again = ([trial.config for trial in trial_plans(plan, tmp_path)] for _ in range(2))
+    first, again = ([trial.config for trial in trial_plans(plan, seed=1)] for _ in range(2))
     assert first == again
     assert repr([trial["num_epochs"] for trial in first]) == "[1, 2, 1, 2]"
     assert len({trial["lr"] for trial in first}) == 4
     assert all((t["gamma"], t["model_config"]["fcnet_hiddens"]) == (0.9, [8, 4]) for t in first)
     with pytest.raises(UserError, match="from 0 to 1"):
-        trial_plans(plan_of({"gamma": tune.grid_search([0.5, 2])}), tmp_path)
+        trial_plans(plan_of({"gamma": tune.grid_search([0.5, 2])}), seed=1)
 
 
 def stop_function(trial, result):

@@ -124,9 +124,9 @@ def test_a_dropped_setting_stays_in_what_checkpoints_store(tmp_path):
     assert preflight.Preflight(Host(2, 0), tmp_path, tmp_path).check(0, plan, None).settings == plan.flat_json()
 
 
-def test_each_trial_of_a_sweep_is_judged_by_its_own_values(remarks, tmp_path):
+def test_each_trial_of_a_sweep_is_judged_by_its_own_values(remarks):
     sweep = plan_of(config={"use_kl_loss": tune.grid_search([True, False]), "kl_coeff": 0.5})
-    assert [len(remarks(trial)) for trial in trial_plans(sweep, tmp_path)] == [0, 1]
+    assert [len(remarks(trial)) for trial in trial_plans(sweep, seed=1)] == [0, 1]
 
 
 def test_a_setting_matters_if_it_does_for_one_policy(remarks):

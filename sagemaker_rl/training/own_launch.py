@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import pickle
 from dataclasses import dataclass, replace
@@ -54,6 +55,9 @@ class OwnLaunch:
             # One key at a time, so that one that the script added under an old name wins over ours.
             if not key.startswith("__"):
                 plan = merge.with_layer(plan, Layer(SCRIPT, (((*CONFIG, key), value),)), custom_module=True)
+        budget = self.plan.limits.get("timesteps_total", math.inf)
+        if plan.option("exploration_fraction") and not plan.option("schedule_max_timesteps") and budget < math.inf:
+            plan = plan.changed((*CONFIG, "schedule_max_timesteps"), budget, "the stop rule")
         return plan
 
     def claim_index(self, plan: Plan, trial_id: str) -> int:

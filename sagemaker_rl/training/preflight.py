@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ray import cloudpickle
 
-from sagemaker_rl import diagnosis
+from sagemaker_rl import clock, diagnosis
 from sagemaker_rl.algorithms.blueprint import Blueprint
 from sagemaker_rl.algorithms.design import make_blueprint
 from sagemaker_rl.algorithms.rllib_config import build_config
@@ -72,6 +72,9 @@ class Preflight:
             "twin_q",
             "dueling",
             "num_atoms",
+            "v_min",
+            "v_max",
+            "clip_actions",
             "noisy",
             "num_quantiles",
             "memory_size",
@@ -127,7 +130,12 @@ def _check_can_be_sent(blueprint: Blueprint) -> None:
 
 @contextlib.contextmanager
 def deadline(what: str, seconds: float) -> Iterator[None]:
+    ends_at = clock.awake_s() + seconds
+
     def expire(_signal: int, frame: FrameType | None) -> None:
+        if (left_s := ends_at - clock.awake_s()) > 0:  # The process was frozen meanwhile.
+            signal.setitimer(signal.ITIMER_REAL, max(left_s, 0.01))
+            return
         stack = "".join(traceback.format_stack(frame, limit=15))
         location = diagnosis.user_location(stack)
         raise _Expired(f"{what} took more than {seconds:g} s{f' (at {location})' if location else ''}.\n\n{stack}")

@@ -13,6 +13,7 @@ from ray import tune
 from ray.tune.stopper import CombinedStopper
 
 from sagemaker_rl.cluster.startup import scratch_dir
+from sagemaker_rl.config import stop
 from sagemaker_rl.journal import Journal
 from sagemaker_rl.training.metrics_log import MetricsLog
 from sagemaker_rl.training.progress import Display
@@ -135,5 +136,7 @@ class _StopMarker(tune.Callback):
         self._specs, self._watchdog = specs, watchdog
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        if trial.config["trial"] not in self._watchdog.stopped_trials:
-            self._specs[trial.config["trial"]].store.mark_stopped()
+        spec = self._specs[trial.config["trial"]]
+        # A limit beside the function can be checked again, and may be raised.
+        if spec.index not in self._watchdog.stopped_trials and not stop.reached(spec.plan.limits, trial.last_result):
+            spec.store.mark_stopped()

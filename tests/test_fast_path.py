@@ -6,7 +6,6 @@ import pytest
 import torch
 from bench import learner_of
 from noise_envs import IMAGE, MASKED, REALS, VECTOR, Discrete, noise_env
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from toy_envs import Corridor
 
@@ -200,17 +199,11 @@ def test_two_learners_stay_in_step_and_a_remote_runner_gets_their_weights(bench,
     assert np.array_equal(acting, first[: len(acting)])
 
 
-class Shaping(RLlibCallback):
-    def on_episode_step(self, *, episode, **_):
-        episode.set_rewards(new_data=0.0, at_indices=-1)
-
-
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
         ({"model": {"use_lstm": True}}, "the policy is recurrent"),
         ({"run": "APPO"}, "it has no APPO"),
-        ({"callbacks": Shaping}, "changes an episode"),
         ({"callbacks": {"on_sample_end": lambda info: None}}, "reads the sampled batch"),
         ({"restart_failed_sub_environments": True}, "`restart_failed_sub_environments` is set"),
     ],

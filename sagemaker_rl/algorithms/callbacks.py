@@ -15,11 +15,13 @@ from sagemaker_rl.algorithms import old_callbacks
 from sagemaker_rl.algorithms.old_callbacks import OldEpisode
 from sagemaker_rl.algorithms.old_trainer import NoPolicies, OldBaseEnv, OldTrainer, OldWorker
 from sagemaker_rl.algorithms.results import CUSTOM_METRICS, with_old_names
+from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.errors import SettingError, suggestion
 
 _NEVER_CALLED = ("on_postprocess_traj", "on_postprocess_trajectory", "on_learn_on_batch", "on_create_policy")
-_EPISODE_SETTERS = {"set_observations", "set_actions", "set_rewards", "set_extra_model_outputs"}
+_STEP_HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end")
 _HOOKS = [name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _NEVER_CALLED]
+Hook = Callable[[dict[str, Any]], Any]
 
 
 def bridge_class(callbacks: Any, functions: Mapping[str, Any], window: int) -> type:
@@ -47,23 +49,22 @@ def check_callbacks(callbacks: Any) -> list[str]:
     return [f"Dropped the callback `{name}`: current RLlib never calls it." for name in dropped]
 
 
-def handles_samples(config: Mapping[str, Any]) -> bool:
-    """Whether a callback sees whole batches of episodes, or has code that would change one."""
-    hooks = [
-        (key.removeprefix("callbacks_"), f)
-        for key, given in config.items()
-        if key.startswith("callbacks_")
-        for f in force_list(given)
-    ]
+def reads_samples(config: Mapping[str, Any]) -> bool:
+    """Whether there is an `on_sample_end`, which sees whole batches of episodes."""
     for given in force_list(config.get("callbacks")):
         if isinstance(given, Mapping):
-            hooks += [(name, function) for name, functions in given.items() for function in force_list(functions)]
-        elif isinstance(given, type):
-            hooks += [item for base in given.__mro__ if base is not RLlibCallback for item in vars(base).items()]
-        else:
-            return True  # A factory's callbacks cannot be seen before they are made.
-    names = {name for _, function in hooks for name in getattr(getattr(function, "__code__", None), "co_names", ())}
-    return any(hook == "on_sample_end" for hook, _ in hooks) or bool(names & _EPISODE_SETTERS)
+            if given.get("on_sample_end"):
+                return True
+        # A factory's callbacks cannot be seen before they are made.
+        elif not isinstance(given, type) or _is_users(getattr(given, "on_sample_end", None)):
+            return True
+    return bool(config.get("callbacks_on_sample_end"))
+
+
+def _is_users(method: Any) -> bool:
+    """The base classes, RLlib's and our stand-in for its old one, have hooks that do nothing."""
+    module = getattr(method, "__module__", None)
+    return method is not None and module not in (RLlibCallback.__module__, "sagemaker_rl.compat.old_rllib")
 
 
 def follows_episodes(callback: Any) -> bool:
@@ -112,13 +113,15 @@ class CallbackBridge(RLlibCallback):
     window: ClassVar[int]
 
     def __init__(self) -> None:
-        self._current = {hook: force_list(self.functions.get(hook)) for hook in _HOOKS}
-        self._old: dict[str, list[Callable[[dict[str, Any]], None]]] = {hook: [] for hook in _HOOKS}
+        self._functions = {hook: force_list(self.functions.get(hook)) for hook in _HOOKS}
+        self._current: dict[str, list[Hook]] = {hook: [] for hook in _HOOKS}
+        self._old: dict[str, list[Hook]] = {hook: [] for hook in _HOOKS}
         self._episodes: dict[int, OldEpisode] = {}
-        for given in self.given:
-            self._add(given if isinstance(given, Mapping) else given())
-        self._follows_episodes = any(self._old[hook] for hook in _HOOKS if hook.startswith("on_episode"))
-        self.has_episode_hooks = any(self._old[h] or self._current[h] for h in _HOOKS if h.startswith("on_episode"))
+        with ExitsAsFaults():
+            for given in self.given:
+                self._add(given if isinstance(given, Mapping) else given())
+        self._used = {hook for hook in _HOOKS if self._functions[hook] or self._current[hook] or self._old[hook]}
+        self.has_episode_hooks = any(hook.startswith("on_episode") for hook in self._used)
         for hook in _HOOKS:
             setattr(self, hook, functools.partial(self._dispatch, hook))
 
@@ -127,41 +130,43 @@ class CallbackBridge(RLlibCallback):
             for hook in old_callbacks.HOOKS:
                 self._old[hook] += force_list(given.get(hook))
             return
-        methods = {
-            hook: getattr(given, hook)
-            for hook in _HOOKS
-            if getattr(type(given), hook, None) not in (None, getattr(RLlibCallback, hook))
-        }
+        methods = {hook: getattr(given, hook) for hook in _HOOKS if _is_users(getattr(type(given), hook, None))}
         is_old = not isinstance(given, RLlibCallback) or any(map(old_callbacks.is_old_style, methods.values()))
         for hook, method in methods.items():
-            if is_old:
-                self._old[hook].append(functools.partial(old_callbacks.call, method))
-            else:
-                self._current[hook].append(method)
+            (self._old if is_old else self._current)[hook].append(old_callbacks.taking_dictionary(method))
 
     def _dispatch(self, hook: str, **arguments: Any) -> None:
         if arguments.get("metrics_logger") is not None:
             arguments["metrics_logger"] = CustomMetrics(arguments["metrics_logger"], self.window)
         if hook == "on_train_result":
             with_old_names(arguments["result"])
-        for function in self._current[hook]:
-            function(**arguments)
-        if self._follows_episodes and hook in ("on_episode_start", "on_episode_step", "on_episode_end"):
-            self._dispatch_episode(hook, arguments)
-        elif self._old[hook]:
-            trainer, worker = OldTrainer(arguments.get("algorithm")), OldWorker(arguments.get("env_runner"))
-            for function in self._old[hook]:
-                function({**arguments, "trainer": trainer, "agent": trainer, "algorithm": trainer, "worker": worker})
+        with ExitsAsFaults():
+            if self.has_episode_hooks and hook in _STEP_HOOKS:
+                self._dispatch_episode(hook, arguments)
+            elif hook in self._used:
+                trainer, worker = OldTrainer(arguments.get("algorithm")), OldWorker(arguments.get("env_runner"))
+                self._call(hook, arguments, {"trainer": trainer, "agent": trainer, "worker": worker}, algorithm=trainer)
 
     def _dispatch_episode(self, hook: str, arguments: dict[str, Any]) -> None:
         index = arguments["env_index"]
         if hook == "on_episode_start":
             self._episodes[index] = OldEpisode(arguments["env"].envs[index].unwrapped.checked)
-        episode, env = self._episodes[index], OldBaseEnv(arguments["env"])
+        episode = self._episodes[index]
         episode.follow(arguments["episode"], stepped=hook == "on_episode_step")
-        old = {"episode": episode, "env": env, "base_env": env, "worker": OldWorker(arguments["env_runner"])}
-        for function in self._old[hook]:
-            function({**arguments, **old, "policy": NoPolicies(), "policies": NoPolicies()})
+        if hook in self._used:
+            env, worker = OldBaseEnv(arguments["env"]), OldWorker(arguments["env_runner"])
+            added = {"base_env": env, "worker": worker, "policy": NoPolicies(), "policies": NoPolicies()}
+            with old_callbacks.with_old_attributes(arguments["episode"], episode):
+                self._call(hook, arguments, added, episode=episode, env=env)
         if hook == "on_episode_end":
             for name, value in {**episode.hist_data, **episode.custom_metrics}.items():
                 arguments["metrics_logger"].summarise(str(name), value)
+
+    def _call(self, hook: str, arguments: dict[str, Any], added: dict[str, Any], **replaced: Any) -> None:
+        """The old stack had the `added` arguments, and other objects for the `replaced` ones."""
+        for function in self._functions[hook]:
+            function(**arguments)
+        for method in self._current[hook]:
+            method({**added, **arguments})
+        for method in self._old[hook]:
+            method({**arguments, **added, **replaced})

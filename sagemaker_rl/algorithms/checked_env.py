@@ -17,7 +17,7 @@ from sagemaker_rl.algorithms.blueprint import PolicyDesign
 from sagemaker_rl.cluster import beacon, interruption
 from sagemaker_rl.envs.checks import read_observation, read_observations, read_reward, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator
-from sagemaker_rl.envs.multi_agent import simulator_for
+from sagemaker_rl.envs.multi_agent import make_simulator
 from sagemaker_rl.envs.simulator import SOLO, Step
 from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import NotFiniteFault
@@ -47,7 +47,7 @@ class CheckedEnv:
         vector_index = next(vars(context).setdefault("vector_indices", itertools.count()))
         own = EnvContext(context, context.worker_index or 0, vector_index, False, context.num_workers)
         self.recipe, self._worker_index = recipe, own.worker_index
-        self.simulator = self._watched(lambda: simulator_for(recipe.creator.make(own), recipe.horizon))
+        self.simulator = self._watched(lambda: make_simulator(recipe.creator.make, own, recipe.horizon))
         self._spaces = {agent: design.features.agent for agent, design in recipe.agents.items()}
         self.recent: dict[Any, collections.deque[list[Array]]] = {}
         for agent, design in recipe.agents.items():

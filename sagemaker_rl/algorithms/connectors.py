@@ -67,18 +67,33 @@ class ClipRewards(ConnectorV2):
 
 
 class AdvantagesByPolicy(GeneralAdvantageEstimation):
-    """RLlib's own uses the job's gamma and lambda for every policy, even one that has its own."""
+    """RLlib's own uses the job's gamma and lambda for every policy, and a critic that `use_critic` has turned off."""
 
     def __init__(self, config: Any) -> None:
         super().__init__(gamma=config.gamma, lambda_=config.lambda_)
         self._config = config
 
-    def __call__(self, *, batch: Any, **arguments: Any) -> Any:
+    def __call__(self, *, rl_module: Any, batch: Any, **arguments: Any) -> Any:
         for policy, columns in batch.items():
             own = self._config.get_config_for_module(policy)
             self.gamma, self.lambda_ = own.gamma, own.lambda_
-            super().__call__(batch={policy: columns}, **arguments)
+            module = rl_module if getattr(own, "use_critic", True) else _WithoutCritic(rl_module)
+            super().__call__(rl_module=module, batch={policy: columns}, **arguments)
         return batch
+
+
+class _WithoutCritic:
+    """Gives RLlib's estimator values of 0, so that the advantages are the returns."""
+
+    def __init__(self, modules: Any) -> None:
+        self._modules = modules
+
+    def foreach_module(self, **arguments: Any) -> dict[str, Any]:
+        values = self._modules.foreach_module(**arguments)
+        return {policy: None if own is None else own * 0 for policy, own in values.items()}
+
+    def __getitem__(self, policy: str) -> Any:
+        return self._modules[policy]
 
 
 def _made_by(factory: Factory, *arguments: Any) -> list[Any]:

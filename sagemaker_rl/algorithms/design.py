@@ -8,11 +8,13 @@ from typing import Any
 
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
-from sagemaker_rl.algorithms import connectors, model_v2, policies
+from sagemaker_rl.algorithms import action_bounds, connectors, evaluation, model_v2, policies
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import check_callbacks
 from sagemaker_rl.algorithms.catalogue import CATALOGUE
+from sagemaker_rl.algorithms.learner import EPOCH_KEYS
 from sagemaker_rl.algorithms.modules import SPLIT_CRITIC, default_conv_filters
+from sagemaker_rl.algorithms.registry import KEYS
 from sagemaker_rl.algorithms.script_config import plain_experiment
 from sagemaker_rl.algorithms.survey import Survey, creator_for
 from sagemaker_rl.config.layer import SCRIPT, Layer
@@ -32,7 +34,7 @@ _DEFAULT_FILTER_CLIP = 10.0
 _KEYS_BY_POLICY = {
     *("model_config", "gamma", "lambda", "lr", "actor_lr", "critic_lr", "alpha_lr", "grad_clip", "grad_clip_by"),
     *("clip_param", "vf_clip_param", "vf_loss_coeff", "entropy_coeff", "use_kl_loss", "kl_coeff", "kl_target"),
-    *("tau", "target_network_update_freq", "td_error_loss_fn", "initial_alpha", "target_entropy"),
+    *("tau", "target_network_update_freq", "td_error_loss_fn", "initial_alpha", "target_entropy", "use_critic"),
 }
 
 
@@ -48,12 +50,19 @@ def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
     if survey.is_multi_agent and set(declared) == {DEFAULT_POLICY}:
         raise SettingError(f"The one policy of a multi-agent env cannot be named '{DEFAULT_POLICY}'.", "policies")
 
+    names = list(dict.fromkeys([*declared, *agent_policies.values()]))
+    plan = action_bounds.suited_plan(evaluation.suited_plan(plan), survey.agents.values())
+    plan = _with_usable_module_overrides(policies.with_policies_to_train(plan, names), names)
+    if not survey.is_multi_agent and declared and (overrides := declared[DEFAULT_POLICY].config):
+        # The only policy's settings are the job's.
+        plan, declared = _with_overrides(DEFAULT_POLICY, plan, overrides), {}
+
     stock = connectors.stock_connectors(plan.option("env_to_module_connector"))
     filtered = plan.config.get("observation_filter") not in (None, "NoFilter")
     clip = stock.filter_clip or (_DEFAULT_FILTER_CLIP if filtered else None)
     designs, notices = {}, [survey.creator.notice] if survey.creator.notice else []
     notices += check_callbacks(plan.config.get("callbacks"))
-    for name in dict.fromkeys([*declared, *agent_policies.values()]):
+    for name in names:
         overrides = declared[name].config if name in declared else None
         own_plan = _with_overrides(name, plan, overrides) if overrides else plan
         agent = _spaces_of_policy(name, agent_policies, survey, policies.spaces_of_spec(declared.get(name)))
@@ -83,11 +92,35 @@ def make_blueprint(plan: Plan, survey: Survey) -> Blueprint:
     )
 
 
+def _keys_by_policy(plan: Plan) -> set[str]:
+    return _KEYS_BY_POLICY | set(() if plan.algorithm.fills_a_buffer_first else EPOCH_KEYS)
+
+
+def _with_usable_module_overrides(plan: Plan, names: list[str]) -> Plan:
+    """A learner of the user's own may look any setting up by policy."""
+    plan = plan.noted(*policies.check_overridden_names(plan, names))
+    usable, prefix = _keys_by_policy(plan) - {"model_config"}, (*CONFIG, policies.OVERRIDES)
+    dropped = {
+        path: f"`{path[4]}` of the policy '{path[3]}'"
+        for path in plan.settings
+        if path[:3] == prefix and len(path) > 4 and KEYS.get(path[4], path[4]) not in usable
+    }
+    if plan.option("learner_class") or plan.algorithm.name != plan.algorithm.built_in:
+        return plan
+    # RLlib may still read one that we do not know of, so only those that we would act on are taken out.
+    settings = {path: s for path, s in plan.settings.items() if not (path in dropped and path[4] in EPOCH_KEYS)}
+    notices = (
+        f"Warning: {what} in `{policies.OVERRIDES}` is not among the settings that a policy can have to itself."
+        for what in dict.fromkeys(dropped.values())
+    )
+    return replace(plan, settings=settings).noted(*notices)
+
+
 def _with_overrides(name: str, plan: Plan, overrides: Any) -> Plan:
     config = plain_experiment({"training": {"config": overrides}})["training"]["config"]
     own = extend(plan, Layer(SCRIPT, ((CONFIG, config),)))
     changed = {path: setting for path, setting in own.settings.items() if plan.settings.get(path) is not setting}
-    usable = {path: setting for path, setting in changed.items() if path[2] in _KEYS_BY_POLICY}
+    usable = {path: setting for path, setting in changed.items() if path[2] in _keys_by_policy(plan)}
     notices = [
         f"Dropped `{setting.spelled[-1]}` of the policy '{name}': it can be set only for all policies together."
         for path, setting in changed.items()
@@ -131,6 +164,7 @@ def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: boo
     features = Features(agent, style, filtered, bool(model.get("conv_filters")))
     actions = action_parts(agent.action, plan.option("normalize_actions"), plan.option("clip_actions"))
     _check_algorithm_can(plan.algorithm, features, model)
+    notices += action_bounds.check(plan.algorithm, actions)
 
     if style is Style.DEFAULT:
         if model.get("free_log_std") and not (isinstance(agent.action, Leaf) and agent.action.kind == "box"):

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import threading
+import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
+from ray.rllib.algorithms.impala.impala_learner import IMPALALearner
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from sagemaker_rl.algorithms.connectors import AdvantagesByPolicy
@@ -26,10 +33,12 @@ _TUNED_TENSORS = {
     "moving_avg_sqd_adv_norms_per_module": "moving_average_sqd_adv_norm_start",
 }
 _TARGET_CLOCKS = ("last_update_ts_by_mid", "_last_update_ts_by_mid")
+EPOCH_KEYS = ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")
 
 
 def guarded(learner_class: type) -> type:
-    return type(learner_class.__name__, (Guarded, learner_class), {"__module__": __name__})
+    guard = GuardedInBackground if issubclass(learner_class, IMPALALearner) else Guarded
+    return type(learner_class.__name__, (guard, learner_class), {"__module__": __name__})
 
 
 def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
@@ -46,7 +55,8 @@ class Guarded(TorchLearner):
         process_tuning.after_imports()
         beacon.start("learner")
         super().build()
-        if self.config.algorithm_config_overrides_per_module and self._learner_connector is not None:
+        lacks_critic = getattr(self.config, "use_critic", True) is False
+        if (self.config.algorithm_config_overrides_per_module or lacks_critic) and self._learner_connector is not None:
             pipeline = self._learner_connector.connectors
             pipeline[:] = [
                 AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c for c in pipeline
@@ -55,6 +65,34 @@ class Guarded(TorchLearner):
             for optimizer in self._named_optimizers.values():
                 for group in optimizer.param_groups:
                     group["eps"] = self.config.adam_epsilon
+
+    def settle(self) -> list[Any]:
+        """Once the weights are still, returns the metrics of the updates that have not been reported."""
+        return [self.metrics.reduce()]
+
+    def _create_iterator_if_necessary(self, *, training_data: Any, **options: Any) -> Any:
+        """RLlib gives every policy the job's epochs and minibatches."""
+        overrides = self.config.algorithm_config_overrides_per_module
+        own = {policy: {key: given[key] for key in EPOCH_KEYS if key in given} for policy, given in overrides.items()}
+        if not any(own.values()):
+            return super()._create_iterator_if_necessary(training_data=training_data, **options)
+        batch, iterators = self._make_batch_if_necessary(training_data=training_data), []
+        # Several learners agree on each iterator's length, so all must ask for the same policies in the same order.
+        for policy in sorted(self.module.keys()):
+            if self.should_module_be_updated(policy, batch):
+                columns = {name: rows for name, rows in batch.policy_batches.items() if name == policy}
+                part = TrainingData(batch=MultiAgentBatch(columns, batch.env_steps()))
+                settings = {**options, "num_total_minibatches": 0, **own.get(policy, {})}
+                iterators.append(super()._create_iterator_if_necessary(training_data=part, **settings))
+        iterators = [iterator for iterator in iterators if iterator is not None]
+        return self._side_by_side(iterators, batch.env_steps()) if iterators else None
+
+    def _side_by_side(self, iterators: list[Any], env_steps: int) -> Iterator[MultiAgentBatch]:
+        """They all end together, since RLlib reports the losses of the last minibatch only."""
+        backwards = [reversed(list(iterator)) for iterator in iterators]
+        for parts in reversed(list(itertools.zip_longest(*backwards))):
+            columns = {name: rows for part in parts if part is not None for name, rows in part.policy_batches.items()}
+            yield MultiAgentBatch(columns, env_steps)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         self._env_steps = int(timesteps.get(NUM_ENV_STEPS_SAMPLED_LIFETIME, 0))
@@ -115,3 +153,41 @@ class Guarded(TorchLearner):
         if hasattr(self, "entropy_coeff_schedulers_per_module"):
             for policy in self.module.keys():  # noqa: SIM118 (it is no dictionary)
                 self.entropy_coeff_schedulers_per_module[policy].update(timestep=self._env_steps)
+
+
+class GuardedInBackground(Guarded):
+    """APPO and IMPALA learn in a thread. It waits between iterations, so that what is scored is what is saved."""
+
+    def build(self) -> None:
+        super().build()
+        self._turn = threading.Condition()
+        self._is_paused = self._has_updated = False
+        self._update_in_thread = self._learner_thread._update_method
+        self._learner_thread._update_method = lambda **arguments: self._update_in_turn(arguments)
+
+    def settle(self) -> list[Any]:
+        # A job of one short iteration must not end with its only batches still in the queue.
+        while self._submitted_updates and not (self._has_updated or self._is_paused):
+            if not self._learner_thread.is_alive():
+                break
+            time.sleep(0.01)
+        self._is_paused = True
+        with self._turn:
+            # RLlib reports only every tenth update, and some of those reports wait in a queue.
+            waiting = self._learner_thread_out_queue
+            return [*([] if waiting.empty() else [waiting.get()]), *super().settle()]
+
+    def resume(self) -> None:
+        with self._turn:
+            self._is_paused = False
+            self._turn.notify()
+
+    def shutdown(self) -> None:
+        self.resume()
+        super().shutdown()
+
+    def _update_in_turn(self, arguments: dict[str, Any]) -> None:
+        with self._turn:
+            self._turn.wait_for(lambda: not self._is_paused)
+            self._update_in_thread(**arguments)
+            self._has_updated = True

@@ -21,6 +21,7 @@ from ray.rllib.core.models.base import ENCODER_OUT
 from ray.rllib.core.models.torch.encoder import TorchCNNEncoder, TorchMLPEncoder
 from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 
+from sagemaker_rl.algorithms import heads
 from sagemaker_rl.algorithms.distributions import correct_distribution
 from sagemaker_rl.algorithms.noisy import NoisyLinear, add_noise
 from sagemaker_rl.model.actions import MASKED_OUT
@@ -70,6 +71,13 @@ def adapt(module: Any) -> None:
                 part.net.insert(0, ScalePixels())
 
 
+def initialise_heads(module: Any, *names: str) -> None:
+    """A module that only acts has no critic."""
+    for name in names:
+        if hasattr(module, name):
+            heads.initialise(getattr(module, name), module.model_config)
+
+
 def masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch.Tensor:
     size = module.model_config.get("action_mask_size")
     return scores.masked_fill(batch[Columns.OBS][..., -size:] < 0.5, fill) if size else scores
@@ -83,6 +91,8 @@ class PPOModule(DefaultPPOTorchRLModule):
     def setup(self) -> None:
         super().setup()
         adapt(self)
+        initialise_heads(self, "pi", "vf")
+        heads.shift_outputs(self.pi, self.model_config)
 
     def _forward(self, batch: Any, **options: Any) -> dict[str, Any]:
         return self._with_mask(super()._forward(batch, **options), batch)
@@ -195,6 +205,7 @@ class SACModule(DefaultSACTorchRLModule):
     def setup(self) -> None:
         super().setup()
         adapt(self)
+        initialise_heads(self, "pi", "qf", "qf_twin")
 
     def _forward_exploration(self, batch: Any, t: int = 0, **_: Any) -> dict[str, Any]:
         output: dict[str, Any] = self._forward_inference(batch)

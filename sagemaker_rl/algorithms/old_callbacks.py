@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY
@@ -12,30 +14,55 @@ from sagemaker_rl.model import spaces
 
 HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end", "on_train_result")
 _OLD_PARAMETERS = {"worker", "base_env", "policies", "trainer"}
-_OLD_ATTRIBUTES = {
-    "user_data",
-    "hist_data",
-    "custom_metrics",
-    "last_info_for",
-    "last_observation_for",
-    "total_reward",
-    "foreach_worker",
-}
+_shown: dict[int, OldEpisode] = {}
+"""By the identity of RLlib's episode, while a callback has that."""
 
 
 def is_old_style(function: Callable[..., Any]) -> bool:
+    """Whether it cannot be called without an argument of the old stack."""
     parameters = inspect.signature(function).parameters.values()
-    if any(p.name in _OLD_PARAMETERS and p.default is p.empty for p in parameters):
-        return True
-    code = getattr(function, "__code__", None)
-    return code is not None and bool(_OLD_ATTRIBUTES & set(code.co_names))
+    return any(p.name in _OLD_PARAMETERS and p.default is p.empty for p in parameters)
 
 
-def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+def taking_dictionary(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Any]:
     """Passes just the arguments that it names, since their set changed from release to release."""
     parameters = inspect.signature(function).parameters
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    function(**{name: value for name, value in arguments.items() if takes_all or name in parameters})
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return lambda arguments: function(**arguments)
+    return lambda arguments: function(**{name: value for name, value in arguments.items() if name in parameters})
+
+
+@contextlib.contextmanager
+def with_old_attributes(episode: Any, old: OldEpisode) -> Iterator[None]:
+    """Many callbacks have today's signature and still use `episode.user_data` or the like.
+
+    RLlib's episodes have slots, so for this block the episode becomes a subclass that has those attributes.
+    """
+    own_class, _shown[id(episode)] = type(episode), old
+    episode.__class__ = _class_with_old_attributes(own_class)
+    try:
+        yield
+    finally:
+        episode.__class__ = own_class
+        del _shown[id(episode)]
+
+
+@functools.cache
+def _class_with_old_attributes(episode_class: type) -> type:
+    def forwarded(name: str) -> property:
+        return property(
+            lambda episode: getattr(_shown[id(episode)], name),
+            lambda episode, value: setattr(_shown[id(episode)], name, value),
+        )
+
+    def reduce(episode: Any, protocol: int) -> tuple[Any, ...]:
+        """A copy is a plain episode."""
+        _, _, *state = object.__reduce_ex__(episode, max(protocol, 2))
+        return object.__new__, (episode_class,), *state
+
+    names = [*vars(OldEpisode), *vars(OldEpisode(None))]
+    old = {name: forwarded(name) for name in names if not name.startswith("_") and not hasattr(episode_class, name)}
+    return type(episode_class.__name__, (episode_class,), {**old, "__slots__": (), "__reduce_ex__": reduce})
 
 
 class OldEpisode:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -19,8 +20,17 @@ class NoPolicies(dict[str, Any]):
 
 class OldBaseEnv:
     def __init__(self, vector_env: Any) -> None:
-        self.envs = [env.unwrapped.checked.simulator.env for env in vector_env.unwrapped.envs] if vector_env else []
-        self.vector_env = self
+        self._vector_env = vector_env
+
+    @functools.cached_property
+    def envs(self) -> list[Any]:
+        if not self._vector_env:
+            return []
+        return [env.unwrapped.checked.simulator.env for env in self._vector_env.unwrapped.envs]
+
+    @property
+    def vector_env(self) -> OldBaseEnv:
+        return self
 
     def get_sub_environments(self) -> list[Any]:
         return self.envs

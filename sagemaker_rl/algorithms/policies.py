@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.policy.policy import PolicySpec
 
 from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.envs.simulator import AgentSpaces
 from sagemaker_rl.errors import SettingError, suggestion
 
 SHARED_POLICY = "shared_policy"
+OVERRIDES = "algorithm_config_overrides_per_module"
 
 
 def declared_policies(plan: Plan) -> dict[str, PolicySpec]:
@@ -85,6 +87,42 @@ def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, st
             problem = f"maps the agent {agent!r} to {name!r}, which is not a policy" if mapping else "is not set"
             raise SettingError(f"`policy_mapping_fn` {problem}. {suggestion(name, policies)}", "policy_mapping_fn")
     return assigned
+
+
+def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
+    """Takes text for one name, and refuses a choice under which nothing would learn."""
+    key, given = "policies_to_train", plan.option("policies_to_train")
+    if given is None or callable(given):
+        return plan
+    chosen = [given] if isinstance(given, str) else given
+    if not isinstance(chosen, list | tuple | set | frozenset):
+        raise SettingError(f"`{key}` must be a policy's name, a list of names or a function.", key)
+    unknown = sorted(str(name) for name in chosen if not (isinstance(name, str) and name in names))
+    if len(unknown) == len(chosen):
+        hint = suggestion(unknown[0] if unknown else "", names)
+        raise SettingError(f"`{key}` is {given!r}, which names no policy, so nothing would learn. {hint}", key)
+    if isinstance(given, str):
+        plan = plan.changed((*CONFIG, key), chosen, plan.settings[(*CONFIG, key)].source)
+    return plan.noted(*(_no_such_policy(key, name, names) for name in unknown))
+
+
+def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:
+    """Returns warnings. Only a callback can add a policy later."""
+    notices = []
+    for name, given in (plan.config.get(OVERRIDES) or {}).items():
+        if name not in names and not plan.has_callbacks:
+            raise SettingError(
+                f"`{OVERRIDES}` names '{name}', which is no policy. {suggestion(name, names)}", OVERRIDES
+            )
+        if not isinstance(given, Mapping):
+            raise SettingError(f"`{OVERRIDES}` must have a dictionary of settings for '{name}'.", OVERRIDES)
+        if name not in names:
+            notices.append(_no_such_policy(OVERRIDES, name, names))
+    return notices
+
+
+def _no_such_policy(key: str, name: str, names: Collection[str]) -> str:
+    return f"Warning: `{key}` names '{name}', which is no policy unless a callback adds it. {suggestion(name, names)}"
 
 
 def declared_spaces(plan: Plan, agent: Any) -> AgentSpaces | None:

@@ -10,6 +10,9 @@ from typing import Any
 from sagemaker_rl.config.stop import BUDGET_KEYS, ESTIMATES, RESULT_PATHS
 
 CUSTOM_METRICS = "custom_metrics"
+OWN_RESULTS = "own_results"
+"""Where an evaluation lists the paths of the results that came from the user's code."""
+EVALUATION_PREFIX = "evaluation/"
 _POLICY_RETURNS = "env_runners/module_episode_returns_mean/"
 _LOSSES = {
     "total_loss": ("total_loss",),
@@ -36,6 +39,15 @@ def flat_numbers(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
 
 def _below(flat: Mapping[str, float], prefix: str) -> dict[str, float]:
     return {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
+
+
+def _own_evaluation(result: Mapping[str, Any], flat: Mapping[str, float]) -> dict[str, float]:
+    """Each is named `evaluation/<key>`, wherever among RLlib's sections the user's code put it."""
+    own = {}
+    for path in result.get("evaluation", {}).get(OWN_RESULTS, ()):
+        if (value := flat.get(EVALUATION_PREFIX + path)) is not None:
+            own[EVALUATION_PREFIX + path.removeprefix("env_runners/").removeprefix(f"{CUSTOM_METRICS}/")] = value
+    return own
 
 
 def with_old_names(result: dict[str, Any]) -> None:
@@ -76,5 +88,8 @@ def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_ke
     row["policy_returns"] = returns or previous.get("policy_returns", {})
     row["learners"] = learners
     row |= {key: result[key] for key in ("epochs", ESTIMATES) if key in result}
+    row |= _own_evaluation(result, flat)
+    if usage := flat_numbers(result.get("perf", {})):
+        row["perf"] = usage
     flat |= row[CUSTOM_METRICS] | {f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()}
     return row | {key: flat.get(key, previous.get(key)) for key in extra_keys if key not in row}

@@ -13,12 +13,14 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
-from sagemaker_rl.algorithms import connectors, model_v2
+from sagemaker_rl.algorithms import action_bounds, connectors, model_v2
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import bridge_class
 from sagemaker_rl.algorithms.catalogue import CATALOGUE, FastParts
 from sagemaker_rl.algorithms.checked_env import EnvRecipe
+from sagemaker_rl.algorithms.corrected import corrected
 from sagemaker_rl.algorithms.fast.learner import THREADS_KEY
+from sagemaker_rl.algorithms.heads import STARTING_OUTPUTS
 from sagemaker_rl.algorithms.learner import guarded
 from sagemaker_rl.algorithms.modules import RANDOM_STEPS
 from sagemaker_rl.algorithms.registry import ATTRIBUTES, algorithm_class
@@ -50,7 +52,7 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
     if "train_batch_size" in settings and "train_batch_size_per_learner" not in settings:
         config._train_batch_size_per_learner = None
     config.num_learners, config.num_gpus_per_learner = learners_and_gpus(plan)
-    config.disable_env_checking, config.log_sys_usage = True, False
+    config.disable_env_checking, config.log_sys_usage = True, bool(settings.get("log_sys_usage"))
     config._learner_class = guarded(config.learner_class)
     if plan.algorithm.family == "DQN":
         config.epsilon = epsilon_schedule(plan)
@@ -70,6 +72,7 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
     evaluation = settings.get("evaluation_config") or {}
     config.evaluation_config = {
         **(config.evaluation_config or {}),
+        "explore": False,
         **_attributes(evaluation),
         "env": _env_class(blueprint, blueprint.evaluation_creator or blueprint.creator, settings | evaluation, None),
         "_env_to_module_connector": _env_to_module(blueprint, update=False),
@@ -81,7 +84,7 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
 def build_algorithm(blueprint: Blueprint, config: AlgorithmConfig, tune_storage: Any) -> Any:
     parts = _fast_parts(blueprint)
     cls = parts.algorithm if parts else algorithm_class(blueprint.plan.get(*TRAINING, "run"))
-    return cls(config=config, storage=tune_storage)
+    return corrected(cls, blueprint.plan)(config=config, storage=tune_storage)
 
 
 def _fast_parts(blueprint: Blueprint) -> FastParts | None:
@@ -127,7 +130,9 @@ def _set_policies(config: AlgorithmConfig, blueprint: Blueprint) -> None:
         policy_mapping_fn=blueprint.policy_mapping,
     )
     overrides = {name: _attributes(design.overrides) for name, design in blueprint.policies.items() if design.overrides}
-    config.algorithm_config_overrides_per_module = {**overrides, **config.algorithm_config_overrides_per_module}
+    for name, given in config.algorithm_config_overrides_per_module.items():
+        overrides[name] = {**overrides.get(name, {}), **given}
+    config.algorithm_config_overrides_per_module = overrides
     if buffer := getattr(config, "replay_buffer_config", None):
         buffer["type"] = "MultiAgent" + buffer["type"].removeprefix("MultiAgent")
 
@@ -142,6 +147,8 @@ def _module_spec(design: PolicyDesign, plan: Plan) -> RLModuleSpec:
     spec.module_class = spec.module_class or CATALOGUE[plan.algorithm.built_in].module
     if plan.algorithm.fills_a_buffer_first and not plan.option("heatup_using_network_decisions"):
         spec.model_config[RANDOM_STEPS] = plan.option("num_steps_sampled_before_learning_starts")
+    if design.features.style is Style.DEFAULT and any(offsets := action_bounds.starting_outputs(design.actions)):
+        spec.model_config[STARTING_OUTPUTS] = offsets
     if plan.option("noisy"):
         spec.model_config["noisy"] = True
     return spec

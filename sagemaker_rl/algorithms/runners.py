@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,19 @@ from sagemaker_rl.algorithms.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.observation_filter import ObservationFilter
 from sagemaker_rl.cluster import beacon, process_tuning
+from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.model import spaces
+
+MOST_EXTRA_STEPS = 10_000
+"""How far an evaluation that is measured in steps may go on, for each env, so that an episode ends."""
+_STEPS_AT_ONCE = 10
 
 
 class _Watched:
     config: Any
     env: Any
     metrics: Any
+    module: Any
     _env_to_module: Any
     worker_index: int | None
     num_env_steps_sampled_lifetime: int
@@ -30,10 +37,18 @@ class _Watched:
         process_tuning.after_imports()
         beacon.start(f"{kind} {arguments.get('worker_index')}")
         try:
-            super().__init__(config=config, **arguments)  # type: ignore[call-arg]
+            with ExitsAsFaults():
+                super().__init__(config=config, **arguments)  # type: ignore[call-arg]
         except Exception as error:
             beacon.report_fault(error)
             raise
+
+    def make_env(self) -> None:
+        """A callback may make the envs anew, and the episodes that the old ones finished still count."""
+        before = self.checked_envs()
+        super().make_env()  # type: ignore[misc]
+        for old, new in zip(before, self.checked_envs(), strict=False):
+            new.finished = old.finished
 
     def sample(self, **arguments: Any) -> Any:
         with self.faults_reported():
@@ -45,7 +60,8 @@ class _Watched:
     @contextlib.contextmanager
     def faults_reported(self) -> Iterator[None]:
         try:
-            yield
+            with ExitsAsFaults():
+                yield
         except Exception as error:
             if not (self.worker_index and self.config.ignore_env_runner_failures):
                 beacon.report_fault(error, while_sampling=True)
@@ -63,10 +79,41 @@ class _Watched:
         finished = []
         for env in self.checked_envs():
             finished += env.finished
-            env.finished = []
+            env.finished.clear()
         if finished and not self.config.in_evaluation:
             self.metrics.log_value(EPISODES_KEY, np.array(finished), reduce="item_series")
         return super().get_metrics()  # type: ignore[misc]
+
+    def begin_evaluation(self, state: Mapping[str, Any]) -> None:
+        """Takes the policy, and forgets whatever earlier ones played."""
+        self.set_state(state)  # type: ignore[attr-defined]
+        self.module.eval()  # As it is exported: with no dropout.
+        self._needs_initial_reset = True
+        self.get_metrics()
+
+    def play_for_score(self, duration: int, unit: str, may_overrun: bool) -> tuple[list[tuple[float, int]], Any]:
+        """Returns the return and the length of each episode that counts, and RLlib's metrics.
+
+        Each env has its own share of the episodes. RLlib takes the first to end, which favours short ones.
+        """
+        count = len(self.checked_envs())
+        if unit == "timesteps":
+            self.sample(num_timesteps=duration, force_reset=True)
+            shares = [max(1, len(env.finished)) for env in self.checked_envs()]
+            rounds: Any = range(MOST_EXTRA_STEPS // _STEPS_AT_ONCE if may_overrun else 0)
+        else:
+            if count == 1:
+                self.sample(num_episodes=duration)
+            else:
+                self.sample(num_timesteps=count, force_reset=True)
+            shares = [len(range(index, duration, count)) for index in range(count)]
+            rounds = itertools.count()
+        for _ in rounds:
+            if all(len(env.finished) >= share for env, share in zip(self.checked_envs(), shares, strict=True)):
+                break
+            self.sample(num_timesteps=_STEPS_AT_ONCE * count)
+        pairs = zip(self.checked_envs(), shares, strict=True)
+        return [episode for env, share in pairs for episode in env.finished[:share]], self.get_metrics()
 
     def recent_observations(self) -> dict[Any, list[Any]]:
         """Raw observations by agent, on which the exported graph is checked."""

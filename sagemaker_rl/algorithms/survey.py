@@ -16,7 +16,8 @@ from sagemaker_rl.algorithms.policies import declared_spaces
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.checks import read_observations, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator, find_creator
-from sagemaker_rl.envs.multi_agent import simulator_for
+from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.envs.multi_agent import make_simulator
 from sagemaker_rl.envs.simulator import AgentSpaces, Simulator, Step
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model import sampling, spaces
@@ -44,10 +45,15 @@ def creator_for(env: Any) -> EnvCreator:
 
 
 def survey_env(plan: Plan, deadline: Deadline) -> Survey:
+    with ExitsAsFaults():  # Importing the env's module and asking for its spaces also run the user's code.
+        return _survey(plan, deadline)
+
+
+def _survey(plan: Plan, deadline: Deadline) -> Survey:
     creator, settings = creator_for(plan.option("env")), plan.launcher
     context = EnvContext(plan.config.get("env_config", {}), 0, num_workers=plan.option("num_env_runners"))
     with deadline("Making the env", settings.startup_timeout_s):
-        simulator = simulator_for(creator.make(context))
+        simulator = make_simulator(creator.make, context)
     agents: dict[Any, AgentSpaces] = {}
     observations: dict[Any, list[Any]] = {}
     random = np.random.default_rng(0)

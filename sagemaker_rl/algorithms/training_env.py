@@ -47,6 +47,7 @@ class TrainingEnv(gymnasium.Env[Any, Any]):
         self.checked = CheckedEnv(self.recipe, context)
         self.observation_space = self.recipe.agents[SOLO].features.space
         self.action_space = learnable_action_space(self.recipe.agents[SOLO])
+        self._is_built = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         return self.checked.start(seed)
@@ -61,6 +62,9 @@ class TrainingEnv(gymnasium.Env[Any, Any]):
     def __getattr__(self, name: str) -> Any:
         return _users_attribute(self, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        _set_attribute(self, name, value)
+
 
 class TrainingMultiAgentEnv(MultiAgentEnv):
     recipe: ClassVar[EnvRecipe]
@@ -71,6 +75,7 @@ class TrainingMultiAgentEnv(MultiAgentEnv):
         self.observation_spaces = {agent: design.features.space for agent, design in self.recipe.agents.items()}
         self.action_spaces = {agent: learnable_action_space(design) for agent, design in self.recipe.agents.items()}
         super().__init__()
+        self._is_built = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         step = self.checked.reset(seed)
@@ -85,6 +90,19 @@ class TrainingMultiAgentEnv(MultiAgentEnv):
 
     def __getattr__(self, name: str) -> Any:
         return _users_attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _set_attribute(self, name, value)
+
+
+def _set_attribute(env: Any, name: str, value: Any) -> None:
+    """What a callback sets, as with `set_attr`, must reach the user's env."""
+    if "_is_built" not in vars(env) or name in vars(env) or hasattr(type(env), name):
+        object.__setattr__(env, name, value)
+        return
+    layers = list(env.checked.simulator.layers())
+    # Old gym's wrappers seem to have every attribute of what they wrap, so the innermost owner is the true one.
+    setattr(next((layer for layer in reversed(layers) if hasattr(layer, name)), layers[-1]), name, value)
 
 
 def _users_attribute(env: Any, name: str) -> Any:

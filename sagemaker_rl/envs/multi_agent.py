@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.gym_spaces import class_names
 from sagemaker_rl.envs.simulator import (
     ALL,
@@ -16,6 +17,11 @@ from sagemaker_rl.envs.simulator import (
     hit_time_limit,
     is_pair_with_info,
 )
+
+
+def make_simulator(make_env: Callable[[Any], Any], config: Any, horizon: int | None = None) -> Simulator:
+    with ExitsAsFaults():
+        return simulator_for(make_env(config), horizon)
 
 
 def simulator_for(env: Any, horizon: int | None = None) -> Simulator:

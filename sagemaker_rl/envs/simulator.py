@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sagemaker_rl.envs.exits import ExitsAsFaults, as_fault
 from sagemaker_rl.envs.gym_spaces import class_names, from_gym
 from sagemaker_rl.errors import InputError, UserError
 from sagemaker_rl.model import spaces
@@ -61,10 +62,12 @@ class Simulator:
 
     def reset(self, seed: int | None = None) -> Step:
         self.episode_steps = 0
-        return self._reset(seed)
+        with ExitsAsFaults():
+            return self._reset(seed)
 
     def step(self, actions: Mapping[Any, Any]) -> Step:
-        step = self._step(actions)
+        with ExitsAsFaults():
+            step = self._step(actions)
         self.episode_steps += 1
         if self._horizon and self.episode_steps >= self._horizon and not step.has_ended():
             step.truncated |= dict.fromkeys([*step.agents_to_act, ALL], True)
@@ -77,7 +80,8 @@ class Simulator:
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
-            self.env.close()
+            with ExitsAsFaults():
+                self.env.close()
 
     def possible_agents(self) -> list[Any]:
         """Empty if the env does not say."""
@@ -149,7 +153,10 @@ class SingleAgent(Simulator):
         return Step({SOLO: observation}, {SOLO: info}, {SOLO: reward}, {ALL: terminated}, {ALL: truncated})
 
     def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
-        result = self.env.step(action)
+        try:
+            result = self.env.step(action)
+        except SystemExit as error:
+            raise as_fault(error) from None
         if (type(result) is tuple and len(result) == 5) or len(checked_step_result(result)) == 5:
             observation, reward, terminated, truncated, info = result
         else:

@@ -11,6 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn
 
+from sagemaker_rl.algorithms.results import EVALUATION_PREFIX
 from sagemaker_rl.config import stop
 
 _COUNTERS = ("training_iteration", "timesteps_total", "episodes_total")
@@ -30,6 +31,9 @@ def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
     fields += [_field(f"policy_return_mean[{policy}]", value) for policy, value in row["policy_returns"].items()]
     fields += [_field(f"rollouts[{name}]", value) for name, value in row.get("rollouts", {}).items() if value]
     fields += [_field(f"{stop.ESTIMATES}[{name}]", value) for name, value in row.get(stop.ESTIMATES, {}).items()]
+    for name, value in row.items():
+        if name.startswith(EVALUATION_PREFIX) and value is not None:
+            fields.append(_field(f"evaluation[{name.removeprefix(EVALUATION_PREFIX)}]", value))
     for name, value in row["custom_metrics"].items():
         clashes = name.endswith((*_COUNTERS, *_SCORES, *_OTHERS))
         fields.append(_field(f"custom[{name}]" if clashes else name, value))

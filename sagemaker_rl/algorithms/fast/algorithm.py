@@ -46,12 +46,13 @@ class FastAlgorithm(Algorithm):
         self.steps = int(self.metrics.peek((names.ENV_RUNNER_RESULTS, names.NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
         self._seconds: Counter[str] = Counter()
         self._runner_reports: list[Any] = []
+        self._is_learning = False
         try:
             self.sample_and_learn()
         except BaseException:
             # A stopped job saves what has been learned, so that must be counted. Remote learners may be busy.
             if self.keeps_every_step or self._seconds[names.LEARNER_UPDATE_TIMER]:
-                self._report(with_learners=self.learner_group.is_local)
+                self._report(with_learners=self.learner_group.is_local or not self._is_learning)
             raise
         self._report(with_learners=True)
 
@@ -79,10 +80,13 @@ class FastAlgorithm(Algorithm):
 
     def learn(self, shards: Sequence[Any], **arguments: Any) -> list[Any]:
         """Gives each learner its shard, and returns their answers."""
+        self._is_learning = True
         with self._timed(names.LEARNER_UPDATE_TIMER):
-            return self.ask_learners(
+            answers = self.ask_learners(
                 "learn", [{"batch": shard, "env_steps": self.steps, **arguments} for shard in shards]
             )
+        self._is_learning = False
+        return answers
 
     def hand_out_weights(self) -> None:
         if not (self._shares_weights and self._is_sampling_here):

@@ -71,20 +71,22 @@ class Collector:
                 rewards.append(reward)
                 if self._views:
                     own = {name: values[row] for name, values in described.items()}
-                    self._views.step(lane.index, actions[row], (self._shown(lane.observation), *result[1:]), own)
+                    shown = (self._shown(lane.observation), *result[1:])
+                    terminated, truncated = self._views.step(lane.index, actions[row], shown, own)
                 if terminated or truncated:
-                    fragments.append(_close_fragment(lane, terminated, truncated))
+                    fragments.append(self._close_fragment(lane, terminated, truncated))
                     lane.observation = None
             taken += len(lanes)
             if length is None:
                 lanes = [lane for lane in lanes if lane.observation is not None]
-        fragments += [_close_fragment(lane, False, False) for lane in lanes if lane.steps]
+        fragments += [self._close_fragment(lane, False, False) for lane in lanes if lane.steps]
         by_step = [*map(np.concatenate, zip(*columns, strict=True)), np.array(rewards, np.float32)]
         if len(self._lanes) > 1:
             order = np.argsort(owners, kind="stable")
             by_step = [column[order] for column in by_step]
             fragments.sort(key=lambda fragment: fragment[0])
-        return self._as_experience(by_step, fragments)
+        played = self._as_experience(by_step, fragments)
+        return self._views.as_left_by_callbacks(played) if self._views else played
 
     def _as_experience(self, by_step: list[Array], fragments: list[tuple[Any, ...]]) -> Experience:
         observations, actions, outputs, rewards = by_step
@@ -106,7 +108,8 @@ class Collector:
     def _shown(self, observation: Array) -> Array:
         return self._filter.normalised(observation[None])[0] if self._filter else observation
 
-
-def _close_fragment(lane: _Lane, terminated: bool, truncated: bool) -> tuple[Any, ...]:
-    length, lane.steps = lane.steps, 0
-    return lane.index, length, lane.observation, terminated, truncated, lane.episode_id
+    def _close_fragment(self, lane: _Lane, terminated: bool, truncated: bool) -> tuple[Any, ...]:
+        length, lane.steps = lane.steps, 0
+        if self._views:
+            self._views.close_fragment(lane.index, length)
+        return lane.index, length, lane.observation, terminated, truncated, lane.episode_id

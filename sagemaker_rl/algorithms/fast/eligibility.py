@@ -75,5 +75,5 @@ def _obstacles(blueprint: Blueprint) -> Iterator[str]:
         if not (key in _HONOURED or key.startswith(_HONOURED_STARTS) or is_default or key not in stock_keys):
             if value != plan.algorithm.defaults.get(key):
                 yield f"`{key}` is set"
-    if callbacks.handles_samples(plan.config):
-        yield "a callback reads the sampled batch, or changes an episode"
+    if callbacks.reads_samples(plan.config):
+        yield "a callback reads the sampled batch"

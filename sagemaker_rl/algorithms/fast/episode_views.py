@@ -1,33 +1,94 @@
-"""RLlib's episode objects, kept up only when there are callbacks to show them to."""
+"""RLlib's episode objects, kept up only when there are callbacks to show them to. The callbacks may change them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sagemaker_rl.experience import Array
+import numpy as np
+from ray.rllib.core.columns import Columns
+
+from sagemaker_rl.experience import Array, Experience
+
+Fragment = tuple[Any, int]
+"""An episode, and how many of its latest steps are meant."""
 
 
 class EpisodeViews:
     def __init__(self, runner: Any) -> None:
         self._runner = runner
         self._episodes: list[Any] = [None] * runner.num_envs
+        self._fragments: list[list[Fragment]] = [[] for _ in self._episodes]
+        self._log_probabilities: list[list[float]] = [[] for _ in self._episodes]
+        self._has_warned = False
 
     def start(self, index: int, observation: Array, info: Any) -> None:
         self._runner._new_episode(index, self._episodes)
         self._episodes[index].add_env_reset(observation, info)
         self._call("on_episode_start", index)
 
-    def step(self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]) -> None:
+    def step(self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]) -> tuple[bool, bool]:
+        """Returns whether the episode is terminated and truncated, once the callbacks have had their say."""
         observation, reward, terminated, truncated, info = result
         episode = self._episodes[index]
         episode.add_env_step(
             observation, action, reward, info, terminated=terminated, truncated=truncated, extra_model_outputs=outputs
         )
+        if Columns.ACTION_LOGP in outputs:
+            self._log_probabilities[index].append(outputs[Columns.ACTION_LOGP])
         self._call("on_episode_step", index)
-        if episode.is_done:
+        if episode.is_done or terminated or truncated:
             self._call("on_episode_end", index)
             self._runner._ongoing_episodes_for_metrics.pop(episode.id_, None)
+            return episode.is_terminated, episode.is_truncated or not episode.is_terminated
+        return False, False
+
+    def close_fragment(self, index: int, length: int) -> None:
+        episode = self._episodes[index]
+        self._fragments[index].append((episode, length))
+        shown, self._log_probabilities[index] = self._log_probabilities[index], []
+        if shown and not self._has_warned:
+            now = episode.get_extra_model_outputs(Columns.ACTION_LOGP, slice(-length, None))
+            if not np.array_equal(shown, now, equal_nan=True):
+                self._has_warned = True
+                print(
+                    "Warning: a callback changes `action_logp`, which the fast path works out anew from the action "
+                    "and `action_dist_inputs`. Change those, or set `rl.launcher.fast` to false.",
+                    flush=True,
+                )
+
+    def as_left_by_callbacks(self, played: Experience) -> Experience:
+        """`played` holds the fragments that were closed since the last call, env by env."""
+        fragments = [fragment for own in self._fragments for fragment in own]
+        self._fragments = [[] for _ in self._episodes]
+        return experience_of(fragments, played.episode_ids, played)
 
     def _call(self, hook: str, index: int) -> None:
         self._runner._make_on_episode_callback(hook, index, self._episodes)
+
+
+def experience_of(fragments: Sequence[Fragment], episode_ids: Array, played: Experience | None = None) -> Experience:
+    """`played` is the same steps as the envs gave them, if that is known. It has the types and the ends to keep."""
+    observations, actions, rewards, outputs, last_observations = [], [], [], [], []
+    for episode, length in fragments:
+        *before, last = episode.get_observations(slice(-length - 1, None))
+        steps = slice(-length, None)
+        observations += before
+        last_observations.append(last)
+        actions += list(episode.get_actions(steps))
+        rewards += list(episode.get_rewards(steps))
+        if Columns.ACTION_DIST_INPUTS in episode.extra_model_outputs:
+            outputs += list(episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS, steps))
+    no_outputs = played.outputs if played else np.zeros((len(rewards), 0), np.float32)
+    kind = played.observations.dtype if played else fragments[0][0].observation_space.dtype
+    return Experience(
+        observations=np.array(observations, kind),
+        actions=np.array(actions, played.actions.dtype if played else fragments[0][0].action_space.dtype),
+        rewards=np.array(rewards, np.float32),
+        outputs=np.array(outputs, np.float32) if outputs else no_outputs,
+        lengths=np.array([length for _, length in fragments]),
+        last_observations=np.array(last_observations, kind),
+        terminated=played.terminated if played else np.array([episode.is_terminated for episode, _ in fragments]),
+        truncated=played.truncated if played else np.array([episode.is_truncated for episode, _ in fragments]),
+        episode_ids=episode_ids,
+    )

@@ -106,6 +106,9 @@ class FastLearner(Guarded):
             self.metrics.log_value((owner, f"{name}_lifetime"), steps, reduce="lifetime_sum")
         return self.metrics.reduce()
 
+    def settle(self) -> list[Any]:
+        return [self.report()] if self._unreported_steps else []
+
     def log_latest(self) -> None:
         latest, self.latest = self.latest, {}
         for name, value in latest.items():

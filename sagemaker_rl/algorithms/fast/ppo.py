@@ -125,6 +125,8 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
             yield {name: column.take(rows, axis=0) for name, column in columns.items()}
 
     def values_of(self, observations: Array) -> Array:
+        if not self.config.use_critic:
+            return np.zeros(len(observations), np.float32)
         chunks = (
             observations[start : start + _VALUES_AT_ONCE] for start in range(0, len(observations), _VALUES_AT_ONCE)
         )

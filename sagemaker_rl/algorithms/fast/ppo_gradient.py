@@ -75,6 +75,8 @@ class ClosedForm:
 
     def value_figures(self) -> dict[str, float]:
         """Of the latest minibatch. They are only reported, so the others go without."""
+        if not self._config.use_critic:
+            return {"vf_loss_unclipped": 0.0, "vf_explained_var": 0.0}
         error, targets = self._latest
         explained = max(-1.0, 1 - float(error.var() / (targets.var() + 1e-6)))
         return {"vf_loss_unclipped": float(np.mean(error * error)), "vf_explained_var": explained}

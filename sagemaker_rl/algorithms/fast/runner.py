@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from gymnasium.wrappers.vector import DictInfoToList
 from ray.rllib.utils.metrics import EPISODE_LEN_MAX, EPISODE_LEN_MIN
 
 from sagemaker_rl.algorithms.callbacks import follows_episodes
 from sagemaker_rl.algorithms.fast.actors import Actor, GreedyActor, SquashedActor, StochasticActor
 from sagemaker_rl.algorithms.fast.collector import Collector
-from sagemaker_rl.algorithms.fast.episode_views import EpisodeViews
+from sagemaker_rl.algorithms.fast.episode_views import EpisodeViews, experience_of
 from sagemaker_rl.algorithms.runners import WatchedRunner
 from sagemaker_rl.experience import Experience
 
@@ -18,6 +20,7 @@ from sagemaker_rl.experience import Experience
 class FastRunner(WatchedRunner):
     actor_class: ClassVar[type[Actor]]
     _collector: Collector | None = None
+    _collected_envs: tuple[Any, ...] = ()
     unreported_steps = 0
 
     def share_weights(self, module: Any) -> None:
@@ -31,7 +34,12 @@ class FastRunner(WatchedRunner):
         config = self.config
         length = config.get_rollout_fragment_length(self.worker_index)
         with self.faults_reported():
-            self._collector = self._collector or self._make_collector(steps_before)
+            # A callback may have made the envs anew, or wrapped them.
+            if (envs := (self.env, *self.env.unwrapped.envs)) != self._collected_envs:
+                self._collected_envs = envs
+                self._collector = None if _is_wrapped(self.env) else self._make_collector(steps_before)
+            if self._collector is None:
+                return self._collect_through_wrappers(steps_before)
             experience = self._collector.collect(
                 length if config.batch_mode == "truncate_episodes" else None, steps_before, config.num_env_runners or 1
             )
@@ -60,9 +68,28 @@ class FastRunner(WatchedRunner):
         stream = None if self.config.seed is None else [self.config.seed, self.worker_index or 0, steps_before]
         return self.actor_class(self.module, self.config, np.random.default_rng(stream))
 
+    def _collect_through_wrappers(self, steps_before: int) -> Experience:
+        """The collector would step the envs behind a wrapper's back, so RLlib's own sampling does it."""
+        self.num_env_steps_sampled_lifetime = steps_before
+        episodes = self.sample()
+        ids = np.array([int(episode.id_[-15:], 16) for episode in episodes])
+        return experience_of([(episode, len(episode)) for episode in episodes], ids)
+
     def _make_collector(self, steps_before: int) -> Collector:
         views = EpisodeViews(self) if any(map(follows_episodes, self._callbacks)) else None
         return Collector(self.checked_envs(), self.make_actor(steps_before), self.filter, views, self._seed)
+
+
+def _is_wrapped(vector_env: Any) -> bool:
+    """Whether it has more than the wrappers that RLlib puts on."""
+    if type(vector_env) is not DictInfoToList or vector_env.env is not vector_env.unwrapped:
+        return True
+    for env in vector_env.unwrapped.envs:
+        while type(env) in (OrderEnforcing, PassiveEnvChecker):
+            env = env.env
+        if env is not env.unwrapped:
+            return True
+    return False
 
 
 class PPORunner(FastRunner):

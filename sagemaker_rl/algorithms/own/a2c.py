@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.columns import Columns
 
@@ -75,6 +74,3 @@ class A2CLearner(FastPPOLearner):
     def scaled(self, advantages: Array) -> Array:
         """Without a critic they are plain returns, and their mean is the baseline."""
         return advantages if self.config.use_critic else super().scaled(advantages)
-
-    def values_of(self, observations: Array) -> Array:
-        return super().values_of(observations) if self.config.use_critic else np.zeros(len(observations), np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,8 +19,9 @@ from sagemaker_rl.algorithms.fast.adam import FlatAdam
 from sagemaker_rl.algorithms.fast.replay import Transitions
 from sagemaker_rl.algorithms.fast.runner import FastRunner
 from sagemaker_rl.algorithms.fast.sac import ActorCriticLearner, FastSAC
-from sagemaker_rl.algorithms.modules import SACModule
+from sagemaker_rl.algorithms.modules import SACModule, initialise_heads
 from sagemaker_rl.algorithms.own.config import OwnConfig
+from sagemaker_rl.experience import Array
 from sagemaker_rl.model.exploration import ActionNoise, Exploration
 
 
@@ -53,19 +55,24 @@ class DDPG(FastSAC):
 
 
 class TD3Module(SACModule):
+    explore: Callable[[Array, int, Sequence[int]], tuple[Array, Array]]
+
     def setup(self) -> None:
         super().setup()
         head = dataclasses.replace(
             self.catalog.pi_head_config, output_layer_dim=self.action_space.shape[0], clip_log_std=False
         )
         self.pi = head.build(framework="torch")
+        initialise_heads(self, "pi")
 
     def _forward_inference(self, batch: Any, **_: Any) -> dict[str, Any]:
         return {Columns.ACTIONS: self.pi(self.pi_encoder(batch)[ENCODER_OUT]).tanh()}
 
     def _forward_exploration(self, batch: Any, t: int = 0, **_: Any) -> dict[str, Any]:
-        """`NoisyActor` does the exploring."""
-        return self._forward_inference(batch)
+        """Only for RLlib's own sampling. The runner's `NoisyActor` does the exploring."""
+        observations = batch[Columns.OBS].cpu().numpy()
+        actions, _outputs = self.explore(observations, t, range(len(observations)))
+        return {Columns.ACTIONS: torch.from_numpy(actions)}
 
     def make_target_networks(self) -> None:
         super().make_target_networks()
@@ -124,3 +131,10 @@ class NoisyActor(Actor):
 
 class TD3Runner(FastRunner):
     actor_class = NoisyActor
+
+    def sample(self, **arguments: Any) -> Any:
+        if not hasattr(self.module, "explore"):
+            actor = self.make_actor(self.num_env_steps_sampled_lifetime)
+            actor.exploration.explores = True  # RLlib decides for each call whether to ask it.
+            self.module.explore = actor.act
+        return super().sample(**arguments)

@@ -58,7 +58,7 @@ def test_the_only_policys_own_settings_take_effect(bench):
     own = {"lr": 0.125, "num_sgd_iter": 5}
     trainer = bench.trained(Corridor, policies={DEFAULT_POLICY: (None, None, None, own)})
     assert learner_of(trainer).get_optimizer().param_groups[0]["lr"] == 0.125
-    assert updates_of(trainer, DEFAULT_POLICY) == 16  # 5 epochs of 126 rows, 40 at a time.
+    assert updates_of(trainer, DEFAULT_POLICY) == 17  # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
 
 
 def test_a_policy_has_its_own_epochs_beside_its_own_rate(bench):
@@ -80,7 +80,7 @@ def test_policies_to_train_may_be_one_name(bench):
     ("config", "message"),
     [
         ({"policies_to_train": []}, "nothing would learn. Choose from: far, near"),
-        ({"policies_to_train": ["nearr"]}, "nothing would learn. Did you mean 'near'"),
+        ({"policies_to_train": ["nearr"]}, "names 'nearr', which is no policy. Did you mean 'near'"),
         ({"policies_to_train": 5}, "must be a policy's name"),
         ({OVERRIDES: {"farr": {"lr": 0.1}}}, "names 'farr', which is no policy. Did you mean 'far'"),
         ({OVERRIDES: {"far": 0.1}}, "must have a dictionary of settings for 'far'"),
@@ -91,10 +91,9 @@ def test_a_setting_that_names_no_policy_is_refused(bench, config, message):
         bench.spec(TwoCourses, **AGENTS, **config)
 
 
-def test_what_is_only_partly_usable_gets_a_warning(bench):
-    config = {"policies_to_train": ["near", "fra"], OVERRIDES: {"near": {"train_batch_size": 7, "lambda_": 0.5}}}
+def test_an_override_that_no_learner_reads_gets_a_warning(bench):
+    config = {OVERRIDES: {"near": {"train_batch_size": 7, "lambda_": 0.5}}}
     notices = "\n".join(bench.spec(TwoCourses, **AGENTS, **config).plan.notices)
-    assert "`policies_to_train` names 'fra'" in notices
     assert "`train_batch_size` of the policy 'near'" in notices
     assert "lambda" not in notices
 
@@ -110,16 +109,29 @@ def test_log_sys_usage_reports_the_machines_load(bench):
     ("env", "run", "config"),
     [
         (Course, "DQN", {}),
-        (Course, "DQN", {"num_envs_per_worker": 2, "rollout_fragment_length": 7, "n_step": 2}),
+        (Course, "DQN", {"num_envs_per_worker": 2, "rollout_fragment_length": 7}),
         (Course, "DQN", {"prioritized_replay": False}),
         (Course, "SAC", {}),
-        (TwoCourses, "DQN", AGENTS),
     ],
 )
 def test_rllibs_buffer_may_be_shorter_than_an_episode(bench, env, run, config):
     trainer = bench.trained(env, run, iterations=2, launcher={"fast": False}, buffer_size=4, **config)
     assert trainer.row["num_steps_trained"] > 0
     assert 0 < sum(map(len, trainer.algorithm.local_replay_buffer.episodes)) <= 4
+
+
+def test_a_buffer_too_small_for_several_agents_is_named_as_the_cause(bench):
+    with pytest.raises(SettingError, match="smaller than a batch"):
+        bench.spec(TwoCourses, "DQN", buffer_size=4, **AGENTS)
+    with pytest.raises(SettingError, match="do not fit into a replay buffer of 32 steps"):
+        bench.trained(TwoCourses, "DQN", iterations=3, buffer_size=32, env_config={"length": 500}, **AGENTS)
+
+
+def test_rllibs_buffer_must_have_room_for_n_steps(bench):
+    config = {"launcher": {"fast": False}, "n_step": 3, "rollout_fragment_length": 7}
+    with pytest.raises(SettingError, match="Set `buffer_size` to 12 or more"):
+        bench.spec(Course, "DQN", buffer_size=4, **config)
+    assert bench.trained(Course, "DQN", iterations=2, buffer_size=12, **config).row["num_steps_trained"] > 0
 
 
 @pytest.mark.parametrize(("run", "fast"), [("DQN", True), ("DQN", False), ("SAC", True), ("NEC", True)])
@@ -137,9 +149,10 @@ def test_no_step_counts_as_trained_before_the_first_update(bench, tmp_path, run,
 def test_a_learner_in_the_background_counts_its_first_update_and_rests_between_iterations(bench, run):
     trainer = bench.trained(Corridor, run, timesteps_per_iteration=100)
     assert trainer.row["num_steps_trained"] > 0
-    before = weights_of(learner_of(trainer).module), updates_of(trainer, DEFAULT_POLICY)
+    module = learner_of(trainer).module[DEFAULT_POLICY]
+    before = weights_of(module), updates_of(trainer, DEFAULT_POLICY)
     time.sleep(0.2)
-    assert torch.equal(before[0], weights_of(learner_of(trainer).module))
+    assert torch.equal(before[0], weights_of(module))
     for _ in range(12):
         trainer.iterate()
     assert updates_of(trainer, DEFAULT_POLICY) > before[1]

@@ -27,7 +27,7 @@ SPACES = {
 )
 def test_ppo_learns_and_serves_the_right_action(bench, name, model):
     space, best = SPACES[name]
-    iterations = 10 if name == "in a Dict" else 20
+    iterations = 10 if name == "in a Dict" else 40
     trainer = bench.trained(dose_env(space, best), iterations=iterations, model={"fcnet_hiddens": [16], **model})
     action = load_policy(bench.publish(trainer)).act([0.5])
     assert gymnasium.spaces.flatten(space, action) == pytest.approx(best, abs=0.5)

@@ -86,7 +86,7 @@ class _WithoutCritic:
     """Gives RLlib's estimator values of 0, so that the advantages are the returns."""
 
     def __init__(self, modules: Any) -> None:
-        self._modules = modules
+        self._modules, self.framework = modules, modules.framework
 
     def foreach_module(self, **arguments: Any) -> dict[str, Any]:
         values = self._modules.foreach_module(**arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ray.rllib.core import ALL_MODULES
 from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_MODULE_STEPS_TRAINED_LIFETIME
-from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
+from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer, MultiAgentEpisodeReplayBuffer
 
 from sagemaker_rl.algorithms import small_replay
 from sagemaker_rl.algorithms.evaluation import Evaluating
@@ -75,6 +75,8 @@ class Corrected(Evaluating):
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> Any:
         buffer = super()._create_local_replay_buffer_if_necessary(config)
-        if isinstance(buffer, EpisodeReplayBuffer):
+        if isinstance(buffer, MultiAgentEpisodeReplayBuffer):
+            small_replay.explain_overflow(buffer)
+        elif isinstance(buffer, EpisodeReplayBuffer):
             small_replay.fit_episodes_to(buffer)
         return buffer

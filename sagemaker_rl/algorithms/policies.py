@@ -90,7 +90,7 @@ def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, st
 
 
 def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
-    """Takes text for one name, and refuses a choice under which nothing would learn."""
+    """Takes text for one name, and refuses a choice that is empty or names something else."""
     key, given = "policies_to_train", plan.option("policies_to_train")
     if given is None or callable(given):
         return plan
@@ -98,12 +98,10 @@ def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
     if not isinstance(chosen, list | tuple | set | frozenset):
         raise SettingError(f"`{key}` must be a policy's name, a list of names or a function.", key)
     unknown = sorted(str(name) for name in chosen if not (isinstance(name, str) and name in names))
-    if len(unknown) == len(chosen):
-        hint = suggestion(unknown[0] if unknown else "", names)
-        raise SettingError(f"`{key}` is {given!r}, which names no policy, so nothing would learn. {hint}", key)
-    if isinstance(given, str):
-        plan = plan.changed((*CONFIG, key), chosen, plan.settings[(*CONFIG, key)].source)
-    return plan.noted(*(_no_such_policy(key, name, names) for name in unknown))
+    if unknown or not chosen:
+        problem = f"names '{unknown[0]}', which is no policy" if unknown else "is empty, so nothing would learn"
+        raise SettingError(f"`{key}` {problem}. {suggestion(next(iter(unknown), ''), names)}", key)
+    return plan.changed((*CONFIG, key), chosen, plan.settings[(*CONFIG, key)].source) if chosen is not given else plan
 
 
 def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:
@@ -117,12 +115,8 @@ def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:
         if not isinstance(given, Mapping):
             raise SettingError(f"`{OVERRIDES}` must have a dictionary of settings for '{name}'.", OVERRIDES)
         if name not in names:
-            notices.append(_no_such_policy(OVERRIDES, name, names))
+            notices.append(f"Warning: `{OVERRIDES}` names '{name}', which is no policy unless a callback adds it.")
     return notices
-
-
-def _no_such_policy(key: str, name: str, names: Collection[str]) -> str:
-    return f"Warning: `{key}` names '{name}', which is no policy unless a callback adds it. {suggestion(name, names)}"
 
 
 def declared_spaces(plan: Plan, agent: Any) -> AgentSpaces | None:

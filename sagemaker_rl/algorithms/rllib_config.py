@@ -13,7 +13,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
-from sagemaker_rl.algorithms import action_bounds, connectors, model_v2
+from sagemaker_rl.algorithms import action_bounds, connectors, model_v2, small_replay
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint, PolicyDesign
 from sagemaker_rl.algorithms.callbacks import bridge_class
 from sagemaker_rl.algorithms.catalogue import CATALOGUE, FastParts
@@ -78,6 +78,8 @@ def build_config(blueprint: Blueprint, video_dir: Path | None = None, update_fil
         "_env_to_module_connector": _env_to_module(blueprint, update=False),
     }
     _validate(config, plan)
+    if plan.algorithm.fills_a_buffer_first and not blueprint.is_fast:
+        small_replay.check_capacity(config)
     return config
 
 

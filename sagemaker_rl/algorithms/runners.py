@@ -87,7 +87,8 @@ class _Watched:
     def begin_evaluation(self, state: Mapping[str, Any]) -> None:
         """Takes the policy, and forgets whatever earlier ones played."""
         self.set_state(state)  # type: ignore[attr-defined]
-        self.module.eval()  # As it is exported: with no dropout.
+        for module in self.module.values() if self.config.is_multi_agent else [self.module]:
+            module.eval()  # As it is exported: with no dropout.
         self._needs_initial_reset = True
         self.get_metrics()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,20 +21,24 @@ class EpisodeViews:
         self._episodes: list[Any] = [None] * runner.num_envs
         self._fragments: list[list[Fragment]] = [[] for _ in self._episodes]
         self._log_probabilities: list[list[float]] = [[] for _ in self._episodes]
+        # What each env's callbacks were shown, by open fragment and by closed one.
+        self._observations: list[list[Array]] = [[] for _ in self._episodes]
+        self._closed_observations: list[list[list[Array]]] = [[] for _ in self._episodes]
         self._has_warned = False
 
     def start(self, index: int, observation: Array, info: Any) -> None:
         self._runner._new_episode(index, self._episodes)
-        self._episodes[index].add_env_reset(observation, info)
+        self._episodes[index].add_env_reset(observation.copy(), info)
+        self._observations[index] = [observation]
         self._call("on_episode_start", index)
 
     def step(self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]) -> tuple[bool, bool]:
         """Returns whether the episode is terminated and truncated, once the callbacks have had their say."""
         observation, reward, terminated, truncated, info = result
         episode = self._episodes[index]
-        episode.add_env_step(
-            observation, action, reward, info, terminated=terminated, truncated=truncated, extra_model_outputs=outputs
-        )
+        ends = {"terminated": terminated, "truncated": truncated}
+        episode.add_env_step(observation.copy(), action, reward, info, **ends, extra_model_outputs=outputs)
+        self._observations[index].append(observation)
         if Columns.ACTION_LOGP in outputs:
             self._log_probabilities[index].append(outputs[Columns.ACTION_LOGP])
         self._call("on_episode_step", index)
@@ -46,6 +51,8 @@ class EpisodeViews:
     def close_fragment(self, index: int, length: int) -> None:
         episode = self._episodes[index]
         self._fragments[index].append((episode, length))
+        self._closed_observations[index].append(self._observations[index])
+        self._observations[index] = self._observations[index][-1:]
         shown, self._log_probabilities[index] = self._log_probabilities[index], []
         if shown and not self._has_warned:
             now = episode.get_extra_model_outputs(Columns.ACTION_LOGP, slice(-length, None))
@@ -60,11 +67,23 @@ class EpisodeViews:
     def as_left_by_callbacks(self, played: Experience) -> Experience:
         """`played` holds the fragments that were closed since the last call, env by env."""
         fragments = [fragment for own in self._fragments for fragment in own]
-        self._fragments = [[] for _ in self._episodes]
-        return experience_of(fragments, played.episode_ids, played)
+        shown = [observations for own in self._closed_observations for observations in own]
+        self._fragments, self._closed_observations = [[] for _ in self._episodes], [[] for _ in self._episodes]
+        left = experience_of(fragments, played.episode_ids, played)
+        # Callbacks see an observation before the filter has counted it, so it is not quite the one that was acted on.
+        before, last = [row for own in shown for row in own[:-1]], [own[-1] for own in shown]
+        return replace(
+            left,
+            observations=_with_changes(played.observations, before, left.observations),
+            last_observations=_with_changes(played.last_observations, last, left.last_observations),
+        )
 
     def _call(self, hook: str, index: int) -> None:
         self._runner._make_on_episode_callback(hook, index, self._episodes)
+
+
+def _with_changes(played: Array, shown: list[Array], left: Array) -> Array:
+    return np.where(np.array(shown) == left, played, left)
 
 
 def experience_of(fragments: Sequence[Fragment], episode_ids: Array, played: Experience | None = None) -> Experience:

@@ -61,6 +61,11 @@ def test_the_only_policys_own_settings_take_effect(bench):
     assert updates_of(trainer, DEFAULT_POLICY) == 17  # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
 
 
+def test_the_only_policy_has_its_own_epochs_in_the_overrides(bench):
+    trainer = bench.trained(Corridor, **{OVERRIDES: {DEFAULT_POLICY: {"num_epochs": 5}}})
+    assert updates_of(trainer, DEFAULT_POLICY) == 17
+
+
 def test_a_policy_has_its_own_epochs_beside_its_own_rate(bench):
     policies = {"near": (None, None, None, {"lr": 0.125}), "far": (None, None, None, {})}
     trainer = bench.trained(

@@ -26,6 +26,7 @@ FEATURES = {
     "lstm": {"model": {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 5}},
     "envs": {"num_envs_per_worker": 2},
     "agents": {"policies": ["near", "far"]},
+    "learner": {"num_learners": 1},
     "heat-up": {"learning_starts": 10_000},
 }
 IN_ENV = {"filter": {"offset": 100}, "mask": {"masked": True}, "real": {"real": True}}
@@ -81,6 +82,7 @@ def slow(*case):
         slow("DQN", "mask runner stock"),
         slow("SAC", "filter real runner"),
         slow("IMPALA", "filter real runner"),
+        slow("APPO", "real learner"),
     ],
 )
 def test_evaluation_in_training_agrees_with_evaluate(bench, algorithm, features):

@@ -32,15 +32,11 @@ class Corrected(Evaluating):
         """For old callbacks."""
         return OldWorkerSet(self.env_runner_group)
 
-    optimizer = workers
-
     def step(self) -> Any:
         with ExitsAsFaults():
             return super().step()
 
     def _run_one_training_iteration(self) -> Any:
-        if self.learns_in_background:
-            self._ask_learners(lambda learner: learner.resume())
         try:
             results, context = super()._run_one_training_iteration()
         except KeyboardInterrupt:
@@ -56,11 +52,9 @@ class Corrected(Evaluating):
         return results, context
 
     def _settle_learners(self) -> None:
-        answers = self._ask_learners(lambda learner: learner.settle())
+        group = self.learner_group
+        answers = group._get_results(group.foreach_learner(lambda learner: learner.settle()))
         self.metrics.aggregate([report for reports in answers for report in reports], key=LEARNER_RESULTS)
-
-    def _ask_learners(self, function: Any) -> list[Any]:
-        return list(self.learner_group._get_results(self.learner_group.foreach_learner(function)))
 
     def _gather_filter(self) -> None:
         """The local runner's is the one that is saved. RLlib updates it only after evaluation, or even later."""

@@ -24,9 +24,9 @@ def initialise(head: torch.nn.Module, model_config: Any) -> None:
 def shift_outputs(head: Any, model_config: Any) -> None:
     if offsets := model_config.get(STARTING_OUTPUTS):
         bias = _linear_layers(head)[-1].bias
-        bias += torch.tensor(offsets[: len(bias)])
+        bias.add_(torch.tensor(offsets[: len(bias)]))
         if len(offsets) > len(bias):  # With `free_log_std`.
-            head.log_std += torch.tensor(offsets[len(bias) :])
+            head.log_std.add_(torch.tensor(offsets[len(bias) :]))
 
 
 def _linear_layers(head: torch.nn.Module) -> list[torch.nn.Linear]:

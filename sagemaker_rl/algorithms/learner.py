@@ -33,6 +33,7 @@ _TUNED_TENSORS = {
     "moving_avg_sqd_adv_norms_per_module": "moving_average_sqd_adv_norm_start",
 }
 _TARGET_CLOCKS = ("last_update_ts_by_mid", "_last_update_ts_by_mid")
+_PATIENCE_S, _LOOK_EVERY_S = 2.0, 0.01
 EPOCH_KEYS = ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")
 
 
@@ -89,8 +90,12 @@ class Guarded(TorchLearner):
 
     def _side_by_side(self, iterators: list[Any], env_steps: int) -> Iterator[MultiAgentBatch]:
         """They all end together, since RLlib reports the losses of the last minibatch only."""
-        backwards = [reversed(list(iterator)) for iterator in iterators]
-        for parts in reversed(list(itertools.zip_longest(*backwards))):
+        counts = [getattr(iterator, "_num_total_minibatches", 1) for iterator in iterators]
+        delayed = [
+            itertools.chain([None] * (max(counts) - count), iterator)
+            for count, iterator in zip(counts, iterators, strict=True)
+        ]
+        for parts in zip(*delayed, strict=True):
             columns = {name: rows for part in parts if part is not None for name, rows in part.policy_batches.items()}
             yield MultiAgentBatch(columns, env_steps)
 
@@ -161,33 +166,53 @@ class GuardedInBackground(Guarded):
     def build(self) -> None:
         super().build()
         self._turn = threading.Condition()
-        self._is_paused = self._has_updated = False
+        self._is_paused = self._is_updating = False
+        self._updates = 0
         self._update_in_thread = self._learner_thread._update_method
         self._learner_thread._update_method = lambda **arguments: self._update_in_turn(arguments)
 
+    def update(self, *arguments: Any, **options: Any) -> Any:
+        """Hands a batch to the thread."""
+        self._resume()
+        return super().update(*arguments, **options)
+
     def settle(self) -> list[Any]:
         # A job of one short iteration must not end with its only batches still in the queue.
-        while self._submitted_updates and not (self._has_updated or self._is_paused):
-            if not self._learner_thread.is_alive():
-                break
-            time.sleep(0.01)
-        self._is_paused = True
-        with self._turn:
-            # RLlib reports only every tenth update, and some of those reports wait in a queue.
-            waiting = self._learner_thread_out_queue
-            return [*([] if waiting.empty() else [waiting.get()]), *super().settle()]
-
-    def resume(self) -> None:
-        with self._turn:
-            self._is_paused = False
-            self._turn.notify()
+        while self._submitted_updates and not self._updates and self._learner_thread.is_alive():
+            time.sleep(_LOOK_EVERY_S)
+        if self.config.num_learners > 1:
+            self._wait_for_empty_queue()
+        else:
+            self._is_paused = True
+            with self._turn:
+                pass  # The update that was under way has ended.
+        # RLlib reports only every tenth update, and some of those reports wait in a queue.
+        waiting = self._learner_thread_out_queue
+        return [*([] if waiting.empty() else [waiting.get()]), *super().settle()]
 
     def shutdown(self) -> None:
-        self.resume()
+        self._resume()
         super().shutdown()
+
+    def _wait_for_empty_queue(self) -> None:
+        """One of several learners cannot pause: the others might be waiting for its gradients."""
+        updates, since = self._updates, time.monotonic()
+        while self._is_updating or not self._learner_thread_in_queue.empty():
+            if updates != self._updates:
+                updates, since = self._updates, time.monotonic()
+            elif time.monotonic() - since > _PATIENCE_S:
+                return
+            time.sleep(_LOOK_EVERY_S)
+
+    def _resume(self) -> None:
+        if self._is_paused:
+            with self._turn:
+                self._is_paused = False
+                self._turn.notify()
 
     def _update_in_turn(self, arguments: dict[str, Any]) -> None:
         with self._turn:
             self._turn.wait_for(lambda: not self._is_paused)
+            self._is_updating = True
             self._update_in_thread(**arguments)
-            self._has_updated = True
+            self._is_updating, self._updates = False, self._updates + 1

@@ -38,7 +38,8 @@ def with_old_attributes(episode: Any, old: OldEpisode) -> Iterator[None]:
 
     RLlib's episodes have slots, so for this block the episode becomes a subclass that has those attributes.
     """
-    own_class, _shown[id(episode)] = type(episode), old
+    own_class: type = type(episode)
+    _shown[id(episode)] = old
     episode.__class__ = _class_with_old_attributes(own_class)
     try:
         yield
@@ -57,8 +58,7 @@ def _class_with_old_attributes(episode_class: type) -> type:
 
     def reduce(episode: Any, protocol: int) -> tuple[Any, ...]:
         """A copy is a plain episode."""
-        _, _, *state = object.__reduce_ex__(episode, max(protocol, 2))
-        return object.__new__, (episode_class,), *state
+        return object.__new__, (episode_class,), *object.__reduce_ex__(episode, max(protocol, 2))[2:]
 
     names = [*vars(OldEpisode), *vars(OldEpisode(None))]
     old = {name: forwarded(name) for name in names if not name.startswith("_") and not hasattr(episode_class, name)}

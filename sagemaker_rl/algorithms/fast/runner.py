@@ -82,9 +82,10 @@ class FastRunner(WatchedRunner):
 
 def _is_wrapped(vector_env: Any) -> bool:
     """Whether it has more than the wrappers that RLlib puts on."""
-    if type(vector_env) is not DictInfoToList or vector_env.env is not vector_env.unwrapped:
+    innermost = vector_env.unwrapped
+    if type(vector_env) is not DictInfoToList or vector_env.env is not innermost:
         return True
-    for env in vector_env.unwrapped.envs:
+    for env in innermost.envs:
         while type(env) in (OrderEnforcing, PassiveEnvChecker):
             env = env.env
         if env is not env.unwrapped:

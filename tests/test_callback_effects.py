@@ -53,6 +53,7 @@ class WrapsTheVector(RLlibCallback):
         ("DQN", WrapsTheVector, 0),
     ],
 )
+@pytest.mark.slow
 def test_a_changed_reward_is_learned_on_the_fast_path(bench, run, callbacks, best):
     config = {"callbacks": callbacks} if callbacks else {}
     trainer = bench.trained(Corridor, run, iterations=4, gamma=0, num_envs_per_worker=2, **config)
@@ -131,6 +132,7 @@ def note_length(episode):
 
 
 @pytest.mark.usefixtures("on_both_paths")
+@pytest.mark.slow
 def test_old_attributes_work_through_a_helper_and_the_episode_is_still_rllibs(bench):
     copies = []
 

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 
+import jobs
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from test_rollout_training import run  # noqa: F401 (a fixture)
@@ -73,6 +74,22 @@ def test_in_a_rollout_worker(run):  # noqa: F811
     trainer = run.trainer(Leaves, env_config={"method": "step", "after": 5})
     trainer.algorithm.feed._publish(0)
     assert headline_of(run.worker(Leaves).result, 20).endswith(WHERE)
+
+
+@pytest.mark.slow
+def test_in_a_remote_runner_of_a_real_job(tmp_path):
+    (tmp_path / "leaving.py").write_text(
+        "import sys\n"
+        "from toy_envs import Corridor\n"
+        "class Leaving(Corridor):\n"
+        "    def step(self, action):\n"
+        "        return sys.exit(0) if self.steps > 5 else super().step(action)\n"
+    )
+    config = {"env": f"{tmp_path / 'leaving.py'}:Leaving", "num_workers": 1}
+    settings = {"launcher.max_restarts": 0}
+    job = jobs.train_toy(tmp_path / "job", config=config, settings=settings, env={"PYTHONPATH": str(tmp_path)})
+    assert job.finish(code=1).failure.splitlines()[0].endswith("leaving.py:5, in step)")
+    assert "Your code called sys.exit(0)" in job.failure
 
 
 def test_the_exit_of_our_own_signal_handler_passes_through_the_env():

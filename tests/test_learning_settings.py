@@ -76,6 +76,7 @@ def test_a_policy_has_its_own_epochs_beside_its_own_rate(bench):
     assert all("total_loss" in trainer.row["learners"][name] for name in policies)
 
 
+@pytest.mark.slow
 def test_policies_to_train_may_be_one_name(bench):
     trainer = bench.trained(TwoCourses, policies_to_train="far", **AGENTS)
     assert (updates_of(trainer, "near"), updates_of(trainer, "far") > 0) == (0, True)
@@ -119,12 +120,14 @@ def test_log_sys_usage_reports_the_machines_load(bench):
         (Course, "SAC", {}),
     ],
 )
+@pytest.mark.slow
 def test_rllibs_buffer_may_be_shorter_than_an_episode(bench, env, run, config):
     trainer = bench.trained(env, run, iterations=2, launcher={"fast": False}, buffer_size=4, **config)
     assert trainer.row["num_steps_trained"] > 0
     assert 0 < sum(map(len, trainer.algorithm.local_replay_buffer.episodes)) <= 4
 
 
+@pytest.mark.slow
 def test_a_buffer_too_small_for_several_agents_is_named_as_the_cause(bench):
     with pytest.raises(SettingError, match="smaller than a batch"):
         bench.spec(TwoCourses, "DQN", buffer_size=4, **AGENTS)
@@ -132,6 +135,7 @@ def test_a_buffer_too_small_for_several_agents_is_named_as_the_cause(bench):
         bench.trained(TwoCourses, "DQN", iterations=3, buffer_size=32, env_config={"length": 500}, **AGENTS)
 
 
+@pytest.mark.slow
 def test_rllibs_buffer_must_have_room_for_n_steps(bench):
     config = {"launcher": {"fast": False}, "n_step": 3, "rollout_fragment_length": 7}
     with pytest.raises(SettingError, match="Set `buffer_size` to 12 or more"):
@@ -140,6 +144,7 @@ def test_rllibs_buffer_must_have_room_for_n_steps(bench):
 
 
 @pytest.mark.parametrize(("run", "fast"), [("DQN", True), ("DQN", False), ("SAC", True), ("NEC", True)])
+@pytest.mark.slow
 def test_no_step_counts_as_trained_before_the_first_update(bench, tmp_path, run, fast):
     config = {"folder": tmp_path / "job", "launcher": {"fast": fast}, "env_config": {"real": run == "SAC"}}
     counts = []
@@ -151,6 +156,7 @@ def test_no_step_counts_as_trained_before_the_first_update(bench, tmp_path, run,
 
 
 @pytest.mark.parametrize("run", ["APPO", "IMPALA"])
+@pytest.mark.slow
 def test_a_learner_in_the_background_counts_its_first_update_and_rests_between_iterations(bench, run):
     trainer = bench.trained(Corridor, run, timesteps_per_iteration=100)
     assert trainer.row["num_steps_trained"] > 0

@@ -2,6 +2,7 @@
 
 import functools
 
+import gymnasium
 import numpy as np
 import pytest
 from logged_toys import record_noise
@@ -57,24 +58,24 @@ def slow(*case):
         ("PPO", ""),
         ("PPO", "filter mask"),
         ("PPO", "filter real envs"),
-        ("PPO", "filter mask stock"),
-        ("PPO", "filter lstm envs"),
-        ("PPO", "filter mask agents"),
+        slow("PPO", "filter mask stock"),
+        slow("PPO", "filter lstm envs"),
+        slow("PPO", "filter mask agents"),
         ("A2C", "filter mask"),
-        ("ACER", "filter mask"),
-        ("DQN", ""),
+        slow("ACER", "filter mask"),
+        slow("DQN", ""),
         ("DQN", "filter mask"),
-        ("DQN", "filter stock heat-up"),
-        ("Rainbow", "filter mask"),
-        ("QRDQN", "filter"),
+        slow("DQN", "filter stock heat-up"),
+        slow("Rainbow", "filter mask"),
+        slow("QRDQN", "filter"),
         ("NEC", "filter mask"),
-        ("SAC", "real"),
+        slow("SAC", "real"),
         ("SAC", "filter real"),
-        ("SAC", "filter stock"),
+        slow("SAC", "filter stock"),
         ("TD3", "filter real"),
-        ("DDPG", "real heat-up"),
-        ("APPO", "filter real"),
-        ("IMPALA", "mask"),
+        slow("DDPG", "real heat-up"),
+        slow("APPO", "filter real"),
+        slow("IMPALA", "mask"),
         slow("PPO", "filter mask runner"),
         slow("PPO", "filter real parallel"),
         slow("PPO", "filter real agents unmerged"),
@@ -93,6 +94,7 @@ def test_evaluation_in_training_agrees_with_evaluate(bench, algorithm, features)
 @pytest.mark.parametrize(
     ("algorithm", "features"), [("BC", ""), ("MARWIL", "filter mask"), ("BCQ", "filter mask"), ("CQL", "filter real")]
 )
+@pytest.mark.slow
 def test_they_agree_on_logged_data(bench, tmp_path, algorithm, features):
     env, config = settings_for(features)
     data = record_noise(tmp_path / "data", functools.partial(env, config["env_config"]), episodes=4)
@@ -100,6 +102,7 @@ def test_they_agree_on_logged_data(bench, tmp_path, algorithm, features):
     assert_served_score(bench, bench.trained(env, algorithm, **config), env)
 
 
+@pytest.mark.slow
 def test_they_agree_with_rollout_workers(bench, run):  # noqa: F811
     env, config = settings_for("filter real")
     trainer = run.trainer(env, **config)
@@ -109,6 +112,7 @@ def test_they_agree_with_rollout_workers(bench, run):  # noqa: F811
 
 
 @pytest.mark.usefixtures("on_both_paths")
+@pytest.mark.slow
 def test_they_agree_after_a_resume(bench, tmp_path):
     env, config = settings_for("filter real")
     bench.trained(env, folder=tmp_path / "job", **config).save()
@@ -175,6 +179,15 @@ def test_an_endless_episode_gives_one_warning_and_training_goes_on(bench, monkey
     assert "evaluation_return_mean" not in trainer.row
     assert capsys.readouterr().out.count("Set `horizon`") == 1
     assert trainer.algorithm.eval_env_runner.checked_envs()[0].simulator.env.steps == 3 + 30 + 3
+
+
+def test_episodes_that_only_a_callbacks_wrapper_ends_are_scored(bench):
+    class Limits(RLlibCallback):
+        def on_environment_created(self, *, env, **_):
+            env.envs[:] = [gymnasium.wrappers.TimeLimit(own, 5) for own in env.envs]
+
+    row = bench.trained(Corridor, callbacks=Limits, env_config={"length": -1}, **EVALUATED).row
+    assert row["evaluation_length_mean"] == 5
 
 
 def by_sampling(algorithm, group):

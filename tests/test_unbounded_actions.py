@@ -25,6 +25,7 @@ SPACES = {
 @pytest.mark.parametrize(
     ("name", "model"), [*((name, {}) for name in SPACES), ("far from zero", {"free_log_std": True})]
 )
+@pytest.mark.slow
 def test_ppo_learns_and_serves_the_right_action(bench, name, model):
     space, best = SPACES[name]
     iterations = 10 if name == "in a Dict" else 40

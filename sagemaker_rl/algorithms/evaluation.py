@@ -137,7 +137,8 @@ class Evaluating(Algorithm):
     def _take(self, answers: list[tuple[list[tuple[float, int]], Any]]) -> tuple[None, int, int, list[Any]]:
         """Returns what RLlib expects of its own ways to evaluate, and then does not read."""
         self._episodes = [episode for episodes, _ in answers for episode in episodes]
-        self._has_endless_episodes |= bool(answers) and not self._episodes
+        if answers and not self._episodes and self.config.evaluation_duration_unit == "timesteps":
+            self._has_endless_episodes = True
         self.metrics.aggregate([metrics for _, metrics in answers], key=(EVALUATION_RESULTS, ENV_RUNNER_RESULTS))
         return None, 0, 0, []
 

@@ -197,7 +197,7 @@ class GuardedInBackground(Guarded):
     def _wait_for_empty_queue(self) -> None:
         """One of several learners cannot pause: the others might be waiting for its gradients."""
         updates, since = self._updates, time.monotonic()
-        while self._is_updating or not self._learner_thread_in_queue.empty():
+        while self._is_updating or self._learner_thread_in_queue.qsize():
             if updates != self._updates:
                 updates, since = self._updates, time.monotonic()
             elif time.monotonic() - since > _PATIENCE_S:

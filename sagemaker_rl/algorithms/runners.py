@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class _Watched:
     metrics: Any
     module: Any
     _env_to_module: Any
+    _done_episodes_for_metrics: list[Any]
     worker_index: int | None
     num_env_steps_sampled_lifetime: int
 
@@ -101,7 +102,7 @@ class _Watched:
         if unit == "timesteps":
             self.sample(num_timesteps=duration, force_reset=True)
             shares = [max(1, len(env.finished)) for env in self.checked_envs()]
-            rounds: Any = range(MOST_EXTRA_STEPS // _STEPS_AT_ONCE if may_overrun else 0)
+            rounds: Iterable[int] = range(MOST_EXTRA_STEPS // _STEPS_AT_ONCE if may_overrun else 0)
         else:
             if count == 1:
                 self.sample(num_episodes=duration)
@@ -110,7 +111,10 @@ class _Watched:
             shares = [len(range(index, duration, count)) for index in range(count)]
             rounds = itertools.count()
         for _ in rounds:
-            if all(len(env.finished) >= share for env, share in zip(self.checked_envs(), shares, strict=True)):
+            counts = [len(env.finished) for env in self.checked_envs()]
+            # If only a callback or its wrapper ends episodes, the envs see no end, and RLlib's figures must do.
+            ends_elsewhere = not any(counts) and len(self._done_episodes_for_metrics) >= sum(shares)
+            if ends_elsewhere or all(done >= share for done, share in zip(counts, shares, strict=True)):
                 break
             self.sample(num_timesteps=_STEPS_AT_ONCE * count)
         pairs = zip(self.checked_envs(), shares, strict=True)

@@ -30,7 +30,7 @@ class Course(gymnasium.Env):
             reward = -float(np.abs(action - self.numbers).sum())
         else:
             assert self.mask[action] or not self.config.get("masked")
-            reward = float(action == self.numbers.argmax()) + 0.1 * action * np.sqrt(self.t + 2)
+            reward = float(action == self.numbers.argmax()) + 0.01 * action * np.sqrt(self.t + 2)
         self.t += 1
         return self._observation(), reward, self.t == self.config.get("length", LENGTH), False, {}
 

@@ -82,10 +82,10 @@ class FastRunner(WatchedRunner):
 
 def _is_wrapped(vector_env: Any) -> bool:
     """Whether it has more than the wrappers that RLlib puts on."""
-    innermost = vector_env.unwrapped
+    innermost, envs = vector_env.unwrapped, vector_env.unwrapped.envs
     if type(vector_env) is not DictInfoToList or vector_env.env is not innermost:
         return True
-    for env in innermost.envs:
+    for env in envs:
         while type(env) in (OrderEnforcing, PassiveEnvChecker):
             env = env.env
         if env is not env.unwrapped:

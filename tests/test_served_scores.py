@@ -34,7 +34,8 @@ IN_ENV = {"filter": {"offset": 100}, "mask": {"masked": True}, "real": {"real": 
 
 
 def settings_for(features):
-    config, env_config = dict(EVALUATED), {}
+    # With no discount, two iterations are enough for the actions to depend on the observations.
+    config, env_config = EVALUATED | {"gamma": 0}, {}
     for name in features.split():
         assert name in FEATURES | IN_ENV
         config |= FEATURES.get(name, {})

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.envs.creators import EnvConfig, EnvCreator, find_creator
-from sagemaker_rl.envs.multi_agent import simulator_for
+from sagemaker_rl.envs.multi_agent import make_simulator
 from sagemaker_rl.envs.simulator import Simulator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model.manifest import EnvSetup
@@ -44,7 +44,7 @@ def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> Simulator:
         print(creator.notice, file=sys.stderr)
     if missing := [key for key in setup.omitted_config_keys if key not in config]:
         _warn(f"the model does not store the env_config entries {missing}. Give them with --env-config or --script.")
-    return simulator_for(creator.make(config), setup.horizon)
+    return make_simulator(creator.make, config, setup.horizon)
 
 
 def _announce_variables(names: set[str]) -> None:

@@ -37,20 +37,6 @@ from sagemaker_rl.training import preflight, resources
 from sagemaker_rl.training.experiment import make_plan
 from sagemaker_rl.training.trainer import Trainer
 
-# These do not have their right effect yet. Taking one out of here puts it to the test.
-NOT_YET_IN_EFFECT = {
-    "use_critic",
-    "model_config.head_fcnet_kernel_initializer",
-    "model_config.head_fcnet_kernel_initializer_kwargs",
-    "model_config.head_fcnet_bias_initializer",
-    "model_config.head_fcnet_bias_initializer_kwargs",
-    "algorithm_config_overrides_per_module",
-    "policies_to_train",
-    "log_sys_usage",
-    "disable_env_checking",
-    "evaluation_config.metrics_num_episodes_for_smoothing",
-}
-
 # What only a whole job shows, and the file whose tests set it.
 COVERED_BY = {
     **dict.fromkeys(("launcher.checkpoint_interval_s", "training.num_samples", "monitor"), "test_stop_and_resume.py"),
@@ -246,7 +232,7 @@ def laboratory(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray")
-@pytest.mark.parametrize("key", sorted(set(TRAINED) - NOT_YET_IN_EFFECT))
+@pytest.mark.parametrize("key", sorted(TRAINED))
 def test_a_setting_changes_training_or_says_why_not(laboratory, key):
     change, names = TRAINED[key]
     verdicts = {}
@@ -264,7 +250,7 @@ def test_a_setting_whose_feature_is_off_gets_a_notice_that_is_true(laboratory, n
     scene, dropped, silent = SCENES[name], {}, []
     is_fast = laboratory.spec(scene, {}).blueprint.is_fast
     keys = {key for key, (_, names) in TRAINED.items() if name in names} & settings_of(scene.run)
-    for key in sorted(keys - NOT_YET_IN_EFFECT):
+    for key in sorted(keys):
         change, _ = TRAINED[key]
         try:
             settings = laboratory.changed(scene, key, change, {})
@@ -284,8 +270,7 @@ def test_a_setting_whose_feature_is_off_gets_a_notice_that_is_true(laboratory, n
 @pytest.mark.usefixtures("shared_ray")
 def test_evaluation_reads_the_keys_that_it_is_declared_to_and_no_others(laboratory):
     scene, dropped = Scene("DQN", {**SCENES["DQN"].settings, "evaluation_interval": 1}), {}
-    left_out = {"evaluation_config", *(key.removeprefix("evaluation_config.") for key in NOT_YET_IN_EFFECT)}
-    for key in sorted(settings_of("DQN").intersection(TRAINED) - left_out):
+    for key in sorted(settings_of("DQN").intersection(TRAINED) - {"evaluation_config"}):
         change = changes.IN_EVALUATION.get(key, TRAINED[key][0])
         beside = change.beside if key in changes.IN_EVALUATION else {}
         settings = {**beside, f"evaluation_config.{key}": laboratory.changed(scene, key, change, beside)[key]}

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sagemaker_rl.config.stop import BUDGET_KEYS, ESTIMATES, RESULT_PATHS
+from sagemaker_rl.secrecy.redaction import scrub
 
 CUSTOM_METRICS = "custom_metrics"
 OWN_RESULTS = "own_results"
@@ -83,6 +84,7 @@ def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_ke
         if values := [stats[key] for stats in learners.values() for key in spellings if key in stats]:
             row[name] = sum(values) / len(values)
     custom = {**_below(flat, f"env_runners/{CUSTOM_METRICS}/"), **_below(flat, f"{CUSTOM_METRICS}/")}
+    custom = {scrub(name, short_words=False): value for name, value in custom.items()}
     row[CUSTOM_METRICS] = {**previous.get(CUSTOM_METRICS, {}), **custom}
     returns = _below(flat, _POLICY_RETURNS)
     row["policy_returns"] = returns or previous.get("policy_returns", {})

@@ -105,6 +105,7 @@ HEATS_UP = Condition(
 )
 
 # The env.
+ENV_CHECKS_CAN_CHANGE = Condition(lambda job: False, "our own checks of the env always run, and RLlib's never do")
 SEVERAL_AGENTS = Condition(lambda job: job.is_multi_agent, "the env has a single agent")
 REAL_ACTIONS = Condition(lambda job: job.has_real_actions, "the actions are discrete")
 BOX_ACTIONS = Condition(lambda job: job.has_box_actions, "it applies only when the action space is a Box")

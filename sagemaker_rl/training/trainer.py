@@ -224,7 +224,7 @@ class Trainer:
         if not every or counters["training_iteration"] % every:
             result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
-        if self._plan.algorithm.built_in == "PPO":
+        if self._plan.algorithm.built_in == "PPO" and row["num_steps_trained"]:
             row["num_steps_trained"] = row["timesteps_total"]  # RLlib counts a step again in each epoch.
         self.row = row | {
             "trial": self.spec.index,
@@ -280,9 +280,12 @@ class Trainer:
     def _check_result_keys(self, result: dict[str, Any]) -> None:
         """Tune would warn once about a stop key that is never reported, and then train for ever."""
         missing = [key for key in self._extra_keys if self.row.get(key) is None and key not in stop.RESULT_PATHS]
+        if "evaluation" not in result:
+            missing = [key for key in missing if not key.startswith(results.EVALUATION_PREFIX)]
         if not missing or not self.row["episodes_total"] or not self.row["learners"]:
             return
         names = [*results.flat_numbers({k: v for k, v in result.items() if k != "config"}), *self.row["custom_metrics"]]
+        names += [key for key, value in self.row.items() if value is not None]
         message = f"No result named '{missing[0]}' has been reported. {suggestion(missing[0], names)}"
         if missing[0].startswith("learners/"):
             raise UserError(message)

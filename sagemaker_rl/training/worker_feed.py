@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sagemaker_rl import clock
 from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY, Blueprint
 from sagemaker_rl.cluster import beacon, interruption
 from sagemaker_rl.envs.simulator import SOLO
@@ -116,14 +116,14 @@ class WorkerFeed:
         return queued.between(0, self._wanted)
 
     def _fill(self, steps: int, wanted: int) -> None:
-        since = time.monotonic()
+        since = clock.awake_s()
         say_after_s = _SAY_AFTER_S
         while sum(map(len, self._queue)) < wanted:
             self.inbox.announce(self._pointer.version, steps, has_enough=False)
             if self._receive(steps):
-                since, say_after_s, self._has_heard = time.monotonic(), _SAY_AFTER_S, True
+                since, say_after_s, self._has_heard = clock.awake_s(), _SAY_AFTER_S, True
             setting = "stall_timeout_s" if self._has_heard else "startup_timeout_s"
-            waited_s, limit_s = time.monotonic() - since, getattr(self._settings, setting)
+            waited_s, limit_s = clock.awake_s() - since, getattr(self._settings, setting)
             if waited_s > limit_s + _LAST_WORDS_S:
                 raise UserError(
                     f"No rollout worker has sent usable experience for {limit_s:g} s. Start `sagemaker-rl worker` with "

@@ -18,6 +18,7 @@ OFF_POLICY = {"learning_starts": 20, "timesteps_per_iteration": 40, "train_batch
 class Output:
     def __init__(self, folder):
         self.folder, self.model, self.checkpoints = folder, folder / "model", folder / "checkpoints"
+        self.is_interrupted_at_once = False
         self.trained = []
         """The trials that the latest start trained."""
 
@@ -43,20 +44,21 @@ class Output:
                 if not tuning.is_finished(spec):
                     self._train(spec)
             tuning.rewrite_metrics(run.specs, MetricsLog(job.intermediate_dir), only_saved=False)
-            run.publisher.write_params()
-            run.publisher.copy_checkpoint()
-            run.seal()
+            run._status = "interrupted" if self.is_interrupted_at_once else "completed"
+            if run.has_checkpoint:
+                run.publisher.write_params()
+                run.publisher.copy_checkpoint()
+                run.seal()
         return self
 
     def _train(self, spec):
         self.trained.append(spec)
         self.trainer = trainer = Trainer(spec)
         self.buffer_at_start = (buffer := trainer.algorithm.local_replay_buffer) and buffer.get_num_timesteps()
-        while True:
+        while not self.is_interrupted_at_once and not trainer.is_finished:
             trainer.iterate()
             trainer.save_if_due()
-            if trainer.is_finished:
-                break
+        trainer.save()
         trainer.algorithm.stop()
 
     @property

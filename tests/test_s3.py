@@ -81,6 +81,15 @@ def test_a_checkpoint_that_cannot_be_read_is_kept_on_s3_too(gate, tmp_path):
     assert CheckpointStore(tmp_path / "b", 0).latest().iteration == 1
 
 
+@pytest.mark.parametrize("name", ["weights.pkl", "replay_buffer.pkl"])
+def test_a_file_that_is_lost_on_disk_comes_back_from_s3(gate, tmp_path, name):
+    file = save(tmp_path, 1).latest().folder / name
+    mirror_of(tmp_path).push()
+    file.unlink()
+    mirror_of(tmp_path)
+    assert file.read_text() == f"{name} 1"
+
+
 def test_checkpoint_that_is_pruned_during_its_upload_still_arrives_whole(gate, tmp_path):
     mirror = mirror_of(tmp_path / "a")
     store = save(tmp_path / "a", 1, keep=1)

@@ -174,6 +174,20 @@ def test_a_sweep_goes_on_with_its_own_draws_when_another_setting_changes_and_eve
     assert [(spec.index, spec.plan.option("lr")) for spec in output.trained] == [(1 - winner, drawn[1 - winner])]
 
 
+def test_a_new_trial_that_is_broken_off_at_once_does_not_replace_the_model(output):
+    before = contents(output.start(Corridor, 1, **bonuses(1)).model)
+    output.is_interrupted_at_once = True
+    assert len(output.start(Corridor, 1, **bonuses(2)).trained) == 1
+    assert contents(output.model) == before
+
+
+def test_restored_weights_keep_their_description_until_they_are_trained_on(output, tmp_path):
+    other = Output(tmp_path / "other").start(Corridor, 1, lr=0.01)
+    output.is_interrupted_at_once = True
+    output.start(Hallway, 2, training={"restore": str(other.model)}, lr=0.5)
+    assert (output.graph, output.manifest["env"], output.params["lr"]) == (other.graph, "Corridor", 0.01)
+
+
 def test_repeats_get_seeds_of_their_own(output):
     output.start(Corridor, 1, training={"num_samples": 2}, seed=tune.grid_search([5, 6]))
     assert [spec.plan.option("seed") for spec in output.trained] == [5, 6, 7, 8]

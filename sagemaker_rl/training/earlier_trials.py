@@ -25,6 +25,7 @@ from sagemaker_rl.training.checkpoints import (
     read_rows,
     trial_indices,
 )
+from sagemaker_rl.training.ranking import is_trained
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class EarlierTrials:
     def sweep_seed(self) -> int | None:
         seeds = (trial.latest.record.identity.sweep_seed for trial in self.trials.values())
         return next((seed for seed in seeds if seed is not None), None)
+
+    @property
+    def has_trained_model(self) -> bool:
+        return any(trial.published and is_trained(trial.published.record.metrics) for trial in self.trials.values())
 
     def matches(self, settings: Settings, searched: Collection[str]) -> list[EarlierTrial]:
         """Those that agree on all that either sweep chose, the closest in their other settings first."""

@@ -56,7 +56,8 @@ class Mirror:
         trial, local = store.folder.name, store.latest()
         if local:
             self._check_same_run(store)
-        if local and local.iteration >= max(checkpoints):
+        lacks_buffer = local and local.iteration in checkpoints and local.has_replay_buffer and local.replay_damage()
+        if local and local.iteration >= max(checkpoints) and not lacks_buffer:
             for checkpoint in checkpoints.values():
                 self._note_hashes(checkpoint)
             return 0

@@ -41,6 +41,7 @@ from sagemaker_rl.training.narration import introduction, why_finished
 from sagemaker_rl.training.own_launch import OwnLaunch
 from sagemaker_rl.training.preflight import Preflight
 from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
+from sagemaker_rl.training.ranking import is_trained
 from sagemaker_rl.training.resources import Host
 from sagemaker_rl.training.shared_cluster import SharedCluster
 from sagemaker_rl.training.storage import Storage
@@ -244,7 +245,11 @@ class Run:
             self.specs = self._own_launch.specs()
             if self.specs:
                 tuning.rewrite_metrics(self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False)
-        return bool(self.specs) and choose_checkpoint(self.specs) is not None
+        chosen = choose_checkpoint(self.specs) if self.specs else None
+        if chosen and self._status != "completed" and not is_trained(chosen[1].record.metrics):
+            # A new trial that was broken off at once must not replace a trained model.
+            return not self._earlier.has_trained_model
+        return chosen is not None
 
     @functools.cached_property
     def _validator(self) -> Validator:

@@ -43,7 +43,8 @@ def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> Simulator:
     if creator.notice:
         print(creator.notice, file=sys.stderr)
     if missing := [key for key in setup.omitted_config_keys if key not in config]:
-        _warn(f"the model does not store the env_config entries {missing}. Give them with --env-config or --script.")
+        names = ", ".join(f"`{key}`" for key in missing)
+        _warn(f"the model does not store the env_config entries {names}. Give them with --env-config or --script.")
     return make_simulator(creator.make, config, setup.horizon)
 
 

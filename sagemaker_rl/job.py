@@ -11,7 +11,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ class Job:
         output = Path(variables.get("SM_OUTPUT_DIR", base / "output"))
         cpus = machine.cpu_count()
         ray_address = variables.get("RAY_ADDRESS", "").strip()
-        return cls(
+        job = cls(
             base_dir=base,
             model_dir=Path(variables.get("SM_MODEL_DIR", base / "model")),
             output_dir=output,
@@ -94,6 +94,10 @@ class Job:
             ray_address=None if ray_address in ("", "local") else ray_address,
             is_only_checking=bool(variables.get(CHECK_VARIABLE)),
         )
+        if not job.is_only_checking:
+            return job
+        # A check sees these through links in a scratch folder, and its messages must name the user's own.
+        return replace(job, model_dir=job.model_dir.resolve(), checkpoint_dir=job.checkpoint_dir.resolve())
 
     @property
     def failure_file(self) -> Path:

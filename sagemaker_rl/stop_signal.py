@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import signal
 import threading
 import time
@@ -9,6 +11,7 @@ from types import FrameType
 
 from sagemaker_rl.outcome import exit_code, stop_signals_to_hear
 
+_STANDARD_ERROR = 2
 _REPEAT_S = 2.0
 """The same signal may arrive twice, once directly and once forwarded."""
 
@@ -36,4 +39,6 @@ class StopSignal:
         if self.number is None:
             self.number, self._received_at = number, time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._received_at > _REPEAT_S:
+            with contextlib.suppress(OSError):  # Not `print`, which this signal may have interrupted.
+                os.write(_STANDARD_ERROR, b"Exiting without waiting for the model. The same command again resumes.\n")
             raise SystemExit(exit_code(number))

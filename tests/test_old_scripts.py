@@ -42,7 +42,7 @@ def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path,
     assert "has its own copy of sagemaker_rl" in job.log
     assert job.log.count("PyBullet counterparts") == 1
     assert "'rl.training.config.framework' (from the script): training always uses torch" in job.log
-    assert "Dropped `free_log_std`" in job.log
+    assert "Dropped 'rl.training.config.model.free_log_std' (from the script)" in job.log
     assert all(re.search(rf"\bfuel_{name}: \d", job.log) for name in ("mean", "min", "max"))
     assert job.checkpoints == [2]
     assert_playable(next(job.folder.glob("output/intermediate/**/*.mp4")))

@@ -331,6 +331,11 @@ def test_an_untrained_model_says_so_in_the_log_the_manifest_and_the_report(outpu
     assert output.start(Corridor, 2, "DQN").manifest["warnings"] == []
 
 
+def test_a_model_is_untrained_only_if_its_learning_rate_was_always_0(output):
+    assert "its learning rate was 0" in output.start(Corridor, 1, lr=0).manifest["warnings"][0]
+    assert output.start(Corridor, 2, lr=0.1).start(Corridor, 3, lr=0).manifest["warnings"] == []
+
+
 def test_a_checkpoint_holds_neither_the_config_nor_a_class_of_ours(output):
     output.start(Corridor, 1, "DQN", observation_filter="MeanStdFilter", env_config={"password": "made-up-1234"})
     for name, content in (contents(output.checkpoints) | contents(output.model)).items():

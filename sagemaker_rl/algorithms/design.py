@@ -169,15 +169,10 @@ def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: boo
     if style is Style.DEFAULT:
         if model.get("free_log_std") and not (isinstance(agent.action, Leaf) and agent.action.kind == "box"):
             model["free_log_std"] = False
-            notices.append("Dropped `free_log_std`: it applies only when the action space is a Box.")
         if features.image_shape:
             model["conv_filters"] = model.get("conv_filters") or default_conv_filters(features.image_shape)
-            if "fcnet_hiddens" in model:
-                notices.append("Dropped `fcnet_hiddens`: images go through `conv_filters`, then `head_fcnet_hiddens`.")
-        elif any(is_pixels(leaf) and len(leaf.shape) > 1 for leaf in features.leaves) or model.get("conv_filters"):
-            notices.append("The observation is not a single image, so it is flattened and `conv_filters` is not used.")
-        if not model.get("use_lstm") and (unused := [key for key in model if key.startswith("lstm_")]):
-            notices.append(f"Dropped `{unused[0]}`: it applies only with `use_lstm`.")
+        elif any(is_pixels(leaf) and len(leaf.shape) > 1 for leaf in features.leaves):
+            notices.append("The observation is not a single image, so it is flattened and gets no convolutions.")
         model["action_mask_size"] = features.mask_size
         if any(key.startswith("fusionnet_") for key in model):
             model[SPLIT_CRITIC] = True

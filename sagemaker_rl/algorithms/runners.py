@@ -23,6 +23,10 @@ MOST_EXTRA_STEPS = 10_000
 _STEPS_AT_ONCE = 10
 
 
+def _began_earlier(episode: Any) -> bool:
+    return bool(episode.env_t_started if hasattr(episode, "env_t_started") else episode.t_started)
+
+
 class _Watched:
     config: Any
     env: Any
@@ -32,6 +36,7 @@ class _Watched:
     _done_episodes_for_metrics: list[Any]
     worker_index: int | None
     num_env_steps_sampled_lifetime: int
+    _has_warned = False
 
     def __init__(self, *, config: Any, **arguments: Any) -> None:
         kind = "evaluation worker" if config.in_evaluation else "worker"
@@ -56,7 +61,22 @@ class _Watched:
             episodes = super().sample(**arguments)  # type: ignore[misc]
         # RLlib updates this once an iteration, so exploration would lag its schedule by as much.
         self.num_env_steps_sampled_lifetime += sum(map(len, episodes)) * (self.config.num_env_runners or 1)
+        if self.config.in_evaluation and self.config.custom_evaluation_function:
+            self._warn_of_changed_rewards(episodes)
         return episodes
+
+    def _warn_of_changed_rewards(self, episodes: list[Any]) -> None:
+        """Our own scores come from the envs, but the user's function reads them from these episodes."""
+        earned = [total for env in self.checked_envs() for total, _ in env.finished]
+        whole = [episode for episode in episodes if episode.is_done and not _began_earlier(episode)]
+        is_changed = any(not np.isclose(episode.get_return(), earned, atol=1e-4).any() for episode in whole)
+        if earned and is_changed and not self._has_warned:
+            self._has_warned = True
+            print(
+                "Warning: a callback changes the rewards of the episodes that the evaluation function gets, so its "
+                "scores are not the env's own. Leave them alone when `env_runner.config.in_evaluation` is true.",
+                flush=True,
+            )
 
     @contextlib.contextmanager
     def faults_reported(self) -> Iterator[None]:

@@ -23,10 +23,8 @@ def notices(plan: Plan, policies: Mapping[str, Situation]) -> list[str]:
             key_path = _declared_part(path)
             if reason := _reason(key_path, list(policies.values())):
                 found.setdefault(key_path, f"Dropped {setting.origin}: {reason}.")
-    # The design of the network has spoken of a few keys already.
-    said = " ".join(plan.notices)
-    fresh = [notice for path, notice in found.items() if path[:-1] != MODEL or f"Dropped `{path[-1]}`:" not in said]
-    return [*fresh, *(notice for name, job in policies.items() for notice in _of_own_settings(name, job))]
+    own = [notice for name, job in policies.items() for notice in _of_own_settings(name, job)]
+    return [*found.values(), *own]
 
 
 def asks_for_nothing(value: Any, default: Any) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl import files
-from sagemaker_rl.journal import EVENTS
+from sagemaker_rl.journal import EVENTS, METRICS
 
 HYPERPARAMETERS, RESOURCES, CHANNELS = (
     f"input/config/{name}.json" for name in ("hyperparameters", "resourceconfig", "inputdataconfig")
@@ -46,8 +46,9 @@ class Ownership:
         """A file of the user's that a job would change or remove."""
         journal = self.base / _JOURNAL
         is_used = bool(self.entries) or _begins_with(journal, b'{"event": ')
-        if not is_used and journal.is_file() and journal.stat().st_size:
-            return journal
+        for log in () if is_used else (journal, journal.with_name(METRICS)):
+            if log.is_file() and log.stat().st_size:
+                return log
         names = [name for name in (HYPERPARAMETERS, RESOURCES, CHANNELS) if name not in self.entries]
         # Every start removes the failure file, so one that is there came with or after our last job.
         if not is_used or not (self.base / FAILURE).is_file():

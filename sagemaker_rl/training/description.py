@@ -19,7 +19,7 @@ from sagemaker_rl.training import changes
 from sagemaker_rl.training.checkpoints import Record
 
 _EARLIER_JOB = "an earlier job"
-_EARLIER_SETTINGS = "earlier_settings"
+EARLIER_SETTINGS = "earlier_settings"
 _PLACEHOLDER = re.compile(r"<[^<>]*>")
 """What `shown` makes of an object or a secret."""
 
@@ -38,7 +38,7 @@ def describe(blueprint: Blueprint, start: Record | None = None) -> Description:
     """`start` is the checkpoint that training went on from."""
     params = blueprint.plan.params()
     if start and (earlier := _earlier_settings(start, blueprint.plan.flat_json())):
-        params[_EARLIER_SETTINGS] = earlier
+        params[EARLIER_SETTINGS] = earlier
     designs = blueprint.policies.items()
     return Description(
         algorithm=blueprint.plan.algorithm.name,
@@ -97,7 +97,7 @@ def _with_recorded(plan: Plan, record: Record, keys: list[str]) -> Plan:
 
 def _earlier_settings(start: Record, present: changes.Settings) -> list[dict[str, Any]]:
     """For each change on the way, the values before it. Null stands for one that was not set."""
-    earlier = list(start.description["params"].get(_EARLIER_SETTINGS, [])) if start.description else []
+    earlier = list(start.description["params"].get(EARLIER_SETTINGS, [])) if start.description else []
     if keys := changes.in_learning(start.settings, present):
         values = {key: start.settings.get(key) for key in keys}
         earlier.append({"until_timesteps_total": start.metrics["timesteps_total"], "settings": values})

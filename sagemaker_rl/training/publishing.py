@@ -26,7 +26,7 @@ from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODE
 from sagemaker_rl.model.spaces import space_from_json
 from sagemaker_rl.training import changes, model_swap, ranking
 from sagemaker_rl.training.checkpoints import OBSERVATIONS, RECORD, Checkpoint
-from sagemaker_rl.training.description import as_trained, description_of
+from sagemaker_rl.training.description import EARLIER_SETTINGS, as_trained, description_of
 from sagemaker_rl.training.starting_point import check_same_network
 from sagemaker_rl.training.trial_spec import TrialSpec
 
@@ -124,9 +124,18 @@ class Publisher:
                 f"The model is untrained: no update was made in its {record.metrics['timesteps_total']:,} steps, "
                 f"so it has its first, random weights. {advice}."
             )
+        elif self._never_had_a_learning_rate:
+            found.append("The model is untrained: its learning rate was 0, so it has its first, random weights.")
         if score and record.metrics.get(score.key) is None:
             found.append(f"No checkpoint has a value for {score.key}, so the last one is published and not the best.")
         return found
+
+    @property
+    def _never_had_a_learning_rate(self) -> bool:
+        algorithm = self._blueprint.plan.algorithm
+        rate = self._blueprint.plan.option("actor_lr" if algorithm.family == "SAC" else "lr")
+        # NEC also learns by remembering.
+        return rate == 0 and algorithm.built_in != "NEC" and EARLIER_SETTINGS not in self._description.params
 
     @property
     def outdated_settings(self) -> list[str]:

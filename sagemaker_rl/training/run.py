@@ -50,6 +50,10 @@ from sagemaker_rl.training.trial_spec import TrialSpec
 from sagemaker_rl.training.watchdog import Fault
 
 _NO_STOP_RULE = "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
+_RANKED_BY_TRAINING = (
+    "The trials are ranked by their reward in training, where they explore. To rank the policies that would be "
+    "served, set `checkpoint_score_attr` to evaluation_return_mean."
+)
 _IN_RAYS_CACHE = (
     "Warning: the model goes to Ray's copy of the submitted folder, which Ray may delete after the job. "
     "Set `rl.launcher.model_uri`, or an output folder that lasts."
@@ -143,6 +147,8 @@ class Run:
         self._shared_cluster = SharedCluster(host) if host.is_in_shared_cluster else None
         self.specs = self._checked_trials(plan, host, restore)
         is_sweep = len(self.specs) > 1
+        if is_sweep and plan.option("evaluation_interval") and not plan.score:
+            plan = plan.noted(_RANKED_BY_TRAINING)
         if is_sweep:
             print(plan.noted(*(notice for spec in self.specs for notice in spec.plan.notices)).describe())
         else:

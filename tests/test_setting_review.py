@@ -172,7 +172,7 @@ def test_our_defaults_give_no_notice_even_when_a_script_hands_them_back(remarks,
     plan = plan_of(run, {"env_config": {"actions": "uneven" if run == "DDPG" else "discrete", "observations": "image"}})
     config = tune_experiment(plan, "unused")["training"]["config"]
     assert not remarks(plan)
-    assert not remarks(OwnLaunch(plan, Host(2, 0), tmp_path, tmp_path, tmp_path).plan_for(config))
+    assert not remarks(OwnLaunch(plan, Host(2, 0), tmp_path, tmp_path, tmp_path, earlier=None).plan_for(config))
 
 
 @pytest.mark.parametrize("preset", all_presets().values(), ids=all_presets())

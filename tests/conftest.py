@@ -22,10 +22,10 @@ import jobs
 import pytest
 from s3_gate import gate, moto  # noqa: F401 (fixtures)
 
-# Each of RLlib's connectors calls `inspect.stack`, which searches every module for a frame that has no file, as
-# pytest-xdist's have. That would be most of the time of a test that builds an algorithm.
+# Each of RLlib's connectors calls `inspect.stack`, which searches every module for a frame that belongs to none, as
+# pytest-xdist's do. That would be most of the time of a test that builds an algorithm.
 for frame in inspect.stack():
-    if not os.path.exists(frame.filename):
+    if inspect.getmodule(frame.frame, frame.filename) is None:
         inspect.modulesbyfile[frame.filename] = "no module"
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)

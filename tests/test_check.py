@@ -6,6 +6,7 @@ import pytest
 TOY = jobs.SCRIPTS / "train_toy.py"
 
 
+@pytest.mark.slow
 def test_it_reports_keys_the_path_and_the_env_and_leaves_nothing(tmp_path):
     settings = ["rl.training.config.soft_horizon=true", 'rl.training.config.env_config={"pay": 0, "bonus": 2}']
     result = jobs.cli("check", TOY, "--output=ml", *(f"--set={setting}" for setting in settings), cwd=tmp_path)

@@ -19,6 +19,8 @@ from starts import contents
 
 from sagemaker_rl import files
 
+pytestmark = pytest.mark.slow
+
 SDK_REGEX = r"episode_reward_mean: ([-+]?[0-9]*[.]?[0-9]+([eE][-+]?[0-9]+)?)"
 TOY_ENV = ("--env", f"{jobs.SCRIPTS}/toy_envs.py:make_corridor")
 
@@ -72,7 +74,7 @@ def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
     assert jobs.evaluate(job.model)["mean_reward"] > 0
 
 
-@pytest.mark.parametrize("run", ["DQN", "SAC", "APPO", pytest.param("IMPALA", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("run", ["DQN", "SAC", "APPO", "IMPALA"])
 def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
     env = "Pendulum-v1" if run == "SAC" else "CartPole-v1"
     workers = {"num_workers": int(run != "SAC"), "sgd_minibatch_size": None}
@@ -87,7 +89,6 @@ def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
     assert jobs.evaluate(job.model)["episodes"] == 2
 
 
-@pytest.mark.slow
 def test_further_training_from_an_archive_with_other_workers(tmp_path):
     settings = {"training.checkpoint_freq": 1, "training.keep_checkpoints_num": 3}
     config = {"lr": 0.05, "observation_filter": "MeanStdFilter"}
@@ -172,7 +173,6 @@ def test_script_sees_what_the_real_toolkit_gives_it(tmp_path):
     assert seen in ours.stdout
 
 
-@pytest.mark.slow
 def test_a_validator_that_died_while_it_waited_is_replaced(tmp_path):
     job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).wait_for("Effective settings")
     script = psutil.Process(job.process.pid)
@@ -201,7 +201,6 @@ def test_model_that_fails_validation_leaves_the_earlier_one_and_the_checkpoints(
     assert job.checkpoints == [14, 15]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("in_script", "override", "expected"),
     [(100000, None, [3]), (1, None, [1, 2, 3]), (0, None, [3]), (100000, 2, [2, 3])],
@@ -219,7 +218,6 @@ def test_lunar_lander_under_the_real_train_command(tmp_path, in_script, override
     assert jobs.evaluate(job.model)["episodes"] == 2
 
 
-@pytest.mark.slow
 def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):
     ours, theirs = pty.openpty()
     command = [jobs.BIN / "sagemaker-rl", "train", jobs.SCRIPTS / "train_toy.py", "--output", tmp_path]

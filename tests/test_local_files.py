@@ -40,6 +40,7 @@ def lay_out(output, hosts=1, **channels):
     "name",
     [
         *(f"input/config/{name}.json" for name in ("hyperparameters", "resourceconfig", "inputdataconfig")),
+        "output/intermediate/metrics.jsonl",
         *("output/failure", "output/intermediate/events.jsonl", "hosts/algo-2/output/failure", "input/data/maps/a"),
         "model",
     ],

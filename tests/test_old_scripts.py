@@ -28,6 +28,7 @@ def assert_playable(video):
     assert len(set(frames)) > 5, "the picture never moves"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", ["toolkit", pytest.param("cli", marks=pytest.mark.slow)])
 def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path, entry):
     source = tmp_path / "source"

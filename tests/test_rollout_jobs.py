@@ -11,7 +11,8 @@ import psutil
 import pytest
 from redis_server import PASSWORD
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
+
 WITH_PASSWORD = {"SAGEMAKER_RL_REDIS_PASSWORD": PASSWORD}
 STORE = "s3://jobs/run-1"
 
@@ -54,7 +55,6 @@ def after_more_iterations(job, count=2):
     job.wait_for(lambda: job.log.count("training_iteration: ") >= seen + count)
 
 
-@slow
 def test_two_workers_train_cartpole_though_a_worker_the_trainer_redis_and_s3_fail(start, redis, gate):
     workers = [start("worker").wait_for("Waiting for a first policy"), start("worker")]
     stop = {"episode_reward_mean": 475, "timesteps_total": 300_000}
@@ -87,7 +87,6 @@ def test_two_workers_train_cartpole_though_a_worker_the_trainer_redis_and_s3_fai
     assert redis.server.connect().keys() == []
 
 
-@slow
 def test_two_workers_train_pendulum_with_sac(start):
     workers = [start("worker"), start("worker")]
     settings = {"training.stop": {"episode_reward_mean": -200, "timesteps_total": 40_000}}
@@ -120,7 +119,6 @@ def test_local_workers_and_redis_are_restarted_and_end_with_the_job(tmp_path):
     jobs.assert_all_gone(children)
 
 
-@slow
 def test_a_killed_job_leaves_no_redis_or_worker(tmp_path):
     job = jobs.train(tmp_path / "ml", "--preset=ppo-cartpole", "--rollout-workers", 2).wait_for("Waiting for a first")
     children = psutil.Process(job.process.pid).children(recursive=True)
@@ -129,7 +127,6 @@ def test_a_killed_job_leaves_no_redis_or_worker(tmp_path):
     jobs.assert_all_gone(children)
 
 
-@slow
 def test_an_env_that_breaks_in_every_worker_fails_the_job_with_its_error(tmp_path):
     fault, settings = {"fault": "raise", "fault_at": 350}, {"launcher.max_restarts": 0}
     job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings).finish(code=1)
@@ -138,7 +135,6 @@ def test_an_env_that_breaks_in_every_worker_fails_the_job_with_its_error(tmp_pat
     assert job.manifest["status"] == "failed"
 
 
-@slow
 def test_a_worker_stuck_in_its_env_says_where(tmp_path):
     fault, settings = {"fault": "hang", "fault_at": 250}, {"launcher.stall_timeout_s": 4}
     job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings).finish(code=1)
@@ -146,7 +142,6 @@ def test_a_worker_stuck_in_its_env_says_where(tmp_path):
     assert job.manifest["timesteps_total"] >= 100
 
 
-@slow
 def test_the_other_hosts_of_a_job_become_workers(tmp_path):
     settings = {"training.stop.training_iteration": 2, "launcher.policy_store": str(tmp_path / "store")}
     arguments = (jobs.SCRIPTS / "train_by_host.py", "--hosts", 2, "--rollout-workers", 1)

@@ -209,8 +209,7 @@ def in_the_old_form(algorithm, group):
 @pytest.mark.parametrize("function", [by_sampling, as_in_rllibs_example, in_the_old_form])
 def test_the_results_of_a_users_function_are_kept(bench, function):
     config = {"evaluation_interval": 2, "evaluation_config": {"env_config": {"pay": 0, "bonus": 7}}}
-    # Any callback makes the config accept a stop key that it does not know.
-    config |= {"callbacks": RLlibCallback, "training": {"stop": {"evaluation/sharpe": 1.5}}}
+    config |= {"training": {"stop": {"evaluation/sharpe": 1.5}}}
     trainer = bench.trained(Corridor, custom_eval_function=function, **config)
     assert not trainer.is_finished
     trainer.iterate()

@@ -54,6 +54,7 @@ def socket_folders(base):
     }
 
 
+@pytest.mark.slow
 def test_local_mode_samples_on_the_second_host_and_leaves_nothing_behind(tmp_path):
     settings = {"training.stop.training_iteration": 1, "training.config.num_workers": 1}
     job = jobs.train(tmp_path / "ml", jobs.SCRIPTS / "train_by_host.py", "--hosts", 2, settings=settings)

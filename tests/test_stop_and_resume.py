@@ -10,6 +10,8 @@ import jobs
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SLOW_STEPS = {"step_s": 0.01}
 TOOLKIT_HOOK = {"SAGEMAKER_TRAINING_MODULE": "sagemaker_rl.toolkit:train"}
 
@@ -62,7 +64,7 @@ def test_ctrl_c_saves_then_the_job_resumes_spends_the_rest_and_stays_finished(tm
     "options",
     [
         pytest.param({"env_config": {"step_s": 1, "slow_from": 201}, "config": {"num_workers": 1}}, id="worker"),
-        pytest.param({"env_config": {"step_s": 999, "slow_from": 201}}, id="local env", marks=pytest.mark.slow),
+        pytest.param({"env_config": {"step_s": 999, "slow_from": 201}}, id="local env"),
     ],
 )
 def test_sigterm_in_the_middle_of_a_long_iteration_takes_a_new_checkpoint(tmp_path, options):
@@ -74,7 +76,6 @@ def test_sigterm_in_the_middle_of_a_long_iteration_takes_a_new_checkpoint(tmp_pa
     assert "validated on 200 observations" in job.log
 
 
-@pytest.mark.slow
 def test_sigterm_in_the_middle_of_a_long_update_keeps_its_steps(tmp_path):
     job = jobs.train_toy(tmp_path / "ml", config={"num_sgd_iter": 10**6}).wait_for("Effective settings")
     job.wait_for(lambda: (job.folder / "checkpoints/trial_000/metrics.jsonl").exists())
@@ -84,7 +85,6 @@ def test_sigterm_in_the_middle_of_a_long_update_keeps_its_steps(tmp_path):
     assert job.column("timesteps_total") == [job.manifest["timesteps_total"]] == [100]
 
 
-@pytest.mark.slow
 def test_trial_that_cannot_be_interrupted_falls_back_to_its_last_checkpoint(tmp_path):
     options = {"env_config": {"fault": "freeze", "fault_at": 350}, "settings": {"training.checkpoint_freq": 2}}
     job = jobs.train_toy(tmp_path / "ml", **options).wait_for("training_iteration: 3,")
@@ -128,7 +128,6 @@ def test_sigterm_reaches_the_script_under_the_toolkit_and_intermediate_output_is
     assert in_s3 == {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.slow
 def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
     # The iteration count would never ask for a checkpoint; the clock does.
     settings = {"training.checkpoint_freq": 100000, "launcher.checkpoint_interval_s": 0.5}
@@ -148,7 +147,6 @@ def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
     assert second.column("training_iteration") == list(range(1, start + 3))
 
 
-@pytest.mark.slow
 def test_sweep_resumes_with_the_same_draws(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
@@ -173,7 +171,6 @@ def test_sweep_resumes_with_the_same_draws(tmp_path):
     assert rows == [(trial, iteration) for trial in (0, 1) for iteration in range(1, 13)]
 
 
-@pytest.mark.slow
 def test_stop_function_ends_the_job_for_good(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(

@@ -7,7 +7,8 @@ import subprocess
 import jobs
 import pytest
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
+
 ENVS = jobs.SCRIPTS / "toy_envs.py"
 FOUR_ITERATIONS = {"timesteps_total": 400}
 
@@ -24,7 +25,6 @@ def faulty_job(tmp_path, fault, workers, once=False, at=250, restarts=0, stop=FO
     return jobs.train_toy(tmp_path / "ml", stop=stop, env_config=env_config, config=config, settings=settings)
 
 
-@pytest.mark.slow
 def test_exception_in_a_remote_env_restarts_then_fails_with_the_users_line_and_publishes(tmp_path):
     job = faulty_job(tmp_path, "raise", workers=1, at=150, restarts=1).finish(code=1)
     assert job.failure.startswith(f"ValueError: the simulator broke (at {line_of('exception')}, in step)")
@@ -36,7 +36,7 @@ def test_exception_in_a_remote_env_restarts_then_fails_with_the_users_line_and_p
 
 @pytest.mark.parametrize(
     ("fault", "workers"),
-    [("hang", 1), pytest.param("hang", 0, marks=slow), pytest.param("freeze", 1, marks=slow)],
+    [("hang", 1), ("hang", 0), ("freeze", 1)],
 )
 def test_stall_dumps_the_stacks_and_names_the_users_line(tmp_path, fault, workers):
     job = faulty_job(tmp_path, fault, workers, **{"launcher.stall_timeout_s": 6}).finish(code=1)
@@ -51,7 +51,7 @@ def test_stall_dumps_the_stacks_and_names_the_users_line(tmp_path, fault, worker
     ("fault", "workers", "message"),
     [
         ("nan_observation", 0, "The env returned a bad observation at step 10 of an episode"),
-        pytest.param("inf_reward", 1, "The env returned a reward of infinity at step 10 of an episode", marks=slow),
+        ("inf_reward", 1, "The env returned a reward of infinity at step 10 of an episode"),
     ],
 )
 def test_non_finite_value_from_the_env_is_named_and_training_restarts(tmp_path, fault, workers, message):
@@ -61,7 +61,7 @@ def test_non_finite_value_from_the_env_is_named_and_training_restarts(tmp_path, 
     assert (job.column("timesteps_total"), job.manifest["status"]) == ([100, 200, 300, 400], "completed")
 
 
-@pytest.mark.parametrize("run", ["PPO", pytest.param("APPO", marks=slow)])
+@pytest.mark.parametrize("run", ["PPO", "APPO"])
 def test_non_finite_loss_is_named_and_never_checkpointed(tmp_path, run):
     config = {"min_iter_time_s": 0, "vf_clip_param": 1e30} | ({"sgd_minibatch_size": None} if run == "APPO" else {})
     settings = {"training.checkpoint_freq": 1, "training.run": run, "training.config.env_config.bonus": 0}
@@ -74,7 +74,6 @@ def test_non_finite_loss_is_named_and_never_checkpointed(tmp_path, run):
         assert job.checkpoints == [1, 2]
 
 
-@pytest.mark.slow
 def test_killed_worker_is_simply_replaced(tmp_path):
     job = faulty_job(tmp_path, "die", workers=1, once=True, stop={"training_iteration": 4}).finish()
     assert (tmp_path / "marker").exists()
@@ -82,27 +81,23 @@ def test_killed_worker_is_simply_replaced(tmp_path):
     assert "restarts from" not in job.log
 
 
-@slow
 def test_killed_trainer_restarts_from_its_checkpoint(tmp_path):
     job = faulty_job(tmp_path, "die", workers=0, once=True, restarts=1, **{"training.checkpoint_freq": 1}).finish()
     assert "The trainer's process died." in job.log
     assert job.column("timesteps_total") == [100, 200, 300, 400]
 
 
-@slow
 def test_worker_that_keeps_dying_is_a_stall(tmp_path):
     job = faulty_job(tmp_path, "die", workers=1, at=5, **{"launcher.stall_timeout_s": 25}).finish(code=1)
     assert job.failure.startswith("Training stalled")
     assert "worker(s) died" in job.failure
 
 
-@slow
 def test_memory_exhaustion_is_named(tmp_path):
     job = faulty_job(tmp_path, "memory", workers=1).finish(code=1)
     assert job.failure.startswith("Out of memory. Lower the batch size")
 
 
-@slow
 def test_slow_env_that_makes_progress_is_no_stall(tmp_path):
     config = {"train_batch_size": 12, "sgd_minibatch_size": 12, "num_workers": 1}
     settings = {"launcher.stall_timeout_s": 5, "launcher.max_restarts": 0}
@@ -112,7 +107,6 @@ def test_slow_env_that_makes_progress_is_no_stall(tmp_path):
     assert job.finish().metrics[0]["time_this_iter_s"] >= 12
 
 
-@slow
 def test_endless_episodes_get_a_warning_and_no_reward(tmp_path):
     job = jobs.train_toy(tmp_path / "ml", config={"batch_mode": "complete_episodes"}, env_config={"length": -1})
     job.wait_for("set `rl.training.config.horizon`").process.terminate()
@@ -132,7 +126,7 @@ def run_variant(tmp_path, body, **settings):
     ("hangs_if", "deadline_s", "message"),
     [
         ("True", 2, "Making the env took more than 2 s"),
-        pytest.param("config.worker_index", 40, "Start-up stalled: training had not begun for 40 s", marks=slow),
+        ("config.worker_index", 40, "Start-up stalled: training had not begun for 40 s"),
     ],
 )
 def test_start_up_has_its_own_deadline(tmp_path, hangs_if, deadline_s, message):
@@ -147,7 +141,6 @@ def test_start_up_has_its_own_deadline(tmp_path, hangs_if, deadline_s, message):
     assert f"{script}:5" in job.failure[:1024]
 
 
-@slow
 def test_trial_never_waits_for_resources_for_ever(tmp_path):
     body = (
         "class Variant(Launcher):\n"
@@ -158,7 +151,6 @@ def test_trial_never_waits_for_resources_for_ever(tmp_path):
     assert "It needs {'CPU': 1.0}, and Ray has {}" in job.finish(code=1).failure
 
 
-@slow
 def test_full_object_store_is_named(tmp_path):
     body = (
         "import numpy, ray\n"
@@ -186,7 +178,6 @@ def with_small_mount(path, size):
     return prefix
 
 
-@slow
 def test_full_disk_fails_clearly_and_the_last_good_checkpoint_is_published(tmp_path):
     (tmp_path / "ml/checkpoints").mkdir(parents=True)
     prefix = with_small_mount(tmp_path / "ml/checkpoints", "1m")
@@ -197,7 +188,6 @@ def test_full_disk_fails_clearly_and_the_last_good_checkpoint_is_published(tmp_p
     assert job.manifest["training_iteration"] >= 1
 
 
-@slow
 def test_one_cpu_and_a_small_dev_shm_still_train(tmp_path):
     prefix = [*with_small_mount("/dev/shm", "64m"), "taskset", "--cpu-list", min(os.sched_getaffinity(0))]
     job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 2}, config={"num_workers": 8}, prefix=prefix)

@@ -73,6 +73,7 @@ def test_it_learns_the_detour_and_every_estimate_is_near_the_exact_value(bench, 
     json.dumps(trainer.row, allow_nan=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "spread", "config"),
     [
@@ -178,6 +179,7 @@ def test_an_epoch_uses_every_step_once_and_a_resumed_job_goes_on_with_it(bench, 
     assert counts == [250, 250, 50, 1]
 
 
+@pytest.mark.slow
 def test_data_ten_times_the_memory_limit_is_streamed(bench, tmp_path):
     recorder, seen = Recorder(tmp_path / "log", box(0, 1, 1000), choice(2)), [np.ones(1000, np.float32)]
     for step in range(10_500):

@@ -83,6 +83,7 @@ def test_custom_metric_cannot_pass_for_the_training_score(bench):
     assert "custom[true_episode_reward_mean]: 1.0" in line
 
 
+@pytest.mark.slow
 def test_curriculum_through_the_old_trainer_reaches_remote_envs(bench):
     def on_train_result(info):
         result = info["result"]

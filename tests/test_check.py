@@ -21,6 +21,7 @@ def test_it_reports_keys_the_path_and_the_env_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_it_finds_a_fault_past_the_first_step():
     result = jobs.cli("check", TOY, '--set=rl.training.config.env_config={"fault": "raise", "fault_at": 15}')
     assert result.returncode == 1

@@ -72,6 +72,7 @@ def test_a_changed_learning_rate_wins_over_the_saved_optimiser(bench, tmp_path):
     assert (optimiser.param_groups[0]["lr"], optimiser.state_dict()["state"][0]["step"] > 0) == (0.125, True)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("on_both_paths")
 def test_filter_counts_each_observation_once_across_workers_and_a_resume(bench, tmp_path):
     def count(trainer):

@@ -84,6 +84,7 @@ def test_wrong_shape_names_the_key_and_both_shapes(bench):
         bench.spec(WrongShape, env_config={"observations": "nested"})
 
 
+@pytest.mark.slow
 def test_each_worker_and_env_has_its_own_stream_and_no_episode_repeats(bench):
     trainer = bench.trainer(Corridor, num_workers=2, num_envs_per_worker=2, batch_mode="complete_episodes")
     workers = trainer.algorithm.env_runner_group._worker_manager.actors().values()
@@ -92,6 +93,7 @@ def test_each_worker_and_env_has_its_own_stream_and_no_episode_repeats(bench):
     assert len(set(starts)) == len(starts) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "config"), [("PPO", {"num_workers": 1}), ("DQN", {}), ("SAC", {}), ("DQN", {"prioritized_replay": False})]
 )

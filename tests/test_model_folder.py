@@ -153,6 +153,7 @@ def test_wrong_env_is_named():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [False, True])
 def test_evaluation_job_under_the_real_train_command(model, tmp_path, packed):
     (tmp_path / "packed").mkdir()

@@ -44,6 +44,7 @@ def test_each_policy_is_exported_and_they_play_together(bench, make, run, config
     assert played.policy_rewards == {policy: [reward] for policy, reward in rewards.items()}
 
 
+@pytest.mark.slow
 def test_a_policys_own_settings_take_effect_with_a_remote_worker(bench):
     trainer = bench.trained(toy_agents.Old, multiagent=OLD_BLOCK, num_workers=1, observation_filter="MeanStdFilter")
     learner = learner_of(trainer)

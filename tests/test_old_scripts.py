@@ -29,7 +29,7 @@ def assert_playable(video):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("entry", ["toolkit", pytest.param("cli", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("entry", ["toolkit", "cli"])
 def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path, entry):
     source = tmp_path / "source"
     (source / "sagemaker_rl").mkdir(parents=True)
@@ -104,6 +104,7 @@ def test_hook_changes_no_other_program_and_hides_nothing_real(tmp_path):
     assert (result.stdout, result.stderr) == ("own sitecustomize\nreal roboschool\n", "")
 
 
+@pytest.mark.slow
 def test_common_agents_imports():
     result = run_python("""
         import ray.rllib.agents.a3c as a3c, ray.rllib.agents.ppo as ppo

@@ -46,6 +46,7 @@ def follow_the_sign(is_continuous):
     return FollowTheSign
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ACTIONS)
 def test_each_learns_a_toy_problem_with_its_default_rates(bench, run):
     is_continuous, steps = ACTIONS[run] is REALS, {"A2C": 30_000, "PG": 40_000, "ACER": 3000}.get(run, 2000)

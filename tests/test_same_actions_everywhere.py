@@ -41,6 +41,7 @@ def client_for(folder):
     return TestClient(make_app(load_model(folder), workers=1, max_body_mb=6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "run", "config"),
     [
@@ -154,6 +155,7 @@ def test_missing_tensorflow_is_one_line_or_an_early_error(bench, capsys, monkeyp
         bench.spec(Spaces, launcher={"saved_model": True})
 
 
+@pytest.mark.slow
 def test_training_processes_do_not_import_tensorflow(bench):
     group = bench.trained(Spaces, num_workers=1).algorithm.env_runner_group
     assert group.foreach_env_runner(lambda _: "tensorflow" in __import__("sys").modules, local_env_runner=False) == [

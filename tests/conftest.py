@@ -1,5 +1,6 @@
 import inspect
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -27,6 +28,10 @@ from s3_gate import gate, moto  # noqa: F401 (fixtures)
 for frame in inspect.stack():
     if inspect.getmodule(frame.frame, frame.filename) is None:
         inspect.modulesbyfile[frame.filename] = "no module"
+
+# Under `nohup`, jobs would inherit the ignoring of SIGHUP. They do not inherit a handler.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")

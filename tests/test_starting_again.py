@@ -23,6 +23,8 @@ from sagemaker_rl.job import CHECK_VARIABLE, FolderInUse, Job
 from sagemaker_rl.report.run_folder import RunFolder
 from sagemaker_rl.training.checkpoints import REPLAY_BUFFER, read_checkpoint
 
+pytestmark = pytest.mark.slow
+
 EACH_ITERATION = {"checkpoint_freq": 1}
 STATE = "learner_group/learner/state.pkl"
 

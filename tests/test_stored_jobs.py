@@ -12,6 +12,8 @@ from train_stored import KINDS, experiment
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.loading import load_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):

@@ -77,10 +77,10 @@ push:
 	done
 
 traces: install
-	REWRITE_TRACES=1 $(PYTEST) tests/test_traces.py
+	REWRITE_TRACES=1 $(PYTEST) tests/algorithms/test_traces.py
 
 soak: install
-	$(BIN)/pytest --capture=no tests/soak.py
+	$(BIN)/pytest --capture=no tests/end_to_end/soak.py
 
 .venv/peers/.installed: benchmarks/peers.lock | $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) --requirement $<

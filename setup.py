@@ -51,7 +51,7 @@ setup(
             "py.typed",
             "compat/startup/*.py",
             "config/*.yaml",
-            "local/preset_script/*.py",
+            "cli/local/preset_script/*.py",
             "report/assets/*.*",
             "report/assets/uplot/*",
         ]

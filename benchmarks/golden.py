@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from reporting import COMMAND, Report
 
-from sagemaker_rl import machine
 from sagemaker_rl.config.presets import Preset, all_presets, find_preset
+from sagemaker_rl.job import host_limits
 
 SEEDS, EPISODES, EVALUATION_SEED = (0, 1, 2), 100, 1000
 
@@ -51,7 +51,7 @@ def outcome_of(preset: Preset, seed: int) -> Outcome:
 
 if __name__ == "__main__":
     presets, report = [find_preset(name) for name in sys.argv[1:] or all_presets()], Report()
-    with ThreadPoolExecutor(machine.cpu_count()) as pool:
+    with ThreadPoolExecutor(host_limits.cpu_count()) as pool:
         started = [[pool.submit(outcome_of, preset, seed) for seed in SEEDS] for preset in presets]
         for preset, runs in zip(presets, started, strict=True):
             outcomes = [future.result() for future in runs]

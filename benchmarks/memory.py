@@ -14,10 +14,10 @@ import ray
 from reporting import COMMAND, ROOT, Report
 
 from sagemaker_rl.cluster import startup
-from sagemaker_rl.training.experiment import make_plan
-from sagemaker_rl.training.preflight import Preflight
-from sagemaker_rl.training.resources import Host
-from sagemaker_rl.training.trainer import Trainer
+from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.prepare.experiment_dict import make_plan
+from sagemaker_rl.training.prepare.preflight import Preflight
+from sagemaker_rl.training.trials.trainer import Trainer
 
 CYCLES = 200
 USUAL_STEPS = 110_000

@@ -6,19 +6,20 @@ import enum
 import functools
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from sagemaker_rl import outcome, script_exit
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.compat import activation
+from sagemaker_rl.compat.sage_cluster_communicator import SageClusterCommunicator
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job import current_job
+from sagemaker_rl.job import exit_codes, script_exit
+from sagemaker_rl.job.context import current_job
+from sagemaker_rl.job.user_script import experiment_of, pointing_into_script, stop_if_only_loading
 from sagemaker_rl.report import job_end
-from sagemaker_rl.sage_cluster_communicator import SageClusterCommunicator
-from sagemaker_rl.script import experiment_of, pointing_into_script, stop_if_only_loading
 
 if TYPE_CHECKING:
-    from sagemaker_rl.training.resources import Host
+    from sagemaker_rl.training.hosts.resources import Host
     from sagemaker_rl.training.run import Run
 
 __all__ = [
@@ -109,7 +110,7 @@ class SageMakerRayLauncher:
         stop_if_only_loading(self)
         script_exit.note_start()
         activation.activate()
-        with outcome.failures_reported(), current_job().claimed(), job_end.reported(current_job()):
+        with exit_codes.failures_reported(), current_job().claimed(), job_end.reported(current_job()):
             launcher = self() if isinstance(self, type) else self
             with (
                 launcher._run.cleanup,
@@ -146,7 +147,7 @@ class SageMakerRayLauncher:
 
     def customize_experiment_config(self, config: Any) -> dict[str, Any]:
         """Merges defaults, `config` and the hyperparameters into a dictionary that `run_experiments` accepts."""
-        from sagemaker_rl.configuration_list import ConfigurationList
+        from sagemaker_rl.compat.configuration_list import ConfigurationList
 
         self.hyperparameters = ConfigurationList()
         for name, value in current_job().hyperparameters.items():
@@ -164,17 +165,17 @@ class SageMakerRayLauncher:
 
     def ray_init_config(self) -> dict[str, Any]:
         """The arguments for `ray.init`. On a host other than the head, this serves the head and then exits."""
-        from sagemaker_rl import existing_cluster, several_hosts, worker_hosts
         from sagemaker_rl.cluster import startup
+        from sagemaker_rl.training.hosts import existing_cluster, ray_hosts, worker_hosts
 
         self._prepare_for_ray()
         if self._has_worker_hosts and not self.is_master_node:
             worker_hosts.serve(current_job())
         if current_job().ray_address:
-            return existing_cluster.init_arguments()
+            return existing_cluster.init_arguments(Path(activation.STARTUP_DIR))
         if self._is_alone:
             return startup.init_arguments(self.num_cpus, self.num_gpus)
-        return several_hosts.lead(self, self._run.cleanup) if self.is_master_node else several_hosts.follow(self)
+        return ray_hosts.lead(self, self._run.cleanup) if self.is_master_node else ray_hosts.follow(self)
 
     def start_ray_cluster(self, master_ip: str) -> None:
         """Starts the head's Ray node, in a job with several hosts."""
@@ -237,7 +238,7 @@ class SageMakerRayLauncher:
 
     def _check(self) -> NoReturn:
         """Ends the script, so that nothing it does after training is done."""
-        from sagemaker_rl.training import dry_run
+        from sagemaker_rl.training.prepare import dry_run
 
         if self.is_master_node:
             self._is_in_our_launch = True
@@ -245,15 +246,15 @@ class SageMakerRayLauncher:
                 print("The script's own `launch` is not run, so whatever it changes is not checked.")
             self.register_env_creator()
             self._prepare_run(experiment_of(self))
-            print(dry_run.play(self._run.specs[0].blueprint), "The check passed.", sep="\n", flush=True)
+            print(dry_run.play(self._run.specs[0].algorithm_spec), "The check passed.", sep="\n", flush=True)
         self._has_passed_check = True
         raise SystemExit(0)
 
     def _save_model(self) -> None:
-        blueprint = self._run.publisher.spec.blueprint
+        algorithm_spec = self._run.publisher.spec.algorithm_spec
         arguments = {
-            "algorithm": blueprint.plan.algorithm.name,
-            "env_string": blueprint.creator.name,
+            "algorithm": algorithm_spec.plan.algorithm.name,
+            "env_string": algorithm_spec.creator.name,
             "use_pytorch": True,
         }
         hook = self.save_checkpoint_and_serving_model
@@ -264,22 +265,22 @@ class SageMakerRayLauncher:
             self._run.seal()
 
     def _prepare_for_ray(self) -> None:
-        from sagemaker_rl import existing_cluster, several_hosts
         from sagemaker_rl.cluster import startup
+        from sagemaker_rl.training.hosts import existing_cluster, ray_hosts
 
         if current_job().ray_address:
-            existing_cluster.prepare()
+            existing_cluster.prepare(Path(activation.STARTUP_DIR))
         elif self._is_alone:
             startup.prepare(loopback_only=True)
         else:
-            several_hosts.prepare()
+            ray_hosts.prepare()
 
     def _start_node(self, ip: str, head_ip: str | None) -> None:
-        from sagemaker_rl import several_hosts
         from sagemaker_rl.cluster import node
+        from sagemaker_rl.training.hosts import ray_hosts
 
-        several_hosts.prepare()
-        node.start(several_hosts.own_name(self), ip, head_ip, self.num_cpus, self.num_gpus)
+        ray_hosts.prepare()
+        node.start(ray_hosts.own_name(self), ip, head_ip, self.num_cpus, self.num_gpus)
 
     @property
     def _is_alone(self) -> bool:
@@ -289,7 +290,7 @@ class SageMakerRayLauncher:
 
     @property
     def _has_worker_hosts(self) -> bool:
-        from sagemaker_rl.training.rollouts import has_worker_hosts
+        from sagemaker_rl.training.sources.worker_services import has_worker_hosts
 
         return has_worker_hosts(current_job())
 
@@ -306,7 +307,7 @@ class SageMakerRayLauncher:
 
     @property
     def _host(self) -> Host:
-        from sagemaker_rl.training.resources import Host
+        from sagemaker_rl.training.hosts.resources import Host
 
         is_attached = current_job().ray_address is not None
         others = () if self._is_alone and not is_attached else None

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from sagemaker_rl.config.text import UNDOTTED_SEPARATOR, decode_once
+from sagemaker_rl.config.decoding import UNDOTTED_SEPARATOR, decode_once
 from sagemaker_rl.errors import UserError
 
 __all__ = ["command", "hyperparameter_name", "hyperparameters", "metric_definitions"]

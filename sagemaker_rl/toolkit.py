@@ -18,7 +18,7 @@ from pathlib import Path
 from sagemaker_training import entry_point, environment, errors, intermediate_output, process
 
 from sagemaker_rl.compat import activation
-from sagemaker_rl.outcome import STOP_SIGNALS, exit_code, signal_when_parent_dies, stop_signals_to_hear
+from sagemaker_rl.job.exit_codes import STOP_SIGNALS, exit_code, signal_when_parent_dies, stop_signals_to_hear
 
 __all__ = ["train"]
 

@@ -39,7 +39,7 @@ hypothesis.settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def no_secrets_of_other_tests(monkeypatch):
-    monkeypatch.setattr("sagemaker_rl.secrecy.redaction._known", set())
+    monkeypatch.setattr("sagemaker_rl.job.secrecy.redaction._known", set())
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +79,16 @@ def redis(tmp_path):
     server = RedisServer(tmp_path).start()
     yield server
     server.kill()
+
+
+@pytest.fixture
+def run(bench, redis, tmp_path):
+    from rollout_run import Run
+
+    run = Run(bench, redis, tmp_path / "store")
+    yield run
+    run.claim.end("completed")
+    run.threads.shutdown()
 
 
 @pytest.fixture

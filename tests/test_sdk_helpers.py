@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sagemaker_rl import sdk
-from sagemaker_rl.algorithms.results import metrics_row
+from sagemaker_rl.algorithms.rllib.results import metrics_row
+from sagemaker_rl.cli.local.job_folder import as_received
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.local.job_folder import as_received
-from sagemaker_rl.training.experiment import make_plan
-from sagemaker_rl.training.progress import log_line
+from sagemaker_rl.training.prepare.experiment_dict import make_plan
+from sagemaker_rl.training.trials.progress import log_line
 
 SCRIPT = {"training": {"env": "CartPole-v1", "run": "PPO"}}
 TEXT = st.text("ab '\"\\$`é{1", max_size=8)

@@ -11,11 +11,9 @@ from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.sac import SAC
 
-from sagemaker_rl.algorithms import modules
-from sagemaker_rl.algorithms.batch import bcq, cql, marwil
-from sagemaker_rl.algorithms.fast import dqn, ppo, sac
-from sagemaker_rl.algorithms.fast.runner import DQNRunner, PPORunner, SACRunner
-from sagemaker_rl.algorithms.own import a2c, acer, nec, qrdqn, rainbow, td3
+from sagemaker_rl.algorithms import a2c, acer, bcq, cql, dqn, marwil, nec, ppo, qrdqn, rainbow, sac, td3
+from sagemaker_rl.algorithms.engine.runner import DQNRunner, PPORunner, SACRunner
+from sagemaker_rl.algorithms.networks import modules
 
 
 class FastParts(NamedTuple):

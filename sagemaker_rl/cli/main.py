@@ -12,10 +12,10 @@ import typer
 from typer import Argument, Option
 
 import sagemaker_rl
-from sagemaker_rl import diagnosis
 from sagemaker_rl.cli import options, rollout_commands
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.secrecy import redaction
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.job.secrecy import redaction
 
 app = typer.Typer(
     add_completion=False,
@@ -68,9 +68,9 @@ def _train_or_check(
         int | None, Option(metavar="N", min=0, help="Start Redis and N workers, and learn from what they play.")
     ] = None,
 ) -> None:
+    from sagemaker_rl.cli.local import containers, job_folder, processes
     from sagemaker_rl.config.hyperparameters import parse_assignment
-    from sagemaker_rl.job import new_run_dir
-    from sagemaker_rl.local import containers, job_folder, processes
+    from sagemaker_rl.job.context import new_run_dir
 
     script, values = options.read_job(script, preset, hyperparameters, assignments)
     if rollout_workers is not None:

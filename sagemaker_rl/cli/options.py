@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.secrecy import redaction
+from sagemaker_rl.job.secrecy import redaction
 
 Script = Annotated[
     Path | None, Argument(metavar="[SCRIPT]", help="A script that runs a SageMakerRayLauncher. A preset needs none.")
@@ -29,9 +29,9 @@ def read_job(
     script: Path | None, preset: str | None, file: Path | None, assignments: list[str] | None
 ) -> tuple[Path, dict[str, Any]]:
     """The script to run, and its hyperparameters."""
+    from sagemaker_rl.cli.local import job_folder
     from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment, read_file
     from sagemaker_rl.config.presets import find_preset
-    from sagemaker_rl.local import job_folder
 
     values = read_file(file) if file else {}
     for key, text in map(parse_assignment, assignments or []):
@@ -45,7 +45,7 @@ def read_job(
 
 
 def read_env_config(text: str | None) -> dict[str, Any]:
-    from sagemaker_rl.config.text import decode
+    from sagemaker_rl.config.decoding import decode
 
     config = decode(text or "{}")
     if not isinstance(config, dict):

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sagemaker_rl import closed_output
 from sagemaker_rl.cli import options
-from sagemaker_rl.secrecy import redaction, references
+from sagemaker_rl.job import closed_output
+from sagemaker_rl.job.secrecy import redaction, references
 
 
 def worker(
@@ -51,11 +51,11 @@ def worker(
 ) -> None:
     """Make experience for a trainer. It plays the newest policy until training ends."""
     from sagemaker_rl.compat import activation
-    from sagemaker_rl.env_choice import EnvChoice, make_env
     from sagemaker_rl.envs.creators import find_creator
-    from sagemaker_rl.rollout.link import Patience
-    from sagemaker_rl.rollout.stream import PASSWORD_VARIABLE, Server
-    from sagemaker_rl.rollout.worker import Worker
+    from sagemaker_rl.evaluation.env_choice import EnvChoice, make_env
+    from sagemaker_rl.experience.rollout.link import Patience
+    from sagemaker_rl.experience.rollout.stream import PASSWORD_VARIABLE, Server
+    from sagemaker_rl.experience.rollout.worker import Worker
 
     closed_output.tolerate()
     redaction.protect_output()
@@ -96,7 +96,7 @@ def kubernetes(
     preset: options.Preset = None,
 ) -> None:
     """Print manifests for Redis, a trainer and its workers. They hold secrets: pipe them to `kubectl apply -f -`."""
-    from sagemaker_rl.kubernetes import Deployment
+    from sagemaker_rl.cli.kubernetes import Deployment
 
     script, values = options.read_job(script, preset, hyperparameters, assignments)
     deployment = Deployment(

@@ -11,7 +11,7 @@ from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 from ray.experimental import internal_kv
 
-from sagemaker_rl import clock
+from sagemaker_rl.job import clock
 
 _POLL_S = 0.2
 _SETTLE_S = 3.0

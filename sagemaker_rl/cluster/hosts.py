@@ -10,9 +10,9 @@ from typing import Any
 import ray
 from ray._raylet import GcsClient
 
-from sagemaker_rl import clock
 from sagemaker_rl.cluster import node
 from sagemaker_rl.errors import SageMakerRLError
+from sagemaker_rl.job import clock
 
 _NAMESPACE = b"sagemaker_rl"
 _ENDED = b"ended"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-from sagemaker_rl.cluster import beacon
+from sagemaker_rl.cluster import heartbeat
 
 _GRACE_S = 3.0
 """How long an iteration may go on to its natural end."""
@@ -21,7 +21,7 @@ _allowed = False
 def listen() -> None:
     """Call this from the trial's main thread."""
     signal.signal(signal.SIGUSR1, _break_if_waiting)
-    beacon.on_stop_request = _on_stop_request
+    heartbeat.on_stop_request = _on_stop_request
 
 
 def is_requested() -> bool:
@@ -57,5 +57,5 @@ def _on_stop_request() -> None:
 
 def _break_if_waiting(_signal: int, frame: FrameType | None) -> None:
     waits_for_ray = frame is not None and frame.f_code.co_filename.endswith("ray/_private/worker.py")
-    if waits_for_ray or beacon.env_call_started is not None:
+    if waits_for_ray or heartbeat.env_call_started is not None:
         safe_point()

@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 from sagemaker_rl.cluster import startup
-from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
+from sagemaker_rl.cluster.heartbeat import SCRATCH_VARIABLE
 from sagemaker_rl.errors import SageMakerRLError, UserError
-from sagemaker_rl.job import RAY_PORT_VARIABLE
+from sagemaker_rl.job.context import RAY_PORT_VARIABLE
 
 HOST_RESOURCE_PREFIX = "host:"
 _START_TIMEOUT_S = 120

@@ -7,7 +7,7 @@ import os
 import warnings
 
 from sagemaker_rl.cluster import process_tuning
-from sagemaker_rl.secrecy import redaction
+from sagemaker_rl.job.secrecy import redaction
 
 process_tuning.before_imports()
 

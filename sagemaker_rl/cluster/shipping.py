@@ -15,12 +15,12 @@ from typing import Any
 from ray._private.runtime_env import packaging
 from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
-from sagemaker_rl import machine
 from sagemaker_rl.cluster import startup
-from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
+from sagemaker_rl.cluster.heartbeat import SCRATCH_VARIABLE
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job import BASE_DIR_VARIABLE, Job
-from sagemaker_rl.secrecy import redaction
+from sagemaker_rl.job import host_limits
+from sagemaker_rl.job.context import BASE_DIR_VARIABLE, Job
+from sagemaker_rl.job.secrecy import redaction
 
 _PACKAGE = Path(__file__).parent.parent
 _SENT_VARIABLES = (*startup.DEFAULT_VARIABLES, SCRATCH_VARIABLE, "RLLIB_TEST_NO_TF_IMPORT", "ORT_DISABLE_TELEMETRY")
@@ -118,10 +118,10 @@ def _pack(content: Mapping[Path, Path]) -> Path:
         # A zip holds each name twice, with about 100 bytes around them.
         sizes[name.parts[0]] += path.stat().st_size + 2 * len(str(name)) + 100
     if sizes.total() >= packaging.GCS_STORAGE_MAX_SIZE:
-        largest = ", ".join(f"{name} ({machine.readable_size(size)})" for name, size in sizes.most_common(3))
+        largest = ", ".join(f"{name} ({host_limits.readable_size(size)})" for name, size in sizes.most_common(3))
         raise UserError(
-            f"The script's folder holds {machine.readable_size(sizes.total())}, and Ray sends at most "
-            f"{machine.readable_size(packaging.GCS_STORAGE_MAX_SIZE)} to a cluster. The largest parts are {largest}. "
+            f"The script's folder holds {host_limits.readable_size(sizes.total())}, and Ray sends at most "
+            f"{host_limits.readable_size(packaging.GCS_STORAGE_MAX_SIZE)} to a cluster. The largest parts are {largest}. "
             "List what the workers do not need in a file `.rayignore` beside the script."
         )
     archive = startup.scratch_dir() / "code.zip"

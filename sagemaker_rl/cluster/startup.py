@@ -19,10 +19,10 @@ from unittest import mock
 import ray
 from ray._private import node, ray_constants, services, utils, worker
 
-from sagemaker_rl import machine
-from sagemaker_rl.cluster.beacon import SCRATCH_VARIABLE
+from sagemaker_rl.cluster.heartbeat import SCRATCH_VARIABLE
 from sagemaker_rl.cluster.janitor import Janitor
-from sagemaker_rl.secrecy.redaction import scrub
+from sagemaker_rl.job import host_limits
+from sagemaker_rl.job.secrecy.redaction import scrub
 
 _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
@@ -101,8 +101,8 @@ def leave_out_extras() -> None:
 
 
 def object_store_arguments() -> dict[str, Any]:
-    store_bytes = max(_MIN_STORE_BYTES, int(machine.memory_bytes() * _STORE_SHARE_OF_MEMORY))
-    shared_bytes = int(machine.shared_memory_bytes() * 0.9)
+    store_bytes = max(_MIN_STORE_BYTES, int(host_limits.memory_bytes() * _STORE_SHARE_OF_MEMORY))
+    shared_bytes = int(host_limits.shared_memory_bytes() * 0.9)
     if shared_bytes >= _MIN_STORE_BYTES:
         return {"object_store_memory": min(store_bytes, shared_bytes)}
     return {"object_store_memory": store_bytes, "_plasma_directory": str(scratch_dir())}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sagemaker_rl.compat import imports
-from sagemaker_rl.script import arguments_in
+from sagemaker_rl.job.user_script import arguments_in
 
 STARTUP_DIR = str(Path(__file__).with_name("startup"))
 
@@ -29,4 +29,4 @@ def script_command(script: Path, arguments: list[str]) -> list[str]:
     The arguments may hold secrets, so the script takes them from SM_USER_ARGS, which the toolkit and local mode set.
     """
     stand_in = [arguments_in("SM_USER_ARGS")] if arguments else []
-    return [sys.executable, "-P", "-u", "-m", "sagemaker_rl.run_script", str(script), *stand_in]
+    return [sys.executable, "-P", "-u", "-m", "sagemaker_rl.cli.run_script", str(script), *stand_in]

@@ -59,7 +59,7 @@ class DefaultConfig(dict[str, Any]):
         self._algorithm = algorithm
 
     def __missing__(self, key: str) -> Any:
-        from sagemaker_rl.algorithms.registry import find_algorithm
+        from sagemaker_rl.algorithms.rllib.algorithm_settings import find_algorithm
 
         return find_algorithm(self._algorithm).defaults[_OLD_DEFAULTS.get(key, key)]
 
@@ -76,7 +76,7 @@ def has_module(name: str) -> bool:
 def fill(module: ModuleType) -> None:
     from ray.rllib.algorithms import Algorithm
 
-    from sagemaker_rl.algorithms.registry import ALGORITHMS
+    from sagemaker_rl.algorithms.rllib.algorithm_settings import ALGORITHMS
 
     suffix, names = _suffix(module.__name__), vars(module)
     if suffix in _OTHERS:

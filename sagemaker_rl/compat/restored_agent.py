@@ -12,7 +12,7 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model, load_model
 from sagemaker_rl.model.policy import Policy
-from sagemaker_rl.training.publishing import Publisher
+from sagemaker_rl.training.publishing.publisher import Publisher
 
 
 class RestoredAgent:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sagemaker_rl.config import conditions as when
-from sagemaker_rl.config import kinds as k
+from sagemaker_rl.config import value_types as k
 from sagemaker_rl.config.conditions import Condition
 
 

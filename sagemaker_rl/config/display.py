@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from sagemaker_rl.secrecy.keys import entries, is_secret
-from sagemaker_rl.secrecy.redaction import scrub
-from sagemaker_rl.secrecy.syntax import HIDDEN
+from sagemaker_rl.job.secrecy.keys import entries, is_secret
+from sagemaker_rl.job.secrecy.redaction import scrub
+from sagemaker_rl.job.secrecy.syntax import HIDDEN
 
 
 def shown(path: tuple[Any, ...], value: Any) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
+from sagemaker_rl.config.decoding import MAX_DEPTH, MAX_TEXT_BYTES, UNDOTTED_SEPARATOR, check_size, decode
 from sagemaker_rl.config.layer import HYPERPARAMETER, Layer
 from sagemaker_rl.config.schema import Path as SettingPath
-from sagemaker_rl.config.text import MAX_DEPTH, MAX_TEXT_BYTES, UNDOTTED_SEPARATOR, check_size, decode
 from sagemaker_rl.errors import UserError
 
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sagemaker_rl.config import kinds, schema, stop
+from sagemaker_rl.config import schema, stop, value_types
+from sagemaker_rl.config.decoding import MAX_DEPTH, decode
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.legacy_keys import NOTHING, Rule, rules_for
 from sagemaker_rl.config.schema import (
@@ -23,7 +24,6 @@ from sagemaker_rl.config.schema import (
     dotted,
 )
 from sagemaker_rl.config.search import is_grid, is_search
-from sagemaker_rl.config.text import MAX_DEPTH, decode
 from sagemaker_rl.errors import SettingError, suggestion
 
 DEFAULT, SCRIPT, HYPERPARAMETER = "default", "script", "hyperparameter"
@@ -77,7 +77,7 @@ class LayerReader:
         """The settings of the layers below that a null removes."""
         self._algorithm, self._below, self._custom_module = algorithm, below, custom_module
         self._rules = rules_for(algorithm)
-        self._sections: dict[Path, Mapping[str, kinds.Kind]] = {
+        self._sections: dict[Path, Mapping[str, value_types.Kind]] = {
             (): {},
             LAUNCHER: schema.LAUNCHER_KINDS,
             TRAINING: schema.TRAINING_KINDS,
@@ -109,7 +109,7 @@ class LayerReader:
                 self._visit_section(path, setting)
             else:
                 self._visit_value(path, setting)
-        except kinds.WrongValue as problem:
+        except value_types.WrongValue as problem:
             value = reprlib.repr(shown(path, setting.value))
             raise setting.error(
                 f"The setting {setting.origin} must be {problem.expected}, not {value}.{problem.hint}"
@@ -176,11 +176,11 @@ class LayerReader:
         elif isinstance(value, Mapping):
             self._visit_children(path, replace(setting, value=value))
         elif path == STOP:
-            self._put(path, replace(setting, value=None if value is None else kinds.stop_functions(value)))
+            self._put(path, replace(setting, value=None if value is None else value_types.stop_functions(value)))
         elif value is None:
             self._clear(path, setting)
         else:
-            raise kinds.WrongValue("a dictionary")
+            raise value_types.WrongValue("a dictionary")
 
     def _visit_children(self, path: Path, setting: Setting) -> None:
         for key, child in setting.value.items():
@@ -196,10 +196,14 @@ class LayerReader:
         kind = self._kind(path, setting)
         value = setting.value
         if kind is None and setting.source == HYPERPARAMETER:
-            value = kinds.like(self._below[path].value if path in self._below else None, value)
+            value = value_types.like(self._below[path].value if path in self._below else None, value)
         elif kind is not None and not is_search(value):
             value = decode(value) if is_search(decode(value)) else kind(value)
-        if value is None and kind is kinds.dictionary and isinstance(self._algorithm.defaults.get(path[-1]), dict):
+        if (
+            value is None
+            and kind is value_types.dictionary
+            and isinstance(self._algorithm.defaults.get(path[-1]), dict)
+        ):
             self._clear(path, setting)
             return
         if type(value) is dict and not value and path not in self._below:
@@ -219,7 +223,7 @@ class LayerReader:
         name = stop.result_name(str(path[-1]), has_callbacks=True) or str(path[-1])
         self._put((*STOP, name), replace(setting, value=stop.limit_kind(name)(setting.value)))
 
-    def _kind(self, path: Path, setting: Setting) -> kinds.Kind | None:
+    def _kind(self, path: Path, setting: Setting) -> value_types.Kind | None:
         """None where the user chooses the keys, as under `env_config`."""
         general = _outside_evaluation(path)
         section, key = general[:-1], general[-1]

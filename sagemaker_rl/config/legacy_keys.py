@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sagemaker_rl.config import kinds
+from sagemaker_rl.config import value_types
 from sagemaker_rl.config.schema import AlgorithmSchema
 
 NOTHING = object()
@@ -41,21 +41,21 @@ def _dropped(scope: str, names: str, note: str, **options: Any) -> list[Rule]:
 
 
 def _unless_null(value: Any) -> Any:
-    return NOTHING if kinds.decode(value) is None else value
+    return NOTHING if value_types.decode(value) is None else value
 
 
 def _buffer_type(prioritized: Any) -> str:
-    return "PrioritizedEpisodeReplayBuffer" if kinds.boolean(prioritized) else "EpisodeReplayBuffer"
+    return "PrioritizedEpisodeReplayBuffer" if value_types.boolean(prioritized) else "EpisodeReplayBuffer"
 
 
 def _data_location(value: Any) -> Any:
-    value = kinds.decode(value)
+    value = value_types.decode(value)
     value = value[0] if isinstance(value, list) and len(value) == 1 else value
     return NOTHING if value in ("sampler", "dataset", None) else value
 
 
 def _noise_type(name: Any) -> Any:
-    return {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}.get(kinds.text(name), name)
+    return {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}.get(value_types.text(name), name)
 
 
 _C, _M, _R = "config.", "config.model_config.", "config.replay_buffer_config."
@@ -113,7 +113,7 @@ _RESOURCES = [
             "create_env_on_driver": "create_env_on_local_worker",
         },
     ),
-    Rule(_C + "gpu", (_C + "num_gpus",), convert=lambda wanted: int(kinds.boolean(wanted)), rank=-1),
+    Rule(_C + "gpu", (_C + "num_gpus",), convert=lambda wanted: int(value_types.boolean(wanted)), rank=-1),
     *_dropped(_C, "gpu_fraction", "give `num_gpus` a fraction instead"),
     *_dropped(_C, "use_gpu_for_workers", "set `num_gpus_per_worker` instead"),
 ]
@@ -132,7 +132,7 @@ _SAMPLING = [
             "callbacks_class": "callbacks",
         },
     ),
-    Rule(_C + "record_env", (_C + "monitor",), convert=lambda value: bool(kinds.decode(value))),
+    Rule(_C + "record_env", (_C + "monitor",), convert=lambda value: bool(value_types.decode(value))),
     *_dropped(_C, "render_env", "set `monitor` to record video"),
     *_dropped(_C, "soft_horizon", "the env is always reset at `horizon`; the value is still bootstrapped there"),
     *_dropped(_C, "action_mask_key", "the mask's key is always `action_mask`", refuse_unless=("action_mask",)),

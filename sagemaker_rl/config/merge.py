@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from sagemaker_rl.config import kinds, schema, stop
+from sagemaker_rl.config import schema, stop, value_types
+from sagemaker_rl.config.decoding import decode
 from sagemaker_rl.config.layer import DEFAULT, SEARCH, Layer, LayerReader, Setting
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.presets import find_preset
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, STOP, STOP_FUNCTION, TRAINING, AlgorithmSchema, Path
 from sagemaker_rl.config.search import is_search
-from sagemaker_rl.config.text import decode
 from sagemaker_rl.errors import SettingError, suggestion
 
 _SCORE, _ORDER = (*TRAINING, "checkpoint_score_attr"), (*TRAINING, "checkpoint_score_order")
@@ -33,7 +33,7 @@ def resolve(
         raise SettingError(f"No algorithm is set. {fix}")
     if is_search(run):
         raise SettingError("'rl.training.run' cannot be a search space. Start one job for each algorithm.", "run")
-    algorithm = find_algorithm(kinds.unquote(run).strip() if isinstance(run, str) else run)
+    algorithm = find_algorithm(value_types.unquote(run).strip() if isinstance(run, str) else run)
     custom_module = _last_value(layers, (*CONFIG, "rl_module_spec")) is not None
 
     launcher = asdict(schema.LauncherSettings())
@@ -69,7 +69,7 @@ def extend(plan: Plan, layer: Layer) -> Plan:
 
 def launcher_setting(layer: Layer, key: str) -> Any:
     """One of the launcher's settings, for a host that makes no plan. The head reports a wrong value."""
-    with contextlib.suppress(kinds.WrongValue):
+    with contextlib.suppress(value_types.WrongValue):
         return schema.LAUNCHER_KINDS[key](_last_value([layer], (*LAUNCHER, key)))
     return getattr(schema.LauncherSettings(), key)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, EVALUATION, LAUNCHER, dotted
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.secrecy import redaction, references
+from sagemaker_rl.job.secrecy import redaction, references
 
 _TAKE_REFERENCES = ((*CONFIG, "env_config"), (*EVALUATION, "env_config"), (*LAUNCHER, "redis_url"))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagemaker_rl.config import declarations
-from sagemaker_rl.config import kinds as k
+from sagemaker_rl.config import value_types as k
 
 Path = tuple[Any, ...]
 TRAINING: Path = ("training",)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from sagemaker_rl.config import kinds
+from sagemaker_rl.config import value_types
 from sagemaker_rl.errors import nearest_name
 
 # Our name for each result (the 2019 one), and where current RLlib reports it.
@@ -68,16 +68,16 @@ def result_name(key: str, has_callbacks: bool, has_own_evaluation: bool = False)
     return key if has_callbacks and not looks_like_a_typo else None
 
 
-def limit_kind(name: str) -> kinds.Kind:
+def limit_kind(name: str) -> value_types.Kind:
     """A score's limit may be any number, but a budget must be above 0. Null and infinity set no limit."""
 
     def convert(value: Any) -> Any:
-        if name in _COUNTED_IN_ONES and kinds.number()(value) != math.inf:
-            return kinds.integer(1)(value)
+        if name in _COUNTED_IN_ONES and value_types.number()(value) != math.inf:
+            return value_types.integer(1)(value)
         is_budget = name in (*BUDGET_KEYS, "epochs")
-        return kinds.like(0, (kinds.number(0, above=True) if is_budget else kinds.number())(value))
+        return value_types.like(0, (value_types.number(0, above=True) if is_budget else value_types.number())(value))
 
-    return kinds.optional(convert)
+    return value_types.optional(convert)
 
 
 def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | None:

@@ -8,40 +8,40 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.envs.simulator import AgentSpaces, Simulator, Step
+from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter, Step
 from sagemaker_rl.errors import InputError, NotFiniteFault, UserError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array, Space
 
 
-def read_observations(simulator: Simulator, step: Step, agents: Mapping[Any, AgentSpaces]) -> dict[Any, list[Array]]:
+def read_observations(adapter: EnvAdapter, step: Step, agents: Mapping[Any, AgentSpaces]) -> dict[Any, list[Array]]:
     parts = {}
     for agent, observation in step.observations.items():
         if agent not in agents:
             raise UserError(f"The env has an agent {agent!r} that is not among its `possible_agents`. Add it there.")
-        parts[agent] = read_observation(simulator, agent, agents[agent].observation, observation)
+        parts[agent] = read_observation(adapter, agent, agents[agent].observation, observation)
     return parts
 
 
-def read_observation(simulator: Simulator, agent: Any, space: Space, observation: Any) -> list[Array]:
+def read_observation(adapter: EnvAdapter, agent: Any, space: Space, observation: Any) -> list[Array]:
     try:
         return spaces.read(space, observation, "observation")
     except InputError as error:
         kind = NotFiniteFault if isinstance(error, spaces.NotFinite) else UserError
-        raise kind(f"The env returned a bad observation{where(simulator, agent)}: {error}") from None
+        raise kind(f"The env returned a bad observation{where(adapter, agent)}: {error}") from None
 
 
-def read_rewards(simulator: Simulator, step: Step) -> dict[Any, float]:
-    return {agent: read_reward(simulator, agent, reward) for agent, reward in step.rewards.items()}
+def read_rewards(adapter: EnvAdapter, step: Step) -> dict[Any, float]:
+    return {agent: read_reward(adapter, agent, reward) for agent, reward in step.rewards.items()}
 
 
-def read_reward(simulator: Simulator, agent: Any, reward: Any) -> float:
+def read_reward(adapter: EnvAdapter, agent: Any, reward: Any) -> float:
     try:
         number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):
-        raise UserError(f"The env's reward{where(simulator, agent)} is {reward!r:.80}, not a number.") from None
+        raise UserError(f"The env's reward{where(adapter, agent)} is {reward!r:.80}, not a number.") from None
     if not math.isfinite(number):
-        raise NotFiniteFault(f"The env returned a reward of {_named(number)}{where(simulator, agent)}.")
+        raise NotFiniteFault(f"The env returned a reward of {_named(number)}{where(adapter, agent)}.")
     return number
 
 
@@ -49,10 +49,10 @@ def _named(number: float) -> str:
     return "NaN" if math.isnan(number) else "infinity"
 
 
-def where(simulator: Simulator, agent: Any) -> str:
-    *_, env = simulator.layers()
-    code = getattr(env.step if simulator.episode_steps else env.reset, "__code__", None)
+def where(adapter: EnvAdapter, agent: Any) -> str:
+    *_, env = adapter.layers()
+    code = getattr(env.step if adapter.episode_steps else env.reset, "__code__", None)
     source = f" ({code.co_filename}:{code.co_firstlineno}, in {code.co_name})" if code else ""
-    whose = f" for the agent {agent!r}" if simulator.is_multi_agent else ""
-    when = f"step {simulator.episode_steps} of an episode" if simulator.episode_steps else "reset (step 0)"
+    whose = f" for the agent {agent!r}" if adapter.is_multi_agent else ""
+    when = f"step {adapter.episode_steps} of an episode" if adapter.episode_steps else "reset (step 0)"
     return f"{whose} at {when}{source}"

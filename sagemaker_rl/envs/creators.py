@@ -18,7 +18,7 @@ import gymnasium
 
 from sagemaker_rl.envs import roboschool
 from sagemaker_rl.errors import UserError, import_extra, missing_extra, suggestion
-from sagemaker_rl.secrecy import references
+from sagemaker_rl.job.secrecy import references
 
 
 class EnvConfig(dict[str, Any]):

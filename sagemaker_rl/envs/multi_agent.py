@@ -1,31 +1,31 @@
-"""Simulators for RLlib's `MultiAgentEnv` and for both PettingZoo APIs."""
+"""Adapters for RLlib's `MultiAgentEnv` and for both PettingZoo APIs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sagemaker_rl.envs.exits import ExitsAsFaults
-from sagemaker_rl.envs.gym_spaces import class_names
-from sagemaker_rl.envs.simulator import (
+from sagemaker_rl.envs.adapter import (
     ALL,
     AgentSpaces,
-    Simulator,
+    EnvAdapter,
     SingleAgent,
     Step,
     checked_step_result,
     hit_time_limit,
     is_pair_with_info,
 )
+from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.envs.gym_spaces import class_names
 
 
-def make_simulator(make_env: Callable[[Any], Any], config: Any, horizon: int | None = None) -> Simulator:
+def make_adapter(make_env: Callable[[Any], Any], config: Any, horizon: int | None = None) -> EnvAdapter:
     with ExitsAsFaults():
-        return simulator_for(make_env(config), horizon)
+        return adapter_for(make_env(config), horizon)
 
 
-def simulator_for(env: Any, horizon: int | None = None) -> Simulator:
-    if isinstance(env, Simulator):
+def adapter_for(env: Any, horizon: int | None = None) -> EnvAdapter:
+    if isinstance(env, EnvAdapter):
         return env
     names = class_names(env) | class_names(getattr(env, "unwrapped", None))
     if "MultiAgentEnv" in names:
@@ -35,7 +35,7 @@ def simulator_for(env: Any, horizon: int | None = None) -> Simulator:
     return PettingZooTurns(env, horizon) if "AECEnv" in names else SingleAgent(env, horizon)
 
 
-class _DictionaryAgents(Simulator):
+class _DictionaryAgents(EnvAdapter):
     def _reset(self, seed: int | None) -> Step:
         result = self._call_reset(seed)
         observations, infos = result if is_pair_with_info(result) else (result, {})
@@ -78,7 +78,7 @@ class RLlibAgents(_DictionaryAgents):
         return getattr(env, f"get_{name}")(agent)
 
 
-class _PettingZoo(Simulator):
+class _PettingZoo(EnvAdapter):
     def possible_agents(self) -> list[Any]:
         return list(self.env.possible_agents)
 

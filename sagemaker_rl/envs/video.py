@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.envs.simulator import Simulator
+from sagemaker_rl.envs.adapter import EnvAdapter
 
 MAX_FRAMES = 3000
 _DEFAULT_FPS = 30
@@ -23,12 +23,12 @@ _DEFAULT_FPS = 30
 class VideoRecorder:
     """A failure to render or to encode gives one warning and ends the recording, never the job."""
 
-    def __init__(self, simulator: Simulator) -> None:
+    def __init__(self, adapter: EnvAdapter) -> None:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         self.is_broken = False
-        self._simulator = simulator
+        self._adapter = adapter
         self._target: Path | None = None
         self._encoder: Generator[None, Any, None] | None = None
         self._scratch = ""
@@ -44,7 +44,7 @@ class VideoRecorder:
         if self._target is None:
             return
         with self._warning_on_failure():
-            frame = render(self._simulator)
+            frame = render(self._adapter)
             if self._encoder is None:
                 self._encoder = self._start_encoder(frame.shape[1], frame.shape[0])
             self._encoder.send(frame)
@@ -70,7 +70,7 @@ class VideoRecorder:
 
         descriptor, self._scratch = tempfile.mkstemp(suffix=".mp4")
         os.close(descriptor)
-        metadata = getattr(self._simulator.env, "metadata", None) or {}
+        metadata = getattr(self._adapter.env, "metadata", None) or {}
         fps = metadata.get("render_fps") or metadata.get("video.frames_per_second") or _DEFAULT_FPS
         encoder: Generator[None, Any, None] = imageio_ffmpeg.write_frames(
             self._scratch,
@@ -95,16 +95,16 @@ class VideoRecorder:
             self.is_broken = True
 
 
-def render(simulator: Simulator) -> np.ndarray[Any, Any]:
-    *_, innermost = simulator.layers()
+def render(adapter: EnvAdapter) -> np.ndarray[Any, Any]:
+    *_, innermost = adapter.layers()
     if "mode" in inspect.signature(innermost.render).parameters:
-        frame = simulator.env.render(mode="rgb_array")
+        frame = adapter.env.render(mode="rgb_array")
     else:
         # Training scripts seldom choose a render mode, and most envs read it only when they render.
         innermost = getattr(innermost, "unwrapped", innermost)
         if getattr(innermost, "render_mode", None) is None:
             innermost.render_mode = "rgb_array"
-        frame = simulator.env.render()
+        frame = adapter.env.render()
     image = np.asarray(frame)
     if image.ndim == 2:
         image = np.stack([image] * 3, axis=-1)

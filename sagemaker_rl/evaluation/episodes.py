@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_rewards
-from sagemaker_rl.envs.simulator import SOLO, Simulator, Step
 from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.evaluation.behaviour import Behaviour, Exploring
-from sagemaker_rl.logged.recording import Recorder
+from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
+from sagemaker_rl.experience.logged.recording import Recorder
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
@@ -62,7 +62,7 @@ def _short(number: float) -> float:
 
 def play(
     model: Model,
-    simulator: Simulator,
+    adapter: EnvAdapter,
     episodes: int,
     seed: int,
     video_dir: Path | None,
@@ -71,33 +71,33 @@ def play(
     recorder: Recorder | None,
 ) -> Evaluation:
     evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in model.graphs})
-    video = VideoRecorder(simulator) if video_dir else None
+    video = VideoRecorder(adapter) if video_dir else None
     first_video = _first_free_number(video_dir) if video_dir else 0
     for episode in range(episodes):
         episode_seed = int(np.random.SeedSequence([seed, episode]).generate_state(1)[0] >> 1)
         seed_globally(episode_seed)
-        step = simulator.reset(episode_seed)
+        step = adapter.reset(episode_seed)
         if video and video_dir:
             video.start(video_dir / f"episode-{first_video + episode:03d}.mp4")
-        players: dict[Any, Behaviour] = {}
+        players: dict[Any, ExploringPolicy] = {}
         draws = np.random.default_rng([seed, episode, 1])
         totals = dict.fromkeys(model.graphs, 0.0)
         while not step.has_ended():
             for agent in step.agents_to_act:
                 if agent not in players:
-                    players[agent] = Behaviour(_graph_for(model, simulator, agent), exploring, draws)
+                    players[agent] = ExploringPolicy(_graph_for(model, adapter, agent), exploring, draws)
             actions = {agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act}
-            step = simulator.step(actions)
-            for agent, reward in read_rewards(simulator, step).items():
+            step = adapter.step(actions)
+            for agent, reward in read_rewards(adapter, step).items():
                 totals[_policy_of(model, agent)] += reward
                 if recorder:
-                    _record(recorder, simulator, players[agent], actions[agent], reward, step)
+                    _record(recorder, adapter, players[agent], actions[agent], reward, step)
             if video:
                 video.capture()
         if video:
             video.finish()
         evaluation.rewards.append(sum(totals.values()))
-        evaluation.lengths.append(simulator.episode_steps)
+        evaluation.lengths.append(adapter.episode_steps)
         for policy, total in totals.items():
             evaluation.policy_rewards[policy].append(total)
         if on_episode:
@@ -127,19 +127,19 @@ def _policy_of(model: Model, agent: Any) -> str:
 
 
 def _record(
-    recorder: Recorder, simulator: Simulator, player: Behaviour, action: Any, reward: float, step: Step
+    recorder: Recorder, adapter: EnvAdapter, player: ExploringPolicy, action: Any, reward: float, step: Step
 ) -> None:
-    after = read_observation(simulator, SOLO, player.graph.entry.observation_space, step.observations[SOLO])
+    after = read_observation(adapter, SOLO, player.graph.entry.observation_space, step.observations[SOLO])
     terminated, truncated = (any(flags.values()) for flags in (step.terminated, step.truncated))
     chances = (player.log_probability, player.probabilities)
     recorder.add(player.observation, action, reward, terminated, truncated, after, *chances)
 
 
-def _graph_for(model: Model, simulator: Simulator, agent: Any) -> Graph:
-    graph, own = model.graphs[_policy_of(model, agent)], simulator.spaces_of(agent)
+def _graph_for(model: Model, adapter: EnvAdapter, agent: Any) -> Graph:
+    graph, own = model.graphs[_policy_of(model, agent)], adapter.spaces_of(agent)
     trained = (graph.entry.observation_space, graph.entry.action_space)
     # An old multi-agent env's own spaces may be placeholders, which the script's policies replaced.
-    if own and not simulator.is_multi_agent:
+    if own and not adapter.is_multi_agent:
         for name, have, want in zip(("observation", "action"), (own.observation, own.action), trained, strict=True):
             if spaces.summary(have) != spaces.summary(want):
                 raise UserError(

@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from sagemaker_rl import files, outcome
-from sagemaker_rl.config import kinds
+from sagemaker_rl.config import value_types
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.episodes import episode_line
-from sagemaker_rl.evaluation.preparation import evaluate
-from sagemaker_rl.job import current_job
-from sagemaker_rl.secrecy import redaction
+from sagemaker_rl.evaluation.evaluate_model import evaluate
+from sagemaker_rl.job import exit_codes, files
+from sagemaker_rl.job.context import current_job
+from sagemaker_rl.job.secrecy import redaction
 
 RESULT = "evaluation.json"
 
@@ -22,7 +22,7 @@ RESULT = "evaluation.json"
 def job_main() -> None:
     """Evaluates the model in the channel `model`, as the job's hyperparameters say."""
     redaction.protect_output()
-    with outcome.failures_reported():
+    with exit_codes.failures_reported():
         redaction.learn([current_job().hyperparameters, sys.argv])
         job, options = current_job(), _options()
         _check_is_ours(job.output_data_dir / RESULT)
@@ -56,12 +56,12 @@ def _check_is_ours(file: Path) -> None:
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=job_main.__doc__, exit_on_error=False)
-    parser.add_argument("--checkpoint", type=kinds.text, help="The model. By default the channel 'model'.")
+    parser.add_argument("--checkpoint", type=value_types.text, help="The model. By default the channel 'model'.")
     parser.add_argument("--algorithm", help="Not needed: the model knows.")
-    parser.add_argument("--env", type=kinds.text, help="An env id or MODULE:FACTORY. By default the model's.")
+    parser.add_argument("--env", type=value_types.text, help="An env id or MODULE:FACTORY. By default the model's.")
     parser.add_argument("--evaluate_episodes", type=_whole_number, default=10, help="How many episodes to play.")
     parser.add_argument("--config", help="JSON with `env` or `env_config`.")
-    parser.add_argument("--script", type=kinds.text, help="The training script, if the env is a custom one.")
+    parser.add_argument("--script", type=value_types.text, help="The training script, if the env is a custom one.")
     parser.add_argument("--seed", type=_whole_number, help="The same seed gives the same result.")
     parser.add_argument("--video", type=_switch, nargs="?", const=True, help="Record MP4 files.")
     try:
@@ -76,21 +76,21 @@ def _options() -> argparse.Namespace:
 
 def _whole_number(text: str) -> int:
     try:
-        return int(kinds.integer(0)(text))
-    except kinds.WrongValue as problem:
+        return int(value_types.integer(0)(text))
+    except value_types.WrongValue as problem:
         raise argparse.ArgumentTypeError(f"must be {problem.expected}, not {text!r}") from None
 
 
 def _switch(text: str) -> bool:
     try:
-        return kinds.boolean(text)
-    except kinds.WrongValue as problem:
+        return value_types.boolean(text)
+    except value_types.WrongValue as problem:
         raise argparse.ArgumentTypeError(f"must be {problem.expected}, not {text!r}") from None
 
 
 def _rllib_config(flag: str | None, hyperparameter: Any) -> dict[str, Any]:
     """The toolkit writes a dictionary on the command line in a form that cannot be read back."""
-    config = kinds.decode(hyperparameter or flag or "{}")
+    config = value_types.decode(hyperparameter or flag or "{}")
     if not isinstance(config, dict):
         raise UserError('--config must be a JSON object, such as {"env_config": {"size": 5}}.')
     return config

@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
 
-from sagemaker_rl.export.acting import Q_VALUES, network_output
-from sagemaker_rl.export.stand_in import EPISODE_STEPS, StandIn
+from sagemaker_rl.export.reference_runner import EPISODE_STEPS, ReferenceRunner
+from sagemaker_rl.export.traceable_policy import Q_VALUES, network_output
 from sagemaker_rl.model import spaces
-from sagemaker_rl.model.agreement import Mismatch, check_prediction
 from sagemaker_rl.model.graph import Graph, Prediction
+from sagemaker_rl.model.same_actions import Mismatch, check_prediction
 from sagemaker_rl.model.spaces import Array
 
 
-def compare(stand_in: StandIn, graphs: Mapping[str, Graph]) -> int:
+def compare(reference: ReferenceRunner, graphs: Mapping[str, Graph]) -> int:
     """Returns the number of observations that each policy was compared on."""
     seen: dict[str, list[Array | None]] = {policy: [] for policy in graphs}
     for policy, graph in graphs.items():
-        _record_parameters(stand_in.module(policy), graph.entry.parameters_output == Q_VALUES, seen[policy])
-    count = max(map(len, stand_in.recording.values()))
+        _record_parameters(reference.module(policy), graph.entry.parameters_output == Q_VALUES, seen[policy])
+    count = max(map(len, reference.recording.values()))
     for _ in range(math.ceil(count / EPISODE_STEPS)):
-        stand_in.runner.sample(num_episodes=1, explore=False)
-        for agent, policy in stand_in.blueprint.agent_policies.items():
-            played = [(observations[agent], actions[agent]) for observations, actions in stand_in.replay.played]
+        reference.runner.sample(num_episodes=1, explore=False)
+        for agent, policy in reference.algorithm_spec.agent_policies.items():
+            played = [(observations[agent], actions[agent]) for observations, actions in reference.replay.played]
             _compare_episode(policy, graphs[policy], played, seen[policy][: len(played)])
             seen[policy].clear()
     return count

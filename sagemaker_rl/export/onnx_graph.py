@@ -1,4 +1,4 @@
-"""Exports each policy of a stand-in as an ONNX graph."""
+"""Exports each policy of a reference runner as an ONNX graph."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 import torch
 
-from sagemaker_rl.algorithms.modules import correct_heads
-from sagemaker_rl.export.acting import DISTRIBUTION_INPUTS, Q_VALUES, Acting, distribution_of
-from sagemaker_rl.export.stand_in import StandIn
+from sagemaker_rl.algorithms.networks.modules import correct_heads
+from sagemaker_rl.export.reference_runner import ReferenceRunner
+from sagemaker_rl.export.traceable_policy import DISTRIBUTION_INPUTS, Q_VALUES, TraceablePolicy, distribution_of
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
@@ -56,19 +56,23 @@ def graph_files(policies: Collection[str]) -> dict[str, str]:
     return {name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx" for name in policies}
 
 
-def export_graphs(stand_in: StandIn) -> dict[str, Graph]:
-    files = graph_files(stand_in.blueprint.policies)
-    return {name: _export(stand_in, name, file) for name, file in files.items()}
+def export_graphs(reference: ReferenceRunner) -> dict[str, Graph]:
+    files = graph_files(reference.algorithm_spec.policies)
+    return {name: _export(reference, name, file) for name, file in files.items()}
 
 
-def _export(stand_in: StandIn, policy: str, file: str) -> Graph:
-    design, module, plan = stand_in.blueprint.policies[policy], stand_in.module(policy), stand_in.blueprint.plan
+def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
+    design, module, plan = (
+        reference.algorithm_spec.policies[policy],
+        reference.module(policy),
+        reference.algorithm_spec.plan,
+    )
     correct_heads(module)
     is_q_network, filtering = plan.algorithm.family == "DQN", None
-    if statistics := stand_in.runner.filter:
-        filtering = (*statistics.shift_and_scale(policy, design.features.space.shape or ()), statistics.clip)
-    acting = Acting(design, module, is_q_network, filtering).eval()
-    agent = design.features.agent
+    if statistics := reference.runner.filter:
+        filtering = (*statistics.shift_and_scale(policy, design.encoding.space.shape or ()), statistics.clip)
+    acting = TraceablePolicy(design, module, is_q_network, filtering).eval()
+    agent = design.encoding.agent
     entry = PolicyEntry(
         file=file,
         observation_space=agent.observation,
@@ -79,7 +83,7 @@ def _export(stand_in: StandIn, policy: str, file: str) -> Graph:
         distribution=distribution_of(module),
         state_size=acting.state_size,
     )
-    inputs = example_inputs(agent.observation, stand_in.recording[policy][0])
+    inputs = example_inputs(agent.observation, reference.recording[policy][0])
     state = [STATE_OUT] if entry.state_size else []
     if state:
         inputs[STATE_IN] = np.zeros((_TRACED_BATCH, entry.state_size), np.float32)

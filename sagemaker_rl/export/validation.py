@@ -12,13 +12,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sagemaker_rl import clock, diagnosis, machine
 from sagemaker_rl.cluster import process_tuning
 from sagemaker_rl.errors import SageMakerRLError
+from sagemaker_rl.job import clock, diagnosis, host_limits
 
 if TYPE_CHECKING:
-    from sagemaker_rl.algorithms.blueprint import Blueprint
-    from sagemaker_rl.export.stand_in import Recording
+    from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+    from sagemaker_rl.export.reference_runner import Recording
 
 _TIMEOUT_S = 600
 _RESULT_MARK = "validated observations:"
@@ -29,7 +29,7 @@ _spare: list[tuple[int, socket.socket]] = []
 
 def fork_spare() -> None:
     """Call this before any of the user's code runs. The copy shares our imports, which take seconds and 250 MB."""
-    if machine.gpu_count():
+    if host_limits.gpu_count():
         return  # CUDA does not survive a fork, and an import may have started it.
     import sagemaker_rl.export.comparison  # noqa: F401
 
@@ -74,14 +74,14 @@ class Validator:
         self._code: int | None = None
 
     def validate(
-        self, folder: Path, manifest: Path, checkpoint: Path, blueprint: Blueprint, recording: Recording
+        self, folder: Path, manifest: Path, checkpoint: Path, algorithm_spec: AlgorithmSpec, recording: Recording
     ) -> int:
         """Returns the number of observations compared."""
         from ray import cloudpickle
 
-        from sagemaker_rl.export.stand_in import without_env
+        from sagemaker_rl.export.reference_runner import without_env
 
-        work = cloudpickle.dumps((folder, manifest, checkpoint, without_env(blueprint), recording))
+        work = cloudpickle.dumps((folder, manifest, checkpoint, without_env(algorithm_spec), recording))
         variables = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
         self._channel.settimeout(_TIMEOUT_S)
         deadline = clock.awake_s() + _TIMEOUT_S
@@ -118,7 +118,7 @@ class Validator:
 
 def _main() -> int:
     from sagemaker_rl.export.comparison import compare
-    from sagemaker_rl.export.stand_in import StandIn
+    from sagemaker_rl.export.reference_runner import ReferenceRunner
     from sagemaker_rl.model.loading import open_model
     from sagemaker_rl.model.manifest import read_manifest
 
@@ -126,11 +126,11 @@ def _main() -> int:
         sys.path[:], variables, directory, work = pickle.load(sys.stdin.buffer)
         os.environ.update(variables)
         os.chdir(directory)
-        folder, manifest, checkpoint, blueprint, recording = pickle.loads(work)
+        folder, manifest, checkpoint, algorithm_spec, recording = pickle.loads(work)
         model = open_model(folder, read_manifest(folder, manifest))
-        stand_in = StandIn(blueprint, recording)
-        stand_in.restore_through_learner(checkpoint)
-        print(_RESULT_MARK, compare(stand_in, model.graphs), flush=True)
+        reference = ReferenceRunner(algorithm_spec, recording)
+        reference.restore_through_learner(checkpoint)
+        print(_RESULT_MARK, compare(reference, model.graphs), flush=True)
     except Exception as error:
         print(_FAILURE_MARK, diagnosis.report(error), flush=True)
         return 1

@@ -8,32 +8,32 @@ import onnx
 import torch
 from ray.rllib.core.columns import Columns
 
-from sagemaker_rl.algorithms.blueprint import DEFAULT_POLICY
-from sagemaker_rl.algorithms.fast.actors import Actor
-from sagemaker_rl.algorithms.observation_filter import ObservationFilter
-from sagemaker_rl.envs.features import Features
-from sagemaker_rl.export.acting import encode
+from sagemaker_rl.algorithms.engine.actors import Actor
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
+from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
+from sagemaker_rl.envs.observation_encoding import ObservationEncoding
+from sagemaker_rl.experience.rollout.task import OUTPUTS
 from sagemaker_rl.export.onnx_graph import WEIGHTS_PREFIX, example_inputs, trace
+from sagemaker_rl.export.traceable_policy import encode
 from sagemaker_rl.model import spaces
-from sagemaker_rl.rollout.task import OUTPUTS
 
 
 class WorkerGraph(torch.nn.Module):
     """It is traced once. Each version then only fills the weights in, which is many times quicker."""
 
-    def __init__(self, features: Features, actor: Actor, statistics: ObservationFilter | None) -> None:
+    def __init__(self, encoding: ObservationEncoding, actor: Actor, statistics: ObservationFilter | None) -> None:
         super().__init__()
         self.module = actor.module
-        self._features, self._actor, self._statistics = features, actor, statistics
+        self._encoding, self._actor, self._statistics = encoding, actor, statistics
         self._take_statistics()
-        inputs = example_inputs(features.agent.observation, spaces.example(features.agent.observation))
+        inputs = example_inputs(encoding.agent.observation, spaces.example(encoding.agent.observation))
         with torch.no_grad():
             self.output_size = int(self(*map(torch.tensor, inputs.values())).shape[1])
         self._template = trace(self, inputs, [OUTPUTS], with_weights=False)
         self._used = {name for node in self._template.graph.node for name in node.input}
 
     def forward(self, *parts: torch.Tensor) -> Any:
-        observation = encode(self._features, parts)
+        observation = encode(self._encoding, parts)
         if self._statistics:
             limit = self._statistics.clip
             observation = ((observation - self.shift) * self.scale).clamp(-limit, limit)
@@ -52,5 +52,5 @@ class WorkerGraph(torch.nn.Module):
 
     def _take_statistics(self) -> None:
         if self._statistics:
-            shift, scale = self._statistics.shift_and_scale(DEFAULT_POLICY, self._features.space.shape or ())
+            shift, scale = self._statistics.shift_and_scale(DEFAULT_POLICY, self._encoding.space.shape or ())
             self.shift, self.scale = (torch.nn.Buffer(torch.from_numpy(part)) for part in (shift, scale))

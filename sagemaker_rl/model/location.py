@@ -12,8 +12,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sagemaker_rl import files
 from sagemaker_rl.errors import ModelError
+from sagemaker_rl.job import files
 from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST
 
 ARCHIVE = "model.tar.gz"

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sagemaker_rl import files
 from sagemaker_rl.errors import ModelError
+from sagemaker_rl.job import files
 from sagemaker_rl.model.spaces import Space, space_from_json, tensor_names
 
 FORMAT_VERSION = 1

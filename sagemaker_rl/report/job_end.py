@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import psutil
 
 import sagemaker_rl
-from sagemaker_rl import diagnosis
-from sagemaker_rl.job import Job
-from sagemaker_rl.journal import FORMAT_VERSION, Journal
-from sagemaker_rl.outcome import STOP_SIGNALS, exit_code
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.job.context import Job
+from sagemaker_rl.job.events import FORMAT_VERSION, EventLog
+from sagemaker_rl.job.exit_codes import STOP_SIGNALS, exit_code
+from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.report import page
 from sagemaker_rl.report.run_folder import RunFolder
-from sagemaker_rl.secrecy import redaction
 
 
 @contextlib.contextmanager
@@ -26,9 +26,9 @@ def reported(job: Job) -> Iterator[None]:
     if job.current_host != job.head_host or job.is_only_checking:
         yield
         return
-    journal = Journal(job.intermediate_dir)
+    event_log = EventLog(job.intermediate_dir)
     process = {"host": socket.gethostname(), "pid": os.getpid(), "process_started": psutil.Process().create_time()}
-    journal.note("start", format_version=FORMAT_VERSION, version=sagemaker_rl.__version__, **process)
+    event_log.note("start", format_version=FORMAT_VERSION, version=sagemaker_rl.__version__, **process)
     error = None
     try:
         yield
@@ -37,7 +37,7 @@ def reported(job: Job) -> Iterator[None]:
         raise
     finally:
         status, reason = _ending(error)
-        journal.note("end", status=status, reason=reason)
+        event_log.note("end", status=status, reason=reason)
         _write_report(job)
 
 

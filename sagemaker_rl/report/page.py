@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.report.comparison import groups_of
 from sagemaker_rl.report.curves import share_of_points
 from sagemaker_rl.report.run_folder import RunFolder
-from sagemaker_rl.secrecy import redaction
 
 NAME = "report.html"
 MOST_TRIALS = 200

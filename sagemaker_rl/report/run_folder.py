@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.journal import EVENTS, FORMAT_VERSION, METRICS
+from sagemaker_rl.job.events import EVENTS, FORMAT_VERSION, METRICS
 from sagemaker_rl.report import time_use
 from sagemaker_rl.report.curves import Curves, share_of_points
 from sagemaker_rl.report.lines import number_in, object_in, objects_in

@@ -12,10 +12,10 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from sagemaker_rl import machine
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import host_limits
+from sagemaker_rl.job.exit_codes import STOP_SIGNALS
 from sagemaker_rl.model.loading import load_model, opened_model
-from sagemaker_rl.outcome import STOP_SIGNALS
 from sagemaker_rl.serving.app import make_app
 
 _SETTINGS_VARIABLE = "SAGEMAKER_RL_SERVER"
@@ -32,7 +32,7 @@ UVICORN_OPTIONS: dict[str, Any] = {
 
 
 def serve(location: str, host: str, port: int, workers: int | None, max_body_mb: int) -> None:
-    workers = workers or machine.cpu_count()
+    workers = workers or host_limits.cpu_count()
     # The BLAS in NumPy would start a thread for each CPU in each worker, and we never multiply with it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with opened_model(location) as (folder, model):

@@ -12,42 +12,37 @@ from typing import Any
 
 import ray
 
-from sagemaker_rl import diagnosis
 from sagemaker_rl.cluster import hosts, startup
 from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import TRAINING
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.export.validation import Validator
-from sagemaker_rl.job import Job
-from sagemaker_rl.journal import Journal
-from sagemaker_rl.outcome import exit_code
-from sagemaker_rl.stop_signal import StopSignal
-from sagemaker_rl.training import (
-    changes,
-    experiment,
-    model_swap,
-    publishing,
-    resources,
-    resuming,
-    rollouts,
-    starting_point,
-    tuning,
-)
-from sagemaker_rl.training.checkpoints import Checkpoint
-from sagemaker_rl.training.earlier_trials import EarlierTrials, searched_names
-from sagemaker_rl.training.metrics_log import MetricsLog
-from sagemaker_rl.training.narration import introduction, why_finished
-from sagemaker_rl.training.own_launch import OwnLaunch
-from sagemaker_rl.training.preflight import Preflight
-from sagemaker_rl.training.publishing import Publisher, choose_checkpoint
-from sagemaker_rl.training.ranking import is_trained
-from sagemaker_rl.training.resources import Host
-from sagemaker_rl.training.shared_cluster import SharedCluster
-from sagemaker_rl.training.storage import Storage
-from sagemaker_rl.training.sweep import seed_of_draws, trial_plans
-from sagemaker_rl.training.trial_spec import TrialSpec
-from sagemaker_rl.training.watchdog import Fault
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.job.context import Job
+from sagemaker_rl.job.events import EventLog
+from sagemaker_rl.job.exit_codes import exit_code
+from sagemaker_rl.job.stop_signal import StopSignal
+from sagemaker_rl.training.checkpoints import resume, setting_changes, starting_point
+from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials, searched_names
+from sagemaker_rl.training.checkpoints.ranking import is_trained
+from sagemaker_rl.training.checkpoints.s3_sync import S3Sync
+from sagemaker_rl.training.checkpoints.store import Checkpoint
+from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.shared_cluster import SharedCluster
+from sagemaker_rl.training.prepare import experiment_dict
+from sagemaker_rl.training.prepare.preflight import Preflight
+from sagemaker_rl.training.prepare.sweep import seed_of_draws, trial_plans
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.publishing import model_swap
+from sagemaker_rl.training.publishing.publisher import Publisher, check_room, choose_checkpoint
+from sagemaker_rl.training.sources import worker_services
+from sagemaker_rl.training.trials import run_trials
+from sagemaker_rl.training.trials.metrics_log import MetricsLog
+from sagemaker_rl.training.trials.script_runs_tune import ScriptRunsTune
+from sagemaker_rl.training.trials.start_and_end_messages import introduction, why_finished
+from sagemaker_rl.training.trials.watchdog import Fault
 
 _NO_STOP_RULE = "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
 _RANKED_BY_TRAINING = (
@@ -71,19 +66,19 @@ class Run:
         self._plan: Plan | None = None
         self._host: Host | None = None
         self._shared_cluster: SharedCluster | None = None
-        self._storage = Storage(job.checkpoint_dir, job.model_dir)
+        self._storage = S3Sync(job.checkpoint_dir, job.model_dir)
         self.cleanup.callback(self._storage.close)
-        self._own_launch: OwnLaunch | None = None
+        self._own_launch: ScriptRunsTune | None = None
         self._publisher: Publisher | None = None
-        self._rollouts: rollouts.Rollouts | None = None
+        self._rollouts: worker_services.Rollouts | None = None
         self._restore_points: dict[str, Checkpoint] = {}
-        self._journal = Journal(job.intermediate_dir)
+        self._event_log = EventLog(job.intermediate_dir)
         self._signal = StopSignal()
         self._fault: Fault | None = None
         self._status = "completed"
 
     def customize(self, script_experiment: Any, host: Host, script_runs_tune: bool) -> dict[str, Any]:
-        plan = self._plan = experiment.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
+        plan = self._plan = experiment_dict.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
         plan_secrets.check(plan)
         self._open_storage(plan)
         if script_runs_tune:
@@ -93,7 +88,7 @@ class Run:
             folders = (self.job.checkpoint_dir, self.job.intermediate_dir, startup.scratch_dir())
             self._take_up_earlier_work()
             earlier = EarlierTrials(self.job.checkpoint_dir, self.job.model_dir)
-            self._own_launch = OwnLaunch(plan, host, *folders, earlier)
+            self._own_launch = ScriptRunsTune(plan, host, *folders, earlier)
             self._own_launch.register()
         return self._tune_experiment(plan)
 
@@ -131,13 +126,15 @@ class Run:
 
     def prepare(self, final_experiment: Any, host: Host) -> None:
         if self._plan is None:
-            plan = experiment.make_plan(final_experiment, {}, host.cpus)
+            plan = experiment_dict.make_plan(final_experiment, {}, host.cpus)
             plan = plan.noted("The script replaces `customize_experiment_config`, so no hyperparameter is applied.")
         else:
-            plan = experiment.with_changes(self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus)
+            plan = experiment_dict.with_changes(
+                self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus
+            )
         self._plan = plan = plan if plan.limits or plan.stopper else plan.noted(_NO_STOP_RULE)
         plan_secrets.check(plan)
-        rollouts.check(self.job, plan)
+        worker_services.check(self.job, plan)
         self._open_storage(plan)
         if "/_ray_pkg_" in str(self.job.model_dir) and not plan.launcher.model_uri:
             print(_IN_RAYS_CACHE, flush=True)
@@ -155,7 +152,7 @@ class Run:
             print(self.specs[0].plan.describe())
         for spec in self.specs:
             notices = list(dict.fromkeys(spec.plan.notices))
-            self._journal.note("plan", trial=spec.index, settings=spec.plan.with_sources(), notices=notices)
+            self._event_log.note("plan", trial=spec.index, settings=spec.plan.with_sources(), notices=notices)
             for line in introduction(spec, plan, self._earlier):
                 print(f"Trial {spec.index}: {line}" if is_sweep else line, flush=True)
         self._take_up_earlier_work()
@@ -170,9 +167,9 @@ class Run:
             spec = preflight.check(index, plan, restore)
             if not job.is_only_checking:  # A check has a model folder of its own.
                 earlier.check_not_shared(index, spec.settings)
-            choices = changes.at_or_below(plan.flat_json(), searched)
-            specs.append(resuming.joined(spec, earlier.identity(index, choices, seed if searched else None), earlier))
-        publishing.check_room(specs[0], job.model_dir)
+            choices = setting_changes.at_or_below(plan.flat_json(), searched)
+            specs.append(resume.joined(spec, earlier.identity(index, choices, seed if searched else None), earlier))
+        check_room(specs[0], job.model_dir)
         return specs
 
     def _take_up_earlier_work(self) -> None:
@@ -185,7 +182,7 @@ class Run:
 
     @property
     def has_work(self) -> bool:
-        return not all(map(tuning.is_finished, self.specs))
+        return not all(map(run_trials.is_finished, self.specs))
 
     def train(self, ray_arguments: dict[str, Any] | None, host_names: list[str]) -> None:
         """Takes None when there is no work, and then only restores the metrics."""
@@ -203,7 +200,9 @@ class Run:
                     host_names, self.specs[0].plan.launcher.startup_timeout_s, self._signal.is_received
                 )
             log = MetricsLog(self.job.intermediate_dir)
-            self._fault = tuning.run_trials(self.specs, log, self._journal, self._must_stop, self._fitted_to_cluster)
+            self._fault = run_trials.run_trials(
+                self.specs, log, self._event_log, self._must_stop, self._fitted_to_cluster
+            )
             if self._rollouts and self.has_work and (report := self._rollouts.fault):
                 self._fault = Fault(report)
         except Exception as error:
@@ -219,17 +218,17 @@ class Run:
             self._status = "interrupted"
             print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
         else:
-            self._journal.note("trained", reason=(reason := why_finished(self.specs)))
+            self._event_log.note("trained", reason=(reason := why_finished(self.specs)))
             print(reason, flush=True)
         if self._rollouts:
             self._rollouts.end(self._status)
 
     def _start_rollouts(self) -> None:
         (spec,) = self.specs
-        self._rollouts = rollouts.Rollouts(self.job, spec.plan.launcher, self.cleanup, self._signal.is_received)
-        self.specs = [replace(spec, meeting=self._rollouts.meeting)]
-        if self.has_work and not rollouts.has_worker_hosts(self.job):
-            self._rollouts.start_own_workers(spec.blueprint)
+        self._rollouts = worker_services.Rollouts(self.job, spec.plan.launcher, self.cleanup, self._signal.is_received)
+        self.specs = [replace(spec, rendezvous=self._rollouts.rendezvous)]
+        if self.has_work and not worker_services.has_worker_hosts(self.job):
+            self._rollouts.start_own_workers(spec.algorithm_spec)
 
     def _must_stop(self) -> bool:
         return self._signal.is_received() or bool(self._rollouts and self._rollouts.fault)
@@ -243,14 +242,14 @@ class Run:
             plan = resources.fit(spec.plan, resources.cluster_of(self._host, f"primary:{self.job.current_host}"))
         for notice in plan.notices[len(spec.plan.notices) :]:
             print(notice, flush=True)
-        return replace(spec, blueprint=replace(spec.blueprint, plan=plan))
+        return replace(spec, algorithm_spec=replace(spec.algorithm_spec, plan=plan))
 
     @property
     def has_checkpoint(self) -> bool:
         if self._own_launch and not self.specs:
             self.specs = self._own_launch.specs()
             if self.specs:
-                tuning.rewrite_metrics(self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False)
+                run_trials.rewrite_metrics(self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False)
         chosen = choose_checkpoint(self.specs) if self.specs else None
         if chosen and self._status != "completed" and not is_trained(chosen[1].record.metrics):
             # A new trial that was broken off at once must not replace a trained model.
@@ -283,7 +282,7 @@ class Run:
         counters = {key: metrics[key] for key in ("training_iteration", "timesteps_total", "episode_reward_mean")}
         ranking = {"ranked_by": by.key, "score": metrics.get(by.key)} if (by := publisher.spec.plan.score) else {}
         seconds = time.monotonic() - publisher.began_at
-        self._journal.note(
+        self._event_log.note(
             "published", trial=trial, seconds=seconds, **counters, **ranking, warnings=publisher.warnings
         )
         for warning in publisher.warnings:
@@ -324,4 +323,4 @@ class Run:
             raise SystemExit(exit_code(self._signal.number))
 
     def _tune_experiment(self, plan: Plan) -> dict[str, Any]:
-        return experiment.tune_experiment(plan, str(startup.scratch_dir() / "tune"))
+        return experiment_dict.tune_experiment(plan, str(startup.scratch_dir() / "tune"))

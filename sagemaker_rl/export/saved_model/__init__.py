@@ -16,9 +16,9 @@ from typing import Any
 
 import onnx
 
-from sagemaker_rl import clock
 from sagemaker_rl.errors import SageMakerRLError, UserError, missing_extra
 from sagemaker_rl.export.saved_model.operators import OPERATORS
+from sagemaker_rl.job import clock
 from sagemaker_rl.model.graph import Graph
 
 _TIMEOUT_S = 300

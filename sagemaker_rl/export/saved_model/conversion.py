@@ -17,9 +17,9 @@ import tensorflow as tf
 from sagemaker_rl.export.saved_model import FAILURE_MARK
 from sagemaker_rl.export.saved_model.operators import OPERATORS
 from sagemaker_rl.model import spaces
-from sagemaker_rl.model.agreement import check_prediction
 from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
+from sagemaker_rl.model.same_actions import check_prediction
 
 DEFAULT_SIGNATURE = "serving_default"
 

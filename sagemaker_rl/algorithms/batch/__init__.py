@@ -1,1 +1,0 @@
-"""Batch RL: algorithms that learn from logged data, on the fast path's parts."""

@@ -1,0 +1,113 @@
+"""RLlib's episode objects, kept up only when there are callbacks to show them to. The callbacks may change them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from ray.rllib.core.columns import Columns
+
+from sagemaker_rl.experience.batch import Array, Experience
+
+Fragment = tuple[Any, int]
+"""An episode, and how many of its latest steps are meant."""
+
+
+class EpisodeViews:
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
+        self._episodes: list[Any] = [None] * runner.num_envs
+        self._fragments: list[list[Fragment]] = [[] for _ in self._episodes]
+        self._log_probabilities: list[list[float]] = [[] for _ in self._episodes]
+        # What each env's callbacks were shown, by open fragment and by closed one.
+        self._observations: list[list[Array]] = [[] for _ in self._episodes]
+        self._closed_observations: list[list[list[Array]]] = [[] for _ in self._episodes]
+        self._has_warned = False
+
+    def start(self, index: int, observation: Array, info: Any) -> None:
+        self._runner._new_episode(index, self._episodes)
+        self._episodes[index].add_env_reset(observation.copy(), info)
+        self._observations[index] = [observation]
+        self._call("on_episode_start", index)
+
+    def step(self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]) -> tuple[bool, bool]:
+        """Returns whether the episode is terminated and truncated, once the callbacks have had their say."""
+        observation, reward, terminated, truncated, info = result
+        episode = self._episodes[index]
+        ends = {"terminated": terminated, "truncated": truncated}
+        episode.add_env_step(observation.copy(), action, reward, info, **ends, extra_model_outputs=outputs)
+        self._observations[index].append(observation)
+        if Columns.ACTION_LOGP in outputs:
+            self._log_probabilities[index].append(outputs[Columns.ACTION_LOGP])
+        self._call("on_episode_step", index)
+        if episode.is_done or terminated or truncated:
+            self._call("on_episode_end", index)
+            self._runner._ongoing_episodes_for_metrics.pop(episode.id_, None)
+            return episode.is_terminated, episode.is_truncated or not episode.is_terminated
+        return False, False
+
+    def close_fragment(self, index: int, length: int) -> None:
+        episode = self._episodes[index]
+        self._fragments[index].append((episode, length))
+        self._closed_observations[index].append(self._observations[index])
+        self._observations[index] = self._observations[index][-1:]
+        shown, self._log_probabilities[index] = self._log_probabilities[index], []
+        if shown and not self._has_warned:
+            now = episode.get_extra_model_outputs(Columns.ACTION_LOGP, slice(-length, None))
+            if not np.array_equal(shown, now, equal_nan=True):
+                self._has_warned = True
+                print(
+                    "Warning: a callback changes `action_logp`, which the fast path works out anew from the action "
+                    "and `action_dist_inputs`. Change those, or set `rl.launcher.fast` to false.",
+                    flush=True,
+                )
+
+    def as_left_by_callbacks(self, played: Experience) -> Experience:
+        """`played` holds the fragments that were closed since the last call, env by env."""
+        fragments = [fragment for own in self._fragments for fragment in own]
+        shown = [observations for own in self._closed_observations for observations in own]
+        self._fragments, self._closed_observations = [[] for _ in self._episodes], [[] for _ in self._episodes]
+        left = experience_of(fragments, played.episode_ids, played)
+        # Callbacks see an observation before the filter has counted it, so it is not quite the one that was acted on.
+        before, last = [row for own in shown for row in own[:-1]], [own[-1] for own in shown]
+        return replace(
+            left,
+            observations=_with_changes(played.observations, before, left.observations),
+            last_observations=_with_changes(played.last_observations, last, left.last_observations),
+        )
+
+    def _call(self, hook: str, index: int) -> None:
+        self._runner._make_on_episode_callback(hook, index, self._episodes)
+
+
+def _with_changes(played: Array, shown: list[Array], left: Array) -> Array:
+    return np.where(np.array(shown) == left, played, left)
+
+
+def experience_of(fragments: Sequence[Fragment], episode_ids: Array, played: Experience | None = None) -> Experience:
+    """`played` is the same steps as the envs gave them, if that is known. It has the types and the ends to keep."""
+    observations, actions, rewards, outputs, last_observations = [], [], [], [], []
+    for episode, length in fragments:
+        *before, last = episode.get_observations(slice(-length - 1, None))
+        steps = slice(-length, None)
+        observations += before
+        last_observations.append(last)
+        actions += list(episode.get_actions(steps))
+        rewards += list(episode.get_rewards(steps))
+        if Columns.ACTION_DIST_INPUTS in episode.extra_model_outputs:
+            outputs += list(episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS, steps))
+    no_outputs = played.outputs if played else np.zeros((len(rewards), 0), np.float32)
+    kind = played.observations.dtype if played else fragments[0][0].observation_space.dtype
+    return Experience(
+        observations=np.array(observations, kind),
+        actions=np.array(actions, played.actions.dtype if played else fragments[0][0].action_space.dtype),
+        rewards=np.array(rewards, np.float32),
+        outputs=np.array(outputs, np.float32) if outputs else no_outputs,
+        lengths=np.array([length for _, length in fragments]),
+        last_observations=np.array(last_observations, kind),
+        terminated=played.terminated if played else np.array([episode.is_terminated for episode, _ in fragments]),
+        truncated=played.truncated if played else np.array([episode.is_truncated for episode, _ in fragments]),
+        episode_ids=episode_ids,
+    )

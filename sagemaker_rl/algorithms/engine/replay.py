@@ -1,0 +1,153 @@
+"""A replay buffer of arrays, with n-step returns and priorities. Each observation is held once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sagemaker_rl.algorithms.engine.priorities import PriorityTree
+from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
+
+FORMAT_VERSION = 1
+_NONE = -1
+_SMALLEST_PRIORITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Transitions:
+    observations: Any
+    actions: Any
+    rewards: Any
+    """The discounted sum over the n steps."""
+    next_observations: Any
+    discounts: Any
+    """What the value after the n steps counts for: 0 if the episode terminated."""
+    weights: Any
+    """Make up for drawing by priority."""
+
+
+class ArrayReplay:
+    """A ring of steps, each of which points to the next of its episode. That one is newer, so it is always there."""
+
+    def __init__(self, capacity: int, alpha: float | None) -> None:
+        """`alpha` is None for uniform draws."""
+        self.capacity, self._alpha = capacity, alpha
+        self.rng = np.random.default_rng()
+        self._added = 0
+        self._columns: dict[str, Array] = {}
+        self._last_observations: dict[int, Array] = {}
+        """By row, for the steps that have no next one."""
+        self._open: dict[int, int] = {}
+        """By episode, how many steps had been added before its latest."""
+        self._tree = None if alpha is None else PriorityTree(capacity)
+        self._max_priority = 1.0
+        self._drawn = np.empty(0, np.int64)
+
+    def get_num_timesteps(self) -> int:
+        return min(self._added, self.capacity)
+
+    def add(self, batch: Experience) -> None:
+        if len(batch) > self.capacity:
+            for shard in batch.shards(-(-len(batch) // self.capacity)):
+                self.add(shard)
+            return
+        columns = self._columns or self._allocate(batch.observations, batch.actions)
+        rows = (self._added + np.arange(len(batch))) % self.capacity
+        for row in rows[columns["next"][rows] == _NONE].tolist():
+            del self._last_observations[row]
+        columns["observations"][rows], columns["actions"][rows] = batch.observations, batch.actions
+        columns["rewards"][rows], columns["terminated"][rows] = batch.rewards, False
+        columns["next"][rows] = (rows + 1) % self.capacity
+        oldest = self._added + len(batch) - self.capacity
+        for index, (episode, length) in enumerate(zip(batch.episode_ids.tolist(), batch.lengths.tolist(), strict=True)):
+            if (earlier := self._open.pop(episode, _NONE)) >= max(oldest, 0):
+                columns["next"][earlier % self.capacity] = self._added % self.capacity
+                del self._last_observations[earlier % self.capacity]
+            self._added += length
+            last = (self._added - 1) % self.capacity
+            columns["next"][last], columns["terminated"][last] = _NONE, batch.terminated[index]
+            self._last_observations[last] = batch.last_observations[index].copy()
+            if not (batch.terminated[index] or batch.truncated[index]):
+                self._open[episode] = self._added - 1
+        if self._tree:
+            self._tree.set(rows, self._max_priority ** (self._alpha or 0))
+
+    def sample(
+        self, size: int, n_step: int | tuple[int, int], gamma: float, beta: float, clip_rewards: Any = None
+    ) -> Transitions:
+        columns = self._columns
+        if self._tree:
+            rows = self._drawn = self._tree.draw(size, self.rng)
+            weights = ((self._tree.priorities[rows] / self._tree.smallest) ** -beta).astype(np.float32)
+        else:
+            rows, weights = self.rng.integers(self.get_num_timesteps(), size=size), np.ones(size, np.float32)
+        rewards, discounts = clipped_rewards(columns["rewards"][rows], clip_rewards), np.full(size, gamma, np.float32)
+        last, following = rows, columns["next"][rows]
+        steps: Any = n_step if isinstance(n_step, int) else self.rng.integers(*n_step, size=size)
+        for step in range(1, n_step if isinstance(n_step, int) else n_step[1]):
+            goes_on = (following != _NONE) & (step < steps)
+            last = np.where(goes_on, following, last)
+            rewards = rewards + goes_on * discounts * clipped_rewards(columns["rewards"][last], clip_rewards)
+            discounts[goes_on] *= gamma
+            following = columns["next"][last]
+        next_observations = columns["observations"].take(following, axis=0)
+        for index in (following == _NONE).nonzero()[0].tolist():
+            next_observations[index] = self._last_observations[int(last[index])]
+        discounts[columns["terminated"][last]] = 0
+        observations, actions = (columns[name].take(rows, axis=0) for name in ("observations", "actions"))
+        return Transitions(observations, actions, rewards, next_observations, discounts, weights)
+
+    def update_priorities(self, errors: Array) -> None:
+        """For the rows of the latest sample."""
+        if self._tree:
+            errors = np.maximum(errors.astype(np.float64), _SMALLEST_PRIORITY)
+            self._tree.set(self._drawn, errors ** (self._alpha or 0))
+            self._max_priority = max(self._max_priority, float(errors.max()))
+
+    def get_state(self) -> dict[str, Any]:
+        size = self.get_num_timesteps()
+        return {
+            "array_format_version": FORMAT_VERSION,
+            "added": self._added,
+            "columns": {name: column[:size] for name, column in self._columns.items()},
+            "last_observations": self._last_observations,
+            "priorities": self._tree.priorities[:size] if self._tree else None,
+            "max_priority": self._max_priority,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._added, self._max_priority = state["added"], state["max_priority"]
+        self._last_observations, self._open = dict(state["last_observations"]), {}
+        if saved := state["columns"]:
+            for name, column in self._allocate(saved["observations"], saved["actions"]).items():
+                column[: len(saved[name])] = saved[name]
+        if self._tree:
+            self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
+
+    def _allocate(self, observations: Array, actions: Array) -> dict[str, Array]:
+        """Zeros take no memory until they are written to."""
+        self._columns = {
+            "observations": np.zeros((self.capacity, *observations.shape[1:]), observations.dtype),
+            "actions": np.zeros((self.capacity, *actions.shape[1:]), actions.dtype),
+            "rewards": np.zeros(self.capacity, np.float32),
+            "terminated": np.zeros(self.capacity, bool),
+            "next": np.zeros(self.capacity, np.int64),
+        }
+        return self._columns
+
+
+def episodes_in(state: Mapping[str, Any]) -> Iterator[tuple[dict[str, Array], Array]]:
+    """The columns and the last observation of each episode in a saved buffer, the oldest first."""
+    if not (columns := state["columns"]):
+        return
+    following = columns["next"].tolist()
+    continued = set(following)
+    for first in ((state["added"] + offset) % len(following) for offset in range(len(following))):
+        if first not in continued:
+            rows = [first]
+            while following[rows[-1]] != _NONE:
+                rows.append(following[rows[-1]])
+            yield {name: column[rows] for name, column in columns.items()}, state["last_observations"][rows[-1]]

@@ -1,0 +1,1 @@
+"""The networks, their heads and their action distributions."""

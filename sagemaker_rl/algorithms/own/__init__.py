@@ -1,1 +1,0 @@
-"""Private. The algorithms that RLlib lacks, each from its paper, on the fast path's parts."""

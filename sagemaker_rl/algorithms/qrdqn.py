@@ -1,0 +1,59 @@
+"""QR-DQN (Dabney et al. 2018): the network gives quantiles of each action's return."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
+from ray.rllib.core.models.base import ENCODER_OUT
+from torch.nn import functional
+
+from sagemaker_rl.algorithms.dqn import FastDQN, FastDQNLearner, of_action
+from sagemaker_rl.algorithms.engine.config import EngineConfig
+from sagemaker_rl.algorithms.engine.replay import Transitions
+from sagemaker_rl.algorithms.networks.modules import DQNModule
+
+QUANTILES = "quantiles"
+
+
+class QRDQNConfig(EngineConfig, DQNConfig):
+    UNUSED = ("num_atoms", "v_min", "v_max", "td_error_loss_fn")
+
+    def __init__(self) -> None:
+        super().__init__(QRDQN)
+        self.num_quantiles = 32
+        self.dueling = self.double_q = False
+        self.replay_buffer_config |= {"type": "EpisodeReplayBuffer"}
+
+    @property
+    def _model_config_auto_includes(self) -> dict[str, Any]:
+        # RLlib's heads have that many outputs for each action.
+        return {**super()._model_config_auto_includes, "num_atoms": self.num_quantiles}
+
+
+class QRDQN(FastDQN):
+    get_default_config = staticmethod(QRDQNConfig)
+
+
+class QRDQNModule(DQNModule):
+    def unmasked_q(self, batch: Any, encoder: Any, head: Any) -> dict[str, Any]:
+        quantiles = self.by_action(encoder(batch)[ENCODER_OUT], head)
+        return {QUANTILES: quantiles, QF_PREDS: quantiles.mean(dim=-1)}
+
+
+class QRDQNLearner(FastDQNLearner):
+    may_use_closed_form = False
+
+    def losses(self, batch: Transitions, now: Any, after: Any, best: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        count = self.config.num_quantiles
+        levels = ((torch.arange(count, device=best.device) + 0.5) / count)[:, None]
+        targets = batch.rewards[:, None] + batch.discounts[:, None] * of_action(after[QUANTILES], best)
+        # By sample, by quantile, and by target.
+        estimates, targets = torch.broadcast_tensors(
+            of_action(now[QUANTILES], batch.actions)[:, :, None], targets[:, None]
+        )
+        tilt = torch.where(targets < estimates, 1 - levels, levels)
+        losses = (tilt * functional.huber_loss(estimates, targets, reduction="none")).mean(dim=2).sum(dim=1)
+        return losses, losses.detach()

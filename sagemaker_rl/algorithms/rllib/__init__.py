@@ -1,0 +1,1 @@
+"""What plugs our algorithms, env checks and corrections into RLlib."""

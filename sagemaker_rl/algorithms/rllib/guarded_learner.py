@@ -1,0 +1,218 @@
+"""Added to any RLlib learner: a check of its losses, and the state that RLlib leaves out of checkpoints."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from ray.rllib.algorithms.impala.impala_learner import IMPALALearner
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.policy.sample_batch import MultiAgentBatch
+from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
+
+from sagemaker_rl.algorithms.rllib.connectors import AdvantagesByPolicy
+from sagemaker_rl.cluster import heartbeat, interruption, process_tuning
+from sagemaker_rl.errors import NotFiniteFault
+
+if TYPE_CHECKING:
+    from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+else:
+    TorchLearner = object
+
+_STATE_KEY = "sagemaker_rl"
+# Attributes of RLlib's learners, each by module. The tensors come with the setting that they start from.
+_TUNED_TENSORS = {
+    "curr_kl_coeffs_per_module": "kl_coeff",
+    "curr_log_alpha": "initial_alpha",
+    "moving_avg_sqd_adv_norms_per_module": "moving_average_sqd_adv_norm_start",
+}
+_TARGET_CLOCKS = ("last_update_ts_by_mid", "_last_update_ts_by_mid")
+_PATIENCE_S, _LOOK_EVERY_S = 2.0, 0.01
+EPOCH_KEYS = ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")
+
+
+def guarded(learner_class: type) -> type:
+    guard = GuardedInBackground if issubclass(learner_class, IMPALALearner) else Guarded
+    return type(learner_class.__name__, (guard, learner_class), {"__module__": __name__})
+
+
+def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
+    return NotFiniteFault(
+        f"The learner's total_loss for the policy '{policy}' became {'NaN' if math.isnan(loss) else 'infinity'} at "
+        f"step {env_steps}. Lower `lr`, set `grad_clip`, or scale the rewards and observations down."
+    )
+
+
+class Guarded(TorchLearner):
+    _env_steps = 0
+
+    def build(self) -> None:
+        process_tuning.after_imports()
+        heartbeat.start("learner")
+        super().build()
+        lacks_critic = getattr(self.config, "use_critic", True) is False
+        if (self.config.algorithm_config_overrides_per_module or lacks_critic) and self._learner_connector is not None:
+            pipeline = self._learner_connector.connectors
+            pipeline[:] = [
+                AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c for c in pipeline
+            ]
+        if hasattr(self.config, "adam_epsilon"):
+            for optimizer in self._named_optimizers.values():
+                for group in optimizer.param_groups:
+                    group["eps"] = self.config.adam_epsilon
+
+    def settle(self) -> list[Any]:
+        """Once the weights are still, returns the metrics of the updates that have not been reported."""
+        return [self.metrics.reduce()]
+
+    def _create_iterator_if_necessary(self, *, training_data: Any, **options: Any) -> Any:
+        """RLlib gives every policy the job's epochs and minibatches."""
+        overrides = self.config.algorithm_config_overrides_per_module
+        own = {policy: {key: given[key] for key in EPOCH_KEYS if key in given} for policy, given in overrides.items()}
+        if not any(own.values()):
+            return super()._create_iterator_if_necessary(training_data=training_data, **options)
+        batch, iterators = self._make_batch_if_necessary(training_data=training_data), []
+        # Several learners agree on each iterator's length, so all must ask for the same policies in the same order.
+        for policy in sorted(self.module.keys()):
+            if self.should_module_be_updated(policy, batch):
+                columns = {name: rows for name, rows in batch.policy_batches.items() if name == policy}
+                part = TrainingData(batch=MultiAgentBatch(columns, batch.env_steps()))
+                settings = {**options, "num_total_minibatches": 0, **own.get(policy, {})}
+                iterators.append(super()._create_iterator_if_necessary(training_data=part, **settings))
+        iterators = [iterator for iterator in iterators if iterator is not None]
+        return self._side_by_side(iterators, batch.env_steps()) if iterators else None
+
+    def _side_by_side(self, iterators: list[Any], env_steps: int) -> Iterator[MultiAgentBatch]:
+        """They all end together, since RLlib reports the losses of the last minibatch only."""
+        counts = [getattr(iterator, "_num_total_minibatches", 1) for iterator in iterators]
+        delayed = [
+            itertools.chain([None] * (max(counts) - count), iterator)
+            for count, iterator in zip(counts, iterators, strict=True)
+        ]
+        for parts in zip(*delayed, strict=True):
+            columns = {name: rows for part in parts if part is not None for name, rows in part.policy_batches.items()}
+            yield MultiAgentBatch(columns, env_steps)
+
+    def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        self._env_steps = int(timesteps.get(NUM_ENV_STEPS_SAMPLED_LIFETIME, 0))
+        super().before_gradient_based_update(timesteps=timesteps)
+
+    def _update(self, batch: Any) -> Any:
+        interruption.safe_point()
+        heartbeat.beat.other_work += 1
+        try:
+            return super()._update(batch)
+        except Exception as error:
+            heartbeat.report_fault(error)
+            raise
+
+    def compute_losses(self, *, fwd_out: Any, batch: Any) -> Any:
+        losses = super().compute_losses(fwd_out=fwd_out, batch=batch)
+        for policy, loss in losses.items():
+            # RLlib would zero the gradients and go on, learning nothing.
+            if not torch.isfinite(torch.as_tensor(loss)).all():
+                raise not_finite(policy, float(torch.as_tensor(loss).detach().sum()), self._env_steps)
+        return losses
+
+    def follow_schedules(self, env_steps: int) -> None:
+        self._env_steps = env_steps
+        for optimizer, schedule in self._optimizer_lr_schedules.items():
+            self._set_optimizer_lr(optimizer, lr=schedule.update(env_steps))
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **options: Any) -> dict[str, Any]:
+        state: dict[str, Any] = super().get_state(components, not_components=not_components, **options)
+        if components is None:
+            own: dict[str, Any] = {"env_steps": self._env_steps}
+            for name, setting in _TUNED_TENSORS.items():
+                own[name] = {
+                    policy: (getattr(self.config, setting), tensor.detach().cpu().numpy().copy())
+                    for policy, tensor in getattr(self, name, {}).items()
+                }
+            state[_STATE_KEY] = own | {name: dict(getattr(self, name, {})) for name in _TARGET_CLOCKS}
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        # Loading an optimiser also loads its old settings, and the present job's must win.
+        groups = {name: [dict(group) for group in opt.param_groups] for name, opt in self._named_optimizers.items()}
+        super().set_state({key: value for key, value in state.items() if key != "should_module_be_updated"})
+        for name, optimizer in self._named_optimizers.items():
+            for group, present in zip(optimizer.param_groups, groups[name], strict=True):
+                group.update(lr=present["lr"], eps=present["eps"])
+        if own := state.get(_STATE_KEY):
+            self._set_own_state(own)
+
+    def _set_own_state(self, own: dict[str, Any]) -> None:
+        self.follow_schedules(own["env_steps"])
+        for name, setting in _TUNED_TENSORS.items():
+            for policy, (initial, value) in own.get(name, {}).items():
+                if hasattr(self, name) and initial == getattr(self.config, setting):
+                    getattr(self, name)[policy].data.copy_(torch.as_tensor(value))
+        for name in _TARGET_CLOCKS:
+            getattr(self, name, {}).update(own[name])
+        if hasattr(self, "entropy_coeff_schedulers_per_module"):
+            for policy in self.module.keys():  # noqa: SIM118 (it is no dictionary)
+                self.entropy_coeff_schedulers_per_module[policy].update(timestep=self._env_steps)
+
+
+class GuardedInBackground(Guarded):
+    """APPO and IMPALA learn in a thread. It waits between iterations, so that what is scored is what is saved."""
+
+    def build(self) -> None:
+        super().build()
+        self._turn = threading.Condition()
+        self._is_paused = self._is_updating = False
+        self._updates = 0
+        self._update_in_thread = self._learner_thread._update_method
+        self._learner_thread._update_method = lambda **arguments: self._update_in_turn(arguments)
+
+    def update(self, *arguments: Any, **options: Any) -> Any:
+        """Hands a batch to the thread."""
+        self._resume()
+        return super().update(*arguments, **options)
+
+    def settle(self) -> list[Any]:
+        # A job of one short iteration must not end with its only batches still in the queue.
+        while self._submitted_updates and not self._updates and self._learner_thread.is_alive():
+            time.sleep(_LOOK_EVERY_S)
+        if self.config.num_learners > 1:
+            self._wait_for_empty_queue()
+        else:
+            self._is_paused = True
+            with self._turn:
+                pass  # The update that was under way has ended.
+        # RLlib reports only every tenth update, and some of those reports wait in a queue.
+        waiting = self._learner_thread_out_queue
+        return [*([] if waiting.empty() else [waiting.get()]), *super().settle()]
+
+    def shutdown(self) -> None:
+        self._resume()
+        super().shutdown()
+
+    def _wait_for_empty_queue(self) -> None:
+        """One of several learners cannot pause: the others might be waiting for its gradients."""
+        updates, since = self._updates, time.monotonic()
+        while self._is_updating or self._learner_thread_in_queue.qsize():
+            if updates != self._updates:
+                updates, since = self._updates, time.monotonic()
+            elif time.monotonic() - since > _PATIENCE_S:
+                return
+            time.sleep(_LOOK_EVERY_S)
+
+    def _resume(self) -> None:
+        if self._is_paused:
+            with self._turn:
+                self._is_paused = False
+                self._turn.notify()
+
+    def _update_in_turn(self, arguments: dict[str, Any]) -> None:
+        with self._turn:
+            self._turn.wait_for(lambda: not self._is_paused)
+            self._is_updating = True
+            self._update_in_thread(**arguments)
+            self._is_updating, self._updates = False, self._updates + 1

@@ -1,0 +1,157 @@
+"""RLlib's env runners, made to report their faults and to hand over recent observations."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
+from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
+from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
+from sagemaker_rl.cluster import heartbeat, process_tuning
+from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.model import spaces
+
+MOST_EXTRA_STEPS = 10_000
+"""How far an evaluation that is measured in steps may go on, for each env, so that an episode ends."""
+_STEPS_AT_ONCE = 10
+
+
+def _began_earlier(episode: Any) -> bool:
+    return bool(episode.env_t_started if hasattr(episode, "env_t_started") else episode.t_started)
+
+
+class _Watched:
+    config: Any
+    env: Any
+    metrics: Any
+    module: Any
+    _env_to_module: Any
+    _done_episodes_for_metrics: list[Any]
+    worker_index: int | None
+    num_env_steps_sampled_lifetime: int
+    _has_warned = False
+
+    def __init__(self, *, config: Any, **arguments: Any) -> None:
+        kind = "evaluation worker" if config.in_evaluation else "worker"
+        process_tuning.after_imports()
+        heartbeat.start(f"{kind} {arguments.get('worker_index')}")
+        try:
+            with ExitsAsFaults():
+                super().__init__(config=config, **arguments)  # type: ignore[call-arg]
+        except Exception as error:
+            heartbeat.report_fault(error)
+            raise
+
+    def make_env(self) -> None:
+        """A callback may make the envs anew, and the episodes that the old ones finished still count."""
+        before = self.checked_envs()
+        super().make_env()  # type: ignore[misc]
+        for old, new in zip(before, self.checked_envs(), strict=False):
+            new.finished = old.finished
+
+    def sample(self, **arguments: Any) -> Any:
+        with self.faults_reported():
+            episodes = super().sample(**arguments)  # type: ignore[misc]
+        # RLlib updates this once an iteration, so exploration would lag its schedule by as much.
+        self.num_env_steps_sampled_lifetime += sum(map(len, episodes)) * (self.config.num_env_runners or 1)
+        if self.config.in_evaluation and self.config.custom_evaluation_function:
+            self._warn_of_changed_rewards(episodes)
+        return episodes
+
+    def _warn_of_changed_rewards(self, episodes: list[Any]) -> None:
+        """Our own scores come from the envs, but the user's function reads them from these episodes."""
+        earned = [total for env in self.checked_envs() for total, _ in env.finished]
+        whole = [episode for episode in episodes if episode.is_done and not _began_earlier(episode)]
+        is_changed = any(not np.isclose(episode.get_return(), earned, atol=1e-4).any() for episode in whole)
+        if earned and is_changed and not self._has_warned:
+            self._has_warned = True
+            print(
+                "Warning: a callback changes the rewards of the episodes that the evaluation function gets, so its "
+                "scores are not the env's own. Leave them alone when `env_runner.config.in_evaluation` is true.",
+                flush=True,
+            )
+
+    @contextlib.contextmanager
+    def faults_reported(self) -> Iterator[None]:
+        try:
+            with ExitsAsFaults():
+                yield
+        except Exception as error:
+            if not (self.worker_index and self.config.ignore_env_runner_failures):
+                heartbeat.report_fault(error, while_sampling=True)
+            raise
+
+    @property
+    def filter(self) -> ObservationFilter | None:
+        return next((c for c in self._env_to_module.connectors if isinstance(c, ObservationFilter)), None)
+
+    def checked_envs(self) -> list[CheckedEnv]:
+        return [env.unwrapped.checked for env in self.env.unwrapped.envs] if self.env else []
+
+    def get_metrics(self) -> Any:
+        # Counted by the env, since PPO's learner adds a step to the episodes that a local runner measures.
+        finished = []
+        for env in self.checked_envs():
+            finished += env.finished
+            env.finished.clear()
+        if finished and not self.config.in_evaluation:
+            self.metrics.log_value(EPISODES_KEY, np.array(finished), reduce="item_series")
+        return super().get_metrics()  # type: ignore[misc]
+
+    def begin_evaluation(self, state: Mapping[str, Any]) -> None:
+        """Takes the policy, and forgets whatever earlier ones played."""
+        self.set_state(state)  # type: ignore[attr-defined]
+        for module in self.module.values() if self.config.is_multi_agent else [self.module]:
+            module.eval()  # As it is exported: with no dropout.
+        self._needs_initial_reset = True
+        self.get_metrics()
+
+    def play_for_score(self, duration: int, unit: str, may_overrun: bool) -> tuple[list[tuple[float, int]], Any]:
+        """Returns the return and the length of each episode that counts, and RLlib's metrics.
+
+        Each env has its own share of the episodes. RLlib takes the first to end, which favours short ones.
+        """
+        count = len(self.checked_envs())
+        if unit == "timesteps":
+            self.sample(num_timesteps=duration, force_reset=True)
+            shares = [max(1, len(env.finished)) for env in self.checked_envs()]
+            rounds: Iterable[int] = range(MOST_EXTRA_STEPS // _STEPS_AT_ONCE if may_overrun else 0)
+        else:
+            if count == 1:
+                self.sample(num_episodes=duration)
+            else:
+                self.sample(num_timesteps=count, force_reset=True)
+            shares = [len(range(index, duration, count)) for index in range(count)]
+            rounds = itertools.count()
+        for _ in rounds:
+            counts = [len(env.finished) for env in self.checked_envs()]
+            # If only a callback or its wrapper ends episodes, the envs see no end, and RLlib's figures must do.
+            ends_elsewhere = not any(counts) and len(self._done_episodes_for_metrics) >= sum(shares)
+            if ends_elsewhere or all(done >= share for done, share in zip(counts, shares, strict=True)):
+                break
+            self.sample(num_timesteps=_STEPS_AT_ONCE * count)
+        pairs = zip(self.checked_envs(), shares, strict=True)
+        return [episode for env, share in pairs for episode in env.finished[:share]], self.get_metrics()
+
+    def recent_observations(self) -> dict[Any, list[Any]]:
+        """Raw observations by agent, on which the exported graph is checked."""
+        checked = self.checked_envs()[0]
+        return {
+            agent: [spaces.join(checked.recipe.agents[agent].encoding.agent.observation, parts) for parts in recent]
+            for agent, recent in checked.recent.items()
+        }
+
+
+class WatchedRunner(_Watched, SingleAgentEnvRunner):
+    pass
+
+
+class WatchedMultiAgentRunner(_Watched, MultiAgentEnvRunner):
+    pass

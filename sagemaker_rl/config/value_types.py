@@ -1,0 +1,280 @@
+"""Kinds of setting. Each is a function that gives a value the setting's type, or raises `WrongValue`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sagemaker_rl.config.decoding import decode, unquote
+from sagemaker_rl.errors import nearest_name, suggestion
+
+Kind = Callable[[Any], Any]
+LARGEST = 1e30
+"""The bound of a number that must be finite."""
+_ACTIVATIONS = ("tanh", "relu", "elu", "silu", "swish", "linear")
+# The in-place functions of `torch.nn.init`.
+_INITIALIZERS = (
+    *("uniform_", "normal_", "trunc_normal_", "constant_", "ones_", "zeros_", "eye_", "dirac_", "sparse_"),
+    *("xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_"),
+)
+
+
+class WrongValue(Exception):
+    def __init__(self, expected: str, hint: str = "") -> None:
+        super().__init__(expected)
+        self.expected, self.hint = expected, hint
+
+
+def anything(value: Any) -> Any:
+    return value
+
+
+def boolean(value: Any) -> bool:
+    value = decode(value)
+    if isinstance(value, str):
+        value = {"yes": True, "on": True, "no": False, "off": False}.get(value.strip().lower())
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, numbers.Real) and value in (0, 1):
+        return bool(value)
+    raise WrongValue("true or false")
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Kind:
+    expected = "a number" + _range_words(low, high, above)
+
+    def convert(value: Any) -> float:
+        real = _real(value, expected)
+        if not low <= real <= high or (above and real == low):
+            is_too_large = high == LARGEST and abs(real) > LARGEST
+            raise WrongValue(expected, f" Its size must be {LARGEST:g} at most." if is_too_large else "")
+        return float(real)
+
+    return convert
+
+
+def integer(low: float = -math.inf, high: float = math.inf) -> Kind:
+    expected = "a whole number" + _range_words(low, high, False)
+
+    def convert(value: Any) -> int:
+        real = _real(value, expected)
+        if not math.isfinite(real) or real != int(real) or not low <= real <= high:
+            raise WrongValue(expected)
+        return int(real)
+
+    return convert
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise WrongValue("text")
+    return unquote(value)
+
+
+def path(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def s3_uri(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", uri := unquote(value).strip()):
+        raise WrongValue("a URI such as s3://bucket/folder")
+    return uri
+
+
+def name_or_object(value: Any) -> Any:
+    """A name, or the class or function itself."""
+    if not isinstance(value, str) and not callable(value):
+        raise WrongValue("a name or a class")
+    return unquote(value).strip() if isinstance(value, str) else value
+
+
+def function(value: Any) -> Any:
+    if not callable(value):
+        raise WrongValue("a function or a class in the script")
+    return value
+
+
+def functions(value: Any) -> Any:
+    """None, a function, or a list of them."""
+    if isinstance(value, list | tuple):
+        list_of(function, "a list of functions in the script")(value)
+        return value
+    return optional(function)(value)
+
+
+def stop_functions(value: Any) -> Any:
+    is_stopper_list = isinstance(value, list) and all(hasattr(item, "stop_all") for item in value)
+    if not is_stopper_list and not callable(value):
+        raise WrongValue('a dictionary such as {"timesteps_total": 100000}, a function, or a list of Tune Stoppers')
+    return value
+
+
+def space(value: Any) -> Any:
+    if not hasattr(value, "sample"):
+        raise WrongValue("a Gymnasium space in the script, such as gymnasium.spaces.Discrete(2)")
+    return value
+
+
+def module_spec(value: Any) -> Any:
+    if not hasattr(value, "build"):
+        raise WrongValue("an RLModuleSpec or a MultiRLModuleSpec in the script")
+    return value
+
+
+def dictionary(value: Any) -> Any:
+    value = decode(value)
+    if value is not None and not isinstance(value, Mapping):
+        raise WrongValue("a dictionary")
+    return value
+
+
+def activation(value: Any) -> Any:
+    """RLlib also takes a class of `torch.nn`, or its capitalised name."""
+    value = optional(name_or_object)(value)
+    return choice(*_ACTIVATIONS)(value) if isinstance(value, str) and not value[:1].isupper() else value
+
+
+def initializer(value: Any) -> Any:
+    if callable(value):
+        return value
+    name = decode(value)
+    if isinstance(name, str) and name.lower() in _INITIALIZERS:
+        return name
+    if isinstance(name, str) and f"{name.lower()}_" in _INITIALIZERS:
+        return f"{name}_"
+    raise WrongValue("a function of `torch.nn.init` or its name", f" {suggestion(name, _INITIALIZERS)}")
+
+
+def conv_filters(value: Any) -> Any:
+    expected = "a list of [channels, kernel, stride], such as [[16, [4, 4], 2]]"
+    if any(len(layer) > 4 for layer in list_of(list_of(anything, expected, 3), expected)(value)):
+        raise WrongValue(expected)
+    return decode(value)
+
+
+def choice(*names: str) -> Kind:
+    def convert(value: Any) -> str:
+        value = decode(getattr(value, "value", value))
+        for name in names:
+            if isinstance(value, str) and value.strip().lower() == name.lower():
+                return name
+        nearest = nearest_name(value, names)
+        raise WrongValue(" or ".join(f"'{name}'" for name in names), f" Did you mean '{nearest}'?" if nearest else "")
+
+    return convert
+
+
+def list_of(item: Kind, expected: str, min_length: int = 0) -> Kind:
+    def convert(value: Any) -> list[Any]:
+        value = value.tolist() if hasattr(value, "tolist") else decode(value)
+        if not isinstance(value, list | tuple) or len(value) < min_length:
+            raise WrongValue(expected)
+        try:
+            return [item(element) for element in value]
+        except WrongValue:
+            raise WrongValue(expected) from None
+
+    return convert
+
+
+def rising_pair(item: Kind, expected: str) -> Kind:
+    def convert(value: Any) -> tuple[Any, ...]:
+        pair = tuple(list_of(item, expected)(value))
+        if len(pair) != 2 or pair[0] >= pair[1]:
+            raise WrongValue(expected)
+        return pair
+
+    return convert
+
+
+def schedule(level: Kind) -> Kind:
+    """A constant, or [[step, value], ...] with straight lines between the points."""
+    expected = "a schedule such as [[0, 0.001], [100000, 0.0001]], with rising steps"
+
+    def convert(value: Any) -> Any:
+        value = decode(value)
+        if not isinstance(value, list | tuple):
+            return level(value)
+        pairs = list_of(list_of(anything, expected), expected, min_length=1)(value)
+        if any(len(pair) != 2 for pair in pairs):
+            raise WrongValue(expected)
+        points = [[integer(0)(step), level(height)] for step, height in pairs]
+        steps = [step for step, _ in points]
+        if steps != sorted(set(steps)):
+            raise WrongValue(expected)
+        if len(points) == 1:
+            return points[0][1]
+        return points if steps[0] == 0 else [[0, points[0][1]], *points]
+
+    return convert
+
+
+def optional(kind: Kind) -> Kind:
+    return lambda value: None if decode(value) is None or (isinstance(value, str) and not value) else kind(value)
+
+
+def either(*kinds: Kind) -> Kind:
+    def convert(value: Any) -> Any:
+        problems = []
+        for kind in kinds:
+            try:
+                return kind(value)
+            except WrongValue as problem:
+                problems.append(problem)
+        raise WrongValue(" or ".join(p.expected for p in problems), "".join(p.hint for p in problems))
+
+    return convert
+
+
+def kind_of(default: Any) -> Kind:
+    """The kind that a default value implies, for a setting that a user's own algorithm class adds."""
+    if isinstance(default, bool):
+        return boolean
+    if isinstance(default, int):
+        return integer(0 if default >= 0 else -math.inf)
+    if isinstance(default, float):
+        return number(0 if default >= 0 else -math.inf)
+    if isinstance(default, dict):
+        return dictionary
+    return text if isinstance(default, str) else decode
+
+
+def like(example: Any, value: Any) -> Any:
+    """Types a hyperparameter that has no declared kind, going by the script's value if there is one."""
+    if isinstance(example, str) and isinstance(value, str):
+        return unquote(value)
+    if isinstance(example, bool):
+        return optional(boolean)(value)
+    value = decode(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return tuple(value) if isinstance(example, tuple) and isinstance(value, list) else value
+    if isinstance(example, str):
+        return str(value)
+    if isinstance(example, float):
+        return float(value)
+    return int(value) if isinstance(example, int) and math.isfinite(value) and value == int(value) else value
+
+
+def _real(value: Any, expected: str) -> Any:
+    value = decode(value)
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise WrongValue(expected)
+    try:
+        real = float(value)
+    except (ValueError, OverflowError):
+        raise WrongValue(expected) from None
+    if math.isnan(real):
+        raise WrongValue(expected)
+    return value if isinstance(value, int) else real
+
+
+def _range_words(low: float, high: float, above: bool) -> str:
+    if low <= -LARGEST:
+        return ""
+    if high >= LARGEST:
+        return f" above {low:g}" if above else f" of {low:g} or more"
+    return f" {'above' if above else 'from'} {low:g} {'and up to' if above else 'to'} {high:.10g}"

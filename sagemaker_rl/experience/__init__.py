@@ -1,0 +1,1 @@
+"""Private. Steps of play: as a batch, as logged files, and as messages from rollout workers."""

@@ -1,0 +1,114 @@
+"""Writes steps of play as Parquet files. docs/logged-data.md describes the format."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import files
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.spaces import Array, Space
+
+FORMAT_VERSION = 1
+METADATA_KEY = b"sagemaker_rl"
+OBSERVATIONS, ACTIONS, NEXT_OBSERVATIONS = "observations", "actions", "next_observations"
+"""Each leaf of a space has a column, named as the graph's inputs and outputs are."""
+PART_STEPS, PART_BYTES, PART_S = 10_000, 16 * 2**20, 300.0
+"""A file is written as soon as one of these is reached."""
+
+
+class Recorder:
+    """Takes one env's steps in order. Each recorder has a name of its own, so any number can share a folder."""
+
+    def __init__(self, folder: Path, observation_space: Space, action_space: Space) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot record to {folder}: {error.strerror}. Name a folder that can be made.") from None
+        self._folder, self._observation_space, self._action_space = folder, observation_space, action_space
+        self._name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
+        self._parts = self._episode = self._step = 0
+        self._begin_part()
+
+    def add(
+        self,
+        observation: list[Array],
+        action: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        next_observation: list[Array],
+        log_probability: float | None,
+        probabilities: Array | None,
+    ) -> None:
+        """The observations are as `spaces.read` returns them, and the action is as the env took it."""
+        arrays = [*observation, *spaces.read(self._action_space, action, "The action"), *next_observation]
+        self._arrays.append(arrays)
+        self._rows.append(
+            (
+                f"{self._name}-{self._episode}",
+                self._step,
+                float(reward),
+                bool(terminated),
+                bool(truncated),
+                None if log_probability is None else float(log_probability),
+                None if probabilities is None else np.array(probabilities, np.float64).ravel(),
+            )
+        )
+        self._bytes += sum(array.nbytes for array in arrays) + 8 * np.size(probabilities)  # type: ignore[arg-type]
+        self._episode, self._step = (
+            (self._episode + 1, 0) if terminated or truncated else (self._episode, self._step + 1)
+        )
+        if len(self._rows) >= PART_STEPS or self._bytes >= PART_BYTES or time.monotonic() >= self._due_at:
+            self._write_part()
+
+    def close(self) -> None:
+        """Writes the steps that are still in memory."""
+        if self._rows:
+            self._write_part()
+
+    def _begin_part(self) -> None:
+        self._rows: list[tuple[Any, ...]] = []
+        self._arrays: list[list[Array]] = []
+        self._bytes, self._due_at = 0, time.monotonic() + PART_S
+
+    def _write_part(self) -> None:
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        types = {
+            "episode_id": pa.string(),
+            "step": pa.int64(),
+            "reward": pa.float64(),
+            "terminated": pa.bool_(),
+            "truncated": pa.bool_(),
+            "action_log_probability": pa.float64(),
+            "all_action_probabilities": pa.list_(pa.float64()),
+        }
+        plain = zip(types.items(), zip(*self._rows, strict=True), strict=True)
+        columns = {name: pa.array(values, kind) for (name, kind), values in plain}
+        names = [
+            *spaces.tensor_names(self._observation_space, OBSERVATIONS),
+            *spaces.tensor_names(self._action_space, ACTIONS),
+            *spaces.tensor_names(self._observation_space, NEXT_OBSERVATIONS),
+        ]
+        for name, values in zip(names, zip(*self._arrays, strict=True), strict=True):
+            flat = pa.array(np.stack(values).ravel())
+            columns[name] = pa.FixedSizeListArray.from_arrays(flat, values[0].size) if values[0].ndim else flat
+        description = {
+            "format_version": FORMAT_VERSION,
+            "observation_space": self._observation_space.to_json(),
+            "action_space": self._action_space.to_json(),
+        }
+        content = pa.BufferOutputStream()
+        table = pa.table(columns, metadata={METADATA_KEY: json.dumps(description)})
+        parquet.write_table(table, content, compression="zstd", write_page_checksum=True)
+        files.write_atomically(self._folder / f"{self._name}-{self._parts:08d}.parquet", content.getvalue())
+        self._parts += 1
+        self._begin_part()

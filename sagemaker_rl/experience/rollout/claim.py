@@ -1,0 +1,106 @@
+"""A job's hold on its policy store and its sign of life in Redis, which outlast restarts of its trainer."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.experience.rollout.store import TRAINING, Pointer, PolicyStore, StoreError
+from sagemaker_rl.experience.rollout.stream import ALIVE_FOR_S, RedisDown, Server, Stream
+from sagemaker_rl.job import clock
+
+_T = TypeVar("_T")
+_BEAT_S, _LOOK_AT_STORE_S = 0.5, 5.0
+_S3_PATIENCE_S = 20
+_OWN_STORE = "Give each job its own `rl.launcher.policy_store`."
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """Where a trainer and its workers find each other."""
+
+    server: Server
+    store: str
+    run: str
+
+
+class Claim:
+    def __init__(self, server: Server, store: str, timeout_s: float, stop_requested: Callable[[], bool]) -> None:
+        self.rendezvous = Rendezvous(server, store, secrets.token_hex(8))
+        self.fault: str | None = None
+        self._store, self._stream = PolicyStore(store, _S3_PATIENCE_S), Stream(server, self.rendezvous.run)
+        self._timeout_s, self._stop_requested = timeout_s, stop_requested
+        self._patiently(self._stream.has_trainer)
+        if earlier := self._store.pointer():
+            self._take_over(earlier)
+        self._patiently(self._stream.beat)
+        self._store.move(Pointer(self.rendezvous.run))
+        self._has_ended = threading.Event()
+        self._beating = threading.Thread(target=self._keep_beating, name="sign of life", daemon=True)
+        self._beating.start()
+        threading.Thread(target=self._watch_store, name="store", daemon=True).start()
+
+    def latest_failure(self) -> str | None:
+        return self._stream.latest_failure()
+
+    def end(self, status: str) -> None:
+        """Tells the workers. Only the first call counts."""
+        if self._has_ended.is_set():
+            return
+        self._has_ended.set()
+        self._beating.join()
+        try:
+            if (pointer := self._store.pointer()) and pointer.run == self.rendezvous.run:
+                self._store.move(replace(pointer, status=status))
+                self._store.prune(pointer)
+        except SageMakerRLError as error:
+            print(f"Warning: the workers may not learn of the end before their deadline. {error}", flush=True)
+        with contextlib.suppress(SageMakerRLError):
+            self._stream.forget()
+        self._stream.close()
+
+    def _take_over(self, earlier: Pointer) -> None:
+        with contextlib.closing(Stream(self.rendezvous.server, earlier.run)) as stream:
+            # A job that was killed looks alive for a few seconds more.
+            deadline = clock.awake_s() + ALIVE_FOR_S + 1
+            while earlier.status == TRAINING and self._patiently(stream.has_trainer):
+                if clock.awake_s() > deadline:
+                    raise UserError(
+                        f"Another job is training with the policy store {self.rendezvous.store}. {_OWN_STORE}"
+                    )
+                time.sleep(_BEAT_S)
+            self._patiently(stream.forget)
+
+    def _patiently(self, request: Callable[[], _T]) -> _T:
+        """Redis may be starting at the same time as the job."""
+        started, has_said = clock.awake_s(), False
+        while True:
+            try:
+                return request()
+            except RedisDown as error:
+                waited_s = clock.awake_s() - started
+                if waited_s > self._timeout_s or self._stop_requested():
+                    raise UserError(f"{error} Start it, or correct `rl.launcher.redis_url`.") from None
+                if waited_s > 2 and not has_said:
+                    has_said = True
+                    print(f"{error} Waiting for it for up to {self._timeout_s:g} s.", flush=True)
+            time.sleep(_BEAT_S / 10)
+
+    def _keep_beating(self) -> None:
+        while not self._has_ended.wait(_BEAT_S):
+            with contextlib.suppress(SageMakerRLError):  # The trainer reports it.
+                self._stream.beat()
+
+    def _watch_store(self) -> None:
+        """A job with another Redis cannot see that this one is alive."""
+        store = PolicyStore(self.rendezvous.store, 0)
+        while not self._has_ended.wait(_LOOK_AT_STORE_S):
+            with contextlib.suppress(StoreError, UserError):
+                if (pointer := store.pointer()) and pointer.run != self.rendezvous.run:
+                    self.fault = f"Another job has taken over the policy store {self.rendezvous.store}. {_OWN_STORE}"

@@ -1,0 +1,136 @@
+"""Plays one env with a policy's graph and the algorithm's exploration, a batch at a time."""
+
+from __future__ import annotations
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from sagemaker_rl.envs.adapter import SOLO, EnvAdapter
+from sagemaker_rl.envs.checks import read_observation, read_reward
+from sagemaker_rl.errors import NotFiniteFault, UserError
+from sagemaker_rl.experience.logged.recording import Recorder
+from sagemaker_rl.experience.rollout.messages import Steps
+from sagemaker_rl.experience.rollout.task import OUTPUTS, Task
+from sagemaker_rl.model import spaces
+from sagemaker_rl.model.actions import action_parts
+from sagemaker_rl.model.exploration import exploration_from_json
+from sagemaker_rl.model.graph import open_session
+from sagemaker_rl.model.spaces import Array
+
+_BATCH_S = 0.1
+"""A batch is cut after this long, so that a slow env's steps still count for the policy that took them."""
+
+
+class Player:
+    def __init__(self, task: Task, adapter: EnvAdapter, record_dir: Path | None) -> None:
+        self.task, self._adapter = task, adapter
+        self._check_spaces()
+        self._recorder = Recorder(record_dir, task.observation_space, task.action_space) if record_dir else None
+        self._exploration = exploration_from_json(task.exploration)
+        (self._action,) = action_parts(task.action_space, task.normalize_actions, task.clip_actions)
+        self._inputs = spaces.tensor_names(task.observation_space, "observations")
+        self._random = np.random.default_rng()
+        self._observation: list[Array] | None = None
+        self._return = 0.0
+
+    @property
+    def is_mid_episode(self) -> bool:
+        return self._observation is not None
+
+    def load(self, graph: bytes) -> None:
+        # Noisy nets draw inside the graph, and each session would draw the same numbers again.
+        onnxruntime.set_seed(int(self._random.integers(2**31)))
+        self._session = open_session(graph, "The policy")
+
+    def play(self, steps_before: int) -> Steps:
+        rows: list[tuple[Any, ...]] = []
+        fragments: list[tuple[Any, ...]] = []
+        finished, ends_at = [], time.monotonic() + _BATCH_S
+        while True:
+            observation = self._observation or self._reset()
+            steps = steps_before + len(rows)
+            action, log_probability, outputs = self._choose(observation, steps)
+            env_action = self._action.leaf.to_python(self._action.to_env(self._action.rescale(action)))
+            self._observation, reward, terminated, truncated = self._step(env_action)
+            rows.append((observation, action, log_probability, outputs, reward))
+            if self._recorder:
+                outcome = (reward, terminated, truncated, self._observation)
+                probabilities = self._exploration.probabilities(outputs[None], steps)
+                self._recorder.add(observation, env_action, *outcome, float(log_probability), probabilities)
+            has_ended = terminated or truncated
+            is_last = len(rows) == self.task.batch_steps or time.monotonic() > ends_at
+            is_last = is_last or (has_ended and self.task.whole_episodes)
+            if has_ended or is_last:
+                fragments.append((len(rows), self._observation, terminated, truncated))
+            if has_ended:
+                finished.append((self._return, self._adapter.episode_steps))
+                self._observation = None
+            if is_last:
+                return _as_steps(rows, fragments, finished)
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
+        self._adapter.close()
+
+    def _reset(self) -> list[Array]:
+        self._return = 0.0
+        self._exploration.begin_episode(0)
+        return self._read(self._adapter.reset().observations[SOLO])
+
+    def _choose(self, observation: list[Array], steps: int) -> tuple[Array, Array, Array]:
+        feed = {name: part[None] for name, part in zip(self._inputs, observation, strict=True)}
+        (outputs,) = self._session.run([OUTPUTS], feed)
+        actions = self._exploration.act(outputs, steps, [0], self._random)
+        log_probability = self._exploration.log_probabilities(outputs, actions, steps)[0]
+        if not (math.isfinite(log_probability) and spaces.is_moderate(outputs)):
+            raise NotFiniteFault("The policy gave NaN or infinity. Lower `lr`, or set `grad_clip`.")
+        return actions[0], log_probability, outputs[0]
+
+    def _step(self, env_action: Any) -> tuple[list[Array], float, bool, bool]:
+        observation, reward, terminated, truncated, _ = self._adapter.play(env_action)
+        if terminated and self.task.no_done_at_end:
+            terminated, truncated = False, True
+        reward = read_reward(self._adapter, SOLO, reward)
+        self._return += reward
+        return self._read(observation), reward, terminated, truncated
+
+    def _read(self, observation: Any) -> list[Array]:
+        return read_observation(self._adapter, SOLO, self.task.observation_space, observation)
+
+    def _check_spaces(self) -> None:
+        own = None if self._adapter.is_multi_agent else self._adapter.spaces_of(SOLO)
+        if own is None:
+            raise UserError("A rollout worker plays a single agent, and this env has several.")
+        pairs = {
+            "observation": (own.observation, self.task.observation_space),
+            "action": (own.action, self.task.action_space),
+        }
+        for name, (have, want) in pairs.items():
+            if spaces.summary(have) != spaces.summary(want):
+                raise UserError(
+                    f"The env's {name} space is {spaces.summary(have)}, but the trainer expects "
+                    f"{spaces.summary(want)}, as in {self.task.env}. Give the worker the trainer's env."
+                )
+
+
+def _as_steps(rows: list[tuple[Any, ...]], fragments: list[tuple[Any, ...]], finished: list[Any]) -> Steps:
+    observations, actions, log_probabilities, outputs, rewards = zip(*rows, strict=True)
+    ends, last_observations, terminated, truncated = zip(*fragments, strict=True)
+    return Steps(
+        observations=[np.array(leaf) for leaf in zip(*observations, strict=True)],
+        actions=np.array(actions),
+        log_probabilities=np.array(log_probabilities),
+        rewards=np.array(rewards),
+        outputs=np.array(outputs),
+        lengths=np.diff(ends, prepend=0),
+        last_observations=[np.array(leaf) for leaf in zip(*last_observations, strict=True)],
+        terminated=np.array(terminated),
+        truncated=np.array(truncated),
+        finished=np.reshape(finished, (-1, 2)),
+    )

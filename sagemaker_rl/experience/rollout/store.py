@@ -1,0 +1,130 @@
+"""The policy store: immutable versions, and a pointer that moves last."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.job import files
+from sagemaker_rl.job.s3 import S3Error, S3Folder
+
+FORMAT_VERSION = 1
+POINTER = "current.json"
+TRAINING, COMPLETED, FAILED = "training", "completed", "failed"
+KEPT_VERSIONS = 5
+_POLICY_FILE = re.compile(r"policy-[0-9a-f]+-\d+\.onnx")
+
+
+class StoreError(SageMakerRLError):
+    """The store cannot be used at the moment."""
+
+
+@dataclass(frozen=True)
+class Pointer:
+    run: str
+    """New for each start of a job. It names the job's files here and its keys in Redis."""
+    status: str = TRAINING
+    """Afterwards, as in the model's manifest."""
+    version: int = 0
+    """0 until there is a policy."""
+    sha256: str = ""
+    steps: int = 0
+    task: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.version) is not int or type(self.steps) is not int or not _POLICY_FILE.fullmatch(self.file):
+            raise ValueError("its run, version or steps are not valid")
+
+    @property
+    def file(self) -> str:
+        return f"policy-{self.run}-{self.version:08d}.onnx"
+
+
+class _LocalFolder:
+    """The part of `S3Folder` that the store needs."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def names(self, start: str) -> list[str]:
+        return [file.name for file in self._path.glob(f"{start}*")]
+
+    def read(self, name: str) -> bytes:
+        return (self._path / name).read_bytes()
+
+    def write(self, name: str, content: bytes) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(self._path / name, content)
+
+    def delete(self, name: str) -> None:
+        (self._path / name).unlink(missing_ok=True)
+
+
+class PolicyStore:
+    def __init__(self, location: str, patience_s: float) -> None:
+        """`patience_s` is how long a request to S3 is tried again."""
+        if "://" in location and not location.startswith("s3://"):
+            raise UserError(f"The policy store must be a folder or an s3:// URI, not {location.partition(':')[0]}://.")
+        self.location = location
+        is_s3 = location.startswith("s3://")
+        self._folder = S3Folder(location, patience_s) if is_s3 else _LocalFolder(Path(location).expanduser())
+
+    def pointer(self) -> Pointer | None:
+        with self._errors_named():
+            try:
+                content = self._folder.read(POINTER)
+            except (FileNotFoundError, S3Error) as error:
+                if isinstance(error, S3Error) and "NoSuchKey" not in str(error):
+                    raise
+                return None
+        try:
+            document = json.loads(content)
+            if document.pop("format_version") > FORMAT_VERSION:
+                raise UserError(f"The policy store {self.location} is of a newer format. Upgrade sagemaker_rl.")
+            return Pointer(**document)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UserError(
+                f"{POINTER} in {self.location} is not a policy store's ({error}). Use another folder for the store."
+            ) from None
+
+    def move(self, pointer: Pointer) -> None:
+        with self._errors_named():
+            self._folder.write(POINTER, json.dumps({"format_version": FORMAT_VERSION, **asdict(pointer)}).encode())
+
+    def publish(self, pointer: Pointer, graph: bytes) -> Pointer:
+        pointer = replace(pointer, sha256=hashlib.sha256(graph).hexdigest())
+        with self._errors_named():
+            self._folder.write(pointer.file, graph)
+        self.move(pointer)
+        if pointer.version > KEPT_VERSIONS:
+            with contextlib.suppress(OSError, S3Error):  # `prune` tries again when the job ends.
+                self._folder.delete(replace(pointer, version=pointer.version - KEPT_VERSIONS).file)
+        return pointer
+
+    def graph(self, pointer: Pointer) -> bytes:
+        with self._errors_named():
+            content = self._folder.read(pointer.file)
+        if hashlib.sha256(content).hexdigest() != pointer.sha256:
+            raise StoreError(f"{pointer.file} in the policy store {self.location} does not match its SHA-256.")
+        return content
+
+    def prune(self, pointer: Pointer) -> None:
+        """Removes every version but the pointer's."""
+        with self._errors_named():
+            for name in self._folder.names("policy-"):
+                if name != pointer.file and _POLICY_FILE.fullmatch(name):
+                    self._folder.delete(name)
+
+    @contextlib.contextmanager
+    def _errors_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, S3Error) as error:
+            raise StoreError(f"The policy store {self.location} cannot be used: {str(error).rstrip('.')}.") from None

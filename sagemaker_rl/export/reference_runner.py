@@ -1,0 +1,127 @@
+"""RLlib's own env runner and connectors, run with no cluster on an env that replays recorded observations.
+
+A recording lets a model be exported and checked even when the real env is slow, stuck or broken.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.algorithms.rllib.multi_agent import fixed_mapping
+from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
+from sagemaker_rl.config.layer import DEFAULT
+from sagemaker_rl.config.schema import CONFIG, TRAINING
+from sagemaker_rl.envs.adapter import ALL, SOLO, EnvAdapter, Step
+from sagemaker_rl.envs.creators import EnvCreator
+from sagemaker_rl.model import spaces
+
+EPISODE_STEPS = 25
+Recording = Mapping[str, list[Any]]
+"""Raw observations by policy."""
+
+_LEARNER = "learner_group/learner"
+_NOT_NEEDED = (
+    "seed",
+    "env",
+    "callbacks",
+    "evaluation",
+    "horizon",
+    "policies",
+    "policy_mapping",
+    "num_gpus",
+    "torch_compile",
+)
+
+
+def recording_by_policy(algorithm_spec: AlgorithmSpec, by_agent: Mapping[Any, list[Any]]) -> Recording:
+    recording = {}
+    for policy, design in algorithm_spec.policies.items():
+        space = design.encoding.agent.observation
+        alike = [
+            agent
+            for agent, own in algorithm_spec.agent_policies.items()
+            if by_agent.get(agent)
+            and spaces.summary(algorithm_spec.policies[own].encoding.agent.observation) == spaces.summary(space)
+        ]
+        alike.sort(key=lambda agent: algorithm_spec.agent_policies[agent] != policy)
+        recording[policy] = by_agent[alike[0]] if alike else [spaces.example(space)]
+    return recording
+
+
+def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
+    """The same networks and connectors on one CPU, with one agent for each policy and none of the user's env code."""
+    settings = {
+        path: setting
+        for path, setting in algorithm_spec.plan.settings.items()
+        if path == (*TRAINING, "run")
+        or (path[:2] == CONFIG and (path[2] == "env_to_module_connector" or not path[2].startswith(_NOT_NEEDED)))
+    }
+    plan = replace(algorithm_spec.plan, settings=settings)
+    alone = {"num_env_runners": 0, "num_learners": 0, "num_envs_per_env_runner": 1, "_validate_config": False}
+    for key, value in alone.items():
+        plan = plan.changed((*CONFIG, key), value, DEFAULT)
+    creator = EnvCreator(algorithm_spec.creator.name, dict, algorithm_spec.creator.custom)
+    if not algorithm_spec.is_multi_agent:
+        return replace(algorithm_spec, plan=plan, creator=creator, evaluation_creator=None)
+    agents = {policy: policy for policy in algorithm_spec.policies}
+    mapping = functools.partial(fixed_mapping, agents)
+    return AlgorithmSpec(plan, creator, algorithm_spec.policies, agents, mapping, algorithm_spec.filter_clip)
+
+
+class RecordedEnv(EnvAdapter):
+    def __init__(self, observations: Mapping[Any, list[Any]]) -> None:
+        super().__init__(self, None)
+        self.is_multi_agent = SOLO not in observations or len(observations) > 1
+        self._observations = observations
+        self._position = 0
+        self.played: list[tuple[dict[Any, Any], Mapping[Any, Any]]] = []
+        """The observations and actions of the latest episode."""
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def _now(self) -> dict[Any, Any]:
+        return {agent: recorded[self._position % len(recorded)] for agent, recorded in self._observations.items()}
+
+    def _reset(self, seed: int | None) -> Step:
+        self.played = []
+        return Step(self._now(), {agent: {} for agent in self._observations})
+
+    def _step(self, actions: Mapping[Any, Any]) -> Step:
+        self.played.append((self._now(), actions))
+        self._position += 1
+        agents, ended = list(self._observations), len(self.played) == EPISODE_STEPS
+        infos: dict[Any, Any] = {agent: {} for agent in agents}
+        return Step(self._now(), infos, dict.fromkeys(agents, 0.0), {ALL: ended}, {ALL: False})
+
+
+class ReferenceRunner:
+    def __init__(self, algorithm_spec: AlgorithmSpec, recording: Recording) -> None:
+        algorithm_spec = without_env(algorithm_spec)
+        self.recording = recording
+        self.replay = replay = RecordedEnv(
+            {agent: recording[policy] for agent, policy in algorithm_spec.agent_policies.items()}
+        )
+        self.algorithm_spec = replace(algorithm_spec, creator=replace(algorithm_spec.creator, make=lambda _: replay))
+        self._config = build_config(self.algorithm_spec, update_filter=False)
+        self.runner = self._config.env_runner_cls(config=self._config)
+
+    def module(self, policy: str) -> Any:
+        return self.runner.module[policy] if self.algorithm_spec.is_multi_agent else self.runner.module
+
+    def restore(self, checkpoint: Path) -> None:
+        self.runner.restore_from_path(checkpoint / "env_runner")
+        for policy in self.algorithm_spec.policies:
+            self.module(policy).restore_from_path(checkpoint / _LEARNER / "rl_module" / policy)
+
+    def restore_through_learner(self, checkpoint: Path) -> None:
+        """Takes the way that further training takes, optimiser and all."""
+        learner = self._config.build_learner(spaces=self.runner.get_spaces())
+        learner.restore_from_path(checkpoint / _LEARNER)
+        self.runner.restore_from_path(checkpoint / "env_runner")
+        self.runner.set_state({"rl_module": learner.module.get_state(inference_only=True)})

@@ -1,0 +1,1 @@
+"""Private. What any process of a job needs: /opt/ml, events, exit codes, signals, files and S3."""

@@ -1,0 +1,88 @@
+"""Working with the user's training script as a file: loading it without training, and pointing into it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.job.secrecy import redaction
+
+_ARGUMENTS_IN = "--sagemaker-rl-arguments-in="
+_is_only_loading = False
+
+
+class _ReachedTraining(BaseException):
+    def __init__(self, launcher: Any) -> None:
+        self.launcher = launcher
+
+
+def arguments_in(variable: str) -> str:
+    """Stands for the script's arguments, which that variable holds as JSON. Anyone may read a command line."""
+    return _ARGUMENTS_IN + variable
+
+
+def run_as_main(script: Path, arguments: list[str]) -> dict[str, Any]:
+    """As `python SCRIPT` would."""
+    if len(arguments) == 1 and arguments[0].startswith(_ARGUMENTS_IN):
+        arguments = json.loads(os.environ[arguments[0].removeprefix(_ARGUMENTS_IN)])
+    redaction.learn(arguments)
+    sys.argv = [str(script), *arguments]
+    sys.path.insert(0, str(script.parent))
+    return runpy.run_path(str(script), run_name="__main__")
+
+
+def load_launcher(script: Path, arguments: Sequence[str] = ()) -> Any:
+    """Runs the script up to its call of `train_main`, and returns the launcher that it made."""
+    global _is_only_loading
+    if not script.is_file():
+        raise UserError(f"There is no script at {script}.")
+    _is_only_loading, own_arguments = True, sys.argv
+    try:
+        names = run_as_main(script.absolute(), list(arguments))
+    except _ReachedTraining as reached:
+        return reached.launcher() if isinstance(reached.launcher, type) else reached.launcher
+    finally:
+        _is_only_loading, sys.argv = False, own_arguments
+    own = [value for value in names.values() if isinstance(value, type) and value.__module__ == "__main__"]
+    for launcher in own:
+        if hasattr(launcher, "train_main"):
+            return launcher()
+    raise UserError(f"{script} defines no subclass of SageMakerRayLauncher.")
+
+
+def experiment_of(launcher: Any) -> Any:
+    """A script with a `launch` of its own may return more beside it."""
+    experiment = launcher.get_experiment_config()
+    return experiment[0] if isinstance(experiment, tuple) else experiment
+
+
+def stop_if_only_loading(launcher: Any) -> None:
+    if _is_only_loading:
+        raise _ReachedTraining(launcher)
+
+
+@contextlib.contextmanager
+def pointing_into_script(function: Callable[..., Any]) -> Iterator[None]:
+    """Adds the file and line to an error about one of the settings that `function` returns."""
+    try:
+        yield
+    except SettingError as error:
+        with contextlib.suppress(OSError, TypeError):
+            lines, first = inspect.findsource(function)
+            key = re.compile(
+                rf"""["']{re.escape(error.script_key or "?")}["']|\b{re.escape(error.script_key or "?")}="""
+            )
+            for index in (*range(first, len(lines)), *range(first)):
+                if error.script_key and key.search(lines[index]):
+                    error.args = (f"{error} (at {inspect.getsourcefile(function)}:{index + 1})",)
+                    break
+        raise

@@ -1,0 +1,1 @@
+"""Saves a trial, and finds and checks what it goes on from."""

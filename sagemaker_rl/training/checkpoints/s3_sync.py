@@ -1,0 +1,144 @@
+"""What a job keeps on S3: `rl.launcher.checkpoint_uri` and `rl.launcher.model_uri`."""
+
+from __future__ import annotations
+
+import contextlib
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from sagemaker_rl.config.schema import LauncherSettings
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import files
+from sagemaker_rl.job.s3 import S3Error, S3Folder
+from sagemaker_rl.model.location import ARCHIVE
+from sagemaker_rl.training.checkpoints.s3_mirror import S3Mirror
+
+_CHECKPOINT_RIGHTS = "list, read, write and delete"
+_POLL_S = 2.0
+_PATIENCE_S = 300.0
+_BRIEF_PATIENCE_S = 30.0
+"""While training goes on anyway, and after a signal, when the job is about to be killed."""
+
+
+class S3Sync:
+    def __init__(self, checkpoint_dir: Path, model_dir: Path) -> None:
+        self._checkpoint_dir, self._model_dir = checkpoint_dir, model_dir
+        self._checkpoints: _Checkpoints | None = None
+        self._model: _Model | None = None
+
+    def open(self, settings: LauncherSettings) -> None:
+        """Checks access and restores the checkpoints. Call it again if a hook may have changed the settings."""
+        if settings.model_uri != (self._model and self._model.uri):
+            self._model = _Model(settings.model_uri, self._model_dir) if settings.model_uri else None
+        if (uri := settings.checkpoint_uri) != (self._checkpoints and self._checkpoints.uri):
+            self.close()
+            self._checkpoints = _Checkpoints(uri, self._checkpoint_dir) if uri else None
+
+    def check(self, settings: LauncherSettings) -> None:
+        """Only the access."""
+        if settings.model_uri:
+            _Model(settings.model_uri, self._model_dir)
+        if settings.checkpoint_uri:
+            _usable_for_checkpoints(settings.checkpoint_uri)
+
+    def flush(self, with_model: bool, in_a_hurry: bool) -> list[str]:
+        """Returns what went wrong. One part's failure does not keep the other from being tried."""
+        failures = []
+        parts: list[_Checkpoints | _Model | None] = [self._checkpoints, self._model if with_model else None]
+        for part in filter(None, parts):
+            try:
+                part.flush(_BRIEF_PATIENCE_S if in_a_hurry else _PATIENCE_S)
+            except S3Error as error:
+                failures.append(f"S3 did not get all of {part.folder}. {error}")
+        return failures
+
+    def close(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.close()
+
+
+class _Checkpoints:
+    """Restores the checkpoint folder, and from then on mirrors it in the background."""
+
+    def __init__(self, uri: str, folder: Path) -> None:
+        self.uri, self.folder, self._remote = uri, folder, _usable_for_checkpoints(uri)
+        self._mirror = S3Mirror(folder, self._remote)
+        with _blaming("checkpoint_uri", _CHECKPOINT_RIGHTS):
+            self._remote.patience_s = _BRIEF_PATIENCE_S
+            if count := self._mirror.restore():
+                print(f"Fetched {count} checkpoint(s) from {self._remote.uri}.", flush=True)
+        self._is_closed, self._pushing = threading.Event(), threading.Lock()
+        threading.Thread(target=self._keep_pushing, name="mirror", daemon=True).start()
+
+    def flush(self, patience_s: float) -> None:
+        self.close()
+        self._remote.patience_s = 0  # Cuts the thread's own retries short.
+        with self._pushing:
+            self._remote.patience_s = patience_s
+            self._mirror.push()
+
+    def close(self) -> None:
+        self._is_closed.set()
+
+    def _keep_pushing(self) -> None:
+        is_failing = False
+        while not self._is_closed.wait(_POLL_S):
+            try:
+                with self._pushing:
+                    self._mirror.push()
+            except Exception as error:
+                if not is_failing and not self._is_closed.is_set():
+                    print(f"Warning: the checkpoints on S3 are falling behind. Training goes on. {error}", flush=True)
+                is_failing = True
+            else:
+                if is_failing:
+                    print("The checkpoints on S3 are up to date again.", flush=True)
+                is_failing = False
+
+
+class _Model:
+    """The URI names the archive, or the folder that gets it."""
+
+    def __init__(self, uri: str, folder: Path) -> None:
+        names_archive = uri.endswith(".tar.gz") and uri.count("/") > 2
+        parent, self._name = uri.rsplit("/", 1) if names_archive else (uri, ARCHIVE)
+        self.uri, self.folder, self._remote = uri, folder, S3Folder(parent)
+        self._sent: dict[str, str] | None = None
+        with _blaming("model_uri", "write"):
+            self._remote.check_access(only_writing=True)
+
+    def flush(self, patience_s: float) -> None:
+        """Does nothing if the folder is as it was at the last upload."""
+        content = files.hash_tree(self.folder)
+        if content == self._sent:
+            return
+        self._remote.patience_s = patience_s
+        with tempfile.TemporaryFile() as archive:
+            with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1, dereference=True) as tar:
+                for name in content:
+                    tar.add(self.folder / name, name)
+            archive.flush()
+            self._remote.upload(self._name, archive)
+        self._sent = content
+        print(f"Uploaded the model to {self._remote.uri}{self._name}.", flush=True)
+
+
+def _usable_for_checkpoints(uri: str) -> S3Folder:
+    remote = S3Folder(uri)
+    with _blaming("checkpoint_uri", _CHECKPOINT_RIGHTS):
+        remote.check_access()
+    return remote
+
+
+@contextlib.contextmanager
+def _blaming(setting: str, rights: str) -> Iterator[None]:
+    try:
+        yield
+    except S3Error as error:
+        raise UserError(
+            f"`rl.launcher.{setting}` cannot be used. {error} "
+            f"Check that the bucket exists, and that the job's AWS credentials may {rights} there."
+        ) from None

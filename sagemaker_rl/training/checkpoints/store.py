@@ -1,0 +1,309 @@
+"""One trial's checkpoints and metrics history on disk. docs/model-format.md describes the format."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.config.plan import Score
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import files
+from sagemaker_rl.job.secrecy import redaction
+from sagemaker_rl.training.checkpoints import ranking
+
+FORMAT_VERSION = 1
+RECORD = "checkpoint.json"
+REPLAY_BUFFER = "replay_buffer.pkl"
+OBSERVATIONS = "observations.pkl"
+HISTORY = "metrics.jsonl"
+STOPPED = "stopped"
+UNREADABLE = "unreadable"
+_UNFINISHED = "unfinished" + files.TEMPORARY_SUFFIX
+"""Marks a folder that we are writing or deleting. No other folder without a record is ever deleted."""
+_BUFFERS_KEPT = 2
+_NAME = re.compile(r"checkpoint_(\d+)")
+_TRIAL_NAME = re.compile(r"trial_(\d{3,})")
+
+
+@dataclass(frozen=True)
+class TrialIdentity:
+    """How a later job knows the trial. The first release stored none of it."""
+
+    run_id: str = ""
+    choices: Mapping[str, Any] | None = None
+    """The settings that a sweep chose for it. None if they are not known."""
+    sweep_seed: int | None = None
+    checkpoint_dir_hash: str = ""
+    model_dir_hash: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """checkpoint.json. It is written last, so a checkpoint without one is torn."""
+
+    metrics: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    network: Mapping[str, Any]
+    """All that the meaning of the weights depends on."""
+    recent_episodes: list[list[float]] = field(default_factory=list)
+    """The return and length of each episode that the scores are taken over."""
+    description: Mapping[str, Any] | None = None
+    """What a model says of itself. The first release stored none."""
+    identity: TrialIdentity = field(default_factory=TrialIdentity)
+    files: Mapping[str, str] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    record: Record
+
+    @property
+    def iteration(self) -> int:
+        return int(self.record.metrics["training_iteration"])
+
+    @property
+    def has_replay_buffer(self) -> bool:
+        return REPLAY_BUFFER in self.record.files
+
+    def damage(self) -> str | None:
+        """The replay buffer does not count, since the weights are good without it."""
+        return files.first_damage(self.folder, self.without_replay_buffer().files)
+
+    def replay_damage(self) -> str | None:
+        return files.first_damage(self.folder, {REPLAY_BUFFER: self.record.files[REPLAY_BUFFER]})
+
+    def without_replay_buffer(self) -> Record:
+        kept = {name: digest for name, digest in self.record.files.items() if name != REPLAY_BUFFER}
+        return replace(self.record, files=kept)
+
+    def copy_files_to(self, folder: Path) -> None:
+        files.copy(self.folder, folder, self.without_replay_buffer().files)
+
+    def copy_to(self, folder: Path) -> None:
+        """Copies only the recorded files, and leaves the replay buffer out."""
+        self.copy_files_to(folder)
+        _write_record(folder, self.without_replay_buffer())
+
+
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    """None if its record is missing or torn. The files are not checked."""
+    try:
+        document = json.loads((folder / RECORD).read_bytes())
+        if document["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{folder / RECORD} has format version {document['format_version']}, and this sagemaker_rl reads "
+                f"up to {FORMAT_VERSION}. Upgrade sagemaker_rl."
+            )
+        identity = document.get("identity", {})
+        known = {key: identity[key] for key in TrialIdentity.__dataclass_fields__ if key in identity}
+        record = Record(
+            metrics={**document["metrics"], "training_iteration": int(document["metrics"]["training_iteration"])},
+            settings=_without_secrets(document["settings"]) if "identity" not in document else {**document["settings"]},
+            network=dict(document["network"]),
+            recent_episodes=document["recent_episodes"],
+            description=document.get("description"),
+            identity=TrialIdentity(**known),
+            files=dict(document["files"]),
+        )
+        return Checkpoint(folder, record)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The first release knew fewer kinds of secret."""
+    return {key: redaction.scrub_data(value, (key,)) for key, value in settings.items()}
+
+
+def trial_indices(checkpoint_dir: Path) -> list[int]:
+    matches = (_TRIAL_NAME.fullmatch(path.name) for path in checkpoint_dir.glob("trial_*"))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def read_rows(file: Path) -> list[dict[str, Any]]:
+    """The whole rows of a file of metrics."""
+    rows = []
+    with contextlib.suppress(FileNotFoundError), file.open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                row = json.loads(line)
+                if row["training_iteration"] >= 0 and row["timestamp"] >= 0:
+                    rows.append(row)
+    return rows
+
+
+class CheckpointStore:
+    def __init__(self, checkpoint_dir: Path, trial: int) -> None:
+        self.folder = checkpoint_dir / f"trial_{trial:03d}"
+        self._unreadable = checkpoint_dir / UNREADABLE / self.folder.name
+
+    def latest(self, on_skip: Callable[[str], None] = lambda _: None) -> Checkpoint | None:
+        """The newest one that is whole."""
+        for folder in reversed(self._folders().values()):
+            checkpoint = read_checkpoint(folder)
+            damage = checkpoint.damage() if checkpoint else f"'{RECORD}' is missing or torn"
+            if damage is None:
+                return checkpoint
+            on_skip(f"Skipped the incomplete checkpoint {folder}: {damage}.")
+        return None
+
+    def best(self, score: Score | None) -> Checkpoint | None:
+        """The best one that is whole, or with no score the newest."""
+        return next((checkpoint for checkpoint in self._best_first(score) if checkpoint.damage() is None), None)
+
+    def holds(self, iteration: int) -> bool:
+        folder = self._folders().get(iteration)
+        checkpoint = read_checkpoint(folder) if folder else None
+        return checkpoint is not None and checkpoint.damage() is None
+
+    def with_replay_buffer(self, on_skip: Callable[[str], None]) -> Checkpoint | None:
+        """The newest one whose replay buffer is whole."""
+        for checkpoint in reversed(self._recorded()):
+            if not checkpoint.has_replay_buffer:
+                continue
+            if (damage := checkpoint.replay_damage()) is None:
+                return checkpoint
+            on_skip(f"Skipped the replay buffer of {checkpoint.folder}: {damage}.")
+            _write_record(checkpoint.folder, checkpoint.without_replay_buffer())
+        return None
+
+    def save(self, record: Record, write: Callable[[Path], None]) -> Checkpoint:
+        # Written in place, because nothing says that SageMaker's sync follows a renamed folder.
+        folder = self.folder / f"checkpoint_{record.metrics['training_iteration']:06d}"
+        if folder.exists():
+            self._clear_away(folder)
+        try:
+            folder.mkdir(parents=True)
+            (folder / _UNFINISHED).touch()
+            write(folder)
+            record = replace(record, files=files.hash_tree(folder))
+            files.flush_to_disk(folder / name for name in record.files)
+            _write_record(folder, record)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        (folder / _UNFINISHED).unlink()
+        return Checkpoint(folder, record)
+
+    def add_replay_buffer(self, checkpoint: Checkpoint, write: Callable[[Path], None]) -> Checkpoint:
+        file = checkpoint.folder / REPLAY_BUFFER
+        try:
+            write(file)
+            files.flush_to_disk([file])
+            record = replace(checkpoint.record, files={**checkpoint.record.files, REPLAY_BUFFER: files.sha256(file)})
+            _write_record(checkpoint.folder, record)
+        except BaseException:
+            file.unlink(missing_ok=True)
+            raise
+        return Checkpoint(checkpoint.folder, record)
+
+    def prune(self, keep: int | None, score: Score | None) -> None:
+        """Keeps the newest, the best and the newest replay buffer whatever `keep` says, and at most two buffers."""
+        newest_first = self._recorded()[::-1]
+        with_buffer = [checkpoint for checkpoint in newest_first if checkpoint.has_replay_buffer]
+        needed = [
+            checkpoint.folder for checkpoint in (*newest_first[:1], *self._best_first(score)[:1], *with_buffer[:1])
+        ]
+        by_worth = list(dict.fromkeys([*needed, *(checkpoint.folder for checkpoint in newest_first)]))
+        kept = {*needed, *by_worth[:keep]}
+        for checkpoint in newest_first:
+            if checkpoint.folder not in kept and not _is_uploading(checkpoint.folder):
+                _remove(checkpoint)
+        for checkpoint in with_buffer[_BUFFERS_KEPT:]:
+            if checkpoint.folder in kept and not _is_uploading(checkpoint.folder):
+                _write_record(checkpoint.folder, checkpoint.without_replay_buffer())
+                (checkpoint.folder / REPLAY_BUFFER).unlink(missing_ok=True)
+
+    def recover(self) -> Checkpoint | None:
+        """Clears away what is damaged, and returns the checkpoint to go on from. The history after it is dropped."""
+        if not self.was_stopped:
+            (self.folder / STOPPED).unlink(missing_ok=True)
+        for folder in self._folders().values():
+            checkpoint = read_checkpoint(folder)
+            if checkpoint and checkpoint.damage() is None:
+                (folder / _UNFINISHED).unlink(missing_ok=True)
+            # A folder with neither of these may be the user's.
+            elif (folder / RECORD).exists() or (folder / _UNFINISHED).exists():
+                self._clear_away(folder)
+        latest = next(reversed(self._recorded()), None)
+        last = latest.iteration if latest else 0
+        self.write_history(row for row in self.history() if row["training_iteration"] <= last)
+        return latest
+
+    def write_history(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(self.folder / HISTORY, "".join(json.dumps(row) + "\n" for row in rows).encode())
+
+    def append_history(self, row: Mapping[str, Any]) -> None:
+        with (self.folder / HISTORY).open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def history(self) -> list[dict[str, Any]]:
+        """Kept beside the checkpoints, since only they come back after a spot interruption."""
+        return read_rows(self.folder / HISTORY)
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the script's own stop function ended this trial, at a checkpoint that is still whole."""
+        return (self.folder / STOPPED).exists() and self.holds(max(self._folders(), default=0))
+
+    def mark_stopped(self) -> None:
+        (self.folder / STOPPED).write_text("The stop function ended this trial. Delete this file to train on.\n")
+
+    def _clear_away(self, folder: Path) -> None:
+        """Deletes a checkpoint that we never finished, and moves any other out of the way."""
+        if (folder / _UNFINISHED).exists() and not (folder / RECORD).exists():
+            shutil.rmtree(folder)
+            return
+        self._unreadable.mkdir(parents=True, exist_ok=True)
+        places = (self._unreadable / f"{folder.name}-{number}" for number in itertools.count(1))
+        place = folder.rename(next(place for place in places if not place.exists()))
+        print(f"The checkpoint {folder} cannot be read, and is kept as {place}.", flush=True)
+
+    def _best_first(self, score: Score | None) -> list[Checkpoint]:
+        recorded = self._recorded()
+        if score is None or not recorded:
+            return recorded[::-1]
+        present = recorded[-1].record.settings
+        return sorted(
+            recorded,
+            key=lambda checkpoint: ranking.rank(score, checkpoint.record.metrics, checkpoint.record.settings, present),
+            reverse=True,
+        )
+
+    def _folders(self) -> dict[int, Path]:
+        matches = [(_NAME.fullmatch(path.name), path) for path in self.folder.glob("checkpoint_*")]
+        return dict(sorted((int(match[1]), path) for match, path in matches if match))
+
+    def _recorded(self) -> list[Checkpoint]:
+        return [checkpoint for folder in self._folders().values() if (checkpoint := read_checkpoint(folder))]
+
+
+def _write_record(folder: Path, record: Record) -> None:
+    files.write_json(folder / RECORD, asdict(record))
+
+
+def _is_uploading(folder: Path) -> bool:
+    names = {os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names}
+    pending = (name.removesuffix(files.UPLOADING_SUFFIX) for name in names if name.endswith(files.UPLOADING_SUFFIX))
+    return any(name + files.UPLOADED_SUFFIX not in names for name in pending)
+
+
+def _remove(checkpoint: Checkpoint) -> None:
+    """Files that the user put into its folder stay."""
+    folder = checkpoint.folder
+    (folder / _UNFINISHED).touch()
+    (folder / RECORD).unlink()
+    names = {name for name in (*checkpoint.record.files, REPLAY_BUFFER, RECORD) if files.stays_inside(name)}
+    with_markers = [name + suffix for name in names for suffix in ("", *files.TRANSIENT_SUFFIXES)]
+    files.remove(folder.parent, [f"{folder.name}/{name}" for name in (*with_markers, _UNFINISHED)])

@@ -1,0 +1,1 @@
+"""Which hosts a job has, and what runs on each."""

@@ -1,0 +1,1 @@
+"""From the script's experiment to checked trials, before Ray starts."""

@@ -1,0 +1,97 @@
+"""Makes the user's env once, before Ray starts, to learn its agents and spaces and to see that it steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ray.rllib.env.env_context import EnvContext
+from ray.tune.registry import ENV_CREATOR
+
+from sagemaker_rl.algorithms.rllib import tune_registry
+from sagemaker_rl.algorithms.rllib.multi_agent import declared_spaces
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter, Step
+from sagemaker_rl.envs.checks import read_observations, read_rewards
+from sagemaker_rl.envs.creators import EnvCreator, find_creator
+from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.envs.multi_agent import make_adapter
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.model import sampling, spaces
+from sagemaker_rl.model.actions import MASKED_OUT, action_parts
+from sagemaker_rl.model.manifest import MASK_KEY
+
+_STEPS_TO_MEET_AGENTS = 100
+Deadline = Callable[[str, float], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class EnvProbe:
+    creator: EnvCreator
+    is_multi_agent: bool
+    agents: Mapping[Any, AgentSpaces]
+    observations: Mapping[Any, list[Any]]
+    """A few real ones for each agent that was seen."""
+
+
+def creator_for(env: Any) -> EnvCreator:
+    """Like `find_creator`, but names given to `register_env` come first."""
+    if isinstance(env, str) and (registered := tune_registry.lookup(ENV_CREATOR, env)):
+        return EnvCreator(env, registered, custom=True)
+    return find_creator(env, tune_registry.names(ENV_CREATOR))
+
+
+def probe_env(plan: Plan, deadline: Deadline) -> EnvProbe:
+    with ExitsAsFaults():  # Importing the env's module and asking for its spaces also run the user's code.
+        return _probe(plan, deadline)
+
+
+def _probe(plan: Plan, deadline: Deadline) -> EnvProbe:
+    creator, settings = creator_for(plan.option("env")), plan.launcher
+    context = EnvContext(plan.config.get("env_config", {}), 0, num_workers=plan.option("num_env_runners"))
+    with deadline("Making the env", settings.startup_timeout_s):
+        adapter = make_adapter(creator.make, context)
+    agents: dict[Any, AgentSpaces] = {}
+    observations: dict[Any, list[Any]] = {}
+    random = np.random.default_rng(0)
+
+    def meet(step: Step) -> Step:
+        for agent in (*adapter.possible_agents(), *step.observations):
+            if agent not in agents:
+                agents[agent] = _spaces_of(agent, adapter, plan)
+        read_rewards(adapter, step)
+        for agent, parts in read_observations(adapter, step, agents).items():
+            observations.setdefault(agent, []).append(spaces.join(agents[agent].observation, parts))
+        return step
+
+    with deadline("The env's first reset", settings.startup_timeout_s):
+        step = meet(adapter.reset())
+    for _ in range(1 if adapter.possible_agents() else _STEPS_TO_MEET_AGENTS):
+        with deadline("Training stalled: a step of the env", settings.stall_timeout_s):
+            actions = {a: _legal_action(agents[a], step.observations[a], random) for a in step.agents_to_act}
+            step = meet(adapter.reset() if step.has_ended() else adapter.step(actions))
+    with deadline("Closing the env", settings.startup_timeout_s):
+        adapter.close()
+    return EnvProbe(creator, adapter.is_multi_agent, agents, observations)
+
+
+def _spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:
+    declared = declared_spaces(plan, agent) if adapter.is_multi_agent else None
+    if found := declared or adapter.spaces_of(agent):
+        return found
+    raise UserError(
+        f"The env gives no spaces for its agent {agent!r}. Set its `observation_spaces` and `action_spaces` by agent."
+    )
+
+
+def _legal_action(agent: AgentSpaces, observation: Any, random: np.random.Generator) -> Any:
+    parts = action_parts(agent.action, normalize=True, clip=True)
+    parameters = np.zeros((1, sum(part.width for part in parts)))
+    if isinstance(observation, Mapping) and np.size(observation.get(MASK_KEY, ())) == parameters.size:
+        if all(part.is_choice for part in parts):
+            parameters[0, np.ravel(observation[MASK_KEY]) <= 0] = MASKED_OUT
+    batches, _ = sampling.sample(parts, parameters, False, random)
+    return spaces.join(agent.action, [p.leaf.to_python(rows[0]) for p, rows in zip(parts, batches, strict=True)])

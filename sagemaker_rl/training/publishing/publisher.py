@@ -1,0 +1,187 @@
+"""Writes the model folder from a checkpoint. The new model takes the old one's place only after validation."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.metadata
+import pickle
+import platform
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import sagemaker_rl
+from sagemaker_rl.config.plan import Score
+from sagemaker_rl.export import saved_model
+from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
+from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner
+from sagemaker_rl.export.validation import Validator
+from sagemaker_rl.job import files
+from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest
+from sagemaker_rl.model.spaces import space_from_json
+from sagemaker_rl.training.checkpoints import ranking, setting_changes
+from sagemaker_rl.training.checkpoints.description import EARLIER_SETTINGS, as_trained, description_of
+from sagemaker_rl.training.checkpoints.starting_point import check_same_network
+from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, RECORD, Checkpoint
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.publishing import model_swap
+
+_LIBRARIES = ("ray", "torch", "gymnasium", "numpy", "onnx", "onnxruntime")
+
+
+def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint] | None:
+    """Each trial's last or best checkpoint, and of those the best."""
+    score = specs[0].plan.score
+
+    def worth(candidate: tuple[TrialSpec, Checkpoint]) -> tuple[bool, bool, float]:
+        spec, record = candidate[0], candidate[1].record
+        rank = ranking.rank(score or Score("episode_reward_mean"), record.metrics, record.settings, spec.settings)
+        return rank.without_tie_break
+
+    candidates = [(spec, checkpoint) for spec in specs if (checkpoint := spec.store.best(score))]
+    return max(candidates, key=worth, default=None)
+
+
+def check_room(spec: TrialSpec, model_dir: Path) -> None:
+    names = [MANIFEST, PARAMS, f"{CHECKPOINT}/{RECORD}", *graph_files(spec.algorithm_spec.policies).values()]
+    if spec.plan.launcher.saved_model is not False and saved_model.is_installed():
+        names.append(f"{SAVED_MODEL}/saved_model.pb")
+    model_swap.check_room(model_dir, names)
+
+
+class Publisher:
+    """Its steps are the launcher's hooks, which may be called in any order, or replaced."""
+
+    active: ClassVar[Publisher | None] = None
+    """For the 2019 helpers that a hook may call, which get no launcher."""
+
+    def __init__(
+        self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path, validator: Validator, in_place: bool = False
+    ) -> None:
+        """A script's own hooks need `in_place`, since they read and write the model folder itself."""
+        check_same_network(checkpoint, spec.network, resuming=True)
+        self.spec, self.checkpoint = spec, checkpoint
+        self._validator, self.began_at = validator, time.monotonic()
+        self._description = description_of(checkpoint.record, spec.algorithm_spec)
+        self._algorithm_spec = as_trained(spec.algorithm_spec, checkpoint.record)
+        self._swap = model_swap.ModelSwap(model_dir)
+        Publisher.active = self
+        if in_place:
+            try:
+                self._swap.move_in()
+            except BaseException:
+                self.close()
+                raise
+
+    def write_params(self) -> None:
+        self._swap.check_free([PARAMS])
+        files.write_json(self._swap.folder / PARAMS, self._description.params)
+
+    def copy_checkpoint(self) -> None:
+        self._swap.check_free(f"{CHECKPOINT}/{name}" for name in (RECORD, *self.checkpoint.record.files))
+        self.checkpoint.copy_to(self._swap.folder / CHECKPOINT)
+
+    def write_saved_model(self, target: Path | None = None) -> None:
+        # A failed conversion removes its folder, and the target may hold the user's files.
+        with tempfile.TemporaryDirectory() as scratch:
+            converted = Path(scratch) / SAVED_MODEL
+            saved_model.export(self.graphs, self._recording, converted, self.spec.plan.launcher.saved_model)
+            if not converted.exists():
+                return
+            if target is None:
+                self._swap.check_free(f"{SAVED_MODEL}/{name}" for name in files.stamps(converted))
+            files.copy(converted, target or self._swap.folder / SAVED_MODEL, files.stamps(converted))
+
+    def seal(self, status: str) -> int:
+        """Returns the number of observations that the model was validated on."""
+        folder, pending = self._swap.folder, self._swap.pending_manifest
+        manifest = self._manifest(status)
+        files.write_json(pending, replace(manifest, files=self._swap.new_files()).to_json())
+        checkpoint = folder / CHECKPOINT if (folder / CHECKPOINT / RECORD).exists() else self.checkpoint.folder
+        count = self._validator.validate(folder, pending, checkpoint, self._algorithm_spec, self._recording)
+        self._swap.commit()
+        return count
+
+    def close(self) -> None:
+        """Puts the earlier model back, unless the new one is sealed."""
+        Publisher.active = None
+        self._swap.close()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a user would not expect of a published model."""
+        record, score = self.checkpoint.record, self.spec.plan.score
+        found = []
+        if not ranking.is_trained(record.metrics):
+            advice = "Raise the stop rule"
+            if self.spec.plan.algorithm.fills_a_buffer_first:
+                advice += ", or lower `learning_starts`"
+            found.append(
+                f"The model is untrained: no update was made in its {record.metrics['timesteps_total']:,} steps, "
+                f"so it has its first, random weights. {advice}."
+            )
+        elif self._never_had_a_learning_rate:
+            found.append("The model is untrained: its learning rate was 0, so it has its first, random weights.")
+        if score and record.metrics.get(score.key) is None:
+            found.append(f"No checkpoint has a value for {score.key}, so the last one is published and not the best.")
+        return found
+
+    @property
+    def _never_had_a_learning_rate(self) -> bool:
+        algorithm = self._algorithm_spec.plan.algorithm
+        rate = self._algorithm_spec.plan.option("actor_lr" if algorithm.family == "SAC" else "lr")
+        # NEC also learns by remembering.
+        return rate == 0 and algorithm.built_in != "NEC" and EARLIER_SETTINGS not in self._description.params
+
+    @property
+    def outdated_settings(self) -> list[str]:
+        """The job's settings that the published weights were not trained with."""
+        return setting_changes.in_learning(self.checkpoint.record.settings, self.spec.settings)
+
+    @functools.cached_property
+    def _recording(self) -> Recording:
+        recording: Recording = pickle.loads((self.checkpoint.folder / OBSERVATIONS).read_bytes())
+        return recording
+
+    @functools.cached_property
+    def graphs(self) -> dict[str, Graph]:
+        """Exports the graphs when they are first needed."""
+        reference = ReferenceRunner(self._algorithm_spec, self._recording)
+        reference.restore(self.checkpoint.folder)
+        graphs = export_graphs(reference)
+        self._swap.check_free(graph.entry.file for graph in graphs.values())
+        for graph in graphs.values():
+            (self._swap.folder / graph.entry.file).parent.mkdir(exist_ok=True)
+            files.write_atomically(self._swap.folder / graph.entry.file, graph.content)
+        return graphs
+
+    def _manifest(self, status: str) -> Manifest:
+        description, metrics = self._description, self.checkpoint.record.metrics
+        versions = {"sagemaker_rl": sagemaker_rl.__version__, "python": platform.python_version()}
+        for library in _LIBRARIES:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[library] = importlib.metadata.version(library)
+        policies = {
+            policy: replace(graph.entry, observation_space=space_from_json(description.observation_spaces[policy]))
+            for policy, graph in self.graphs.items()
+        }
+        return Manifest(
+            algorithm=description.algorithm,
+            env=description.env,
+            env_setup=EnvSetup.from_json(description.env_setup),
+            policies=policies,
+            status=status,
+            training_iteration=metrics["training_iteration"],
+            timesteps_total=metrics["timesteps_total"],
+            episode_reward_mean=metrics["episode_reward_mean"],
+            trial=self.spec.index,
+            versions=versions,
+            files={},
+            num_steps_trained=metrics["num_steps_trained"],
+            warnings=self.warnings,
+        )

@@ -1,0 +1,1 @@
+"""Experience that does not come from Ray's env runners: rollout workers and logged data."""

@@ -1,0 +1,1 @@
+"""Runs the trials with Tune, watches them, and reports their progress."""

@@ -1,0 +1,118 @@
+"""For scripts that call `run_experiments` themselves: our trainable, under the algorithm's name."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+import pickle
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ray import cloudpickle, tune
+
+from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class
+from sagemaker_rl.config import merge
+from sagemaker_rl.config.layer import SCRIPT, Layer
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.training.checkpoints import resume
+from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials, searched_names
+from sagemaker_rl.training.checkpoints.store import Checkpoint, read_checkpoint
+from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts.shared_cluster import SharedCluster
+from sagemaker_rl.training.prepare.preflight import Preflight
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.publishing import publisher
+from sagemaker_rl.training.trials.metrics_log import MetricsLog
+from sagemaker_rl.training.trials.progress import log_line
+from sagemaker_rl.training.trials.trainable import ROW_KEY, Trial
+
+
+@dataclass(frozen=True)
+class ScriptRunsTune:
+    plan: Plan
+    host: resources.Host
+    checkpoint_dir: Path
+    intermediate_dir: Path
+    scratch_dir: Path
+    earlier: EarlierTrials
+
+    def register(self) -> None:
+        # The registry's entry is about to become ours, so the plan must not look its class up by name.
+        run = algorithm_class(self.plan.get(*TRAINING, "run"))
+        launch = replace(self, plan=self.plan.changed((*TRAINING, "run"), run, SCRIPT))
+        name = self.plan.algorithm.name
+        tune.register_trainable(name, type(name, (ScriptTrial,), {"launch": launch, "__module__": __name__}))
+
+    def plan_for(self, config: dict[str, Any]) -> Plan:
+        """The script may have changed the config since we made it, and Tune has chosen values for it."""
+        # Tune holds the stop rule, which may have changed too.
+        base = {path: s for path, s in self.plan.settings.items() if path[:2] not in (CONFIG, STOP)}
+        plan = replace(self.plan, settings=base, notices=())
+        for key, value in config.items():
+            # One key at a time, so that one that the script added under an old name wins over ours.
+            if not key.startswith("__"):
+                plan = merge.with_layer(plan, Layer(SCRIPT, (((*CONFIG, key), value),)), custom_module=True)
+        budget = self.plan.limits.get("timesteps_total", math.inf)
+        if plan.option("exploration_fraction") and not plan.option("schedule_max_timesteps") and budget < math.inf:
+            plan = plan.changed((*CONFIG, "schedule_max_timesteps"), budget, "the stop rule")
+        return plan
+
+    def claim_index(self, plan: Plan, trial_id: str) -> int:
+        """Tune starts each trial by itself, so they share the earlier trials out by claiming files."""
+        matches = self.earlier.matches(plan.flat_json(), searched_names(self.plan))
+        for index in itertools.chain((trial.index for trial in matches), self.earlier.free_indices()):
+            claim = self.scratch_dir / f"claim-{index}"
+            with contextlib.suppress(FileExistsError):
+                claim.symlink_to(trial_id)
+            if os.readlink(claim) == trial_id:
+                break
+        return index
+
+    def specs(self) -> list[TrialSpec]:
+        """Of the trials that have run."""
+        return [pickle.loads(path.read_bytes()) for path in sorted(self.scratch_dir.glob("spec-*.pkl"))]
+
+
+class ScriptTrial(Trial):
+    launch: ClassVar[ScriptRunsTune]
+    _restore: Checkpoint | None = None
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        plan = resources.fit(cls.launch.plan_for(config), cls.launch.host)
+        if cls.launch.host.is_in_shared_cluster:
+            plan = SharedCluster(cls.launch.host).beside_driver(plan)
+        return resources.placement(plan)
+
+    def make_spec(self) -> TrialSpec:
+        launch, plan = self.launch, self.launch.plan_for(self.config)
+        index = launch.claim_index(plan, self.trial_id)
+        for folder in (launch.intermediate_dir, launch.checkpoint_dir):
+            folder.mkdir(parents=True, exist_ok=True)
+        preflight = Preflight(launch.host, launch.checkpoint_dir, launch.intermediate_dir)
+        spec = preflight.check(index, plan, self._restore)
+        launch.earlier.check_not_shared(index, spec.settings)
+        publisher.check_room(spec, launch.earlier.model_dir)
+        # The script may have added search spaces that we have not seen, so its trials' choices are not known.
+        spec = resume.joined(spec, launch.earlier.identity(index, None, None), launch.earlier)
+        print(*spec.plan.notices, sep="\n", end="\n" if spec.plan.notices else "")
+        (launch.scratch_dir / f"spec-{index:05d}.pkl").write_bytes(cloudpickle.dumps(spec))
+        self._log = MetricsLog(launch.intermediate_dir)
+        return spec
+
+    def step(self) -> dict[str, Any]:
+        result = super().step()
+        if row := result.pop(ROW_KEY):
+            self._log.append(row)
+            print(log_line(row, with_trial=row["trial"] > 0))
+        return result
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        self._restore = read_checkpoint(Path(checkpoint))
+        if self._restore is None:
+            raise UserError(f"{checkpoint} is not a checkpoint of ours. Pass the config through `set_up_checkpoint`.")

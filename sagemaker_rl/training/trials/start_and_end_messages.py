@@ -1,0 +1,71 @@
+"""Says where each trial starts from, and why training ended."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+
+from sagemaker_rl.config.display import shown
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import dotted
+from sagemaker_rl.training.checkpoints import setting_changes
+from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
+from sagemaker_rl.training.checkpoints.store import Checkpoint
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+
+_BY_FUNCTION = "the stop function said so"
+
+
+def introduction(spec: TrialSpec, sweep: Plan, earlier: EarlierTrials) -> Iterator[str]:
+    for path in sweep.searched_paths:
+        value = spec.plan.get(*path) if path in spec.plan.settings else spec.plan.section(*path)
+        yield f"{dotted(path)} = {json.dumps(shown(path, value))}"
+    yield from earlier.skipped.get(spec.index, [])
+    if trial := earlier.trials.get(spec.index):
+        yield from _resuming(spec, trial.latest, is_published=trial.latest is trial.published)
+    elif spec.restore:
+        yield from _training_on(spec, spec.restore)
+    elif earlier.skipped.get(spec.index):
+        yield "Warning: no checkpoint of it can be read, so training starts from the beginning."
+    elif earlier.trials:
+        yield "No earlier trial has these settings, so training starts from the beginning."
+
+
+def _resuming(spec: TrialSpec, start: Checkpoint, is_published: bool) -> Iterator[str]:
+    if is_published:
+        yield "The published model is further along than any checkpoint that is left, so it takes their place."
+    is_finished = spec.is_finished_at(start)
+    if is_finished:
+        yield f"Training already finished at {_position(start)}: {spec.limit_reached_at(start) or _BY_FUNCTION}."
+    else:
+        yield f"Resuming from {_position(start)} in {start.folder}."
+    yield from _changes(spec, start, trains_on=not is_finished)
+
+
+def _training_on(spec: TrialSpec, start: Checkpoint) -> Iterator[str]:
+    yield f"Training goes on from {_position(start)} of an earlier job, and the stop rule counts those too."
+    if reason := spec.limit_reached_at(start):
+        yield f"Warning: {reason} in that job already, so only one more iteration runs. Raise the stop rule."
+    yield from _changes(spec, start, trains_on=True)
+
+
+def _changes(spec: TrialSpec, start: Checkpoint, trains_on: bool) -> Iterator[str]:
+    old = start.record.settings
+    yield from setting_changes.change_lines(old, spec.settings)
+    if trains_on and not setting_changes.is_same_env(old, spec.settings):
+        replay = ", and the replay buffer starts empty" if start.has_replay_buffer else ""
+        yield f"The env has changed, so the scores so far no longer count{replay}."
+    if not trains_on and setting_changes.in_learning(old, spec.settings):
+        yield (
+            "Warning: nothing is left to train, so these changes have no effect. Raise the stop rule to train on "
+            "with them, or use a new output folder to start afresh."
+        )
+
+
+def _position(checkpoint: Checkpoint) -> str:
+    return f"iteration {checkpoint.iteration} ({checkpoint.record.metrics['timesteps_total']:,} steps)"
+
+
+def why_finished(specs: Sequence[TrialSpec]) -> str:
+    reasons = [spec.limit_reached_at(saved) or _BY_FUNCTION for spec in specs if (saved := spec.store.latest())]
+    return f"The stop rule was met: {', or '.join(dict.fromkeys(reasons))}."

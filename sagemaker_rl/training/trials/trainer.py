@@ -1,0 +1,294 @@
+"""Trains one trial's algorithm, iteration by iteration, and keeps its checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import tree
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+
+from sagemaker_rl.algorithms.rllib import results
+from sagemaker_rl.algorithms.rllib.episode_window import EpisodeWindow
+from sagemaker_rl.algorithms.rllib.time_split import TimeSplit
+from sagemaker_rl.algorithms.rllib.to_rllib_config import build_algorithm, build_config
+from sagemaker_rl.cluster import heartbeat, interruption
+from sagemaker_rl.config import stop
+from sagemaker_rl.config.schema import LAUNCHER, TRAINING
+from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
+from sagemaker_rl.export.reference_runner import recording_by_policy
+from sagemaker_rl.training.checkpoints import algorithm_state, ranking, replay_file, setting_changes
+from sagemaker_rl.training.checkpoints.description import describe, description_of
+from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+
+_RECORDING_WAIT_S = 3.0
+_RECORDING_ITERATIONS = (1, 2, 4, 8)
+
+
+class _OnResult(RLlibCallback):
+    def __init__(self, function: Callable[[dict[str, Any]], None]) -> None:
+        self._function = function
+
+    def on_train_result(self, *, result: dict[str, Any], **_: Any) -> None:
+        self._function(result)
+
+
+class Trainer:
+    def __init__(self, spec: TrialSpec, tune_storage: Any = None) -> None:
+        self.spec, self._plan, self._store = spec, spec.plan, spec.store
+        self.saved = self._store.recover()
+        self._start = start = self.saved or spec.restore
+        self._extra_keys = [*self._plan.limits, *([self._plan.score.key] if self._plan.score else [])]
+        self.row = results.metrics_row({"time_total_s": 0.0}, {}, []) | (spec.results_of(start) if start else {})
+        self._recording = spec.recording
+        self._has_warned = False
+        self._iterations_run = 0
+        self._saved_at = time.monotonic()
+        self._owes_replay_buffer = False
+        self._best_rank = self._rank_of_best()
+        is_same_env = start is not None and setting_changes.is_same_env(start.record.settings, spec.settings)
+        replay_source = self._replay_source() if is_same_env else None
+
+        config = build_config(spec.algorithm_spec, spec.video_dir)
+        if start and not replay_source and hasattr(config, "num_steps_sampled_before_learning_starts"):
+            # The buffer starts empty, and learning from its first few steps would wreck the policy.
+            config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
+        self._steps_per_iteration = config.min_sample_timesteps_per_iteration
+        self.algorithm = build_algorithm(spec.algorithm_spec, config, tune_storage)
+        if config.seed is not None and self.algorithm.local_replay_buffer is not None:
+            # RLlib leaves the buffer's generator unseeded.
+            self.algorithm.local_replay_buffer.rng = np.random.default_rng([config.seed, self.row["timesteps_total"]])
+        self._time_split = TimeSplit(self.algorithm)
+        window = self._plan.option("metrics_num_episodes_for_smoothing")
+        self._window = EpisodeWindow(window, start.record.recent_episodes if start and is_same_env else ())
+        # First in line, so that the user's callbacks see the same scores as the stop rule.
+        self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
+        if start:
+            self.algorithm.load_checkpoint(str(start.folder))
+            self._recording = pickle.loads((start.folder / OBSERVATIONS).read_bytes())
+        if replay_source:
+            replay_file.restore(self.algorithm, replay_source.folder / REPLAY_BUFFER)
+        if spec.logged_data:
+            from sagemaker_rl.training.sources.logged_feed import LoggedFeed
+
+            self.algorithm.data = LoggedFeed(spec.algorithm_spec, spec.logged_data, self.algorithm)
+        self._feed = None
+        if spec.rendezvous:
+            # Only now, since ONNX and Redis take a while to import.
+            from sagemaker_rl.training.sources.worker_feed import WorkerFeed
+
+            self._feed = WorkerFeed(spec.algorithm_spec, spec.rendezvous, self.algorithm, self.row.get("rollouts", {}))
+            self.algorithm.feed = self._feed
+
+    def _replay_source(self) -> Checkpoint | None:
+        """The checkpoint whose replay buffer training goes on with. An older one's is better than none."""
+        if self.saved is None:
+            start = self._start
+            if start and start.has_replay_buffer and (damage := start.replay_damage()):
+                print(f"The replay buffer starts empty, because in {start.folder} {damage}.")
+                return None
+            return start if start and start.has_replay_buffer else None
+        source = self._store.with_replay_buffer(on_skip=print)
+        if source and not setting_changes.is_same_env(source.record.settings, self.spec.settings):
+            source = None
+        if source and source.iteration != self.saved.iteration:
+            print(f"The replay buffer is that of iteration {source.iteration}.")
+        elif not source and self._plan.algorithm.fills_a_buffer_first:
+            print("No replay buffer is left, so it is filled for `learning_starts` steps before learning goes on.")
+        return source
+
+    def iterate(self) -> dict[str, Any] | None:
+        """Runs one iteration, or the part of it before a stop request. Returns RLlib's result, if it did any work."""
+        started, algorithm = time.monotonic(), self.algorithm
+        result = None
+        try:
+            with interruption.allowed():
+                self._end_on_budget()
+                # While a dead worker is being replaced, RLlib returns iterations in which nothing happened.
+                while result is None or self._steps_sampled() == self.row["timesteps_total"]:
+                    interruption.safe_point()
+                    algorithm._iteration = self.row["training_iteration"]
+                    algorithm._time_total = self.row["time_total_s"]
+                    result = algorithm.train()
+        except KeyboardInterrupt:
+            return self.close_broken_iteration(time.monotonic() - started)
+        self._record(result, time.monotonic() - started)
+        self._check_result_keys(result)
+        self._iterations_run += 1
+        if self._iterations_run in _RECORDING_ITERATIONS and not interruption.is_requested():
+            # Now, because a job that is stopped or broken cannot ask its workers.
+            self._refresh_recording(ask_workers=True)
+        return dict(result)
+
+    def close_broken_iteration(self, seconds: float) -> dict[str, Any] | None:
+        """Steps that have been counted and learned from make a short iteration of their own."""
+        if self._steps_sampled() == self.row["timesteps_total"]:
+            return None
+        result = {**self.algorithm.metrics.compile(), NUM_ENV_STEPS_SAMPLED_LIFETIME: self._steps_sampled()}
+        result.pop("evaluation", None)  # It is that of earlier weights.
+        self._window.update(result)
+        self._record(result, seconds)
+        return result
+
+    @property
+    def is_finished(self) -> bool:
+        return stop.reached(self._plan.limits, self.row) is not None
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        every = self._plan.get(*TRAINING, "checkpoint_freq")
+        timed = every or self._plan.is_set_by_user(*LAUNCHER, "checkpoint_interval_s")
+        interval_s = (self._plan.launcher.checkpoint_interval_s if timed else 0) or math.inf
+        return bool(every and self.row["training_iteration"] % every == 0) or (
+            time.monotonic() - self._saved_at >= interval_s
+        )
+
+    @property
+    def _is_best_so_far(self) -> bool:
+        score = self._plan.score
+        if score is None or self.row.get(score.key) is None:
+            return False
+        rank = ranking.rank(score, self.row, self.spec.settings, self.spec.settings)
+        return self._best_rank is None or rank.without_tie_break > self._best_rank.without_tie_break
+
+    def save_if_due(self) -> None:
+        if self.is_finished or self.is_checkpoint_due:
+            self.save()
+        elif self._is_best_so_far:
+            self.save(only_weights=True)
+
+    def save(self, ask_workers: bool = True, only_weights: bool = False) -> Checkpoint:
+        """Workers must not be asked for anything if they may be busy or stuck.
+
+        `only_weights` is for a best score, which may come at every iteration, while a replay buffer may be gigabytes.
+        """
+        heartbeat.beat.other_work += 1
+        saved = self.saved
+        if saved is None or saved.iteration != self.row["training_iteration"]:
+            self._check_weights()
+            self._refresh_recording(ask_workers)
+            saved = self._store.save(self._next_record(), functools.partial(self._write, only_weights))
+            self._owes_replay_buffer = only_weights and self.algorithm.local_replay_buffer is not None
+        elif self._owes_replay_buffer and not only_weights:
+            saved = self._store.add_replay_buffer(saved, functools.partial(replay_file.save, self.algorithm))
+            self._owes_replay_buffer = False
+        else:
+            return saved
+        self.saved = saved
+        self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
+        self._best_rank = self._rank_of_best()
+        if not self._owes_replay_buffer:
+            self._saved_at = time.monotonic()
+        heartbeat.beat.other_work += 1
+        return saved
+
+    def _next_record(self) -> Record:
+        spec, start = self.spec, self._start.record if self._start else None
+        if start and start.metrics["training_iteration"] == self.row["training_iteration"]:
+            # These are still the earlier job's weights.
+            description = asdict(description_of(start, spec.algorithm_spec))
+            return replace(start, network=spec.network, description=description, identity=spec.identity)
+        description = asdict(describe(spec.algorithm_spec, start))
+        return Record(self.row, spec.settings, spec.network, self._window.episodes, description, spec.identity)
+
+    def _rank_of_best(self) -> ranking.Rank | None:
+        score = self._plan.score
+        if score is None or (best := self._store.best(score)) is None:
+            return None
+        return ranking.rank(score, best.record.metrics, best.record.settings, self.spec.settings)
+
+    def _write(self, only_weights: bool, folder: Path) -> None:
+        self.algorithm._iteration = self.row["training_iteration"]
+        algorithm_state.save(self.algorithm, folder)
+        (folder / OBSERVATIONS).write_bytes(pickle.dumps(self._recording))
+        if self.algorithm.local_replay_buffer is not None and not only_weights:
+            replay_file.save(self.algorithm, folder / REPLAY_BUFFER)
+
+    def _record(self, result: dict[str, Any], seconds: float) -> None:
+        counters = {
+            "training_iteration": self.row["training_iteration"] + 1,
+            "time_total_s": self.row["time_total_s"] + seconds,
+        }
+        every = self._plan.option("evaluation_interval")
+        if not every or counters["training_iteration"] % every:
+            result.pop("evaluation", None)  # RLlib repeats the last one.
+        row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
+        if self._plan.algorithm.built_in == "PPO" and row["num_steps_trained"]:
+            row["num_steps_trained"] = row["timesteps_total"]  # RLlib counts a step again in each epoch.
+        self.row = row | {
+            "trial": self.spec.index,
+            "time_this_iter_s": seconds,
+            **self._time_split.take(
+                results.flat_numbers(result.get("timers", {})) if self.spec.algorithm_spec.is_fast else {}
+            ),
+            "steps_per_s": (row["timesteps_total"] - self.row["timesteps_total"]) / seconds,
+            "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
+            "timestamp": time.time(),
+            **({"rollouts": self._feed.inbox.figures} if self._feed else {}),
+        }
+        self._store.append_history(self.row)
+
+    def _steps_sampled(self) -> int:
+        return int(self.algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
+
+    def _end_on_budget(self) -> None:
+        """Shortens the last iteration, where RLlib would otherwise run past a budget of steps."""
+        budget = self._plan.limits.get("timesteps_total", math.inf)
+        if self.spec.logged_data and (epochs := self._plan.limits.get("epochs")):
+            budget = min(budget, epochs * self.algorithm.data.steps_in_epoch)
+        left = budget - self.row["timesteps_total"]
+        if 0 < left < self._steps_per_iteration:
+            vars(self.algorithm.config)["min_sample_timesteps_per_iteration"] = math.ceil(left)
+
+    def _check_weights(self) -> None:
+        state = self.algorithm.learner_group.get_state(components="learner/rl_module")["learner"]["rl_module"]
+        for path, weights in tree.flatten_with_path(state):
+            if isinstance(weights, np.ndarray) and weights.dtype.kind == "f" and np.isnan(weights).any():
+                raise NotFiniteFault(
+                    f"The learner's weights {'/'.join(map(str, path))} became NaN by step "
+                    f"{self.row['timesteps_total']}. Lower `lr`, or set `grad_clip`."
+                )
+
+    def _refresh_recording(self, ask_workers: bool) -> None:
+        group = self.algorithm.env_runner_group
+        by_agent = None
+        if group.num_remote_workers() == 0:
+            by_agent = group.local_env_runner.recent_observations()
+        elif ask_workers:
+            with contextlib.suppress(IndexError):
+                by_agent = group.foreach_env_runner(
+                    lambda runner: runner.recent_observations(),
+                    local_env_runner=False,
+                    remote_worker_ids=group.healthy_worker_ids()[:1],
+                    timeout_seconds=_RECORDING_WAIT_S,
+                )[0]
+        if by_agent:
+            fresh = recording_by_policy(self.spec.algorithm_spec, by_agent)
+            self._recording = {policy: max(fresh[policy], old, key=len) for policy, old in self._recording.items()}
+
+    def _check_result_keys(self, result: dict[str, Any]) -> None:
+        """Tune would warn once about a stop key that is never reported, and then train for ever."""
+        missing = [key for key in self._extra_keys if self.row.get(key) is None and key not in stop.RESULT_PATHS]
+        if "evaluation" not in result:
+            missing = [key for key in missing if not key.startswith(results.EVALUATION_PREFIX)]
+        if not missing or not self.row["episodes_total"] or not self.row["learners"]:
+            return
+        names = [*results.flat_numbers({k: v for k, v in result.items() if k != "config"}), *self.row["custom_metrics"]]
+        names += [key for key, value in self.row.items() if value is not None]
+        message = f"No result named '{missing[0]}' has been reported. {suggestion(missing[0], names)}"
+        if missing[0].startswith("learners/"):
+            raise UserError(message)
+        if not self._has_warned:
+            self._has_warned = True
+            print(f"Warning: {message} It cannot stop training or rank checkpoints until it appears.")

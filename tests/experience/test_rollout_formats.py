@@ -1,0 +1,234 @@
+"""Messages, the policy store and the stream, with no trainer."""
+
+import json
+import pickle
+from dataclasses import replace
+
+import jobs
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete
+from hypothesis import given
+from hypothesis import strategies as st
+from redis_server import PASSWORD, RedisServer
+
+from sagemaker_rl.config.display import shown
+from sagemaker_rl.envs.adapter import AgentSpaces
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.experience.rollout import claim, messages
+from sagemaker_rl.experience.rollout.claim import Claim
+from sagemaker_rl.experience.rollout.inbox import Inbox
+from sagemaker_rl.experience.rollout.messages import Codec, Header, Refused, Steps
+from sagemaker_rl.experience.rollout.store import KEPT_VERSIONS, Pointer, PolicyStore, StoreError
+from sagemaker_rl.experience.rollout.stream import Server, Stream
+from sagemaker_rl.experience.rollout.task import Task
+from sagemaker_rl.model.exploration import Sampling
+from sagemaker_rl.model.manifest import EnvSetup
+
+AGENT = AgentSpaces.from_gym(Dict({"kind": Discrete(3), "place": Box(-1, 1, (2,))}), Discrete(2))
+EXPLORATION = Sampling([], [2], True, 0).to_json()
+TASK = Task(
+    "env", EnvSetup(False), AGENT.observation, AGENT.action, True, False, False, EXPLORATION, 2, False, 9, 3, 60
+)
+CODEC, HEADER = Codec(TASK), Header("worker-1", 1, 1, False)
+STEPS = Steps(
+    observations=[np.array([0, 1, 2]), np.float32([[0.5, 1], [2, 3], [4, 5]])],
+    actions=np.array([1, 0, 1]),
+    log_probabilities=np.float32([-0.5, -1, -2]),
+    rewards=np.float32([1, 2, 3]),
+    outputs=np.float32([[1, 2], [3, 4], [5, 6]]),
+    lengths=np.array([2, 1]),
+    last_observations=[np.array([2, 0]), np.float32([[6, 7], [8, 9]])],
+    terminated=np.array([True, False]),
+    truncated=np.array([False, False]),
+    finished=np.array([[3.0, 2]]),
+)
+FIELDS = CODEC.encode(HEADER, STEPS)
+
+
+def test_a_message_arrives_as_it_was_sent():
+    header, steps = Codec(Task.from_json(json.loads(json.dumps(TASK.to_json())))).decode(FIELDS)
+    assert header == HEADER
+    np.testing.assert_equal(vars(steps), vars(STEPS))
+
+
+def changed(**columns):
+    return CODEC.encode(HEADER, replace(STEPS, **columns))
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({b"data": pickle.dumps(STEPS)}, "header is missing"),
+        (FIELDS | {b"header": b"[" * 60_000}, "header is missing or malformed"),
+        (FIELDS | {b"header": b'{"format_version": 2}'}, "format version is 2"),
+        (CODEC.encode(replace(HEADER, worker="a\nb"), STEPS), "header is missing or malformed"),
+        (CODEC.encode(replace(HEADER, number="1"), STEPS), "header is missing or malformed"),
+        ({name: value for name, value in FIELDS.items() if name != b"rewards"}, "it has no 'rewards'"),
+        (FIELDS | {b"rewards": FIELDS[b"rewards"][:-1]}, "'rewards' is .* in 11 bytes"),
+        (changed(outputs=np.zeros((2, 3))), r"'outputs' is \['<f4', \[2, 3\]\].* must be \['<f4', \[3, 2\]\]"),
+        (changed(rewards=[1, np.nan, 2]), "'rewards' holds NaN"),
+        (changed(actions=[0, 2, 0]), "outside the action space"),
+        (changed(observations=[[0, 3, 0], STEPS.observations[1]]), "expected whole numbers from 0 to 2"),
+        (changed(lengths=[4, -1]), "do not add up"),
+        (changed(terminated=[False, True]), "episode ends do not fit"),
+    ],
+)
+def test_a_bad_message_is_refused_with_the_reason(fields, reason):
+    with pytest.raises(Refused, match=reason):
+        CODEC.decode(fields)
+
+
+def test_an_oversized_message_is_refused():
+    with pytest.raises(Refused, match="the limit is 67,108,864"):
+        CODEC.decode(FIELDS | {b"padding": bytes(messages.MAX_BYTES)})
+
+
+@given(st.sampled_from(sorted(FIELDS)), st.integers(0, 600), st.integers(0, 8), st.binary(max_size=8))
+def test_any_damage_gives_a_refusal_or_a_consistent_batch(name, position, removed, inserted):
+    position %= len(FIELDS[name])
+    try:
+        _, steps = CODEC.decode(
+            FIELDS | {name: FIELDS[name][:position] + inserted + FIELDS[name][position + removed :]}
+        )
+    except Refused:
+        return
+    assert steps.lengths.sum() == len(steps.actions) == len(steps.observations[1]) == 3
+    assert set(steps.actions) <= {0, 1}
+    assert np.isfinite(steps.rewards).all()
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 4)), min_size=1, max_size=8))
+def test_fragments_of_an_episode_are_joined_in_order(fragments):
+    ids, lengths = map(np.array, zip(*fragments, strict=True))
+    rows, flags = np.arange(lengths.sum()), np.zeros(len(ids), bool)
+    joined = Experience(rows, rows, rows, rows, lengths, np.cumsum(lengths), flags, flags, ids).by_episode()
+    owners = np.repeat(ids, lengths)
+    expected = [rows[owners == episode].tolist() for episode in sorted(set(ids))]
+    assert [part.tolist() for part in np.split(joined.rewards, np.cumsum(joined.lengths)[:-1])] == expected
+    assert joined.last_observations.tolist() == [own[-1] + 1 for own in expected]
+
+
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_store_prunes_only_its_own_old_versions(place, tmp_path, request):
+    base = str(tmp_path) if place == "folder" else request.getfixturevalue("gate") and "s3://jobs"
+    store, neighbour = PolicyStore(f"{base}/run-1", 1), PolicyStore(f"{base}/run-10", 1)
+    assert store.pointer() is None
+    theirs = neighbour.publish(Pointer("b", version=1), b"theirs")
+    pointers = [store.publish(Pointer("a", version=number), b"%d" % number) for number in range(1, 9)]
+    assert store.pointer() == pointers[-1]
+    assert store.graph(pointers[-KEPT_VERSIONS]) == b"4"
+    with pytest.raises(StoreError):
+        store.graph(pointers[-KEPT_VERSIONS - 1])
+    store.prune(pointers[-1])
+    assert store._folder.names("policy-") == [pointers[-1].file]
+    assert (store.graph(pointers[-1]), neighbour.graph(theirs)) == (b"8", b"theirs")
+
+
+def test_a_failed_upload_leaves_the_pointer_and_a_damaged_policy_is_not_loaded(gate):
+    store = PolicyStore("s3://jobs/run-1", 0)
+    first = store.publish(Pointer("a", version=1), b"first")
+    gate.refuse = lambda method, path, _: (403, "AccessDenied") if method == "PUT" and "policy-" in path else None
+    with pytest.raises(StoreError, match="AccessDenied"):
+        store.publish(Pointer("a", version=2), b"second")
+    assert store.pointer() == first
+    with pytest.raises(StoreError, match="does not match its SHA-256"):
+        store.graph(replace(first, sha256="0"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"format_version": 2}', "Upgrade"),
+        ("[1]", "another folder"),
+        ('{"format_version": 1, "run": "../x"}', "valid"),
+    ],
+)
+def test_a_foreign_pointer_is_named(tmp_path, content, message):
+    (tmp_path / "current.json").write_text(content)
+    with pytest.raises(UserError, match=message):
+        PolicyStore(str(tmp_path), 0).pointer()
+
+
+def test_a_store_and_a_message_of_format_1_still_open():
+    store = PolicyStore(str(jobs.FIXTURES / "format_1/policy_store"), 0)
+    pointer = store.pointer()
+    assert store.graph(pointer)
+    saved = json.loads((jobs.FIXTURES / "format_1/message.json").read_text())
+    header, steps = Codec(Task.from_json(pointer.task)).decode({k.encode(): bytes.fromhex(v) for k, v in saved.items()})
+    assert (header.policy_version, steps.rewards.tolist()) == (pointer.version, [1.0] * 5)
+
+
+def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):
+    stream, other_run = Stream(redis.server, "a"), Stream(redis.server, "b")
+    inbox = Inbox(stream, CODEC, {"batches": 10})
+
+    def send(number, version=1):
+        return stream.send("worker-1", number, CODEC.encode(Header("worker-1", number, version, True), STEPS), 3)
+
+    assert not send(1), "there is no trainer"
+    stream.beat()
+    assert [send(1), send(2), send(2), send(3)] == [True, True, True, False]
+    assert other_run.oldest(0.01) is None
+    (_, first), (_, second), repeat = (inbox.receive({1}) for _ in range(3))
+    assert (second[0], repeat) == (first[-1], None)
+    assert stream.status("worker-1").acknowledged == 2
+
+    assert all([send(4), stream.send("x", 1, {b"junk": b"1"}, 3), send(5, version=7)])
+    (_, after_gap), refused, (_, stale) = (inbox.receive({1}) for _ in range(3))
+    assert after_gap[0] != second[-1]
+    assert (refused, stale, inbox.receive({1})) == (None, None, None)
+    counts = {"batches": 13, "steps": 9, "stale_steps": 3, "repeated_batches": 1, "refused_messages": 1}
+    assert inbox.figures == {"workers": 1, **counts}
+    assert "Refused a message (1 so far): its header is missing" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["redis://:hush@h:1", "rediss://me:hush@hush/hush #@h/0", "redis://h?db=1&password=hush", "http://a:hush@hush@h"],
+)
+def test_a_password_in_a_url_is_hidden_however_it_is_written(url):
+    text = shown(("redis_url",), url)
+    assert "hush" not in text
+    assert text.count("<hidden>") == 1
+    assert shown((), "http://h:80/a@b") == "http://h:80/a@b"
+
+
+def test_tls_and_passwords(tmp_path):
+    redis = RedisServer(tmp_path).with_tls().start()
+    try:
+        stream = Stream(redis.server, "a")
+        stream.beat()
+        assert stream.has_trainer()
+        wrong = {
+            Server(redis.url, "mistyped"): "refused the password",
+            Server(redis.url): "refused the password, or wants one",
+            Server(redis.url.partition("?")[0], PASSWORD): "certificate .* is not trusted",
+            Server("redis://:mistyped@127.0.0.1:port"): "URL is not valid",
+            Server("redis://127.0.0.1:9?mistyped=1"): "URL is not valid",
+            Server("127.0.0.1:9"): "URL is not valid",
+        }
+        for server, message in wrong.items():
+            with pytest.raises(UserError, match=message) as caught:
+                Stream(server, "a").beat()
+            assert "mistyped" not in str(caught.value) + repr(server)
+    finally:
+        redis.kill()
+
+
+def test_a_live_job_keeps_its_store_and_an_ended_one_leaves_nothing_in_redis(redis, tmp_path, monkeypatch):
+    monkeypatch.setattr(claim, "ALIVE_FOR_S", 0)
+    monkeypatch.setattr(claim, "_LOOK_AT_STORE_S", 0.05)
+    first = Claim(redis.server, str(tmp_path), 1, bool)
+    with pytest.raises(UserError, match="Another job is training with the policy store"):
+        Claim(redis.server, str(tmp_path), 1, bool)
+    first.end("completed")
+    assert redis.server.connect().keys() == []
+
+    second = Claim(redis.server, str(tmp_path), 1, bool)
+    PolicyStore(str(tmp_path), 0).move(Pointer("abc"))
+    jobs.wait_until(lambda: second.fault)
+    assert "Another job has taken over" in second.fault
+    second.end("failed")
+    assert PolicyStore(str(tmp_path), 0).pointer() == Pointer("abc")

@@ -1,0 +1,45 @@
+"""A real Redis on loopback, with a password, that a test can kill and start again."""
+
+import subprocess
+import time
+
+import jobs
+
+from sagemaker_rl.experience.rollout.stream import RedisDown, Server, Stream
+
+PASSWORD = 'not "logged" #1'
+
+
+class RedisServer:
+    def __init__(self, folder):
+        self.port, self._folder, self.process = jobs.free_port(), folder, None
+        self.url, self._listening = f"redis://127.0.0.1:{self.port}", ["--port", self.port]
+
+    def with_tls(self):
+        certificate, key = self._folder / "redis.crt", self._folder / "redis.key"
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1"
+        names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+        subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
+        self.url = f"rediss://127.0.0.1:{self.port}?ssl_ca_certs={certificate}"
+        self._listening = ["--port", 0, "--tls-port", self.port, "--tls-auth-clients", "no"]
+        self._listening += ["--tls-cert-file", certificate, "--tls-key-file", key]
+        return self
+
+    @property
+    def server(self):
+        return Server(self.url, PASSWORD)
+
+    def start(self):
+        command = ["redis-server", *self._listening, "--bind", "127.0.0.1", "--save", "", "--requirepass", PASSWORD]
+        self.process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=self._folder)
+        while True:
+            try:
+                Stream(self.server, "0").has_trainer()
+                return self
+            except RedisDown:
+                assert self.process.poll() is None
+                time.sleep(0.02)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

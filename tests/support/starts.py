@@ -1,0 +1,82 @@
+"""Starts of a job on one output folder, with the job's own steps but in the test's process and without Tune."""
+
+import json
+
+from bench import InProcessValidator
+
+from sagemaker_rl.job.context import Job
+from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.run import Run
+from sagemaker_rl.training.trials import run_trials
+from sagemaker_rl.training.trials.metrics_log import MetricsLog
+from sagemaker_rl.training.trials.trainer import Trainer
+
+PPO = {"train_batch_size": 40, "minibatch_size": 40, "num_epochs": 1}
+OFF_POLICY = {"learning_starts": 20, "timesteps_per_iteration": 40, "train_batch_size": 8, "buffer_size": 500}
+
+
+class Output:
+    def __init__(self, folder):
+        self.folder, self.model, self.checkpoints = folder, folder / "model", folder / "checkpoints"
+        self.is_interrupted_at_once = False
+        self.trained = []
+        """The trials that the latest start trained."""
+
+    def start(self, env, stop, run="PPO", training=None, variables=None, **config):
+        small = PPO if run == "PPO" else OFF_POLICY
+        config = {"num_workers": 0, "model": {"fcnet_hiddens": [4]}, **small, **config}
+        stop = stop if isinstance(stop, dict) else {"training_iteration": stop}
+        experiment = {
+            "training": {"env": env, "run": run, "stop": stop, "config": config, **(training or {})},
+            "launcher": {"saved_model": False},
+        }
+        return self.start_experiment(experiment, variables)
+
+    def start_experiment(self, experiment, variables=None):
+        job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(self.folder), **(variables or {})})
+        run, self.trained = Run(job, has_own_hooks=False), []
+        run._validator = InProcessValidator()
+        with job.claimed(), run.cleanup:
+            run.prepare(experiment, Host(2, 0))
+            if job.is_only_checking:
+                return self
+            for spec in run.specs:
+                if not run_trials.is_finished(spec):
+                    self._train(spec)
+            run_trials.rewrite_metrics(run.specs, MetricsLog(job.intermediate_dir), only_saved=False)
+            run._status = "interrupted" if self.is_interrupted_at_once else "completed"
+            if run.has_checkpoint:
+                run.publisher.write_params()
+                run.publisher.copy_checkpoint()
+                run.seal()
+        return self
+
+    def _train(self, spec):
+        self.trained.append(spec)
+        self.trainer = trainer = Trainer(spec)
+        self.buffer_at_start = (buffer := trainer.algorithm.local_replay_buffer) and buffer.get_num_timesteps()
+        while not self.is_interrupted_at_once and not trainer.is_finished:
+            trainer.iterate()
+            trainer.save_if_due()
+        trainer.save()
+        trainer.algorithm.stop()
+
+    @property
+    def manifest(self):
+        return json.loads((self.model / "manifest.json").read_text())
+
+    @property
+    def params(self):
+        return json.loads((self.model / "params.json").read_text())
+
+    @property
+    def graph(self):
+        return (self.model / "policy.onnx").read_bytes()
+
+    def column(self, key):
+        lines = (self.folder / "output/intermediate/metrics.jsonl").read_text().splitlines()
+        return [json.loads(line)[key] for line in lines]
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -14,7 +14,14 @@ class Report:
     def __init__(self) -> None:
         self._has_missed = False
 
-    def add(self, name: str, value: float, detail: str, at_least: float = -math.inf, at_most: float = math.inf) -> None:
+    def add(
+        self,
+        name: str,
+        value: float,
+        detail: str,
+        at_least: float = -math.inf,
+        at_most: float = math.inf,
+    ) -> None:
         is_met = at_least <= value <= at_most
         self._has_missed |= not is_met
         limits = [
@@ -22,7 +29,9 @@ class Report:
             for word, limit in (("at least", at_least), ("at most", at_most))
             if math.isfinite(limit)
         ]
-        verdict = f" Target {' and '.join(limits)}: {'met' if is_met else 'MISSED'}." if limits else ""
+        verdict = (
+            f" Target {' and '.join(limits)}: {'met' if is_met else 'MISSED'}." if limits else ""
+        )
         print(f"{name}: {value:.3f} ({detail}).{verdict}", flush=True)
 
     def finish(self) -> None:

@@ -1,4 +1,6 @@
-"""`make bench-serving`: the server against an empty handler, and its start against stock RLlib's."""
+"""`make bench-serving`: the server against an empty handler, and its start against
+stock RLlib's.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +21,10 @@ from pathlib import Path
 import psutil
 from reporting import COMMAND, ROOT, Report
 
-CLIENTS, ROUNDS, REQUESTS_A_ROUND, LONG_RUN = 32, 9, 20_000, 100_000
+CLIENTS = 32
+ROUNDS = 9
+REQUESTS_A_ROUND = 20_000
+LONG_RUN = 100_000
 BODY = json.dumps({"instances": [[0.01, -0.2, 0.03, 0.4]]}).encode()
 REQUEST = b"POST /invocations HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
 REQUEST += b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
@@ -37,13 +42,16 @@ async def empty(request):
 
 async def bare(scope, receive, send):
     await receive()
-    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
+    headers = [(b"content-length", b"2")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": b"{}"})
 
-app = bare if "bare" in sys.argv else Starlette(routes=[Route("/invocations", empty, methods=["POST"])])
+routed = Starlette(routes=[Route("/invocations", empty, methods=["POST"])])
+app = bare if "bare" in sys.argv else routed
 uvicorn.run(app, port=int(sys.argv[-1]), **UVICORN_OPTIONS)
 """
-# Ray is started as the product starts it, on loopback and with no dashboard, which can only favour RLlib.
+# Ray is started as the product starts it, on loopback and with no dashboard, which can only favour
+# RLlib.
 STOCK_RESTORE = """
 import os, sys, ray
 from sagemaker_rl.cluster import startup
@@ -68,19 +76,24 @@ print("acted", flush=True)
 STOCK_NETWORK_ONLY = """
 import sys, torch
 from ray.rllib.core.rl_module import RLModule
-RLModule.from_checkpoint(sys.argv[1] + "/learner_group/learner/rl_module/default_policy").forward_inference(
+folder = sys.argv[1] + "/learner_group/learner/rl_module/default_policy"
+RLModule.from_checkpoint(folder).forward_inference(
     {"obs": torch.zeros(1, 4)})
 print("acted", flush=True)
 """
 
 
 def load(port: int, clients: int, requests: int) -> float:
-    """Each client keeps one request in flight. Returns requests a second, and raises on any error."""
+    """Each client keeps one request in flight. Returns requests a second, and raises on
+    any error.
+    """
     with selectors.DefaultSelector() as selector, contextlib.ExitStack() as connections:
         for _ in range(clients):
             connection = connections.enter_context(socket.create_connection(("127.0.0.1", port)))
             selector.register(connection, selectors.EVENT_READ, bytearray())
-        started, sent, answered = time.perf_counter(), clients, 0
+        started = time.perf_counter()
+        sent = clients
+        answered = 0
         for key in selector.get_map().values():
             key.fileobj.sendall(REQUEST)
         while answered < requests:
@@ -123,9 +136,12 @@ def running(*command: object) -> Iterator[tuple[psutil.Process, int, float]]:
 
 
 def seconds_to_act(code: str, checkpoint: Path) -> float:
-    variables, started = {**os.environ, "RLLIB_TEST_NO_TF_IMPORT": "1"}, time.perf_counter()
+    variables = {**os.environ, "RLLIB_TEST_NO_TF_IMPORT": "1"}
+    started = time.perf_counter()
     command = [sys.executable, "-c", code, checkpoint]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables
+    ) as process:
         if b"acted\n" not in iter(process.stdout.readline, b""):
             raise RuntimeError("Stock RLlib could not restore the checkpoint.")
         return time.perf_counter() - started
@@ -140,7 +156,9 @@ def measure_throughput(report: Report, model: Path) -> None:
     rates: dict[str, list[float]] = {name: [] for name in commands}
     busy: dict[str, list[float]] = {name: [] for name in commands}
     with contextlib.ExitStack() as stack:
-        servers = {name: stack.enter_context(running(*command)) for name, command in commands.items()}
+        servers = {
+            name: stack.enter_context(running(*command)) for name, command in commands.items()
+        }
         for _ in range(ROUNDS):
             for name, (process, port, _) in servers.items():
                 process.cpu_percent()
@@ -150,7 +168,8 @@ def measure_throughput(report: Report, model: Path) -> None:
     for name, target in zip(rates, (0.6, -math.inf), strict=True):
         theirs = statistics.median(rates[name])
         detail = (
-            f"{ours:,.0f} against {theirs:,.0f} a second; that server was {statistics.median(busy[name]):.0f}% busy"
+            f"{ours:,.0f} against {theirs:,.0f} a second; that server was "
+            f"{statistics.median(busy[name]):.0f}% busy"
         )
         report.add(f"Requests a second, over {name}", ours / theirs, detail, at_least=target)
 
@@ -167,8 +186,14 @@ def measure_start(report: Report, model: Path) -> None:
         times["network"].append(seconds_to_act(STOCK_NETWORK_ONLY, checkpoint))
     ours, stock, network = map(statistics.median, times.values())
     detail = f"{ours:.2f} s against {stock:.2f} s"
-    report.add("Start to first action, over Algorithm.from_checkpoint", ours / stock, detail, at_most=0.2)
-    report.add("The same, over loading only the RLModule", ours / network, f"{ours:.2f} s against {network:.2f} s")
+    report.add(
+        "Start to first action, over Algorithm.from_checkpoint", ours / stock, detail, at_most=0.2
+    )
+    report.add(
+        "The same, over loading only the RLModule",
+        ours / network,
+        f"{ours:.2f} s against {network:.2f} s",
+    )
 
 
 def measure_memory(report: Report, model: Path) -> None:
@@ -179,16 +204,26 @@ def measure_memory(report: Report, model: Path) -> None:
         before = [process.memory_info().rss / 1e6 for process in processes]
         load(port, CLIENTS, LONG_RUN)
         after = [process.memory_info().rss / 1e6 for process in processes]
-    report.add("Largest server process, in MB", max(after), f"of {len(processes)} processes", at_most=200)
+    report.add(
+        "Largest server process, in MB", max(after), f"of {len(processes)} processes", at_most=200
+    )
     detail = f"{sum(before):.1f} MB to {sum(after):.1f} MB in all, with no error"
-    report.add(f"Memory after {LONG_RUN:,} requests, over before", sum(after) / sum(before), detail, at_most=1.01)
+    report.add(
+        f"Memory after {LONG_RUN:,} requests, over before",
+        sum(after) / sum(before),
+        detail,
+        at_most=1.01,
+    )
 
 
 def main() -> None:
     report = Report()
     with tempfile.TemporaryDirectory() as folder:
         # RLlib's default network, which is larger than the example's.
-        settings = ["rl.training.stop.training_iteration=1", "rl.training.config.model.fcnet_hiddens=[256,256]"]
+        settings = [
+            "rl.training.stop.training_iteration=1",
+            "rl.training.config.model.fcnet_hiddens=[256,256]",
+        ]
         options = [part for setting in settings for part in ("--set", setting)]
         command = [COMMAND, "train", ROOT / "examples/cartpole.py", "--output", folder, *options]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -1,4 +1,6 @@
-"""A custom TensorFlow model, ported to torch. The comments show what each part was in the `TFModelV2`.
+"""A custom TensorFlow model, ported to torch.
+
+The comments show what each part was in the `TFModelV2`.
 
 The script around it stays as it was: the same registration, and the same `custom_model` settings.
 """
@@ -13,7 +15,9 @@ from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 
 
 class TwoHeads(TorchModelV2, torch.nn.Module):  # Was: class TwoHeads(TFModelV2)
-    def __init__(self, obs_space: Any, action_space: Any, outputs: int, config: Any, name: str, width: int) -> None:
+    def __init__(
+        self, obs_space: Any, action_space: Any, outputs: int, config: Any, name: str, width: int
+    ) -> None:
         TorchModelV2.__init__(self, obs_space, action_space, outputs, config, name)
         torch.nn.Module.__init__(self)  # Takes the place of register_variables.
         # Was: tf.keras.layers.Dense(width, activation="tanh"). Torch needs the input's size too.
@@ -21,7 +25,9 @@ class TwoHeads(TorchModelV2, torch.nn.Module):  # Was: class TwoHeads(TFModelV2)
         self.policy_head = torch.nn.Linear(width, outputs)
         self.value_head = torch.nn.Linear(width, 1)
 
-    def forward(self, input_dict: Any, state: list[Any], seq_lens: Any) -> tuple[torch.Tensor, list[Any]]:
+    def forward(
+        self, input_dict: Any, state: list[Any], seq_lens: Any
+    ) -> tuple[torch.Tensor, list[Any]]:
         self.features = self.body(input_dict["obs"])
         return self.policy_head(self.features), state
 

@@ -1,6 +1,8 @@
-"""A custom env with an action mask: pack the most value into a bag, choosing only among items that still fit.
+"""A custom env with an action mask: pack the most value into a bag, choosing only among items that
+still fit.
 
-Evaluate it with --script examples/knapsack.py, or without Ray with --env examples/knapsack.py:Knapsack.
+Evaluate it with --script examples/knapsack.py, or without Ray with --env
+examples/knapsack.py:Knapsack.
 """
 
 from typing import Any
@@ -25,10 +27,13 @@ class Knapsack(gymnasium.Env):
             }
         )
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
         self.values, self.weights = self.np_random.uniform(0.1, 0.7, (2, self.items))
-        self.room, self.packed = 1.0, np.zeros(self.items, bool)
+        self.room = 1.0
+        self.packed = np.zeros(self.items, bool)
         return self._observation(), {}
 
     def step(self, item: int) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
@@ -41,7 +46,12 @@ class Knapsack(gymnasium.Env):
 
     def _observation(self) -> dict[str, Any]:
         fits = ~self.packed & (self.weights <= self.room)
-        return {"action_mask": fits, "values": self.values, "weights": self.weights, "room": [self.room]}
+        return {
+            "action_mask": fits,
+            "values": self.values,
+            "weights": self.weights,
+            "room": [self.room],
+        }
 
 
 class KnapsackLauncher(SageMakerRayLauncher):

@@ -1,4 +1,5 @@
-"""Learns CartPole with BCQ from logged play, and makes no env. docs/logged-data.md shows how to record some.
+"""Learns CartPole with BCQ from logged play, and makes no env. docs/logged-data.md shows how to
+record some.
 
 sagemaker-rl train examples/logged_cartpole.py --channel train=logs --output runs/bcq
 """

@@ -10,7 +10,9 @@ from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 
 class LunarLanderLauncher(SageMakerRayLauncher):
     def register_env_creator(self) -> None:
-        register_env("LunarLander-v3", lambda env_config: gymnasium.make("LunarLander-v3", **env_config))
+        register_env(
+            "LunarLander-v3", lambda env_config: gymnasium.make("LunarLander-v3", **env_config)
+        )
 
     def get_experiment_config(self) -> dict[str, Any]:
         return {

@@ -1,4 +1,7 @@
-"""Roboschool's Hopper with PPO. Needs the `roboschool` extra. An id needs no creator, and no old gym."""
+"""Roboschool's Hopper with PPO.
+
+Needs the `roboschool` extra. An id needs no creator, and no old gym.
+"""
 
 from typing import Any
 

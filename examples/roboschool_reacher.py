@@ -1,4 +1,7 @@
-"""Roboschool's Reacher with PPO, written as in 2019. Needs the `roboschool` extra, and `sagemaker-rl train`."""
+"""Roboschool's Reacher with PPO, written as in 2019.
+
+Needs the `roboschool` extra, and `sagemaker-rl train`.
+"""
 
 from typing import Any
 
@@ -33,7 +36,11 @@ class ReacherLauncher(SageMakerRayLauncher):
                     "vf_clip_param": 1000,
                     "grad_clip": 0.5,
                     "observation_filter": "MeanStdFilter",
-                    "model": {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", "free_log_std": True},
+                    "model": {
+                        "fcnet_hiddens": [128, 128],
+                        "fcnet_activation": "relu",
+                        "free_log_std": True,
+                    },
                 },
             }
         }

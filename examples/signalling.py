@@ -1,6 +1,8 @@
-"""A multi-agent env: a speaker sees a colour, and a listener must name it from the speaker's one word.
+"""A multi-agent env: a speaker sees a colour, and a listener must name it from the speaker's one
+word.
 
-The agents have different spaces, so each has its own policy. Evaluate it with --script examples/signalling.py.
+The agents have different spaces, so each has its own policy. Evaluate it with --script
+examples/signalling.py.
 """
 
 from typing import Any
@@ -11,7 +13,8 @@ from ray.tune.registry import register_env
 
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 
-COLOURS, WORDS = 3, 8
+COLOURS = 3
+WORDS = 8
 
 
 class Signalling(MultiAgentEnv):
@@ -21,7 +24,9 @@ class Signalling(MultiAgentEnv):
         self.action_spaces = {"speaker": Discrete(WORDS), "listener": Discrete(COLOURS)}
         super().__init__()
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, int], dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[dict[str, int], dict[str, Any]]:
         super().reset(seed=seed)
         self.colour = int(self.np_random.integers(COLOURS))
         return {"speaker": self.colour}, {}
@@ -31,7 +36,13 @@ class Signalling(MultiAgentEnv):
             self.word = actions["speaker"]
             return {"listener": self.word}, {}, {"__all__": False}, {"__all__": False}, {}
         rewards = dict.fromkeys(self.agents, 0.5 * (actions["listener"] == self.colour))
-        return {"speaker": self.colour, "listener": self.word}, rewards, {"__all__": True}, {"__all__": False}, {}
+        return (
+            {"speaker": self.colour, "listener": self.word},
+            rewards,
+            {"__all__": True},
+            {"__all__": False},
+            {},
+        )
 
 
 class SignallingLauncher(SageMakerRayLauncher):

@@ -88,9 +88,15 @@ class SageMakerRayLauncher:
         self.num_gpus = job.num_gpus
         self.host_name = job.current_host
         self.hosts_info = list(job.hosts)
-        self.cluster_type = Cluster(str(job.hyperparameters.get("rl_cluster_type", "primary")).lower())
-        self.num_instances_secondary_cluster = int(job.hyperparameters.get("rl_num_instances_secondary", 0))
-        self.is_master_node = self.host_name == job.head_host and self.cluster_type is Cluster.Primary
+        self.cluster_type = Cluster(
+            str(job.hyperparameters.get("rl_cluster_type", "primary")).lower()
+        )
+        self.num_instances_secondary_cluster = int(
+            job.hyperparameters.get("rl_num_instances_secondary", 0)
+        )
+        self.is_master_node = (
+            self.host_name == job.head_host and self.cluster_type is Cluster.Primary
+        )
         self.sage_cluster_communicator = SageClusterCommunicator()
 
     def __getattr__(self, name: str) -> Any:
@@ -101,16 +107,24 @@ class SageMakerRayLauncher:
         return vars(self)[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Env creators and callbacks often hold the launcher, and are sent to the workers with it."""
+        """Env creators and callbacks often hold the launcher, and are sent to the
+        workers with it.
+        """
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
     @_OnClassOrInstance
     def train_main(self: Any) -> None:
-        """Runs the job. On failure it writes the failure file and exits with a code other than 0."""
+        """Runs the job. On failure it writes the failure file and exits with a code
+        other than 0.
+        """
         stop_if_only_loading(self)
         script_exit.note_start()
         activation.activate()
-        with exit_codes.failures_reported(), current_job().claimed(), job_end.reported(current_job()):
+        with (
+            exit_codes.failures_reported(),
+            current_job().claimed(),
+            job_end.reported(current_job()),
+        ):
             launcher = self() if isinstance(self, type) else self
             with (
                 launcher._run.cleanup,
@@ -133,20 +147,31 @@ class SageMakerRayLauncher:
         self._prepare_run(self.get_experiment_config())
         hosts = [] if self._has_worker_hosts else self.get_all_host_names()
         # Other hosts wait for the head even when the job has finished already.
-        self._run.train(self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts)
+        self._run.train(
+            self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts
+        )
         with self._run.ending():
             if self._run.has_checkpoint:
                 self._save_model()
 
     def register_env_creator(self) -> None:
-        """Override this to call `ray.tune.registry.register_env`. A plain Gymnasium id needs no registration."""
+        """Override this to call `ray.tune.registry.register_env`.
+
+        A plain Gymnasium id needs no registration.
+        """
 
     def get_experiment_config(self) -> Any:
-        """Override this to return `{"training": {"env": ..., "run": ..., "stop": {...}, "config": {...}}}`."""
-        raise UserError(f"{type(self).__name__} must define `get_experiment_config`, which says what to train.")
+        """Override this to return `{"training": {"env": ..., "run": ..., "stop": {...}, "config":
+        {...}}}`.
+        """
+        raise UserError(
+            f"{type(self).__name__} must define `get_experiment_config`, which says what to train."
+        )
 
     def customize_experiment_config(self, config: Any) -> dict[str, Any]:
-        """Merges defaults, `config` and the hyperparameters into a dictionary that `run_experiments` accepts."""
+        """Merges defaults, `config` and the hyperparameters into a dictionary that
+        `run_experiments` accepts.
+        """
         from sagemaker_rl.compat.configuration_list import ConfigurationList
 
         self.hyperparameters = ConfigurationList()
@@ -155,16 +180,23 @@ class SageMakerRayLauncher:
         return self._run.customize(config, self._host, script_runs_tune=not self._is_in_our_launch)
 
     def set_up_checkpoint(self, config: Any = None) -> Any:
-        """Points `restore` at the checkpoint to start from: the one that it names, or the channel `checkpoint`."""
+        """Points `restore` at the checkpoint to start from: the one that it names, or the channel
+        `checkpoint`.
+        """
         training = config.get("training") if isinstance(config, dict) else None
         if isinstance(training, dict) and self._run.is_resuming:
             training.pop("restore", None)
-        elif isinstance(training, dict) and (checkpoint := self._run.restore_point(training.get("restore"))):
+        elif isinstance(training, dict) and (
+            checkpoint := self._run.restore_point(training.get("restore"))
+        ):
             training["restore"] = str(checkpoint.folder)
         return config
 
     def ray_init_config(self) -> dict[str, Any]:
-        """The arguments for `ray.init`. On a host other than the head, this serves the head and then exits."""
+        """The arguments for `ray.init`.
+
+        On a host other than the head, this serves the head and then exits.
+        """
         from sagemaker_rl.cluster import startup
         from sagemaker_rl.training.hosts import existing_cluster, ray_hosts, worker_hosts
 
@@ -175,7 +207,11 @@ class SageMakerRayLauncher:
             return existing_cluster.init_arguments(Path(activation.STARTUP_DIR))
         if self._is_alone:
             return startup.init_arguments(self.num_cpus, self.num_gpus)
-        return ray_hosts.lead(self, self._run.cleanup) if self.is_master_node else ray_hosts.follow(self)
+        return (
+            ray_hosts.lead(self, self._run.cleanup)
+            if self.is_master_node
+            else ray_hosts.follow(self)
+        )
 
     def start_ray_cluster(self, master_ip: str) -> None:
         """Starts the head's Ray node, in a job with several hosts."""
@@ -187,7 +223,9 @@ class SageMakerRayLauncher:
 
     def get_all_host_names(self) -> list[str]:
         primary = [f"{self.cluster_type.value}:{host}" for host in self.hosts_info]
-        return primary + [f"secondary:algo-{n + 1}" for n in range(self.num_instances_secondary_cluster)]
+        return primary + [
+            f"secondary:algo-{n + 1}" for n in range(self.num_instances_secondary_cluster)
+        ]
 
     def save_checkpoint_and_serving_model(
         self, algorithm: str | None = None, env_string: str | None = None, use_pytorch: bool = False
@@ -206,12 +244,16 @@ class SageMakerRayLauncher:
         """Copies the last checkpoint, or the best, to `checkpoint/`."""
         self._run.publisher.copy_checkpoint()
 
-    def create_tf_serving_model(self, algorithm: str | None = None, env_string: str | None = None) -> None:
+    def create_tf_serving_model(
+        self, algorithm: str | None = None, env_string: str | None = None
+    ) -> None:
         """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
         self._run.publisher.write_saved_model()
 
     def _launch_and_publish(self) -> None:
-        """A script's own `launch` may have published nothing, or added to the model after ours ended."""
+        """A script's own `launch` may have published nothing, or added to the model after ours
+        ended.
+        """
         written_before = script_exit.outputs()
         try:
             self.launch()
@@ -243,24 +285,39 @@ class SageMakerRayLauncher:
         if self.is_master_node:
             self._is_in_our_launch = True
             if self._is_replaced("launch"):
-                print("The script's own `launch` is not run, so whatever it changes is not checked.")
+                print(
+                    "The script's own `launch` is not run, so whatever it changes is not checked."
+                )
             self.register_env_creator()
             self._prepare_run(experiment_of(self))
-            print(dry_run.play(self._run.specs[0].algorithm_spec), "The check passed.", sep="\n", flush=True)
+            print(
+                dry_run.play(self._run.specs[0].algorithm_spec),
+                "The check passed.",
+                sep="\n",
+                flush=True,
+            )
         self._has_passed_check = True
         raise SystemExit(0)
 
     def _save_model(self) -> None:
         algorithm_spec = self._run.publisher.spec.algorithm_spec
-        arguments = {
+        arguments: dict[str, Any] = {
             "algorithm": algorithm_spec.plan.algorithm.name,
             "env_string": algorithm_spec.creator.name,
             "use_pytorch": True,
         }
         hook = self.save_checkpoint_and_serving_model
         # Overrides from before 2020 have no `use_pytorch`.
-        named = hook.__code__.co_varnames[: hook.__code__.co_argcount + hook.__code__.co_kwonlyargcount]
-        hook(**{name: value for name, value in arguments.items() if name != "use_pytorch" or name in named})  # type: ignore[arg-type]
+        named = hook.__code__.co_varnames[
+            : hook.__code__.co_argcount + hook.__code__.co_kwonlyargcount
+        ]
+        hook(
+            **{
+                name: value
+                for name, value in arguments.items()
+                if name != "use_pytorch" or name in named
+            }
+        )
         if not self._run.is_published:
             self._run.seal()
 
@@ -285,7 +342,11 @@ class SageMakerRayLauncher:
     @property
     def _is_alone(self) -> bool:
         """Whether Ray runs on this host only."""
-        is_only_host = len(self.hosts_info) == 1 and self.is_master_node and not self.num_instances_secondary_cluster
+        is_only_host = (
+            len(self.hosts_info) == 1
+            and self.is_master_node
+            and not self.num_instances_secondary_cluster
+        )
         return is_only_host or self._has_worker_hosts
 
     @property
@@ -303,7 +364,9 @@ class SageMakerRayLauncher:
         return Run(current_job(), has_own_hooks=bool(own_hooks))
 
     def _is_replaced(self, hook: str) -> bool:
-        return getattr(getattr(self, hook), "__func__", None) is not getattr(SageMakerRayLauncher, hook)
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(
+            SageMakerRayLauncher, hook
+        )
 
     @property
     def _host(self) -> Host:

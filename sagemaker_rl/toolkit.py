@@ -1,7 +1,7 @@
 """Our hook for the `train` command: set SAGEMAKER_TRAINING_MODULE=sagemaker_rl.toolkit:train.
 
-The toolkit alone forwards no signal to the script, turns every exit code into 0 or 1, and knows nothing of the
-compatibility layer.
+The toolkit alone forwards no signal to the script, turns every exit code into 0 or 1, and knows
+nothing of the compatibility layer.
 """
 
 from __future__ import annotations
@@ -18,7 +18,12 @@ from pathlib import Path
 from sagemaker_training import entry_point, environment, errors, intermediate_output, process
 
 from sagemaker_rl.compat import activation
-from sagemaker_rl.job.exit_codes import STOP_SIGNALS, exit_code, signal_when_parent_dies, stop_signals_to_hear
+from sagemaker_rl.job.exit_codes import (
+    STOP_SIGNALS,
+    exit_code,
+    signal_when_parent_dies,
+    stop_signals_to_hear,
+)
 
 __all__ = ["train"]
 
@@ -27,7 +32,9 @@ _SYNC_LIMIT_S = 15
 
 
 def train() -> None:
-    """Runs the user's script as the toolkit would, and passes the signals that stop a job on to it."""
+    """Runs the user's script as the toolkit would, and passes the signals that stop a
+    job on to it.
+    """
     for number in stop_signals_to_hear():
         signal.signal(number, lambda received, _: _exit_interrupted(exit_code(received)))
     job = environment.Environment()
@@ -37,15 +44,23 @@ def train() -> None:
     except (errors.InstallRequirementsError, errors.InstallModuleError):
         # The toolkit's own message is empty.
         raise errors.ClientError(
-            "pip could not install the script's requirements.txt or setup.py. The log has its reason."
+            "pip could not install the script's requirements.txt or setup.py. The log has its "
+            "reason."
         ) from None
 
 
 class _Runner(process.ProcessRunner):
     def run(self, wait: bool = True, capture_error: bool = False) -> None:
-        command, script = self._create_command(), Path(environment.code_dir, self._user_entry_point)
-        if script.suffix == ".py" and not script.is_file() and not script.with_name("setup.py").exists():
-            raise errors.ClientError(f"The job's source has no {self._user_entry_point}. Check its entry point.")
+        command = self._create_command()
+        script = Path(environment.code_dir, self._user_entry_point)
+        if (
+            script.suffix == ".py"
+            and not script.is_file()
+            and not script.with_name("setup.py").exists()
+        ):
+            raise errors.ClientError(
+                f"The job's source has no {self._user_entry_point}. Check its entry point."
+            )
         if script.suffix == ".py" and script.is_file():
             command = activation.script_command(script, self._args)
         child = subprocess.Popen(
@@ -61,9 +76,13 @@ class _Runner(process.ProcessRunner):
         if code in map(exit_code, STOP_SIGNALS):
             _exit_interrupted(code)
         if code == exit_code(signal.SIGKILL):
-            raise errors.ClientError("The script was killed by SIGKILL, which most often means it ran out of memory.")
+            raise errors.ClientError(
+                "The script was killed by SIGKILL, which most often means it ran out of memory."
+            )
         if code:
-            raise errors.ClientError(f"The script {self._user_entry_point} ended with the exit code {code}.")
+            raise errors.ClientError(
+                f"The script {self._user_entry_point} ended with the exit code {code}."
+            )
 
 
 def _exit_interrupted(code: int) -> None:

@@ -23,8 +23,9 @@ import jobs
 import pytest
 from s3_gate import gate, moto  # noqa: F401 (fixtures)
 
-# Each of RLlib's connectors calls `inspect.stack`, which searches every module for a frame that belongs to none, as
-# pytest-xdist's do. That would be most of the time of a test that builds an algorithm.
+# Each of RLlib's connectors calls `inspect.stack`, which searches every module for a frame that
+# belongs to none, as pytest-xdist's do. That would be most of the time of a test that builds an
+# algorithm.
 for frame in inspect.stack():
     if inspect.getmodule(frame.frame, frame.filename) is None:
         inspect.modulesbyfile[frame.filename] = "no module"
@@ -33,7 +34,9 @@ for frame in inspect.stack():
 if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
-hypothesis.settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, max_examples=150, deadline=None, database=None
+)
 hypothesis.settings.load_profile("quick")
 
 
@@ -95,7 +98,8 @@ def run(bench, redis, tmp_path):
 def s3_endpoint(monkeypatch):
     port = jobs.free_port()
     server = subprocess.Popen(
-        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)],
+        stderr=subprocess.DEVNULL,
     )
     try:
         for _ in range(300):

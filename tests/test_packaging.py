@@ -22,7 +22,10 @@ from sagemaker_rl.serving.app import make_app
 
 PUBLIC_NAMES = {
     "": "__version__ load_policy",
-    ".ray_launcher": "CHECKPOINT_DIR Cluster INTERMEDIATE_DIR MODEL_OUTPUT_DIR SageMakerRayLauncher TERMINATION_SIGNAL",
+    ".ray_launcher": (
+        "CHECKPOINT_DIR Cluster INTERMEDIATE_DIR MODEL_OUTPUT_DIR SageMakerRayLauncher "
+        "TERMINATION_SIGNAL"
+    ),
     ".evaluation": "Evaluation evaluate job_main",
     ".errors": "InputError ModelError SageMakerRLError UserError",
     ".toolkit": "train",
@@ -33,14 +36,25 @@ PUBLIC_NAMES = {
     ".tf_serving_utils": "atoi change_permissions_recursive export_tf_serving natural_keys",
 }
 FLAGS = {
-    "train": "--output --set --hyperparameters --channel --hosts --image --docker-option --preset --rollout-workers",
+    "train": (
+        "--output --set --hyperparameters --channel --hosts --image --docker-option --preset "
+        "--rollout-workers"
+    ),
     "presets": "",
     "report": "--output --watch --port",
-    "evaluate": "--episodes --seed --script --env --env-config --horizon --video --json --record --sample --epsilon",
+    "evaluate": (
+        "--episodes --seed --script --env --env-config --horizon --video --json --record "
+        "--sample --epsilon"
+    ),
     "serve": "--host --port --workers --max-body-mb",
-    "worker": "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume --record",
-    "kubernetes": "--name --storage --image --workers --worker-image --redis-image --env --file --secret --set "
-    "--hyperparameters --preset",
+    "worker": (
+        "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume "
+        "--record"
+    ),
+    "kubernetes": (
+        "--name --storage --image --workers --worker-image --redis-image --env --file --secret "
+        "--set --hyperparameters --preset"
+    ),
 }
 
 
@@ -59,24 +73,33 @@ def test_help_is_complete_and_imports_nothing_heavy(name):
 
 def test_routes():
     client = TestClient(make_app(load_model(jobs.FIXTURES / "format_1/model"), 1, 1))
-    assert [client.get(path).status_code for path in ("/ping", "/execution-parameters", "/metadata")] == [200] * 3
+    assert [
+        client.get(path).status_code for path in ("/ping", "/execution-parameters", "/metadata")
+    ] == [200] * 3
     assert client.post("/invocations", json={"instances": [[0, 0, 0, 0]]}).status_code == 200
 
 
 def test_settings_algorithms_presets_and_hooks_that_users_name():
     settings = (
-        "checkpoint_interval_s max_restarts stall_timeout_s startup_timeout_s saved_model fast preset checkpoint_uri "
-        "model_uri rollout_workers redis_url policy_store max_staleness_steps"
+        "checkpoint_interval_s max_restarts stall_timeout_s startup_timeout_s saved_model fast "
+        "preset checkpoint_uri model_uri rollout_workers redis_url policy_store "
+        "max_staleness_steps"
     )
     assert list(schema.LAUNCHER_KINDS) == settings.split()
-    algorithms = "PPO DQN SAC APPO IMPALA A2C PG ACER Rainbow QRDQN NEC TD3 DDPG A3C APEX APEX_DDPG BC MARWIL BCQ CQL"
+    algorithms = (
+        "PPO DQN SAC APPO IMPALA A2C PG ACER Rainbow QRDQN NEC TD3 DDPG A3C APEX APEX_DDPG BC "
+        "MARWIL BCQ CQL"
+    )
     assert {*CATALOGUE, *PARALLEL_FORMS} == set(algorithms.split())
-    presets = {f"{name}-cartpole" for name in ("ppo", "dqn", "qrdqn", "rainbow", "a2c", "acer", "nec")}
+    presets = {
+        f"{name}-cartpole" for name in ("ppo", "dqn", "qrdqn", "rainbow", "a2c", "acer", "nec")
+    }
     presets |= {"sac-pendulum", "td3-pendulum", "ddpg-pendulum", "ppo-lunarlander", "ppo-reacher"}
     assert set(all_presets()) == presets
     hooks = (
-        "train_main launch register_env_creator get_experiment_config customize_experiment_config set_up_checkpoint "
-        "ray_init_config start_ray_cluster join_ray_cluster get_all_host_names save_checkpoint_and_serving_model "
+        "train_main launch register_env_creator get_experiment_config "
+        "customize_experiment_config set_up_checkpoint ray_init_config start_ray_cluster "
+        "join_ray_cluster get_all_host_names save_checkpoint_and_serving_model "
         "save_experiment_config copy_checkpoints_to_model_output create_tf_serving_model"
     )
     assert [name for name in vars(SageMakerRayLauncher) if name[0] != "_"] == hooks.split()
@@ -89,7 +112,10 @@ def test_public_names_and_flags(monkeypatch, tmp_path):
         assert sorted(module.__all__) == sorted(names.split())
         assert all(getattr(module, name) for name in module.__all__)
     commands = typer.main.get_command(app).commands
-    flags = {name: [p.opts[0] for p in command.params if p.opts[0][0] == "-"] for name, command in commands.items()}
+    flags = {
+        name: [p.opts[0] for p in command.params if p.opts[0][0] == "-"]
+        for name, command in commands.items()
+    }
     assert flags == {name: expected.split() for name, expected in FLAGS.items()}
     assert [name for name, _ in inspect.getmembers(Policy) if name[0] != "_"] == [
         "act",
@@ -97,14 +123,19 @@ def test_public_names_and_flags(monkeypatch, tmp_path):
         "reset",
         "step",
     ]
-    assert all(hasattr(SageMakerRayLauncher(), name) for name in ("num_cpus", "hosts_info", "is_master_node"))
+    assert all(
+        hasattr(SageMakerRayLauncher(), name)
+        for name in ("num_cpus", "hosts_info", "is_master_node")
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_trains_and_evaluates(tmp_path, source):
     def run(*command):
-        result = subprocess.run(list(map(str, command)), cwd=tmp_path, env=jobs.user_environment(), capture_output=True)
+        result = subprocess.run(
+            list(map(str, command)), cwd=tmp_path, env=jobs.user_environment(), capture_output=True
+        )
         assert result.returncode == 0, result.stdout.decode() + result.stderr.decode()
         return result.stdout.decode()
 
@@ -121,7 +152,9 @@ def test_installed_outside_the_checkout_it_trains_and_evaluates(tmp_path, source
     script = (tmp_path / "clone/examples/cartpole.py").rename(tmp_path / "train.py")
     (tmp_path / "clone").rename(tmp_path / "gone")
 
-    assert run("venv/bin/python", "-c", "import sagemaker_rl; print(sagemaker_rl.__file__)").startswith(str(site))
+    assert run(
+        "venv/bin/python", "-c", "import sagemaker_rl; print(sagemaker_rl.__file__)"
+    ).startswith(str(site))
     assert (site / "sagemaker_rl/compat/startup/sitecustomize.py").exists()
     assert (site / "sagemaker_rl/report/assets/uplot/LICENSE").exists()
     settings = {"training": {"stop": {"training_iteration": 1}}, "launcher": {"saved_model": False}}

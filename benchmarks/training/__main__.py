@@ -1,4 +1,7 @@
-"""Training beside stock RLlib, Stable-Baselines3 and SBX. Name the parts to run, or none for all of them."""
+"""Training beside stock RLlib, Stable-Baselines3 and SBX.
+
+Name the parts to run, or none for all of them.
+"""
 
 from __future__ import annotations
 
@@ -17,18 +20,24 @@ from workloads import GIVE_UP_STEPS, GOAL, WINDOW, WORKLOADS
 sys.path.append(str(contenders.HERE.parent))
 from reporting import Report
 
-ROUNDS, SEEDS = 3, range(5)
+ROUNDS = 3
+SEEDS = range(5)
 SPEED_TARGETS = {"PPO": (5, 2, 1.2), "SAC": (10, 1.5, -math.inf), "DQN": (5, 1.5, -math.inf)}
 
 
 def our_speed(name: str, runners: int = 0) -> float:
-    """By the clock, from iteration to iteration, so that Tune, the watchdog and checkpoints all count."""
+    """By the clock, from iteration to iteration, so that Tune, the watchdog and checkpoints all
+    count.
+    """
     work = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as folder:
         stop = {"timesteps_total": work.warm_up_steps + 2 * work.timed_steps}
         _, rows = contenders.ours(Path(folder), work, stop, num_env_runners=runners)
     first, *_, last = (row for row in rows if row["timesteps_total"] >= work.warm_up_steps)
-    return float((last["timesteps_total"] - first["timesteps_total"]) / (last["timestamp"] - first["timestamp"]))
+    return float(
+        (last["timesteps_total"] - first["timesteps_total"])
+        / (last["timestamp"] - first["timestamp"])
+    )
 
 
 def taking_turns(measures: dict[str, Callable[[], float]]) -> dict[str, float]:
@@ -36,7 +45,11 @@ def taking_turns(measures: dict[str, Callable[[], float]]) -> dict[str, float]:
     for _ in range(ROUNDS):
         for who, measure in measures.items():
             figures[who].append(measure())
-    print("   ", {who: [round(figure, 1) for figure in own] for who, own in figures.items()}, flush=True)
+    print(
+        "   ",
+        {who: [round(figure, 1) for figure in own] for who, own in figures.items()},
+        flush=True,
+    )
     return {who: median(own) for who, own in figures.items()}
 
 
@@ -51,11 +64,18 @@ def speed(name: str, report: Report) -> None:
     )
     ours = rates.pop("ours")
     for (peer, rate), target in zip(rates.items(), SPEED_TARGETS[name], strict=True):
-        report.add(f"{name} against {peer}", ours / rate, f"{ours:,.0f} and {rate:,.1f} steps/s", at_least=target)
+        report.add(
+            f"{name} against {peer}",
+            ours / rate,
+            f"{ours:,.0f} and {rate:,.1f} steps/s",
+            at_least=target,
+        )
 
 
 def to_score(report: Report) -> None:
-    seconds, steps, scores = collections.defaultdict(list), collections.defaultdict(list), []
+    seconds = collections.defaultdict(list)
+    steps = collections.defaultdict(list)
+    scores = []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:
             stop = {"episode_reward_mean": GOAL, "timesteps_total": GIVE_UP_STEPS}
@@ -64,17 +84,26 @@ def to_score(report: Report) -> None:
             scores.append(contenders.score_of(Path(folder)))
         seconds["ours"].append(run.seconds)
         steps["ours"].append(rows[-1]["timesteps_total"])
-        peers = {"stock": contenders.rllib("job", seed, 1000), "sb3": contenders.sb3("stable_baselines3", "job", seed)}
+        peers = {
+            "stock": contenders.rllib("job", seed, 1000),
+            "sb3": contenders.sb3("stable_baselines3", "job", seed),
+        }
         for who, run in peers.items():
             seconds[who].append(run.seconds)
             steps[who].append(run.result)
-    print("   ", {who: [round(s, 1) for s in own] for who, own in seconds.items()}, dict(steps), flush=True)
+    print(
+        "   ",
+        {who: [round(s, 1) for s in own] for who, own in seconds.items()},
+        dict(steps),
+        flush=True,
+    )
     for what, figures, peer, target in (
         ("Seconds to a model, against stock RLlib", seconds, "stock", 0.5),
         ("Seconds to a model, against Stable-Baselines3", seconds, "sb3", math.inf),
         ("Steps to the score, against stock RLlib", steps, "stock", 1.2),
     ):
-        ours, theirs = median(figures["ours"]), median(figures[peer])
+        ours = median(figures["ours"])
+        theirs = median(figures[peer])
         report.add(what, ours / theirs, f"{ours:,.1f} and {theirs:,.1f}", at_most=target)
     report.add("Lowest score of our published models", min(scores), f"of {scores}", at_least=GOAL)
 
@@ -82,7 +111,9 @@ def to_score(report: Report) -> None:
 def one_iteration(report: Report) -> None:
     def ours(watch_memory: bool) -> contenders.Run:
         with tempfile.TemporaryDirectory() as folder:
-            return contenders.ours(Path(folder), WORKLOADS["PPO"], {"training_iteration": 1}, watch_memory)[0]
+            return contenders.ours(
+                Path(folder), WORKLOADS["PPO"], {"training_iteration": 1}, watch_memory
+            )[0]
 
     figures = taking_turns(
         {
@@ -93,14 +124,26 @@ def one_iteration(report: Report) -> None:
         }
     )
     for what, unit in (("A job of one iteration", "s"), ("Its peak memory", "MB")):
-        own, theirs = figures[f"our {unit}"], figures[f"their {unit}"]
-        report.add(f"{what}, against stock RLlib", own / theirs, f"{own:,.1f} and {theirs:,.1f} {unit}", at_most=1)
+        own = figures[f"our {unit}"]
+        theirs = figures[f"their {unit}"]
+        report.add(
+            f"{what}, against stock RLlib",
+            own / theirs,
+            f"{own:,.1f} and {theirs:,.1f} {unit}",
+            at_most=1,
+        )
 
 
 def hopper(report: Report) -> None:
-    rates = taking_turns({f"{count} remote": functools.partial(our_speed, "Hopper", count) for count in (0, 1)})
+    rates = taking_turns(
+        {f"{count} remote": functools.partial(our_speed, "Hopper", count) for count in (0, 1)}
+    )
     here, remote = rates.values()
-    report.add("PPO on Hopper, one remote runner against none", remote / here, f"{remote:,.0f} and {here:,.0f} steps/s")
+    report.add(
+        "PPO on Hopper, one remote runner against none",
+        remote / here,
+        f"{remote:,.0f} and {here:,.0f} steps/s",
+    )
 
 
 PARTS = {

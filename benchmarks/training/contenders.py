@@ -41,15 +41,21 @@ class Run:
         return float(re.findall(r"result: (\S+)", self.output)[-1])
 
 
-def run(command: list[Any], variables: dict[str, str] | None = None, watch_memory: bool = False) -> Run:
+def run(
+    command: list[Any], variables: dict[str, str] | None = None, watch_memory: bool = False
+) -> Run:
     """Reading the memory takes time of its own, so a run is either timed or watched."""
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | (variables or {}))
+        process = psutil.Popen(
+            list(map(str, command)), stdout=log, stderr=log, env=os.environ | (variables or {})
+        )
         while watch_memory and process.poll() is None:
             peak = max(peak, _proportional_bytes(process))
             time.sleep(_SAMPLE_EVERY_S)
-        code, seconds = process.wait(), time.perf_counter() - started
+        code = process.wait()
+        seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
     if code:
@@ -71,18 +77,37 @@ def rllib(*arguments: Any, watch_memory: bool = False) -> Run:
 
 
 def sb3(library: str, *arguments: Any) -> Run:
-    return run([sys.executable, HERE / "with_sb3.py", library, *arguments], {"PYTHONPATH": str(BIN.parent / "peers")})
+    return run(
+        [sys.executable, HERE / "with_sb3.py", library, *arguments],
+        {"PYTHONPATH": str(BIN.parent / "peers")},
+    )
 
 
 def ours(
     folder: Path, work: Workload, stop: dict[str, float], watch_memory: bool = False, **config: Any
 ) -> tuple[Run, list[dict[str, Any]]]:
     """Also returns the job's metrics."""
-    training = {"env": work.env, "run": work.algorithm, "stop": stop, "config": work.config | config}
+    training = {
+        "env": work.env,
+        "run": work.algorithm,
+        "stop": stop,
+        "config": work.config | config,
+    }
     settings = json.dumps({"training": training, "launcher": {"saved_model": False, "fast": True}})
-    command = [BIN / "sagemaker-rl", "train", HERE / "ours.py", "--output", folder, "--set", f"rl={settings}"]
+    command = [
+        BIN / "sagemaker-rl",
+        "train",
+        HERE / "ours.py",
+        "--output",
+        folder,
+        "--set",
+        f"rl={settings}",
+    ]
     done = run(command, watch_memory=watch_memory)
-    return done, [json.loads(line) for line in (folder / "output/intermediate/metrics.jsonl").read_text().splitlines()]
+    return done, [
+        json.loads(line)
+        for line in (folder / "output/intermediate/metrics.jsonl").read_text().splitlines()
+    ]
 
 
 def score_of(model: Path) -> float:

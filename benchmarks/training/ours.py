@@ -1,4 +1,7 @@
-"""The launcher script for our side. The benchmark gives it its whole job as the hyperparameter `rl`."""
+"""The launcher script for our side.
+
+The benchmark gives it its whole job as the hyperparameter `rl`.
+"""
 
 from typing import Any
 

@@ -31,7 +31,9 @@ class PlainCritic(SACCatalog):
     def build_qf_encoder(self, framework: str) -> Any:
         class Encoder(TorchMLPEncoder):
             def _forward(self, inputs: Any, **_: Any) -> Any:
-                return super()._forward({"obs": torch.cat([inputs["obs"], inputs["actions"]], dim=1)})
+                return super()._forward(
+                    {"obs": torch.cat([inputs["obs"], inputs["actions"]], dim=1)}
+                )
 
         inputs = self.observation_space.shape[0] + self.action_space.shape[0]
         return Encoder(dataclasses.replace(self._encoder_config, input_dims=[inputs]))
@@ -48,7 +50,9 @@ class RecentScore(RLlibCallback):
 
 def config_for(work: Workload) -> Any:
     settings = dict(work.config)
-    config = {"PPO": ppo.PPOConfig, "DQN": dqn.DQNConfig, "SAC": sac.SACConfig}[work.algorithm]().environment(work.env)
+    config = {"PPO": ppo.PPOConfig, "DQN": dqn.DQNConfig, "SAC": sac.SACConfig}[
+        work.algorithm
+    ]().environment(work.env)
     config.rl_module(model_config=settings.pop("model_config"))
     if work.algorithm == "SAC":
         config.rl_module(rl_module_spec=RLModuleSpec(catalog_class=PlainCritic))
@@ -58,7 +62,9 @@ def config_for(work: Workload) -> Any:
 
 
 def start_ray() -> None:
-    """On loopback, and without the server that probes the clouds. That only makes it start sooner."""
+    """On loopback, and without the server that probes the clouds. That only makes it
+    start sooner.
+    """
     node.Node.start_api_server = lambda *_, **__: None
     ray.init(address="local", include_dashboard=False, num_cpus=(os.cpu_count() or 1) + 1)
 
@@ -66,13 +72,16 @@ def start_ray() -> None:
 def speed(name: str) -> float:
     """Without Tune, which could only slow it."""
     start_ray()
-    work, rates = WORKLOADS[name], []
-    algorithm, steps = config_for(work).build_algo(), 0
+    work = WORKLOADS[name]
+    rates = []
+    algorithm = config_for(work).build_algo()
+    steps = 0
     while steps < work.warm_up_steps:
         steps = algorithm.train()[STEPS]
     for threads in sorted({1, os.cpu_count() or 1}):
         torch.set_num_threads(threads)
-        first, started = steps, time.perf_counter()
+        first = steps
+        started = time.perf_counter()
         while steps < first + work.slow_timed_steps:
             steps = algorithm.train()[STEPS]
         rates.append((steps - first) / (time.perf_counter() - started))
@@ -82,11 +91,17 @@ def speed(name: str) -> float:
 def job(seed: str, iterations: str) -> float:
     start_ray()
     config = config_for(WORKLOADS["PPO"]).debugging(seed=int(seed)).callbacks(RecentScore)
-    stop = {"env_runners/recent_score": GOAL, STEPS: GIVE_UP_STEPS, "training_iteration": int(iterations)}
+    stop = {
+        "env_runners/recent_score": GOAL,
+        STEPS: GIVE_UP_STEPS,
+        "training_iteration": int(iterations),
+    }
     with tempfile.TemporaryDirectory() as folder:
         saving = tune.CheckpointConfig(checkpoint_at_end=True)
         run = tune.RunConfig(stop=stop, checkpoint_config=saving, storage_path=folder, verbose=0)
-        return float(tune.Tuner(ppo.PPO, param_space=config, run_config=run).fit()[0].metrics[STEPS])
+        return float(
+            tune.Tuner(ppo.PPO, param_space=config, run_config=run).fit()[0].metrics[STEPS]
+        )
 
 
 if __name__ == "__main__":

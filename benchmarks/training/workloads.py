@@ -1,4 +1,7 @@
-"""The work that every contender does, in RLlib's words. `with_sb3.py` says the same in Stable-Baselines3's."""
+"""The work that every contender does, in RLlib's words.
+
+`with_sb3.py` says the same in Stable-Baselines3's.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,11 @@ _PPO = {
     "vf_loss_coeff": 0.5,
     "grad_clip": 0.5,
     "use_kl_loss": False,
-    "model_config": {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh", "vf_share_layers": False},
+    "model_config": {
+        "fcnet_hiddens": [64, 64],
+        "fcnet_activation": "tanh",
+        "vf_share_layers": False,
+    },
 }
 _WIDE = {"fcnet_hiddens": [256, 256], "fcnet_activation": "relu"}
 _SAC = {

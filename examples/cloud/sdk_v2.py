@@ -33,7 +33,10 @@ def estimator_for(script: str, options: argparse.Namespace, **more: object) -> R
 
 
 def train(options: argparse.Namespace) -> None:
-    """On two spot instances. An interrupted job resumes from its checkpoints, so give each job a prefix of its own."""
+    """On two spot instances.
+
+    An interrupted job resumes from its checkpoints, so give each job a prefix of its own.
+    """
     name = unique_name_from_base("cartpole")
     estimator = estimator_for(
         "cartpole.py",
@@ -51,7 +54,9 @@ def train(options: argparse.Namespace) -> None:
 
 def tune(options: argparse.Namespace) -> None:
     HyperparameterTuner(
-        estimator_for("cartpole.py", options, hyperparameters={"rl.training.stop.timesteps_total": 20_000}),
+        estimator_for(
+            "cartpole.py", options, hyperparameters={"rl.training.stop.timesteps_total": 20_000}
+        ),
         objective_metric_name="episode_reward_mean",
         metric_definitions=sdk.metric_definitions(),
         hyperparameter_ranges={
@@ -69,7 +74,9 @@ def evaluate(options: argparse.Namespace) -> None:
 
 
 def model_for(options: argparse.Namespace) -> Model:
-    return Model(f"{options.repository}:serving", options.model, options.role, predictor_cls=Predictor)
+    return Model(
+        f"{options.repository}:serving", options.model, options.role, predictor_cls=Predictor
+    )
 
 
 def deploy(options: argparse.Namespace) -> None:
@@ -83,8 +90,15 @@ def deploy(options: argparse.Namespace) -> None:
 def transform(options: argparse.Namespace) -> None:
     """Answers each line of the files under s3://BUCKET/observations with an action."""
     output = f"s3://{options.bucket}/actions"
-    transformer = model_for(options).transformer(1, "ml.c5.xlarge", assemble_with="Line", output_path=output)
-    transformer.transform(f"s3://{options.bucket}/observations", content_type="text/csv", split_type="Line", wait=False)
+    transformer = model_for(options).transformer(
+        1, "ml.c5.xlarge", assemble_with="Line", output_path=output
+    )
+    transformer.transform(
+        f"s3://{options.bucket}/observations",
+        content_type="text/csv",
+        split_type="Line",
+        wait=False,
+    )
 
 
 if __name__ == "__main__":
@@ -93,6 +107,8 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=steps)
     for flag in ("--role", "--bucket", "--repository"):
         parser.add_argument(flag, required=True)
-    parser.add_argument("--model", help="The s3:// URI of a model.tar.gz, for evaluate, deploy and transform.")
+    parser.add_argument(
+        "--model", help="The s3:// URI of a model.tar.gz, for evaluate, deploy and transform."
+    )
     given = parser.parse_args()
     steps[given.step](given)

@@ -34,14 +34,23 @@ def train(options: argparse.Namespace) -> None:
     trainer = trainer_for(
         options,
         source_code=SourceCode(source_dir=SOURCE_DIR, command=sdk.command("cartpole.py")),
-        compute=Compute(instance_type="ml.c5.2xlarge", instance_count=1, enable_managed_spot_training=True),
-        stopping_condition=StoppingCondition(max_runtime_in_seconds=3600, max_wait_time_in_seconds=7200),
+        compute=Compute(
+            instance_type="ml.c5.2xlarge", instance_count=1, enable_managed_spot_training=True
+        ),
+        stopping_condition=StoppingCondition(
+            max_runtime_in_seconds=3600, max_wait_time_in_seconds=7200
+        ),
     )
-    trainer.with_checkpoint_config().with_metric_definitions(sdk.metric_definitions(version=3)).train(wait=False)
+    trainer.with_checkpoint_config().with_metric_definitions(
+        sdk.metric_definitions(version=3)
+    ).train(wait=False)
 
 
 def tune(options: argparse.Namespace) -> None:
-    """The tuner needs `entry_script`. It keeps the image's entry point, so a stopped job saves here too."""
+    """The tuner needs `entry_script`.
+
+    It keeps the image's entry point, so a stopped job saves here too.
+    """
     trainer = trainer_for(
         options,
         source_code=SourceCode(source_dir=SOURCE_DIR, entry_script="cartpole.py"),

@@ -1,4 +1,6 @@
-"""A2C (Mnih et al. 2016), and PG as REINFORCE (Williams 1992): PPO's parts, with one plain step on each batch."""
+"""A2C (Mnih et al. 2016), and PG as REINFORCE (Williams 1992): PPO's parts, with one plain step on
+each batch.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +23,10 @@ class A2CConfig(EngineConfig, PPOConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or A2C)
-        self.num_epochs, self.minibatch_size, self.shuffle_batch_per_epoch, self.use_kl_loss = 1, None, False, False
+        self.num_epochs = 1
+        self.minibatch_size = None
+        self.shuffle_batch_per_epoch = False
+        self.use_kl_loss = False
         self.lr = 7e-4
         self.train_batch_size = 200
         self.vf_loss_coeff = 0.5
@@ -36,7 +41,8 @@ class PGConfig(A2CConfig):
 
     def __init__(self) -> None:
         super().__init__(PG)
-        self.use_critic, self.batch_mode = False, "complete_episodes"
+        self.use_critic = False
+        self.batch_mode = "complete_episodes"
         self.lr = 1e-3
         self.train_batch_size = 500
         self.entropy_coeff = 0.0
@@ -57,9 +63,13 @@ class A2CLearner(FastPPOLearner):
     def differentiate(self, minibatch: Mapping[str, Array]) -> float:
         batch = {name: self.tensor(column) for name, column in minibatch.items()}
         outputs = self.policy.forward_train(batch)
-        policy = self.policy.get_train_action_dist_cls().from_logits(outputs[Columns.ACTION_DIST_INPUTS])
+        policy = self.policy.get_train_action_dist_cls().from_logits(
+            outputs[Columns.ACTION_DIST_INPUTS]
+        )
         terms: dict[str, Any] = {
-            "policy_loss": -(policy.logp(batch[Columns.ACTIONS]) * batch[Columns.ADVANTAGES]).mean(),
+            "policy_loss": -(
+                policy.logp(batch[Columns.ACTIONS]) * batch[Columns.ADVANTAGES]
+            ).mean(),
             "entropy": policy.entropy().mean(),
         }
         loss = terms["policy_loss"] - self.entropy_coeff * terms["entropy"]

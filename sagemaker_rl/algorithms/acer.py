@@ -1,4 +1,6 @@
-"""ACER (Wang et al. 2017) for discrete actions: an actor-critic that also learns from replayed batches."""
+"""ACER (Wang et al. 2017) for discrete actions: an actor-critic that also learns from replayed
+batches.
+"""
 
 from __future__ import annotations
 
@@ -29,11 +31,15 @@ class ACERConfig(EngineConfig, PPOConfig):
 
     def __init__(self) -> None:
         super().__init__(ACER)
-        self.replay_ratio, self.replay_start = 4, 1000
+        self.replay_ratio = 4
+        self.replay_start = 1000
         self.importance_weight_truncation = 10.0
-        self.use_trust_region, self.max_kl_divergence, self.average_policy_decay = True, 1.0, 0.99
+        self.use_trust_region = True
+        self.max_kl_divergence = 1.0
+        self.average_policy_decay = 0.99
         self.replay_buffer_config = {"type": "EpisodeReplayBuffer", "capacity": 50_000}
-        self.minibatch_size, self.use_kl_loss = None, False
+        self.minibatch_size = None
+        self.use_kl_loss = False
         self.lr = 7e-4
         self.train_batch_size = 100
         self.vf_loss_coeff = 0.5
@@ -47,7 +53,8 @@ class BatchReplay:
     """Whole batches, since Retrace needs steps in their order."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.rng = capacity, np.random.default_rng()
+        self.capacity = capacity
+        self.rng = np.random.default_rng()
         self._batches: collections.deque[Experience] = collections.deque()
         self._steps = 0
 
@@ -80,7 +87,11 @@ class ACER(FastPPO):
     def learn_from(self, batch: Experience) -> None:
         buffer = self.local_replay_buffer
         buffer.add(batch)
-        replays = self.config.replay_ratio if buffer.get_num_timesteps() >= self.config.replay_start else 0
+        replays = (
+            self.config.replay_ratio
+            if buffer.get_num_timesteps() >= self.config.replay_start
+            else 0
+        )
         for own in (batch, *(buffer.sample() for _ in range(replays))):
             self.learn(own.shards(self.learner_count))
 
@@ -92,25 +103,38 @@ class ACERModule(PPOModule):
         self.catalog.vf_head_config.output_layer_dim = int(self.action_space.n)
         super().setup()
         if not self.inference_only:
-            self.average_encoder, self.average_pi = map(make_target_network, (self.encoder, self.pi))
+            self.average_encoder, self.average_pi = map(
+                make_target_network, (self.encoder, self.pi)
+            )
 
     def probabilities_and_q(self, observations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         outputs = self._forward_train({Columns.OBS: observations})
-        return outputs[Columns.ACTION_DIST_INPUTS].softmax(dim=1), self.vf(outputs[Columns.EMBEDDINGS])
+        return outputs[Columns.ACTION_DIST_INPUTS].softmax(dim=1), self.vf(
+            outputs[Columns.EMBEDDINGS]
+        )
 
     def average_probabilities(self, observations: torch.Tensor) -> torch.Tensor:
         batch = {Columns.OBS: observations}
-        outputs = {Columns.ACTION_DIST_INPUTS: self.average_pi(self.average_encoder(batch)[ENCODER_OUT][ACTOR])}
-        probabilities: torch.Tensor = self._with_mask(outputs, batch)[Columns.ACTION_DIST_INPUTS].softmax(dim=1)
+        outputs = {
+            Columns.ACTION_DIST_INPUTS: self.average_pi(
+                self.average_encoder(batch)[ENCODER_OUT][ACTOR]
+            )
+        }
+        probabilities: torch.Tensor = self._with_mask(outputs, batch)[
+            Columns.ACTION_DIST_INPUTS
+        ].softmax(dim=1)
         return probabilities
 
     def get_non_inference_attributes(self) -> list[str]:
         return [*super().get_non_inference_attributes(), "average_encoder", "average_pi"]
 
 
-def retrace(batch: Experience, rewards: Array, q: Array, values: Array, traces: Array, gamma: float) -> Array:
+def retrace(
+    batch: Experience, rewards: Array, q: Array, values: Array, traces: Array, gamma: float
+) -> Array:
     """`values` has a row for each step, and then one for each fragment's last observation."""
-    targets, row = np.empty(len(batch), np.float32), len(batch)
+    targets = np.empty(len(batch), np.float32)
+    row = len(batch)
     after = np.where(batch.terminated, 0, values[len(batch) :])
     for length, following in zip(batch.lengths[::-1].tolist(), after[::-1].tolist(), strict=True):
         for _ in range(length):
@@ -124,48 +148,76 @@ class ACERLearner(FastPPOLearner):
     may_use_closed_form = False
 
     def learn(self, batch: Experience, env_steps: int, updates: int = 1) -> None:
-        self._env_steps, policy = env_steps, self.policy
+        self._env_steps = env_steps
+        policy = self.policy
         self.descend(self.differentiate_batch(batch), len(batch))
-        averages = [part.data for net in (policy.average_encoder, policy.average_pi) for part in net.parameters()]
+        averages = [
+            part.data
+            for net in (policy.average_encoder, policy.average_pi)
+            for part in net.parameters()
+        ]
         weights = [part.data for net in (policy.encoder, policy.pi) for part in net.parameters()]
         torch._foreach_lerp_(averages, weights, 1 - self.config.average_policy_decay)
 
     def report(self) -> Any:
         self.log_latest()
-        self.after_gradient_based_update(timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps})
+        self.after_gradient_based_update(
+            timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps}
+        )
         return super().report()
 
     def differentiate_batch(self, batch: Experience) -> float:
-        config, size, actions = self.config, len(batch), self.tensor(batch.actions)
+        config = self.config
+        size = len(batch)
+        actions = self.tensor(batch.actions)
         observations = self.tensor(np.concatenate([batch.observations, batch.last_observations]))
         probabilities, q_values = self.policy.probabilities_and_q(observations)
         values = (probabilities * q_values).sum(dim=1).detach()
-        probabilities, q_values = probabilities[:size], q_values[:size]
-        pi, q_taken = probabilities.detach(), of_action(q_values, actions)
+        probabilities = probabilities[:size]
+        q_values = q_values[:size]
+        pi = probabilities.detach()
+        q_taken = of_action(q_values, actions)
         weights = pi / (self.tensor(batch.outputs).softmax(dim=1) + _TINY)
-        weight, limit = of_action(weights, actions), config.importance_weight_truncation
-        q_array, value_array, traces = (part.detach().cpu().numpy() for part in (q_taken, values, weight.clamp(max=1)))
+        weight = of_action(weights, actions)
+        limit = config.importance_weight_truncation
+        q_array, value_array, traces = (
+            part.detach().cpu().numpy() for part in (q_taken, values, weight.clamp(max=1))
+        )
         rewards = clipped_rewards(batch.rewards, config.clip_rewards)
         targets = self.tensor(retrace(batch, rewards, q_array, value_array, traces, config.gamma))
 
-        # The policy's gain is differentiated by the probabilities first, since the trust region bounds that step.
-        log_pi, values = (pi.requires_grad_() + _TINY).log(), values[:size]
+        # The policy's gain is differentiated by the probabilities first, since the trust region
+        # bounds that step.
+        log_pi = (pi.requires_grad_() + _TINY).log()
+        values = values[:size]
         truncated = weight.clamp(max=limit) * of_action(log_pi, actions) * (targets - values)
         correction = (
-            (1 - limit / (weights + _TINY)).clamp(min=0) * (pi * (q_values - values[:, None])).detach() * log_pi
+            (1 - limit / (weights + _TINY)).clamp(min=0)
+            * (pi * (q_values - values[:, None])).detach()
+            * log_pi
         )
         entropy = -(pi * log_pi).sum(dim=1)
         gain = truncated + correction.sum(dim=1)
         (step,) = torch.autograd.grad((gain + self.entropy_coeff * entropy).sum(), pi)
         if config.use_trust_region:
-            kl_slope = -self.policy.average_probabilities(observations[:size]) / (pi.detach() + _TINY)
-            excess = ((kl_slope * step).sum(dim=1) - config.max_kl_divergence) / kl_slope.square().sum(dim=1)
+            kl_slope = -self.policy.average_probabilities(observations[:size]) / (
+                pi.detach() + _TINY
+            )
+            excess = (
+                (kl_slope * step).sum(dim=1) - config.max_kl_divergence
+            ) / kl_slope.square().sum(dim=1)
             step = step - excess.clamp(min=0)[:, None] * kl_slope
 
         q_loss = 0.5 * (q_taken - targets).square().mean()
-        self.optimizers[0].differentiate(config.vf_loss_coeff * q_loss - (probabilities * step).sum() / size)
+        self.optimizers[0].differentiate(
+            config.vf_loss_coeff * q_loss - (probabilities * step).sum() / size
+        )
         terms = {"policy_loss": -gain.mean(), "qf_loss": q_loss, "entropy": entropy.mean()}
         self.latest = {name: float(term.detach()) for name, term in terms.items()}
         return float(
-            (terms["policy_loss"] + config.vf_loss_coeff * q_loss - self.entropy_coeff * terms["entropy"]).detach()
+            (
+                terms["policy_loss"]
+                + config.vf_loss_coeff * q_loss
+                - self.entropy_coeff * terms["entropy"]
+            ).detach()
         )

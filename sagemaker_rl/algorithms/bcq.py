@@ -1,4 +1,6 @@
-"""Discrete BCQ (Fujimoto et al. 2019): double DQN that chooses only among actions that the logged policy often took."""
+"""Discrete BCQ (Fujimoto et al. 2019): double DQN that chooses only among actions that the logged
+policy often took.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +22,27 @@ from sagemaker_rl.model.actions import MASKED_OUT
 
 
 class BCQConfig(OfflineConfig, DQNConfig):
-    UNUSED = (*OfflineConfig.UNUSED, *REPLAY_SETTINGS, "double_q", "num_atoms", "v_min", "v_max", "noisy", "sigma0")
+    UNUSED = (
+        *OfflineConfig.UNUSED,
+        *REPLAY_SETTINGS,
+        "double_q",
+        "num_atoms",
+        "v_min",
+        "v_max",
+        "noisy",
+        "sigma0",
+    )
 
     def __init__(self) -> None:
         super().__init__(BCQ)
-        self.bcq_threshold, self.softmax_temperature = 0.3, 1.0
-        self.lr, self.train_batch_size = 1e-3, 256
-        self.target_network_update_freq, self.tau = 0, 0.05
-        # The Huber loss all but ignores a rare large error, such as that of the step at which an episode fails.
+        self.bcq_threshold = 0.3
+        self.softmax_temperature = 1.0
+        self.lr = 1e-3
+        self.train_batch_size = 256
+        self.target_network_update_freq = 0
+        self.tau = 0.05
+        # The Huber loss all but ignores a rare large error, such as that of the step at which an
+        # episode fails.
         self.td_error_loss_fn = "mse"
 
     @property
@@ -52,7 +67,9 @@ class BCQModule(DQNModule):
         adapt(self)
 
     def imitation_logits(self, batch: Any) -> torch.Tensor:
-        return masked(self, self.imitation_head(self.imitation_encoder(batch)[ENCODER_OUT]), batch, MASKED_OUT)
+        return masked(
+            self, self.imitation_head(self.imitation_encoder(batch)[ENCODER_OUT]), batch, MASKED_OUT
+        )
 
     def unconstrained_q_values(self, batch: Any) -> torch.Tensor:
         q_values: torch.Tensor = super().compute_q_values(batch)[QF_PREDS]
@@ -63,7 +80,9 @@ class BCQModule(DQNModule):
         q_values = self.unconstrained_q_values(batch)
         if threshold := self.model_config["bcq_threshold"]:
             logits = self.imitation_logits(batch)
-            q_values = q_values.masked_fill(logits - logits.amax(dim=1, keepdim=True) < math.log(threshold), -torch.inf)
+            q_values = q_values.masked_fill(
+                logits - logits.amax(dim=1, keepdim=True) < math.log(threshold), -torch.inf
+            )
         return {QF_PREDS: q_values}
 
 
@@ -71,16 +90,15 @@ class BCQLearner(FastDQNLearner):
     may_use_closed_form = False
 
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
-        now, after = {Columns.OBS: batch.observations}, {Columns.OBS: batch.next_observations}
+        now = {Columns.OBS: batch.observations}
+        after = {Columns.OBS: batch.next_observations}
         with torch.no_grad():
             best = self.policy.compute_q_values(after)[QF_PREDS].argmax(dim=1)
             targets = self.policy.forward_target(after)
         q_values = self.policy.unconstrained_q_values(now)
         losses, errors = self.losses(batch, {QF_PREDS: q_values}, targets, best)
-        q_loss, imitation_loss = (
-            losses.mean(),
-            functional.cross_entropy(self.policy.imitation_logits(now), batch.actions),
-        )
+        q_loss = losses.mean()
+        imitation_loss = functional.cross_entropy(self.policy.imitation_logits(now), batch.actions)
         loss = q_loss + imitation_loss
         self.optimizers[0].differentiate(loss)
         self.latest = {

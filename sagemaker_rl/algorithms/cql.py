@@ -1,4 +1,6 @@
-"""RLlib's CQL (Kumar et al. 2020): SAC whose critics are held down on actions that are not in the data."""
+"""RLlib's CQL (Kumar et al. 2020): SAC whose critics are held down on actions that are not in the
+data.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +30,8 @@ class CQLConfig(OfflineConfig, cql.CQLConfig):
         super().__init__(CQL)
         self.min_sample_timesteps_per_iteration = 25_000
         # RLlib's own defaults for these two fail its own checks.
-        self.lr, self.replay_buffer_config = None, {"type": "EpisodeReplayBuffer"}
+        self.lr = None
+        self.replay_buffer_config = {"type": "EpisodeReplayBuffer"}
 
 
 class CQL(OfflineAlgorithm, cql.CQL):
@@ -38,8 +41,11 @@ class CQL(OfflineAlgorithm, cql.CQL):
 class CQLModule(SACModule, DefaultCQLTorchRLModule):
     def setup(self) -> None:
         super().setup()
-        # RLlib draws its random actions from this space, though the critics take actions from -1 to 1.
-        self.action_space: gymnasium.spaces.Box = gymnasium.spaces.Box(-1, 1, self.action_space.shape)
+        # RLlib draws its random actions from this space, though the critics take actions from -1 to
+        # 1.
+        self.action_space: gymnasium.spaces.Box = gymnasium.spaces.Box(
+            -1, 1, self.action_space.shape
+        )
 
 
 class CQLLearner(FastSACLearner, CQLTorchLearner):
@@ -54,12 +60,17 @@ class CQLLearner(FastSACLearner, CQLTorchLearner):
             Columns.NEXT_OBS: batch.next_observations,
             Columns.TERMINATEDS: batch.discounts == 0,
         }
-        # RLlib compares `bc_iters` with a count that each report sets back to 0. The optimiser's is never lost.
+        # RLlib compares `bc_iters` with a count that each report sets back to 0. The optimiser's is
+        # never lost.
         bc_iters = math.inf if self.optimizers[0].steps < self.config.bc_iters else 0
         settings = SimpleNamespace(**vars(self.config) | {"bc_iters": bc_iters})
         outputs = self.policy.forward_train(columns)
-        loss = self.compute_loss_for_module(module_id=DEFAULT_POLICY, config=settings, batch=columns, fwd_out=outputs)
+        loss = self.compute_loss_for_module(
+            module_id=DEFAULT_POLICY, config=settings, batch=columns, fwd_out=outputs
+        )
         for name, optimizer in self.get_optimizers_for_module(DEFAULT_POLICY):
             optimizer.differentiate(self._temp_losses.pop((DEFAULT_POLICY, f"{name}_loss")))
-        errors = outputs[QF_PREDS].detach() - batch.rewards - batch.discounts * outputs["q_target_next"]
+        errors = (
+            outputs[QF_PREDS].detach() - batch.rewards - batch.discounts * outputs["q_target_next"]
+        )
         return float(loss.detach()), errors.abs().cpu().numpy()

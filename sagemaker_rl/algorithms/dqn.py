@@ -25,7 +25,9 @@ class FastDQNLearner(OffPolicyLearner, DQNTorchLearner):
     def build(self) -> None:
         super().build()
         uses_numpy = self.prefers_numpy and has_closed_form(self.policy)
-        self.closed_form = ClosedForm(self.policy, self.optimizers[0], self.config) if uses_numpy else None
+        self.closed_form = (
+            ClosedForm(self.policy, self.optimizers[0], self.config) if uses_numpy else None
+        )
 
     def differentiate(self, batch: Transitions) -> tuple[float, Array]:
         if self.closed_form is None:
@@ -48,22 +50,36 @@ class FastDQNLearner(OffPolicyLearner, DQNTorchLearner):
         loss = (batch.weights * losses).mean()
         self.optimizers[0].differentiate(loss)
         loss = loss.detach()
-        self.latest = {"qf_loss": loss, "q_values": of_action(now[QF_PREDS].detach(), batch.actions), "errors": errors}
+        self.latest = {
+            "qf_loss": loss,
+            "q_values": of_action(now[QF_PREDS].detach(), batch.actions),
+            "errors": errors,
+        }
         return loss, errors
 
-    def losses(self, batch: Transitions, now: Any, after: Any, best: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def losses(
+        self, batch: Transitions, now: Any, after: Any, best: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """Each sample's loss, and the error that becomes its priority."""
         if self.config.num_atoms > 1:
             atoms = after[ATOMS]
-            moved = (batch.rewards[:, None] + batch.discounts[:, None] * atoms).clamp(atoms[0], atoms[-1])
+            moved = (batch.rewards[:, None] + batch.discounts[:, None] * atoms).clamp(
+                atoms[0], atoms[-1]
+            )
             # Each moved atom gives its probability to its two neighbours, by how near they are.
             nearness = (1 - (moved[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])).clamp(min=0)
             target = torch.einsum("bi,bij->bj", of_action(after[QF_PROBS], best), nearness)
-            losses = functional.cross_entropy(of_action(now[QF_LOGITS], batch.actions), target, reduction="none")
+            losses = functional.cross_entropy(
+                of_action(now[QF_LOGITS], batch.actions), target, reduction="none"
+            )
             return losses, losses.detach()
         q_values = of_action(now[QF_PREDS], batch.actions)
         target = torch.addcmul(batch.rewards, batch.discounts, of_action(after[QF_PREDS], best))
-        measure = functional.huber_loss if self.config.td_error_loss_fn == "huber" else functional.mse_loss
+        measure = (
+            functional.huber_loss
+            if self.config.td_error_loss_fn == "huber"
+            else functional.mse_loss
+        )
         return measure(q_values, target, reduction="none"), (q_values.detach() - target).abs()
 
 

@@ -1,4 +1,7 @@
-"""RLlib's MARWIL (Wang et al. 2018): imitation, weighted by advantage. Behaviour cloning weighs all steps alike."""
+"""RLlib's MARWIL (Wang et al. 2018): imitation, weighted by advantage.
+
+Behaviour cloning weighs all steps alike.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,12 @@ from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 
 class MARWILConfig(OfflineConfig, marwil.MARWILConfig):
     # RLlib's loss fails on any `bc_logstd_coeff` but 0.
-    UNUSED: ClassVar[tuple[str, ...]] = (*OfflineConfig.UNUSED, "lambda", "burnin_len", "bc_logstd_coeff")
+    UNUSED: ClassVar[tuple[str, ...]] = (
+        *OfflineConfig.UNUSED,
+        "lambda",
+        "burnin_len",
+        "bc_logstd_coeff",
+    )
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or MARWIL)
@@ -30,12 +38,17 @@ class MARWILConfig(OfflineConfig, marwil.MARWILConfig):
 class BCConfig(MARWILConfig):
     UNUSED = (
         *MARWILConfig.UNUSED,
-        *("beta", "vf_coeff", "moving_average_sqd_adv_norm_update_rate", "moving_average_sqd_adv_norm_start"),
+        "beta",
+        "vf_coeff",
+        "moving_average_sqd_adv_norm_update_rate",
+        "moving_average_sqd_adv_norm_start",
     )
 
     def __init__(self) -> None:
         super().__init__(BC)
-        self.beta, self.lr, self.train_batch_size = 0.0, 1e-3, 256
+        self.beta = 0.0
+        self.lr = 1e-3
+        self.train_batch_size = 256
 
 
 class MARWIL(OfflineAlgorithm, marwil.MARWIL):
@@ -61,7 +74,10 @@ class MARWILLearner(FastLearner, MARWILTorchLearner):
                 last_values = self.policy.compute_values({Columns.OBS: batch.next_observations})
             columns[Columns.VALUE_TARGETS] = batch.rewards + batch.discounts * last_values
         loss = self.compute_loss_for_module(
-            module_id=DEFAULT_POLICY, config=self.config, batch=columns, fwd_out=self.policy.forward_train(columns)
+            module_id=DEFAULT_POLICY,
+            config=self.config,
+            batch=columns,
+            fwd_out=self.policy.forward_train(columns),
         )
         self.optimizers[0].differentiate(loss)
         return float(loss.detach())

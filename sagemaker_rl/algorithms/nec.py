@@ -1,4 +1,6 @@
-"""Neural episodic control (Pritzel et al. 2017): Q-values are looked up among the returns of similar states."""
+"""Neural episodic control (Pritzel et al. 2017): Q-values are looked up among the returns of
+similar states.
+"""
 
 from __future__ import annotations
 
@@ -29,14 +31,24 @@ _AT_ONCE = 256
 
 class NECConfig(EngineConfig, DQNConfig):
     UNUSED = (
-        *("num_atoms", "v_min", "v_max", "td_error_loss_fn", "dueling", "double_q", "noisy", "sigma0"),
+        "num_atoms",
+        "v_min",
+        "v_max",
+        "td_error_loss_fn",
+        "dueling",
+        "double_q",
+        "noisy",
+        "sigma0",
         *("target_network_update_freq", "tau"),
     )
 
     def __init__(self) -> None:
         super().__init__(NEC)
-        self.memory_size, self.key_size, self.num_neighbors = 5000, 16, 20
-        self.tabular_lr, self.memory_lr = 0.1, 0.01
+        self.memory_size = 5000
+        self.key_size = 16
+        self.num_neighbors = 20
+        self.tabular_lr = 0.1
+        self.memory_lr = 0.01
         self.dueling = self.double_q = False
         self.n_step = 100
         self.lr = 1e-4
@@ -47,12 +59,18 @@ class NECConfig(EngineConfig, DQNConfig):
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
-        return {**super()._model_config_auto_includes, **{key: getattr(self, key) for key in _SHAPING}}
+        return {
+            **super()._model_config_auto_includes,
+            **{key: getattr(self, key) for key in _SHAPING},
+        }
 
     def validate(self) -> None:
         super().validate()
         if self.num_learners > 1 or not isinstance(self.n_step, int):
-            raise ValueError("NEC has one memory, so it takes at most one learner, and one `n_step`. DQN takes more.")
+            raise ValueError(
+                "NEC has one memory, so it takes at most one learner, and one `n_step`. DQN "
+                "takes more."
+            )
 
 
 class NEC(FastDQN):
@@ -80,7 +98,9 @@ class NECModule(DQNModule):
     def setup(self) -> None:
         self.catalog.af_head_config.output_layer_dim = self.model_config["key_size"]
         super().setup()
-        self.memory = EpisodicMemory(int(self.action_space.n), *(self.model_config[key] for key in _SHAPING))
+        self.memory = EpisodicMemory(
+            int(self.action_space.n), *(self.model_config[key] for key in _SHAPING)
+        )
 
     def keys_of(self, observations: torch.Tensor) -> torch.Tensor:
         keys: torch.Tensor = self.af(self.encoder({Columns.OBS: observations})[ENCODER_OUT])
@@ -99,13 +119,21 @@ class NECModule(DQNModule):
         return []
 
 
-def n_step_returns(batch: Experience, rewards: Array, values: Array, steps: int, gamma: float) -> Array:
+def n_step_returns(
+    batch: Experience, rewards: Array, values: Array, steps: int, gamma: float
+) -> Array:
     """`values` has a row for each step, and then one for each fragment's last observation."""
-    returns, start = np.empty(len(batch), np.float32), 0
-    for length, last in zip(batch.lengths, np.where(batch.terminated, 0, values[len(batch) :]), strict=True):
-        rows, own = slice(start, start + length), np.arange(length)
+    returns = np.empty(len(batch), np.float32)
+    start = 0
+    for length, last in zip(
+        batch.lengths, np.where(batch.terminated, 0, values[len(batch) :]), strict=True
+    ):
+        rows = slice(start, start + length)
+        own = np.arange(length)
         reach = np.minimum(own + steps, length)
-        sums = np.convolve(rewards[rows][::-1], gamma ** np.arange(min(steps, length)))[:length][::-1]
+        sums = np.convolve(rewards[rows][::-1], gamma ** np.arange(min(steps, length)))[:length][
+            ::-1
+        ]
         returns[rows] = sums + gamma ** (reach - own) * np.append(values[rows], last)[reach]
         start += length
     return returns
@@ -115,30 +143,43 @@ class NECLearner(OffPolicyLearner, DQNTorchLearner):
     @torch.no_grad()
     def remember(self, batch: Experience, env_steps: int) -> Array:
         """Writes the steps to memory, and returns their n-step returns."""
-        config, policy = self.config, self.policy
-        chunks = self.tensor(np.concatenate([batch.observations, batch.last_observations])).split(_AT_ONCE)
-        values = torch.cat([policy.compute_q_values({Columns.OBS: chunk})[QF_PREDS].amax(dim=1) for chunk in chunks])
+        config = self.config
+        policy = self.policy
+        chunks = self.tensor(np.concatenate([batch.observations, batch.last_observations])).split(
+            _AT_ONCE
+        )
+        values = torch.cat(
+            [
+                policy.compute_q_values({Columns.OBS: chunk})[QF_PREDS].amax(dim=1)
+                for chunk in chunks
+            ]
+        )
         rewards = clipped_rewards(batch.rewards, config.clip_rewards)
         returns = n_step_returns(batch, rewards, values.cpu().numpy(), config.n_step, config.gamma)
         keys = torch.cat([policy.keys_of(chunk) for chunk in chunks])[: len(batch)]
-        policy.memory.write(keys, self.tensor(batch.actions), self.tensor(returns), config.tabular_lr, env_steps)
+        policy.memory.write(
+            keys, self.tensor(batch.actions), self.tensor(returns), config.tabular_lr, env_steps
+        )
         self._weights_seq_no += 1
         return returns
 
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
-        memory, queries = self.policy.memory, self.policy.keys_of(batch.observations)
+        memory = self.policy.memory
+        queries = self.policy.keys_of(batch.observations)
         found = memory.nearest(queries)
         entries = (found.keys.requires_grad_(), found.returns.requires_grad_())
         q_values = of_action(memory.estimate(queries, found), batch.actions)
         loss = (batch.weights * (q_values - batch.rewards).square()).mean()
         slopes = torch.autograd.grad(loss, entries, retain_graph=True)
         self.optimizers[0].differentiate(loss)
-        # Only the entries that were read have a gradient, so they get a plain step of their own. It is bounded,
-        # because the kernel is steep near a key.
+        # Only the entries that were read have a gradient, so they get a plain step of their own. It
+        # is bounded, because the kernel is steep near a key.
         for table, slope, rate in zip(
             (memory.keys, memory.returns), slopes, (self.rate, self.config.memory_lr), strict=True
         ):
-            table.data.index_add_(0, found.slots.flatten(), slope.flatten(0, 2).clamp(-1, 1), alpha=-rate)
+            table.data.index_add_(
+                0, found.slots.flatten(), slope.flatten(0, 2).clamp(-1, 1), alpha=-rate
+            )
         memory.touch(of_action(found.slots, batch.actions), self._env_steps)
         errors = (q_values.detach() - batch.rewards).abs()
         self.latest = {"qf_loss": loss.detach(), "q_values": q_values.detach(), "errors": errors}

@@ -16,7 +16,11 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from sagemaker_rl.algorithms.engine.actors import choice_counts
 from sagemaker_rl.algorithms.engine.learner import FastLearner
 from sagemaker_rl.algorithms.engine.loop import FastAlgorithm
-from sagemaker_rl.algorithms.engine.numpy_mlp.ppo_gradient import OLD_DISTRIBUTION, ClosedForm, has_closed_form
+from sagemaker_rl.algorithms.engine.numpy_mlp.ppo_gradient import (
+    OLD_DISTRIBUTION,
+    ClosedForm,
+    has_closed_form,
+)
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
 from sagemaker_rl.model.distributions import distribution
@@ -26,10 +30,13 @@ _VALUES_AT_ONCE = 1024
 
 class FastPPO(FastAlgorithm, PPO):
     def sample_and_learn(self) -> None:
-        """A whole iteration's batches, since RLlib's bookkeeping between two steps outweighs a small one."""
+        """A whole iteration's batches, since RLlib's bookkeeping between two steps outweighs a
+        small one.
+        """
         last = self.steps + max(1, self.config.min_sample_timesteps_per_iteration)
         while self.steps < last:
-            parts, goal = [], self.steps + self.config.total_train_batch_size
+            parts = []
+            goal = self.steps + self.config.total_train_batch_size
             while self.steps < goal and (new := self.collect()):
                 parts += new
             if parts:
@@ -39,20 +46,33 @@ class FastPPO(FastAlgorithm, PPO):
                 return
 
     def learn_from(self, batch: Experience) -> None:
-        config, shards = self.config, batch.shards(self.learner_count)
+        config = self.config
+        shards = batch.shards(self.learner_count)
         # All learners must make the same number of updates.
         longest = max(map(len, shards))
-        self.learn(shards, updates=math.ceil(config.num_epochs * longest / (config.minibatch_size or longest)))
+        self.learn(
+            shards,
+            updates=math.ceil(config.num_epochs * longest / (config.minibatch_size or longest)),
+        )
 
 
-def advantages_of(batch: Experience, values: Array, last_values: Array, gamma: float, lambda_: float) -> Array:
-    """Generalised advantage estimation. Only a terminated episode has no value after its last step."""
+def advantages_of(
+    batch: Experience, values: Array, last_values: Array, gamma: float, lambda_: float
+) -> Array:
+    """Generalised advantage estimation. Only a terminated episode has no value after
+    its last step.
+    """
     last_rows = np.cumsum(batch.lengths) - 1
-    next_values, decays = np.roll(values, -1), np.full(len(values), gamma * lambda_)
-    next_values[last_rows], decays[last_rows] = np.where(batch.terminated, 0, last_values), 0
-    advantages, running = [], 0.0
+    next_values = np.roll(values, -1)
+    decays = np.full(len(values), gamma * lambda_)
+    next_values[last_rows] = np.where(batch.terminated, 0, last_values)
+    decays[last_rows] = 0
+    advantages = []
+    running = 0.0
     for surprise, decay in zip(
-        (batch.rewards + gamma * next_values - values)[::-1].tolist(), decays[::-1].tolist(), strict=True
+        (batch.rewards + gamma * next_values - values)[::-1].tolist(),
+        decays[::-1].tolist(),
+        strict=True,
     ):
         running = surprise + decay * running
         advantages.append(running)
@@ -63,7 +83,9 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
     def build(self) -> None:
         super().build()
         uses_numpy = self.prefers_numpy and has_closed_form(self.policy)
-        self.closed_form = ClosedForm(self.policy, self.optimizers[0], self.config) if uses_numpy else None
+        self.closed_form = (
+            ClosedForm(self.policy, self.optimizers[0], self.config) if uses_numpy else None
+        )
 
     def learn(self, batch: Experience, env_steps: int, updates: int) -> None:
         self._env_steps = env_steps
@@ -76,9 +98,12 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
         self.after_gradient_based_update(timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps})
 
     def columns_of(self, batch: Experience) -> dict[str, Array]:
-        config, values = self.config, self.values_of(batch.observations)
+        config = self.config
+        values = self.values_of(batch.observations)
         batch = replace(batch, rewards=clipped_rewards(batch.rewards, config.clip_rewards))
-        advantages = advantages_of(batch, values, self.values_of(batch.last_observations), config.gamma, config.lambda_)
+        advantages = advantages_of(
+            batch, values, self.values_of(batch.last_observations), config.gamma, config.lambda_
+        )
         old = distribution(batch.outputs.T, choice_counts(self.policy.action_space))
         return {
             Columns.OBS: batch.observations,
@@ -86,7 +111,11 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
             Columns.ACTION_LOGP: old.log_probability(batch.actions.reshape(len(batch), -1).T)[0],
             Columns.ADVANTAGES: self.scaled(advantages),
             Columns.VALUE_TARGETS: advantages + values,
-            **({OLD_DISTRIBUTION: old.memory.T} if self.closed_form else {Columns.ACTION_DIST_INPUTS: batch.outputs}),
+            **(
+                {OLD_DISTRIBUTION: old.memory.T}
+                if self.closed_form
+                else {Columns.ACTION_DIST_INPUTS: batch.outputs}
+            ),
         }
 
     def scaled(self, advantages: Array) -> Array:
@@ -113,23 +142,34 @@ class FastPPOLearner(FastLearner, PPOTorchLearner):
 
     def _minibatches(self, columns: Mapping[str, Array], count: int) -> Iterator[dict[str, Array]]:
         """All have the same size, so one may end an epoch and begin the next."""
-        config, steps = self.config, len(columns[Columns.OBS])
+        config = self.config
+        steps = len(columns[Columns.OBS])
         size = config.minibatch_size or steps
-        random = np.random.default_rng(None if config.seed is None else [config.seed, self._env_steps])
+        random = np.random.default_rng(
+            None if config.seed is None else [config.seed, self._env_steps]
+        )
         order = np.empty(0, np.int64)
         for _ in range(count):
             while len(order) < size:
-                epoch = random.permutation(steps) if config.shuffle_batch_per_epoch else np.arange(steps)
+                epoch = (
+                    random.permutation(steps)
+                    if config.shuffle_batch_per_epoch
+                    else np.arange(steps)
+                )
                 order = np.concatenate([order, epoch])
-            rows, order = order[:size], order[size:]
+            rows = order[:size]
+            order = order[size:]
             yield {name: column.take(rows, axis=0) for name, column in columns.items()}
 
     def values_of(self, observations: Array) -> Array:
         if not self.config.use_critic:
             return np.zeros(len(observations), np.float32)
         chunks = (
-            observations[start : start + _VALUES_AT_ONCE] for start in range(0, len(observations), _VALUES_AT_ONCE)
+            observations[start : start + _VALUES_AT_ONCE]
+            for start in range(0, len(observations), _VALUES_AT_ONCE)
         )
         with torch.no_grad():
-            values = [self.policy.compute_values({Columns.OBS: self.tensor(chunk)}) for chunk in chunks]
+            values = [
+                self.policy.compute_values({Columns.OBS: self.tensor(chunk)}) for chunk in chunks
+            ]
         return torch.cat(values).cpu().numpy()

@@ -46,14 +46,22 @@ class QRDQNModule(DQNModule):
 class QRDQNLearner(FastDQNLearner):
     may_use_closed_form = False
 
-    def losses(self, batch: Transitions, now: Any, after: Any, best: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def losses(
+        self, batch: Transitions, now: Any, after: Any, best: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         count = self.config.num_quantiles
         levels = ((torch.arange(count, device=best.device) + 0.5) / count)[:, None]
-        targets = batch.rewards[:, None] + batch.discounts[:, None] * of_action(after[QUANTILES], best)
+        targets = batch.rewards[:, None] + batch.discounts[:, None] * of_action(
+            after[QUANTILES], best
+        )
         # By sample, by quantile, and by target.
         estimates, targets = torch.broadcast_tensors(
             of_action(now[QUANTILES], batch.actions)[:, :, None], targets[:, None]
         )
         tilt = torch.where(targets < estimates, 1 - levels, levels)
-        losses = (tilt * functional.huber_loss(estimates, targets, reduction="none")).mean(dim=2).sum(dim=1)
+        losses = (
+            (tilt * functional.huber_loss(estimates, targets, reduction="none"))
+            .mean(dim=2)
+            .sum(dim=1)
+        )
         return losses, losses.detach()

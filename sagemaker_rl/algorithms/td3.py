@@ -1,4 +1,6 @@
-"""TD3 (Fujimoto et al. 2018). DDPG (Lillicrap et al. 2016) is the same with its three changes off."""
+"""TD3 (Fujimoto et al. 2018). DDPG (Lillicrap et al. 2016) is the same with its three
+changes off.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +32,20 @@ class TD3Config(EngineConfig, SACConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or TD3)
-        self.twin_q, self.policy_delay, self.smooth_target_policy = True, 2, True
-        self.target_noise, self.target_noise_clip = 0.2, 0.5
-        self.noise_type, self.noise_std, self.ou_theta, self.ou_sigma = "gaussian", 0.1, 0.15, 0.2
-        self.initial_noise_scale, self.final_noise_scale, self.noise_scale_timesteps = 1.0, 1.0, 10_000
-        self.use_huber, self.l2_reg = False, 0.0
+        self.twin_q = True
+        self.policy_delay = 2
+        self.smooth_target_policy = True
+        self.target_noise = 0.2
+        self.target_noise_clip = 0.5
+        self.noise_type = "gaussian"
+        self.noise_std = 0.1
+        self.ou_theta = 0.15
+        self.ou_sigma = 0.2
+        self.initial_noise_scale = 1.0
+        self.final_noise_scale = 1.0
+        self.noise_scale_timesteps = 10_000
+        self.use_huber = False
+        self.l2_reg = 0.0
         self.actor_lr = self.critic_lr = 1e-3
         self.replay_buffer_config |= {"type": "EpisodeReplayBuffer"}
 
@@ -42,7 +53,9 @@ class TD3Config(EngineConfig, SACConfig):
 class DDPGConfig(TD3Config):
     def __init__(self) -> None:
         super().__init__(DDPG)
-        self.twin_q, self.policy_delay, self.smooth_target_policy = False, 1, False
+        self.twin_q = False
+        self.policy_delay = 1
+        self.smooth_target_policy = False
         self.noise_type = "ou"
 
 
@@ -60,7 +73,9 @@ class TD3Module(SACModule):
     def setup(self) -> None:
         super().setup()
         head = dataclasses.replace(
-            self.catalog.pi_head_config, output_layer_dim=self.action_space.shape[0], clip_log_std=False
+            self.catalog.pi_head_config,
+            output_layer_dim=self.action_space.shape[0],
+            clip_log_std=False,
         )
         self.pi = head.build(framework="torch")
         initialise_heads(self, "pi")
@@ -76,7 +91,9 @@ class TD3Module(SACModule):
 
     def make_target_networks(self) -> None:
         super().make_target_networks()
-        self.target_pi_encoder, self.target_pi = map(make_target_network, (self.pi_encoder, self.pi))
+        self.target_pi_encoder, self.target_pi = map(
+            make_target_network, (self.pi_encoder, self.pi)
+        )
 
     def get_target_network_pairs(self) -> list[tuple[Any, Any]]:
         actor = [(self.pi_encoder, self.target_pi_encoder), (self.pi, self.target_pi)]
@@ -88,19 +105,24 @@ class TD3Module(SACModule):
 
 class TD3Learner(ActorCriticLearner, DQNTorchLearner):
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
-        config, (critic, *_, actor) = self.config, self.optimizers
+        config = self.config
+        (critic, *_, actor) = self.optimizers
         with torch.no_grad():
             next_actions = self.run("target_pi", batch.next_observations).tanh()
             if config.smooth_target_policy:
                 noise = torch.randn_like(next_actions) * config.target_noise
                 next_actions += noise.clamp(-config.target_noise_clip, config.target_noise_clip)
-            next_values = self.least_q(batch.next_observations, next_actions.clamp(-1, 1), "target_")
+            next_values = self.least_q(
+                batch.next_observations, next_actions.clamp(-1, 1), "target_"
+            )
         loss, errors = self.fit_critics(
             batch, next_values, functional.huber_loss if config.use_huber else functional.mse_loss
         )
         self._is_actors_turn = (critic.steps + 1) % config.policy_delay == 0
         if self._is_actors_turn:
-            actor_loss = -self.run("qf", batch.observations, self.run("pi", batch.observations).tanh()).mean()
+            actor_loss = -self.run(
+                "qf", batch.observations, self.run("pi", batch.observations).tanh()
+            ).mean()
             actor.differentiate(actor_loss)
             self.latest["policy_loss"] = actor_loss.detach()
             loss = loss + actor_loss.detach()
@@ -118,7 +140,11 @@ class TD3Learner(ActorCriticLearner, DQNTorchLearner):
 class NoisyActor(Actor):
     def make_exploration(self, *common: Any) -> Exploration:
         config = self.config
-        process = (config.ou_theta, config.ou_sigma) if config.noise_type == "ou" else (1.0, config.noise_std)
+        process = (
+            (config.ou_theta, config.ou_sigma)
+            if config.noise_type == "ou"
+            else (1.0, config.noise_std)
+        )
         scales = (config.initial_noise_scale, config.final_noise_scale)
         return ActionNoise(*common, *process, scales, config.noise_scale_timesteps)  # type: ignore[call-arg]
 

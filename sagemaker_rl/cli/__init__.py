@@ -1,1 +1,4 @@
-"""Private. The `sagemaker-rl` command. Each command imports its work late, so that `--help` is quick."""
+"""Private.
+
+The `sagemaker-rl` command. Each command imports its work late, so that `--help` is quick.
+"""

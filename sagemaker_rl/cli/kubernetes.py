@@ -26,8 +26,10 @@ _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _MAX_CODE_BYTES = 700_000
 """A ConfigMap holds 1 MiB, and base64 adds a third."""
-_CODE, _SETTINGS = "/opt/code", "/opt/settings"
-_REDIS_PORT, _NOBODY = 6379, 65534
+_CODE = "/opt/code"
+_SETTINGS = "/opt/settings"
+_REDIS_PORT = 6379
+_NOBODY = 65534
 _GRACE_S = 120
 _WORKER_RESTARTS = 6
 
@@ -49,7 +51,10 @@ class Deployment:
 
     def manifests(self) -> str:
         if not _NAME.fullmatch(self.name):
-            raise UserError("--name must be up to 40 lower-case letters, digits and dashes, and begin with a letter.")
+            raise UserError(
+                "--name must be up to 40 lower-case letters, digits and dashes, and begin with a "
+                "letter."
+            )
         try:
             value_types.s3_uri(self.storage)
         except value_types.WrongValue as problem:
@@ -77,17 +82,31 @@ class Deployment:
         variables = {PASSWORD_VARIABLE: os.environ.get(PASSWORD_VARIABLE) or secrets.token_hex(32)}
         for name in self.secret_variables:
             if not _VARIABLE.fullmatch(name):
-                raise UserError("--secret takes only a variable's name. Its value is read from the environment.")
+                raise UserError(
+                    "--secret takes only a variable's name. Its value is read from the environment."
+                )
             if name not in os.environ:
                 raise UserError(f"--secret names {name}, which is not set in the environment.")
             variables[name] = os.environ[name]
             redaction.remember(variables[name])
         if missing := sorted(references.names_in(self.hyperparameters) - set(variables)):
-            raise UserError(f"A hyperparameter names the environment variable {missing[0]}. Add --secret {missing[0]}.")
-        ours = {"redis_url": self._redis_url, "policy_store": self._uri("policies"), "rollout_workers": 0}
+            raise UserError(
+                f"A hyperparameter names the environment variable {missing[0]}. Add --secret "
+                f"{missing[0]}."
+            )
+        ours = {
+            "redis_url": self._redis_url,
+            "policy_store": self._uri("policies"),
+            "rollout_workers": 0,
+        }
         ours |= {"checkpoint_uri": self._uri("checkpoints"), "model_uri": self._uri("model")}
-        settings = {**self.hyperparameters, **{f"rl.launcher.{key}": value for key, value in ours.items()}}
-        if clashes := [key for key, value in self.hyperparameters.items() if settings[key] != value]:
+        settings = {
+            **self.hyperparameters,
+            **{f"rl.launcher.{key}": value for key, value in ours.items()},
+        }
+        if clashes := [
+            key for key, value in self.hyperparameters.items() if settings[key] != value
+        ]:
             raise UserError(f"The manifests set {clashes[0]} themselves. Leave it out.")
         contents = {
             "variables": variables,
@@ -95,7 +114,12 @@ class Deployment:
             "settings": {"hyperparameters.json": json.dumps(settings, default=str)},
         }
         return [
-            self._object("v1", "Secret", role, data={key: _base64(os.fsencode(text)) for key, text in data.items()})
+            self._object(
+                "v1",
+                "Secret",
+                role,
+                data={key: _base64(os.fsencode(text)) for key, text in data.items()},
+            )
             for role, data in contents.items()
         ]
 
@@ -107,10 +131,13 @@ class Deployment:
             if not file.is_file():
                 raise UserError(f"There is no file at {file}.")
             if not _KEY.fullmatch(file.name) or file.name in contents:
-                raise UserError(f"'{file.name}' needs a name of its own, of letters, digits and ._- only.")
+                raise UserError(
+                    f"'{file.name}' needs a name of its own, of letters, digits and ._- only."
+                )
             if file.stat().st_size + sum(map(len, contents.values())) > _MAX_CODE_BYTES:
                 raise UserError(
-                    f"The files are over the limit of {_MAX_CODE_BYTES:,} bytes. Build them into the image."
+                    f"The files are over the limit of {_MAX_CODE_BYTES:,} bytes. Build them into "
+                    "the image."
                 )
             contents[file.name] = file.read_bytes()
         data = {name: _base64(content) for name, content in contents.items()}
@@ -126,13 +153,25 @@ class Deployment:
             "readinessProbe": {"tcpSocket": {"port": _REDIS_PORT}, "periodSeconds": 2},
             "securityContext": {"runAsNonRoot": True, "runAsUser": _NOBODY},
         }
-        pod = self._pod("redis", container, {_SETTINGS: {"secret": {"secretName": f"{self.name}-redis"}}})
+        pod = self._pod(
+            "redis", container, {_SETTINGS: {"secret": {"secretName": f"{self.name}-redis"}}}
+        )
         labels = self._labels("redis")
         # Two at once would each get some of the workers.
-        spec = {"replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": labels}, "template": pod}
+        spec = {
+            "replicas": 1,
+            "strategy": {"type": "Recreate"},
+            "selector": {"matchLabels": labels},
+            "template": pod,
+        }
         return [
             self._object("apps/v1", "Deployment", "redis", spec=spec),
-            self._object("v1", "Service", "redis", spec={"selector": labels, "ports": [{"port": _REDIS_PORT}]}),
+            self._object(
+                "v1",
+                "Service",
+                "redis",
+                spec={"selector": labels, "ports": [{"port": _REDIS_PORT}]},
+            ),
         ]
 
     def _trainer(self) -> dict[str, Any]:
@@ -148,14 +187,31 @@ class Deployment:
         return self._object("batch/v1", "Job", "trainer", spec=spec)
 
     def _workers(self) -> dict[str, Any]:
-        arguments = ["worker", f"--redis={self._redis_url}", f"--policy-store={self._uri('policies')}"]
+        arguments = [
+            "worker",
+            f"--redis={self._redis_url}",
+            f"--policy-store={self._uri('policies')}",
+        ]
         arguments += ["--wait-for-resume", *([f"--env={self.env}"] if self.env else [])]
-        arguments += [] if self.env or self.worker_image else [f"--script={_CODE}/{self.script.name}"]
+        arguments += (
+            [] if self.env or self.worker_image else [f"--script={_CODE}/{self.script.name}"]
+        )
         pod = self._our_pod("workers", self.worker_image or self.image, arguments, {})
-        sizes = {"completions": self.workers, "parallelism": self.workers, "backoffLimitPerIndex": _WORKER_RESTARTS}
-        return self._object("batch/v1", "Job", "workers", spec={"completionMode": "Indexed", **sizes, "template": pod})
+        sizes = {
+            "completions": self.workers,
+            "parallelism": self.workers,
+            "backoffLimitPerIndex": _WORKER_RESTARTS,
+        }
+        return self._object(
+            "batch/v1",
+            "Job",
+            "workers",
+            spec={"completionMode": "Indexed", **sizes, "template": pod},
+        )
 
-    def _our_pod(self, role: str, image: str, arguments: list[str], volumes: Mapping[str, Any]) -> dict[str, Any]:
+    def _our_pod(
+        self, role: str, image: str, arguments: list[str], volumes: Mapping[str, Any]
+    ) -> dict[str, Any]:
         container = {
             "image": image,
             # Kubernetes would expand $(NAME).
@@ -165,12 +221,18 @@ class Deployment:
             "resources": {"requests": {"cpu": "1"}},
         }
         name = self._code["metadata"]["name"]
-        code = {"secret": {"secretName": name}} if self._code["kind"] == "Secret" else {"configMap": {"name": name}}
+        code = (
+            {"secret": {"secretName": name}}
+            if self._code["kind"] == "Secret"
+            else {"configMap": {"name": name}}
+        )
         pod = self._pod(role, container, {_CODE: code, **volumes})
         pod["spec"] |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_S}
         return pod
 
-    def _pod(self, role: str, container: Mapping[str, Any], volumes: Mapping[str, Any]) -> dict[str, Any]:
+    def _pod(
+        self, role: str, container: Mapping[str, Any], volumes: Mapping[str, Any]
+    ) -> dict[str, Any]:
         names = {path: path.rpartition("/")[2] for path in volumes}
         mounts = [{"name": name, "mountPath": path} for path, name in names.items()]
         spec = {

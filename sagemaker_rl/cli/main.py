@@ -24,7 +24,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 120},
 )
-Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, a model.tar.gz, or an s3:// URI of one.")]
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A model folder, a model.tar.gz, or an s3:// URI of one.")
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,37 +37,60 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _overview(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Take a reinforcement-learning script to a trained, served policy."""
 
 
 @app.command("train", help="Train on this machine. The validated model goes to DIR/model.")
-@app.command("check", help="Check what `train` would do, in seconds and with no cluster. DIR is only read.")
+@app.command(
+    "check", help="Check what `train` would do, in seconds and with no cluster. DIR is only read."
+)
 def _train_or_check(
     context: typer.Context,
     script: options.Script = None,
     output: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Plays /opt/ml. The same DIR again resumes. [default: a new folder under ./runs]"),
+        Option(
+            metavar="DIR",
+            help="Plays /opt/ml. The same DIR again resumes. [default: a new folder under ./runs]",
+        ),
     ] = None,
     assignments: options.Assignments = None,
     hyperparameters: options.HyperparameterFile = None,
     channels: Annotated[
         list[str] | None,
-        Option("--channel", metavar="NAME=PATH", help="An input channel. 'checkpoint' is a model to train on from."),
+        Option(
+            "--channel",
+            metavar="NAME=PATH",
+            help="An input channel. 'checkpoint' is a model to train on from.",
+        ),
     ] = None,
-    hosts: Annotated[int, Option(metavar="N", min=1, max=32, help="Play a job of N hosts on this machine.")] = 1,
+    hosts: Annotated[
+        int, Option(metavar="N", min=1, max=32, help="Play a job of N hosts on this machine.")
+    ] = 1,
     image: Annotated[
-        str | None, Option("--image", metavar="IMAGE", help="Train in this Docker image, such as sagemaker-rl:cpu.")
+        str | None,
+        Option(
+            "--image", metavar="IMAGE", help="Train in this Docker image, such as sagemaker-rl:cpu."
+        ),
     ] = None,
     docker_options: Annotated[
         list[str] | None,
-        Option("--docker-option", metavar="OPTION", help="An option for `docker run`, such as --env=LICENCE_KEY."),
+        Option(
+            "--docker-option",
+            metavar="OPTION",
+            help="An option for `docker run`, such as --env=LICENCE_KEY.",
+        ),
     ] = None,
     preset: options.Preset = None,
     rollout_workers: Annotated[
-        int | None, Option(metavar="N", min=0, help="Start Redis and N workers, and learn from what they play.")
+        int | None,
+        Option(
+            metavar="N", min=0, help="Start Redis and N workers, and learn from what they play."
+        ),
     ] = None,
 ) -> None:
     from sagemaker_rl.cli.local import containers, job_folder, processes
@@ -78,7 +103,9 @@ def _train_or_check(
     paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
     job = job_folder.LocalJob.of(script, output or new_run_dir(), values, paths, hosts)
     if docker_options and image is None:
-        raise UserError("--docker-option applies only with --image. Add --image, or leave the option out.")
+        raise UserError(
+            "--docker-option applies only with --image. Add --image, or leave the option out."
+        )
     only_check = context.info_name == "check"
     job.check_output_folder(only_check)
     with job.in_scratch_folder() if only_check else contextlib.nullcontext(job) as job:
@@ -94,7 +121,8 @@ def presets() -> None:
 
     rows = [("NAME", "ALGORITHM", "ENV", "BAR", "BUDGET")]
     rows += [
-        (p.name, p.training["run"], p.training["env"], f"{p.bar:g}", p.budget_in_words) for p in all_presets().values()
+        (p.name, p.training["run"], p.training["env"], f"{p.bar:g}", p.budget_in_words)
+        for p in all_presets().values()
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -105,18 +133,31 @@ def presets() -> None:
 def evaluate(
     model: Model,
     episodes: Annotated[int, Option(metavar="N", min=1, help="How many episodes to play.")] = 10,
-    seed: Annotated[int | None, Option(metavar="S", min=0, help="The same seed gives the same result.")] = None,
+    seed: Annotated[
+        int | None, Option(metavar="S", min=0, help="The same seed gives the same result.")
+    ] = None,
     script: options.EnvScript = None,
     env: options.Env = None,
     env_config: Annotated[
-        str | None, Option(metavar="JSON", help="Entries to add to the env_config that training used.")
+        str | None,
+        Option(metavar="JSON", help="Entries to add to the env_config that training used."),
     ] = None,
-    horizon: Annotated[int | None, Option(metavar="STEPS", min=1, help="End each episode after this many.")] = None,
-    video: Annotated[Path | None, Option(metavar="DIR", help="Write an MP4 file of each episode here.")] = None,
+    horizon: Annotated[
+        int | None, Option(metavar="STEPS", min=1, help="End each episode after this many.")
+    ] = None,
+    video: Annotated[
+        Path | None, Option(metavar="DIR", help="Write an MP4 file of each episode here.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print only the result, as JSON.")] = False,
-    record: Annotated[Path | None, Option(metavar="DIR", help="Write every step here, as Parquet.")] = None,
-    sample: Annotated[bool, Option("--sample", help="Draw the actions from the policy's distribution.")] = False,
-    epsilon: Annotated[float, Option(metavar="P", min=0, max=1, help="The share of actions that are random.")] = 0,
+    record: Annotated[
+        Path | None, Option(metavar="DIR", help="Write every step here, as Parquet.")
+    ] = None,
+    sample: Annotated[
+        bool, Option("--sample", help="Draw the actions from the policy's distribution.")
+    ] = False,
+    epsilon: Annotated[
+        float, Option(metavar="P", min=0, max=1, help="The share of actions that are random.")
+    ] = 0,
 ) -> None:
     """Play a model's policy, by default with its best actions, and report its rewards."""
     from sagemaker_rl import evaluation
@@ -146,7 +187,9 @@ def evaluate(
             sample=sample,
             epsilon=epsilon,
         )
-        print(json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out)
+        print(
+            json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out
+        )
     if record:
         print(f"Recorded {sum(result.lengths):,} steps to {record}.", file=sys.stderr)
 
@@ -154,19 +197,36 @@ def evaluate(
 @app.command()
 def serve(
     model: Model,
-    host: Annotated[str, Option(metavar="H", help="The address to listen on. 0.0.0.0 is all of them.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(metavar="H", help="The address to listen on. 0.0.0.0 is all of them.")
+    ] = "127.0.0.1",
     port: Annotated[
-        int, Option(metavar="P", min=1, max=65535, envvar="SAGEMAKER_BIND_TO_PORT", help="The port to listen on.")
+        int,
+        Option(
+            metavar="P",
+            min=1,
+            max=65535,
+            envvar="SAGEMAKER_BIND_TO_PORT",
+            help="The port to listen on.",
+        ),
     ] = 8080,
     workers: Annotated[
         int | None, Option(metavar="N", min=1, help="Worker processes. [default: one for each CPU]")
     ] = None,
     max_body_mb: Annotated[
         int,
-        Option(metavar="MB", min=0, envvar="SAGEMAKER_MAX_PAYLOAD_IN_MB", help="The largest request. 0 means 100."),
+        Option(
+            metavar="MB",
+            min=0,
+            envvar="SAGEMAKER_MAX_PAYLOAD_IN_MB",
+            help="The largest request. 0 means 100.",
+        ),
     ] = 6,
 ) -> None:
-    """Host a model over HTTP. It has SageMaker's /ping, /invocations and /execution-parameters, and /metadata."""
+    """Host a model over HTTP.
+
+    It has SageMaker's /ping, /invocations and /execution-parameters, and /metadata.
+    """
     from sagemaker_rl.serving import server
 
     server.serve(model, host, port, workers, max_body_mb or 100)
@@ -174,10 +234,18 @@ def serve(
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The output folders of runs, finished or not.")],
-    output: Annotated[Path | None, Option(metavar="FILE", help="The page to write. [default: report.html]")] = None,
-    watch: Annotated[bool, Option("--watch", help="Serve it on loopback and keep it current, until Ctrl-C.")] = False,
-    port: Annotated[int, Option(metavar="P", min=0, max=65535, help="For --watch. 0 takes a free one.")] = 0,
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="The output folders of runs, finished or not.")
+    ],
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="The page to write. [default: report.html]")
+    ] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Serve it on loopback and keep it current, until Ctrl-C.")
+    ] = False,
+    port: Annotated[
+        int, Option(metavar="P", min=0, max=65535, help="For --watch. 0 takes a free one.")
+    ] = 0,
 ) -> None:
     """Show runs at a glance, and side by side. The result is one self-contained HTML page."""
     from sagemaker_rl.report import page
@@ -191,7 +259,10 @@ def report(
     if port:
         raise UserError("--port applies only with --watch. Add --watch, or leave the option out.")
     if output is None and page.is_someone_elses(Path(page.NAME)):
-        raise UserError(f"{page.NAME} is not one of our reports, so it is not replaced. Name a file with --output.")
+        raise UserError(
+            f"{page.NAME} is not one of our reports, so it is not replaced. Name a file with "
+            "--output."
+        )
     page.write(page.content_of(runs), output := output or Path(page.NAME))
     print(f"The report is at {output.absolute()}.")
 
@@ -210,7 +281,9 @@ def _only_our_output() -> Iterator[TextIO]:
 
 
 def main() -> None:
-    redaction.protect_output(sys.stderr)  # Standard output may be Kubernetes Secrets, which must stay whole.
+    redaction.protect_output(
+        sys.stderr
+    )  # Standard output may be Kubernetes Secrets, which must stay whole.
     try:
         app(prog_name="sagemaker-rl")
     except Exception as error:

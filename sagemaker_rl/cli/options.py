@@ -9,20 +9,35 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.secrecy import redaction
 
 Script = Annotated[
-    Path | None, Argument(metavar="[SCRIPT]", help="A script that runs a SageMakerRayLauncher. A preset needs none.")
+    Path | None,
+    Argument(
+        metavar="[SCRIPT]", help="A script that runs a SageMakerRayLauncher. A preset needs none."
+    ),
 ]
 Preset = Annotated[
-    str | None, Option(metavar="NAME", help="Start from these tuned settings. `sagemaker-rl presets` lists them.")
+    str | None,
+    Option(
+        metavar="NAME", help="Start from these tuned settings. `sagemaker-rl presets` lists them."
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="A hyperparameter, such as rl.training.config.lr=0.0003."),
+    Option(
+        "--set", metavar="KEY=VALUE", help="A hyperparameter, such as rl.training.config.lr=0.0003."
+    ),
 ]
 HyperparameterFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Hyperparameters in JSON or YAML. --set wins over them.")
+    Path | None,
+    Option(metavar="FILE", help="Hyperparameters in JSON or YAML. --set wins over them."),
 ]
-EnvScript = Annotated[Path | None, Option("--script", metavar="SCRIPT", help="Take the env from this training script.")]
-Env = Annotated[str | None, Option("--env", metavar="ID_OR_MODULE:FACTORY", help="Play in this env. Needs no Ray.")]
+EnvScript = Annotated[
+    Path | None,
+    Option("--script", metavar="SCRIPT", help="Take the env from this training script."),
+]
+Env = Annotated[
+    str | None,
+    Option("--env", metavar="ID_OR_MODULE:FACTORY", help="Play in this env. Needs no Ray."),
+]
 
 
 def read_job(
@@ -40,7 +55,9 @@ def read_job(
     if preset is not None:
         values["rl.launcher.preset"] = find_preset(preset).name
     elif script is None:
-        raise UserError("Give a SCRIPT to train, or --preset NAME. `sagemaker-rl presets` lists the presets.")
+        raise UserError(
+            "Give a SCRIPT to train, or --preset NAME. `sagemaker-rl presets` lists the presets."
+        )
     return script or job_folder.PRESET_SCRIPT, values
 
 

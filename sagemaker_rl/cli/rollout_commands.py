@@ -20,34 +20,62 @@ def worker(
             "--redis",
             metavar="URL",
             envvar="SAGEMAKER_RL_REDIS_URL",
-            help="The trainer's rl.launcher.redis_url. Put the password in SAGEMAKER_RL_REDIS_PASSWORD.",
+            help=(
+                "The trainer's rl.launcher.redis_url. Put the password in "
+                "SAGEMAKER_RL_REDIS_PASSWORD."
+            ),
         ),
     ],
     policy_store: Annotated[
         str,
         Option(
-            metavar="FOLDER_OR_URI", envvar="SAGEMAKER_RL_POLICY_STORE", help="The trainer's rl.launcher.policy_store."
+            metavar="FOLDER_OR_URI",
+            envvar="SAGEMAKER_RL_POLICY_STORE",
+            help="The trainer's rl.launcher.policy_store.",
         ),
     ],
     script_arguments: Annotated[
-        list[str] | None, Argument(metavar="ARGUMENT", help="After `--`, the arguments for --script.")
+        list[str] | None,
+        Argument(metavar="ARGUMENT", help="After `--`, the arguments for --script."),
     ] = None,
     script: options.EnvScript = None,
     env: options.Env = None,
     env_config: Annotated[
         str | None,
-        Option(metavar="JSON", envvar="SAGEMAKER_RL_ENV_CONFIG", help="Entries to add to the trainer's env_config."),
+        Option(
+            metavar="JSON",
+            envvar="SAGEMAKER_RL_ENV_CONFIG",
+            help="Entries to add to the trainer's env_config.",
+        ),
     ] = None,
     index: Annotated[
-        int, Option(metavar="N", min=0, envvar="JOB_COMPLETION_INDEX", help="The env's `env_config.worker_index`.")
+        int,
+        Option(
+            metavar="N",
+            min=0,
+            envvar="JOB_COMPLETION_INDEX",
+            help="The env's `env_config.worker_index`.",
+        ),
     ] = 0,
     timeout_s: Annotated[
-        float, Option("--timeout", metavar="SECONDS", min=1, help="How long to wait for a trainer, Redis or the store.")
+        float,
+        Option(
+            "--timeout",
+            metavar="SECONDS",
+            min=1,
+            help="How long to wait for a trainer, Redis or the store.",
+        ),
     ] = 900,
     wait_for_resume: Annotated[
-        bool, Option("--wait-for-resume", help="If the job is interrupted or fails, wait for it to start again.")
+        bool,
+        Option(
+            "--wait-for-resume",
+            help="If the job is interrupted or fails, wait for it to start again.",
+        ),
     ] = False,
-    record: Annotated[Path | None, Option(metavar="DIR", help="Also write the steps here, as Parquet.")] = None,
+    record: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write the steps here, as Parquet.")
+    ] = None,
 ) -> None:
     """Make experience for a trainer. It plays the newest policy until training ends."""
     from sagemaker_rl.compat import activation
@@ -59,7 +87,9 @@ def worker(
 
     closed_output.tolerate()
     redaction.protect_output()
-    choice = EnvChoice(env, options.read_env_config(env_config), script, script_arguments or (), index)
+    choice = EnvChoice(
+        env, options.read_env_config(env_config), script, script_arguments or (), index
+    )
     references.require(choice.config, "--env-config")
     if script and not script.is_file():
         raise typer.BadParameter(f"There is no script at {script}.", param_hint="--script")
@@ -67,35 +97,60 @@ def worker(
     sys.path.append(os.getcwd())
     if env and not script:
         find_creator(env)  # A mistyped name must not wait for a trainer.
-    server, patience = Server(redis_url, os.environ.get(PASSWORD_VARIABLE)), Patience(timeout_s, wait_for_resume)
-    own = Worker(server, policy_store, patience, lambda task: make_env(task.env, task.env_setup, choice), record)
+    server = Server(redis_url, os.environ.get(PASSWORD_VARIABLE))
+    patience = Patience(timeout_s, wait_for_resume)
+    own = Worker(
+        server,
+        policy_store,
+        patience,
+        lambda task: make_env(task.env, task.env_setup, choice),
+        record,
+    )
     raise typer.Exit(own.run())
 
 
 def kubernetes(
     name: Annotated[
-        str, Option("--name", metavar="NAME", help="Names the objects, and the job's folder in --storage.")
+        str,
+        Option(
+            "--name", metavar="NAME", help="Names the objects, and the job's folder in --storage."
+        ),
     ],
-    storage: Annotated[str, Option(metavar="S3_URI", help="For the policies, the checkpoints and the model.")],
-    image: Annotated[str, Option("--image", metavar="IMAGE", help="The training image, in a registry.")],
+    storage: Annotated[
+        str, Option(metavar="S3_URI", help="For the policies, the checkpoints and the model.")
+    ],
+    image: Annotated[
+        str, Option("--image", metavar="IMAGE", help="The training image, in a registry.")
+    ],
     script: options.Script = None,
     workers: Annotated[int, Option(metavar="N", min=1, max=1000, help="How many workers.")] = 2,
     worker_image: Annotated[
-        str | None, Option(metavar="IMAGE", help="The workers' image. [default: --image, with the script's env]")
+        str | None,
+        Option(
+            metavar="IMAGE", help="The workers' image. [default: --image, with the script's env]"
+        ),
     ] = None,
-    redis_image: Annotated[str, Option(metavar="IMAGE", help="Any image with redis-server.")] = "redis:7",
+    redis_image: Annotated[
+        str, Option(metavar="IMAGE", help="Any image with redis-server.")
+    ] = "redis:7",
     env: options.Env = None,
     files: Annotated[
         list[Path] | None, Option("--file", metavar="FILE", help="A file to put beside the script.")
     ] = None,
     secret_variables: Annotated[
-        list[str] | None, Option("--secret", metavar="VARIABLE", help="A variable of this shell for the job's Secret.")
+        list[str] | None,
+        Option(
+            "--secret", metavar="VARIABLE", help="A variable of this shell for the job's Secret."
+        ),
     ] = None,
     assignments: options.Assignments = None,
     hyperparameters: options.HyperparameterFile = None,
     preset: options.Preset = None,
 ) -> None:
-    """Print manifests for Redis, a trainer and its workers. They hold secrets: pipe them to `kubectl apply -f -`."""
+    """Print manifests for Redis, a trainer and its workers.
+
+    They hold secrets: pipe them to `kubectl apply -f -`.
+    """
     from sagemaker_rl.cli.kubernetes import Deployment
 
     script, values = options.read_job(script, preset, hyperparameters, assignments)

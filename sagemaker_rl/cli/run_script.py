@@ -1,4 +1,6 @@
-"""Runs a training script so that even an error before its launcher starts reaches the failure file."""
+"""Runs a training script so that even an error before its launcher starts reaches the
+failure file.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +43,10 @@ def _run(script: Path, arguments: list[str]) -> None:
                 raise
         raise
     if os.environ.get(CHECK_VARIABLE):
-        raise UserError(f"{script.name} ended without calling `train_main`, so there is nothing to check or to train.")
+        raise UserError(
+            f"{script.name} ended without calling `train_main`, so there is nothing to check or "
+            "to train."
+        )
     if launchers := script_exit.unstarted_launchers():
         advice = f"End it with `{launchers[0]}().train_main()`."
         script_exit.without_a_model(
@@ -56,6 +61,9 @@ if __name__ == "__main__":
     script = Path(sys.argv[1]).absolute()
     old_copy = script.parent / "sagemaker_rl"
     if old_copy.is_dir() and not old_copy.samefile(Path(__file__).parents[1]):
-        print(f"The project has its own copy of sagemaker_rl in {old_copy}. The installed package is used instead.")
+        print(
+            f"The project has its own copy of sagemaker_rl in {old_copy}. The installed package "
+            "is used instead."
+        )
     with exit_codes.failures_reported():
         _run(script, sys.argv[2:])

@@ -1,4 +1,7 @@
-"""Finds out how much room a shared cluster has, by reserving it for a moment. That also makes an autoscaler act."""
+"""Finds out how much room a shared cluster has, by reserving it for a moment.
+
+That also makes an autoscaler act.
+"""
 
 from __future__ import annotations
 
@@ -29,21 +32,38 @@ def alive_nodes() -> dict[str, str]:
 
 
 def room_for(
-    count: int, worker: Bundle, beside: Sequence[Bundle], timeout_s: float, stop_requested: Callable[[], bool]
+    count: int,
+    worker: Bundle,
+    beside: Sequence[Bundle],
+    timeout_s: float,
+    stop_requested: Callable[[], bool],
 ) -> int:
-    """How many of `count` workers fit beside the other bundles, once the cluster has stopped growing."""
-    # A group for each worker, since an autoscaler does nothing for a group that it cannot serve in full.
-    groups = [ray.util.placement_group([dict(b) for b in bundles]) for bundles in (beside, *[[worker]] * count)]
+    """How many of `count` workers fit beside the other bundles, once the cluster has stopped
+    growing.
+    """
+    # A group for each worker, since an autoscaler does nothing for a group that it cannot serve in
+    # full.
+    groups = [
+        ray.util.placement_group([dict(b) for b in bundles])
+        for bundles in (beside, *[[worker]] * count)
+    ]
     try:
-        waiting, has_said = groups, False
+        waiting = groups
+        has_said = False
         started = grew_at = clock.awake_s()
-        while waiting := [g for g in waiting if ray.util.placement_group_table(g)["state"] != "CREATED"]:
-            is_growing, now = _is_growing(), clock.awake_s()
+        while waiting := [
+            g for g in waiting if ray.util.placement_group_table(g)["state"] != "CREATED"
+        ]:
+            is_growing = _is_growing()
+            now = clock.awake_s()
             if is_growing:
                 grew_at = now
                 if not has_said:
                     has_said = True
-                    print("Waiting for the nodes that the cluster's autoscaler is starting.", flush=True)
+                    print(
+                        "Waiting for the nodes that the cluster's autoscaler is starting.",
+                        flush=True,
+                    )
             patience_s = _SETTLE_S if is_growing is None else _AUTOSCALER_REACTS_S
             if now - grew_at > patience_s or now - started > timeout_s or stop_requested():
                 break
@@ -55,10 +75,19 @@ def room_for(
 
 
 def _is_growing() -> bool | None:
-    """Whether nodes are on their way. None if no autoscaler has reported. Its two versions report differently."""
+    """Whether nodes are on their way.
+
+    None if no autoscaler has reported. Its two versions report differently.
+    """
     if status := internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS):
         if report := json.loads(status).get("autoscaler_report"):
             return bool(report.get("pending_nodes") or report.get("pending_launches"))
-    reply = internal_kv.internal_kv_get_gcs_client().get_cluster_status(timeout_s=_REQUEST_TIMEOUT_S)
+    reply = internal_kv.internal_kv_get_gcs_client().get_cluster_status(
+        timeout_s=_REQUEST_TIMEOUT_S
+    )
     state = autoscaler_pb2.GetClusterStatusReply.FromString(reply).autoscaling_state
-    return bool(state.pending_instance_requests or state.pending_instances) if state.ByteSize() else None
+    return (
+        bool(state.pending_instance_requests or state.pending_instances)
+        if state.ByteSize()
+        else None
+    )

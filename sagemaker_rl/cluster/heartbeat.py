@@ -1,6 +1,7 @@
 """Signs of life from each process of a trial, so that the driver can watch it from outside.
 
-A thread in each process writes a `Heartbeat` to Ray's key-value store, under the trial's placement group.
+A thread in each process writes a `Heartbeat` to Ray's key-value store, under the trial's placement
+group.
 """
 
 from __future__ import annotations
@@ -67,15 +68,21 @@ def start(role: str) -> None:
     group = ray.util.get_current_placement_group() if ray.is_initialized() else None
     if group is None or _key is not None:
         return
-    beat.role, beat.host, beat.pid = role, socket.gethostname(), os.getpid()
+    beat.role = role
+    beat.host = socket.gethostname()
+    beat.pid = os.getpid()
     beat.node = ray.get_runtime_context().get_node_id()
     _key = f"beat/{group.id.hex()}/{beat.host}/{beat.pid}".encode()
     stop_key = f"stop/{group.id.hex()}".encode()
-    threading.Thread(target=_keep_sending, args=(_namespace(), stop_key), name="heartbeat", daemon=True).start()
+    threading.Thread(
+        target=_keep_sending, args=(_namespace(), stop_key), name="heartbeat", daemon=True
+    ).start()
 
 
 def report_started() -> None:
-    """At once, since native code may freeze this process before the next beat, which would look like a slow start."""
+    """At once, since native code may freeze this process before the next beat, which would look
+    like a slow start.
+    """
     beat.started = True
     if _key is not None:
         _send(_namespace())
@@ -96,12 +103,16 @@ def read_beats() -> dict[str, list[Heartbeat]]:
     beats: dict[str, list[Heartbeat]] = {}
     for key in internal_kv._internal_kv_list(b"beat/", namespace=_namespace()):
         if content := internal_kv._internal_kv_get(key, namespace=_namespace()):
-            beats.setdefault(key.decode().split("/")[1], []).append(Heartbeat(**json.loads(content)))
+            beats.setdefault(key.decode().split("/")[1], []).append(
+                Heartbeat(**json.loads(content))
+            )
     return beats
 
 
 def request_stop(group: str, for_fault: bool) -> None:
-    internal_kv._internal_kv_put(f"stop/{group}".encode(), b"fault" if for_fault else b"signal", namespace=_namespace())
+    internal_kv._internal_kv_put(
+        f"stop/{group}".encode(), b"fault" if for_fault else b"signal", namespace=_namespace()
+    )
 
 
 def forget(group: str) -> None:
@@ -110,7 +121,9 @@ def forget(group: str) -> None:
 
 
 def frozen_stack(last_beat: Heartbeat) -> str | None:
-    """The stack of a process on this host whose threads cannot run, because native code holds the GIL."""
+    """The stack of a process on this host whose threads cannot run, because native code holds the
+    GIL.
+    """
     file = _stack_file(last_beat.pid)
     if file is None or last_beat.host != socket.gethostname() or not file.exists():
         return None
@@ -134,13 +147,20 @@ def _keep_sending(namespace: bytes, stop_key: bytes) -> None:
         while True:
             # Each beat puts the dump off, so it happens only when this thread cannot run.
             faulthandler.dump_traceback_later(_FROZEN_AFTER_S, file=stack_file)
-            earlier_work, work = work, (beat.env_steps, beat.other_work)
+            earlier_work = work
+            work = (beat.env_steps, beat.other_work)
             frame = sys._current_frames().get(threading.main_thread().ident or 0)
-            beat.stack = "".join(traceback.format_stack(frame, limit=40)) if work == earlier_work and frame else ""
+            beat.stack = (
+                "".join(traceback.format_stack(frame, limit=40))
+                if work == earlier_work and frame
+                else ""
+            )
             del frame
             try:
                 _send(namespace)
-                if on_stop_request and (reason := internal_kv._internal_kv_get(stop_key, namespace=namespace)):
+                if on_stop_request and (
+                    reason := internal_kv._internal_kv_get(stop_key, namespace=namespace)
+                ):
                     stop_is_for_fault = reason == b"fault"
                     on_stop_request()
             except Exception:
@@ -156,7 +176,9 @@ def _send(namespace: bytes) -> None:
 
 
 def _env_call_s() -> float:
-    """Counts from the first beat that saw the call, by a clock that leaves out the time that we were frozen."""
+    """Counts from the first beat that saw the call, by a clock that leaves out the time that we
+    were frozen.
+    """
     global _call_seen
     started = env_call_started
     if started is None:

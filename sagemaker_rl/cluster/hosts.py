@@ -35,37 +35,52 @@ def alive_hosts() -> dict[str, dict[str, Any]]:
     }
 
 
-def wait_for_hosts(names: Sequence[str], timeout_s: float, stop_requested: Callable[[], bool]) -> None:
+def wait_for_hosts(
+    names: Sequence[str], timeout_s: float, stop_requested: Callable[[], bool]
+) -> None:
     deadline = clock.awake_s() + timeout_s
     print(f"Waiting for the hosts {', '.join(names)} to join.", flush=True)
     while (missing := sorted(set(names) - set(alive_hosts()))) and not stop_requested():
         if clock.awake_s() > deadline:
-            raise SageMakerRLError(f"The host {', '.join(missing)} did not join within {timeout_s:g} s. {_ADVICE}")
+            raise SageMakerRLError(
+                f"The host {', '.join(missing)} did not join within {timeout_s:g} s. {_ADVICE}"
+            )
         time.sleep(_POLL_S)
 
 
 def wait_for_head(name: str, find_address: Callable[[], str | None], timeout_s: float) -> str:
-    """Asks for the address again each time, since it may be unknown yet, or left over from an earlier job."""
+    """Asks for the address again each time, since it may be unknown yet, or left over from an
+    earlier job.
+    """
     deadline = clock.awake_s() + timeout_s
     print(f"Waiting for the head, {name}.", flush=True)
     while not ((ip := find_address()) and answers(ip)):
         if clock.awake_s() > deadline:
-            raise SageMakerRLError(f"The head, {name}, did not answer within {timeout_s:g} s. {_ADVICE}")
+            raise SageMakerRLError(
+                f"The head, {name}, did not answer within {timeout_s:g} s. {_ADVICE}"
+            )
         time.sleep(2 * _POLL_S)
     return ip
 
 
 def announce_end(head_ip: str, others: int) -> None:
     """Tells the other hosts that the head is about to go of its own accord."""
-    client, deadline = _client(head_ip), clock.awake_s() + _FAREWELL_S
+    client = _client(head_ip)
+    deadline = clock.awake_s() + _FAREWELL_S
     client.internal_kv_put(_ENDED, b"1", True, _NAMESPACE, _FAREWELL_S)
-    while len(client.internal_kv_keys(b"heard/", _NAMESPACE, _FAREWELL_S)) < others and clock.awake_s() < deadline:
+    while (
+        len(client.internal_kv_keys(b"heard/", _NAMESPACE, _FAREWELL_S)) < others
+        and clock.awake_s() < deadline
+    ):
         time.sleep(_POLL_S / 5)
 
 
 def stay_until_head_ends(name: str, head_ip: str, stop_requested: Callable[[], bool]) -> None:
-    """Returns only once the head is gone, because in local mode the first host to exit ends all the others."""
-    client, has_heard = _client(head_ip), False
+    """Returns only once the head is gone, because in local mode the first host to exit ends all the
+    others.
+    """
+    client = _client(head_ip)
+    has_heard = False
     answered_at = unsignalled_at = clock.awake_s()
     while clock.awake_s() - unsignalled_at < _WAIT_AFTER_SIGNAL_S:
         time.sleep(_POLL_S)
@@ -78,7 +93,9 @@ def stay_until_head_ends(name: str, head_ip: str, stop_requested: Callable[[], b
             time.sleep(2 * _POLL_S)  # Ray goes a moment before the head's own process does.
             return
         elif clock.awake_s() - answered_at > _HEAD_SILENT_S:
-            raise SageMakerRLError(f"The head at {head_ip} died, or cannot be reached. Its own log has the cause.")
+            raise SageMakerRLError(
+                f"The head at {head_ip} died, or cannot be reached. Its own log has the cause."
+            )
 
 
 def _hears_end(client: Any, name: str) -> bool:

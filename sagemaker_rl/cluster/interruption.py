@@ -30,7 +30,9 @@ def is_requested() -> bool:
 
 @contextlib.contextmanager
 def allowed() -> Iterator[None]:
-    """The block may end in `KeyboardInterrupt`, the one exception that gets through Ray's and RLlib's handlers."""
+    """The block may end in `KeyboardInterrupt`, the one exception that gets through Ray's and
+    RLlib's handlers.
+    """
     global _allowed
     _allowed = True
     try:
@@ -41,7 +43,11 @@ def allowed() -> Iterator[None]:
 
 def safe_point() -> None:
     global _allowed
-    if _requested_at is None or not _allowed or threading.current_thread() is not threading.main_thread():
+    if (
+        _requested_at is None
+        or not _allowed
+        or threading.current_thread() is not threading.main_thread()
+    ):
         return
     if time.monotonic() - _requested_at > _GRACE_S:
         _allowed = False
@@ -56,6 +62,8 @@ def _on_stop_request() -> None:
 
 
 def _break_if_waiting(_signal: int, frame: FrameType | None) -> None:
-    waits_for_ray = frame is not None and frame.f_code.co_filename.endswith("ray/_private/worker.py")
+    waits_for_ray = frame is not None and frame.f_code.co_filename.endswith(
+        "ray/_private/worker.py"
+    )
     if waits_for_ray or heartbeat.env_call_started is not None:
         safe_point()

@@ -1,7 +1,8 @@
-"""Sees to it that no process and no scratch file outlives its job, even a job that was killed outright.
+"""Sees to it that no process and no scratch file outlives its job, even a job that was killed
+outright.
 
-The job marks the processes that it starts with a variable, which their own children inherit.
-Run as a program, this file waits for the job's end of a pipe to close, and then cleans up.
+The job marks the processes that it starts with a variable, which their own children inherit. Run as
+a program, this file waits for the job's end of a pipe to close, and then cleans up.
 """
 
 from __future__ import annotations

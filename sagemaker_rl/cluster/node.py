@@ -1,4 +1,7 @@
-"""Starts one Ray node of a cluster of several hosts. Run as a program, this file is `ray start` as we want it."""
+"""Starts one Ray node of a cluster of several hosts.
+
+Run as a program, this file is `ray start` as we want it.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,10 @@ def start(name: str, ip: str, head_ip: str | None, cpus: int, gpus: float) -> No
         "resources": json.dumps({HOST_RESOURCE_PREFIX + name: 1}),
         # Any free ports, so that local mode can run several nodes on one machine.
         **dict.fromkeys(("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), 0),
-        **{key.strip("_").replace("_", "-"): value for key, value in startup.object_store_arguments().items()},
+        **{
+            key.strip("_").replace("_", "-"): value
+            for key, value in startup.object_store_arguments().items()
+        },
     }
     if head_ip:
         options["address"] = f"{head_ip}:{port()}"
@@ -41,7 +47,9 @@ def start(name: str, ip: str, head_ip: str | None, cpus: int, gpus: float) -> No
     with (scratch_dir / "node.log").open("w+") as log:
         try:
             arguments = [f"--{key}={value}" for key, value in options.items()]
-            code = subprocess.call([*command, *arguments], stdout=log, stderr=log, timeout=_START_TIMEOUT_S)
+            code = subprocess.call(
+                [*command, *arguments], stdout=log, stderr=log, timeout=_START_TIMEOUT_S
+            )
         except subprocess.TimeoutExpired:
             code = None
         log.seek(0)
@@ -49,13 +57,20 @@ def start(name: str, ip: str, head_ip: str | None, cpus: int, gpus: float) -> No
     if code == 0:
         return
     if "AuthenticationError" in output:
-        raise UserError(f"The head at {head_ip} refused this host's token. Give every host the same RAY_AUTH_TOKEN.")
-    cause = output.strip().rpartition("\n")[2] if code else f"it took more than {_START_TIMEOUT_S} s."
+        raise UserError(
+            f"The head at {head_ip} refused this host's token. Give every host the same "
+            "RAY_AUTH_TOKEN."
+        )
+    cause = (
+        output.strip().rpartition("\n")[2] if code else f"it took more than {_START_TIMEOUT_S} s."
+    )
     raise SageMakerRLError(f"Ray did not start on {name}: {cause}\n\n{output[-3000:]}")
 
 
 def _own_socket(_node: object, socket_path: str | None, default_prefix: str) -> str:
-    """Ray takes the next free name in the head's folder, so two nodes starting on one machine can take the same."""
+    """Ray takes the next free name in the head's folder, so two nodes starting on one machine can
+    take the same.
+    """
     return socket_path or os.path.join(os.environ[SCRATCH_VARIABLE], default_prefix)
 
 

@@ -6,12 +6,15 @@ import ctypes
 import gc
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def before_imports() -> None:
-    """Importing torch and RLlib makes millions of lasting objects, which the collector would search many times."""
+    """Importing torch and RLlib makes millions of lasting objects, which the collector would search
+    many times.
+    """
     gc.set_threshold(1_000_000)
 
 
@@ -22,7 +25,9 @@ def after_imports() -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each update's large tensors back to the kernel, and the next update faults them in page by page."""
+    """glibc hands each update's large tensors back to the kernel, and the next update faults them
+    in page by page.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)

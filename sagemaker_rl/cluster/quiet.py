@@ -11,7 +11,8 @@ from sagemaker_rl.job.secrecy import redaction
 
 process_tuning.before_imports()
 
-# Ray sets this in its workers. They may know secrets that the driver does not, and their logs are files too.
+# Ray sets this in its workers. They may know secrets that the driver does not, and their logs are
+# files too.
 if "RAY_RAYLET_PID" in os.environ:
     redaction.protect_output()
 

@@ -23,30 +23,50 @@ from sagemaker_rl.job.context import BASE_DIR_VARIABLE, Job
 from sagemaker_rl.job.secrecy import redaction
 
 _PACKAGE = Path(__file__).parent.parent
-_SENT_VARIABLES = (*startup.DEFAULT_VARIABLES, SCRATCH_VARIABLE, "RLLIB_TEST_NO_TF_IMPORT", "ORT_DISABLE_TELEMETRY")
+_SENT_VARIABLES = (
+    *startup.DEFAULT_VARIABLES,
+    SCRATCH_VARIABLE,
+    "RLLIB_TEST_NO_TF_IMPORT",
+    "ORT_DISABLE_TELEMETRY",
+)
 _MARKS_OF_NO_CODE = ("pyvenv.cfg", "conda-meta", "output/intermediate")
 """Found in virtual envs, and in the output folders of jobs."""
 _QUIET = logging.Logger(__name__, logging.ERROR)
 
 
 def ship(job: Job, script_dir: Path, startup_hook_dir: Path) -> None:
-    """Takes effect at `ray.init`, whoever calls it, by the same variable as a job submission's runtime env."""
+    """Takes effect at `ray.init`, whoever calls it, by the same variable as a job submission's
+    runtime env.
+    """
     config = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}"))
     submitted: dict[str, Any] = config.get("runtime_env") or {}
     # Ours replaces a submitted working folder, so it must hold that too.
-    folders = [Path.cwd(), script_dir, job.caller_dir] if submitted.get("working_dir") else [script_dir]
+    folders = (
+        [Path.cwd(), script_dir, job.caller_dir] if submitted.get("working_dir") else [script_dir]
+    )
     places = _places([folder.resolve() for folder in folders])
-    content = {place / name: folder / name for folder, place in places.items() for name in _code_in(folder, job)}
+    content = {
+        place / name: folder / name
+        for folder, place in places.items()
+        for name in _code_in(folder, job)
+    }
     search_path = [startup_hook_dir.relative_to(_PACKAGE.parent), *_search_path(places, content)]
-    content |= {path.relative_to(_PACKAGE.parent): path for path in _PACKAGE.rglob("*") if _is_source(path)}
+    content |= {
+        path.relative_to(_PACKAGE.parent): path for path in _PACKAGE.rglob("*") if _is_source(path)
+    }
 
     theirs = submitted.get("env_vars") or {}
     variables = {name: value for name, value in os.environ.items() if name in _SENT_VARIABLES}
     variables |= _job_variables(job)
     variables[BASE_DIR_VARIABLE] = str(job.base_dir)
     # Relative, since a worker starts in the unpacked archive, wherever its node has put that.
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, search_path), theirs.get("PYTHONPATH")]))
-    config["runtime_env"] = submitted | {"working_dir": str(_pack(content)), "env_vars": theirs | variables}
+    variables["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [*map(str, search_path), theirs.get("PYTHONPATH")])
+    )
+    config["runtime_env"] = submitted | {
+        "working_dir": str(_pack(content)),
+        "env_vars": theirs | variables,
+    }
     os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR] = json.dumps(config)
 
 
@@ -80,7 +100,13 @@ def _places(folders: list[Path]) -> dict[Path, Path]:
 
 
 def _code_in(folder: Path, job: Job) -> list[Path]:
-    outputs = (job.model_dir, job.output_dir, job.checkpoint_dir, job.base_dir / "input", startup.scratch_dir())
+    outputs = (
+        job.model_dir,
+        job.output_dir,
+        job.checkpoint_dir,
+        job.base_dir / "input",
+        startup.scratch_dir(),
+    )
     left_out = {folder / "runs", folder / _PACKAGE.name, *(path.resolve() for path in outputs)}
 
     def is_left_out(path: Path) -> bool:
@@ -94,7 +120,9 @@ def _code_in(folder: Path, job: Job) -> list[Path]:
 
     found: list[Path] = []
     follows_git = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") != "1"
-    packaging._dir_travel(folder, [is_left_out], found.append, include_gitignore=follows_git, logger=_QUIET)
+    packaging._dir_travel(
+        folder, [is_left_out], found.append, include_gitignore=follows_git, logger=_QUIET
+    )
     return [path.relative_to(folder) for path in found if path.is_file()]
 
 
@@ -103,7 +131,10 @@ def _search_path(places: Mapping[Path, Path], content: Mapping[Path, Path]) -> I
     packed = {parent for name in content for parent in name.parents}
     for entry in dict.fromkeys(Path(entry).resolve() for entry in sys.path):
         for folder, place in places.items():
-            if entry.is_relative_to(folder) and (inside := place / entry.relative_to(folder)) in packed:
+            if (
+                entry.is_relative_to(folder)
+                and (inside := place / entry.relative_to(folder)) in packed
+            ):
                 yield inside
                 break
 
@@ -118,11 +149,14 @@ def _pack(content: Mapping[Path, Path]) -> Path:
         # A zip holds each name twice, with about 100 bytes around them.
         sizes[name.parts[0]] += path.stat().st_size + 2 * len(str(name)) + 100
     if sizes.total() >= packaging.GCS_STORAGE_MAX_SIZE:
-        largest = ", ".join(f"{name} ({host_limits.readable_size(size)})" for name, size in sizes.most_common(3))
+        largest = ", ".join(
+            f"{name} ({host_limits.readable_size(size)})" for name, size in sizes.most_common(3)
+        )
         raise UserError(
-            f"The script's folder holds {host_limits.readable_size(sizes.total())}, and Ray sends at most "
-            f"{host_limits.readable_size(packaging.GCS_STORAGE_MAX_SIZE)} to a cluster. The largest parts are {largest}. "
-            "List what the workers do not need in a file `.rayignore` beside the script."
+            f"The script's folder holds {host_limits.readable_size(sizes.total())}, and Ray sends "
+            f"at most {host_limits.readable_size(packaging.GCS_STORAGE_MAX_SIZE)} to a cluster. "
+            f"The largest parts are {largest}. List what the workers do not need in a file "
+            "`.rayignore` beside the script."
         )
     archive = startup.scratch_dir() / "code.zip"
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:

@@ -1,4 +1,7 @@
-"""Starts Ray with no report or cloud look-up. On one host it listens on loopback only, with a token of its own."""
+"""Starts Ray with no report or cloud look-up.
+
+On one host it listens on loopback only, with a token of its own.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +30,10 @@ from sagemaker_rl.job.secrecy.redaction import scrub
 _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
 _MAX_SOCKET_FOLDER_LENGTH = 30
-_NODE_POLL_S, _NODE_POLLS = 0.02, 150
-_PRINT_WORKER_LOGS, _GET_NODE = worker.print_worker_logs, services.get_node
+_NODE_POLL_S = 0.02
+_NODE_POLLS = 150
+_PRINT_WORKER_LOGS = worker.print_worker_logs
+_GET_NODE = services.get_node
 # RLlib causes the first two in its remote processes, and PyBullet prints the others.
 _NOISE = (
     "Not importing TensorFlow",
@@ -46,7 +51,8 @@ DEFAULT_VARIABLES = {
     # Spare workers would compete with the trainer for the CPUs while it starts.
     "RAY_enable_worker_prestart": "false",
     "RAY_prestart_worker_first_driver": "false",
-    # The raylet often finds its own object store not yet listening, and would then sleep for a second.
+    # The raylet often finds its own object store not yet listening, and would then sleep for a
+    # second.
     "RAY_raylet_client_connect_timeout_milliseconds": "20",
     "RAY_raylet_client_num_connect_attempts": "500",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
@@ -56,7 +62,9 @@ DEFAULT_VARIABLES = {
 
 
 def logical_cpus(cpus: int) -> int:
-    """One more than there are, since the trainer mostly waits while its workers sample, and they while it learns."""
+    """One more than there are, since the trainer mostly waits while its workers sample, and they
+    while it learns.
+    """
     return cpus + 1
 
 
@@ -93,10 +101,14 @@ def prepare(loopback_only: bool) -> None:
 
 
 def leave_out_extras() -> None:
-    # Even with no dashboard and no usage report, this server's one job is to ask the clouds' metadata services.
+    # Even with no dashboard and no usage report, this server's one job is to ask the clouds'
+    # metadata services.
     node.Node.start_api_server = lambda *_, **__: None
-    node.Node.start_monitor = lambda *_: None  # The autoscaler has nothing to do among a job's fixed hosts.
-    # A signal to the whole process group must reach only us, or Ray would be gone before we have saved.
+    node.Node.start_monitor = lambda *_: (
+        None
+    )  # The autoscaler has nothing to do among a job's fixed hosts.
+    # A signal to the whole process group must reach only us, or Ray would be gone before we have
+    # saved.
     services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)
 
 
@@ -111,14 +123,19 @@ def object_store_arguments() -> dict[str, Any]:
 def start(arguments: dict[str, Any]) -> None:
     """Starts Ray and leaves our SIGTERM handler in place. Ray's own would exit without saving."""
     handler = signal.getsignal(signal.SIGTERM)
-    with mock.patch.object(utils, "set_sigterm_handler"), mock.patch.object(services, "get_node", _get_node_promptly):
+    with (
+        mock.patch.object(utils, "set_sigterm_handler"),
+        mock.patch.object(services, "get_node", _get_node_promptly),
+    ):
         ray.init(**arguments)
     signal.signal(signal.SIGTERM, handler)
 
 
 @functools.cache
 def scratch_dir() -> Path:
-    """A folder that is removed when this process ends, along with every process started from now on."""
+    """A folder that is removed when this process ends, along with every process started from now
+    on.
+    """
     # Ray puts sockets here, and their paths may be only 107 characters long.
     parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = tempfile.mkdtemp(prefix="rl", dir=parent)
@@ -139,7 +156,9 @@ def _get_node_promptly(gcs_address: str, node_id: str) -> Any:
 
 def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
     # Here and not only in the stream, since a progress bar breaks long lines before it writes them.
-    lines = [scrub(line) for line in data.get("lines", []) if not any(noise in line for noise in _NOISE)]
+    lines = [
+        scrub(line) for line in data.get("lines", []) if not any(noise in line for noise in _NOISE)
+    ]
     _PRINT_WORKER_LOGS({**data, "lines": lines}, *arguments, **options)
 
 

@@ -1,4 +1,7 @@
-"""The secret that the hosts of a cluster share. It never comes from a hyperparameter, since those are logged."""
+"""The secret that the hosts of a cluster share.
+
+It never comes from a hyperparameter, since those are logged.
+"""
 
 from __future__ import annotations
 
@@ -28,8 +31,8 @@ def set_up() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
     if not has_token:
         print(
-            "Warning: the hosts share no token, so whoever can reach their ports can run code on them. "
-            f"Set {SECRET_VARIABLE} or RAY_AUTH_TOKEN in the job's environment.",
+            "Warning: the hosts share no token, so whoever can reach their ports can run code on "
+            f"them. Set {SECRET_VARIABLE} or RAY_AUTH_TOKEN in the job's environment.",
             flush=True,
         )
 
@@ -39,11 +42,20 @@ def _read_secret(secret_id: str) -> str:
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        secret: str = boto3.client("secretsmanager").get_secret_value(SecretId=secret_id).get("SecretString", "")
+        secret: str = (
+            boto3.client("secretsmanager")
+            .get_secret_value(SecretId=secret_id)
+            .get("SecretString", "")
+        )
     except (BotoCoreError, ClientError) as error:
         # The name is left out, in case the token itself was put there by mistake.
         kind = getattr(error, "response", {}).get("Error", {}).get("Code", type(error).__name__)
-        raise UserError(f"Cannot read the secret that {SECRET_VARIABLE} names from Secrets Manager ({kind}).") from None
+        raise UserError(
+            f"Cannot read the secret that {SECRET_VARIABLE} names from Secrets Manager ({kind})."
+        ) from None
     if not secret.strip():
-        raise UserError(f"The secret that {SECRET_VARIABLE} names holds no text. Store the token as its SecretString.")
+        raise UserError(
+            f"The secret that {SECRET_VARIABLE} names holds no text. Store the token as its "
+            "SecretString."
+        )
     return secret.strip()

@@ -10,7 +10,10 @@ from sagemaker_rl.config.decoding import decode
 
 class ConfigurationList:
     ALLOWED_TYPES: ClassVar[dict[str, Any]] = {}
-    """Constructors by name. The hyperparameter `key:Name` sets `key` to `ALLOWED_TYPES["Name"](value)`."""
+    """Constructors by name.
+
+    The hyperparameter `key:Name` sets `key` to `ALLOWED_TYPES["Name"](value)`.
+    """
 
     def __init__(self) -> None:
         self.hp_dict: dict[str, Any] = {}
@@ -24,9 +27,15 @@ class ConfigurationList:
             path, _, type_name = name.removeprefix(prefix).partition(":")
             *parents, leaf = keys = path.split(".")
             if any(key.startswith("__") for key in keys):
-                raise ValueError(f"The hyperparameter '{name}' is refused: no part of a name may start with '__'.")
+                raise ValueError(
+                    f"The hyperparameter '{name}' is refused: no part of a name may start with "
+                    "'__'."
+                )
             if type_name and type_name not in self.ALLOWED_TYPES:
-                raise ValueError(f"The hyperparameter '{name}' names a type not among {sorted(self.ALLOWED_TYPES)}.")
+                raise ValueError(
+                    f"The hyperparameter '{name}' names a type not among "
+                    f"{sorted(self.ALLOWED_TYPES)}."
+                )
             target = config_object
             for key in parents:
                 target = target[key] if isinstance(target, MutableMapping) else getattr(target, key)

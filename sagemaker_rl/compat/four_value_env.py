@@ -12,7 +12,8 @@ class FourValueEnv(gym.Env):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._env = env
         self._next_seed: int | None = None
-        self.observation_space, self.action_space = _old_space(env.observation_space), _old_space(env.action_space)
+        self.observation_space = _old_space(env.observation_space)
+        self.action_space = _old_space(env.action_space)
         self.metadata = {**env.metadata, "render.modes": ["rgb_array"]}
         self.spec = env.spec  # type: ignore[assignment]
 
@@ -20,8 +21,11 @@ class FourValueEnv(gym.Env):
         self._next_seed = seed
         return [seed]
 
-    def reset(self, *, seed: int | None = None, return_info: bool = False, options: Any = None) -> Any:
-        seed, self._next_seed = self._next_seed if seed is None else seed, None
+    def reset(
+        self, *, seed: int | None = None, return_info: bool = False, options: Any = None
+    ) -> Any:
+        seed = self._next_seed if seed is None else seed
+        self._next_seed = None
         observation, info = self._env.reset(seed=seed, options=options)
         return (observation, info) if return_info else observation
 

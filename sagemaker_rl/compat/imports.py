@@ -31,8 +31,14 @@ def _repair(module: ModuleType) -> None:
 
 class _StandIns:
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        if name == "roboschool" or name == "ray.rllib.agents" or name.startswith("ray.rllib.agents."):
-            if name == "roboschool" or importlib.import_module("sagemaker_rl.compat.old_rllib").has_module(name):
+        if (
+            name == "roboschool"
+            or name == "ray.rllib.agents"
+            or name.startswith("ray.rllib.agents.")
+        ):
+            if name == "roboschool" or importlib.import_module(
+                "sagemaker_rl.compat.old_rllib"
+            ).has_module(name):
                 return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -45,8 +51,14 @@ class _StandIns:
 
 
 class _Repairs:
-    def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in (*_REPAIRS, "gym_notices") else None
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, *_: object
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = (
+            importlib.machinery.PathFinder.find_spec(name, path)
+            if name in (*_REPAIRS, "gym_notices")
+            else None
+        )
         if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             return None
         spec.loader = _RepairingLoader(spec.loader.name, spec.loader.path)
@@ -57,7 +69,8 @@ class _RepairingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
         if module.__name__ == "gym_notices":
-            # It tells every process that gym does not work with NumPy 2, which is untrue of this release.
+            # It tells every process that gym does not work with NumPy 2, which is untrue of this
+            # release.
             importlib.import_module("gym_notices.notices").notices.clear()
         else:
             _repair(module)

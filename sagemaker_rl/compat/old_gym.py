@@ -35,7 +35,11 @@ def _make(gym: Any, original: Callable[..., Any], id: str, **options: Any) -> An
     from sagemaker_rl.compat.four_value_env import FourValueEnv
     from sagemaker_rl.envs.creators import find_creator
 
-    if not isinstance(id, str) or ":" in id or (id.startswith("Roboschool") and _has_real_roboschool()):
+    if (
+        not isinstance(id, str)
+        or ":" in id
+        or (id.startswith("Roboschool") and _has_real_roboschool())
+    ):
         return original(id, **options)
     return FourValueEnv(find_creator(id).make(options))
 

@@ -48,11 +48,15 @@ class DefaultCallbacks:
     def _do_nothing(self, *_: Any, **__: Any) -> None:
         pass
 
-    on_episode_start = on_episode_step = on_episode_end = on_sample_end = on_train_result = _do_nothing
+    on_episode_start = on_episode_step = on_episode_end = on_sample_end = on_train_result = (
+        _do_nothing
+    )
 
 
 class DefaultConfig(dict[str, Any]):
-    """Reads like the old `DEFAULT_CONFIG`, but holds only what the script sets, so the rest keeps today's defaults."""
+    """Reads like the old `DEFAULT_CONFIG`, but holds only what the script sets, so the rest keeps
+    today's defaults.
+    """
 
     def __init__(self, algorithm: str) -> None:
         super().__init__(model={}, env_config={}, multiagent={})
@@ -65,7 +69,9 @@ class DefaultConfig(dict[str, Any]):
 
     def copy(self) -> DefaultConfig:
         duplicate = DefaultConfig(self._algorithm)
-        duplicate.update({key: dict(value) if isinstance(value, dict) else value for key, value in self.items()})
+        duplicate.update(
+            {key: dict(value) if isinstance(value, dict) else value for key, value in self.items()}
+        )
         return duplicate
 
 
@@ -78,7 +84,8 @@ def fill(module: ModuleType) -> None:
 
     from sagemaker_rl.algorithms.rllib.algorithm_settings import ALGORITHMS
 
-    suffix, names = _suffix(module.__name__), vars(module)
+    suffix = _suffix(module.__name__)
+    names = vars(module)
     if suffix in _OTHERS:
         names.update(Trainer=Algorithm, Agent=Algorithm, DefaultCallbacks=DefaultCallbacks)
         names.update(get_agent_class=_agent_class, get_trainer_class=_agent_class)
@@ -86,9 +93,15 @@ def fill(module: ModuleType) -> None:
         return
     names["DEFAULT_CONFIG"] = DefaultConfig(_ALGORITHMS[suffix][0])
     for algorithm in _ALGORITHMS[suffix]:
-        # An algorithm that is gone can still be imported. As `run`, it gets the usual error for its name.
+        # An algorithm that is gone can still be imported. As `run`, it gets the usual error for its
+        # name.
         trainer = ALGORITHMS.get(algorithm, algorithm)
-        names.update({_CLASS_STEMS.get(algorithm, algorithm) + ending: trainer for ending in ("Trainer", "Agent")})
+        names.update(
+            {
+                _CLASS_STEMS.get(algorithm, algorithm) + ending: trainer
+                for ending in ("Trainer", "Agent")
+            }
+        )
         names[f"{algorithm}_DEFAULT_CONFIG"] = DefaultConfig(algorithm)
 
 

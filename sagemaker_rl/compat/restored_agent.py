@@ -1,4 +1,6 @@
-"""What `get_agent_class` gives: 2019 scripts use it to restore a checkpoint, act with it and export it."""
+"""What `get_agent_class` gives: 2019 scripts use it to restore a checkpoint, act with it and export
+it.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +29,9 @@ class RestoredAgent:
         # While a job publishes, its model has no manifest yet.
         self._model = None if Publisher.active else load_model(checkpoint_path)
 
-    def compute_action(self, observation: Any, policy_id: str | None = None, explore: bool = False) -> Any:
+    def compute_action(
+        self, observation: Any, policy_id: str | None = None, explore: bool = False
+    ) -> Any:
         if policy_id not in self._policies:
             self._policies[policy_id] = Policy(self._graph(policy_id))
         return self._policies[policy_id].act(observation, deterministic=not explore)
@@ -39,7 +43,8 @@ class RestoredAgent:
             _publisher().write_saved_model(Path(export_dir))
             return
         examples = {
-            policy: [spaces.example(graph.entry.observation_space)] for policy, graph in self._model.graphs.items()
+            policy: [spaces.example(graph.entry.observation_space)]
+            for policy, graph in self._model.graphs.items()
         }
         saved_model.export(self._model.graphs, examples, Path(export_dir), mode=True)
 
@@ -55,5 +60,7 @@ class RestoredAgent:
 
 def _publisher() -> Publisher:
     if Publisher.active is None:
-        raise UserError("The agent has no policy yet. Call its `restore` with a model folder first.")
+        raise UserError(
+            "The agent has no policy yet. Call its `restore` with a model folder first."
+        )
     return Publisher.active

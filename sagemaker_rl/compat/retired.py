@@ -3,7 +3,7 @@
 
 def retired_launcher(module: str, technology: str) -> ImportError:
     return ImportError(
-        f"{module} is gone: sagemaker_rl no longer trains with {technology}. Subclass SageMakerRayLauncher instead, "
-        "as the migration page (docs/migration.md) shows.",
+        f"{module} is gone: sagemaker_rl no longer trains with {technology}. Subclass "
+        "SageMakerRayLauncher instead, as the migration page (docs/migration.md) shows.",
         name=module,
     )

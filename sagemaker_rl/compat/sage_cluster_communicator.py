@@ -10,35 +10,48 @@ from typing import Any
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.context import current_job
 
-_MASTER_FILE, _DONE_SIGNAL = "MASTER_IP.json", "CONFIG_DONE"
+_MASTER_FILE = "MASTER_IP.json"
+_DONE_SIGNAL = "CONFIG_DONE"
 
 
 class SageClusterCommunicator:
-    """Its keys lie under `<s3_prefix>/dist-ray/config/` in the bucket `s3_bucket`, both hyperparameters."""
+    """Its keys lie under `<s3_prefix>/dist-ray/config/` in the bucket `s3_bucket`, both
+    hyperparameters.
+    """
 
     def __init__(self) -> None:
         job = current_job()
         bucket, _, prefix = job.source_uri.removeprefix("s3://").partition("/")
         in_s3 = job.source_uri.startswith("s3://")
         self.s3_bucket = job.hyperparameters.get("s3_bucket", bucket if in_s3 else None)
-        self.s3_prefix = job.hyperparameters.get("s3_prefix", prefix.rpartition("/source/")[0] if in_s3 else "")
+        self.s3_prefix = job.hyperparameters.get(
+            "s3_prefix", prefix.rpartition("/source/")[0] if in_s3 else ""
+        )
         self.aws_region = job.hyperparameters.get("aws_region")
 
     def get_client(self) -> Any:
         import boto3
 
         if not self.s3_bucket:
-            raise UserError("Signals between jobs go through S3. Set the hyperparameters s3_bucket and s3_prefix.")
+            raise UserError(
+                "Signals between jobs go through S3. Set the hyperparameters s3_bucket and "
+                "s3_prefix."
+            )
         return boto3.client("s3", region_name=self.aws_region)
 
     def create_s3_signal(self, signal: str) -> None:
         self._put(signal, b"")
 
-    def wait_for_signals(self, signals: Iterable[str], timeout: float = 600, sleep_time: float = 5) -> None:
-        deadline, missing = time.monotonic() + timeout, list(signals)
+    def wait_for_signals(
+        self, signals: Iterable[str], timeout: float = 600, sleep_time: float = 5
+    ) -> None:
+        deadline = time.monotonic() + timeout
+        missing = list(signals)
         while missing := [signal for signal in missing if self._get(signal) is None]:
             if time.monotonic() >= deadline:
-                raise TimeoutError(f"The signals {missing} did not appear in S3 within {timeout:g} s.")
+                raise TimeoutError(
+                    f"The signals {missing} did not appear in S3 within {timeout:g} s."
+                )
             time.sleep(sleep_time)
 
     def write_host_config(self, ip: str, host_name: str) -> None:
@@ -76,6 +89,8 @@ class SageClusterCommunicator:
     def _get(self, name: str) -> bytes | None:
         client = self.get_client()
         try:
-            return bytes(client.get_object(Bucket=self.s3_bucket, Key=self._key(name))["Body"].read())
+            return bytes(
+                client.get_object(Bucket=self.s3_bucket, Key=self._key(name))["Body"].read()
+            )
         except client.exceptions.NoSuchKey:
             return None

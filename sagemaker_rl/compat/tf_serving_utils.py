@@ -26,8 +26,8 @@ def change_permissions_recursive(path: str | os.PathLike[str], mode: int) -> Non
 def export_tf_serving(agent: Any, output_dir: str | os.PathLike[str]) -> None:
     """Writes a SavedModel to `output_dir/1`.
 
-    In a job's publishing hooks it is that of the model being published. Elsewhere it is that of the model that
-    `agent` (from `get_agent_class`) restored, or else of the model in `output_dir`.
+    In a job's publishing hooks it is that of the model being published. Elsewhere it is that of the
+    model that `agent` (from `get_agent_class`) restored, or else of the model in `output_dir`.
     """
     from sagemaker_rl.compat.restored_agent import RestoredAgent
 

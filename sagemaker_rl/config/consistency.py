@@ -15,27 +15,45 @@ _SHAPE_THE_POLICY = (
 
 
 def check_consistent(plan: Plan) -> None:
-    option, declared = plan.option, plan.algorithm.declared
+    option = plan.option
+    declared = plan.algorithm.declared
     has = {key for key in plan.algorithm.defaults if key in declared}
     if "v_min" in has and option("v_min") >= option("v_max"):
         # With one atom a single bound does nothing, so it cannot clash with the other's default.
-        if option("num_atoms") > 1 or all(plan.is_set_by_user(*CONFIG, key) for key in ("v_min", "v_max")):
-            _refuse(plan, "v_min", "must be below", "v_max", "Set them around your discounted returns.")
+        if option("num_atoms") > 1 or all(
+            plan.is_set_by_user(*CONFIG, key) for key in ("v_min", "v_max")
+        ):
+            _refuse(
+                plan, "v_min", "must be below", "v_max", "Set them around your discounted returns."
+            )
     if "num_neighbors" in has and option("num_neighbors") > option("memory_size"):
-        _refuse(plan, "num_neighbors", "cannot be above", "memory_size", "Lower the first, or raise the second.")
+        _refuse(
+            plan,
+            "num_neighbors",
+            "cannot be above",
+            "memory_size",
+            "Lower the first, or raise the second.",
+        )
     for key in has.intersection(_SHAPE_THE_POLICY) if option("evaluation_interval") else ():
         setting = plan.settings.get((*EVALUATION, key))
         if setting and setting.value != option(key):
             raise setting.error(
-                f"The setting {setting.origin} would make evaluation play another policy than the trained one. "
-                "Remove it."
+                f"The setting {setting.origin} would make evaluation play another policy than the "
+                "trained one. Remove it."
             )
 
 
 def _refuse(plan: Plan, first: str, relation: str, second: str, fix: str) -> NoReturn:
     def described(key: str) -> str:
-        name = plan.settings[(*CONFIG, key)].origin if plan.is_set_by_user(*CONFIG, key) else f"the default `{key}`"
+        name = (
+            plan.settings[(*CONFIG, key)].origin
+            if plan.is_set_by_user(*CONFIG, key)
+            else f"the default `{key}`"
+        )
         return f"{name}, which is {plan.option(key):g}"
 
     culprit = plan.settings.get((*CONFIG, first)) or plan.settings[(*CONFIG, second)]
-    raise culprit.error(f"The settings do not fit together: {described(first)}, {relation} {described(second)}. {fix}")
+    raise culprit.error(
+        f"The settings do not fit together: {described(first)}, {relation} {described(second)}. "
+        f"{fix}"
+    )

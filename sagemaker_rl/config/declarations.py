@@ -1,6 +1,7 @@
 """Every setting, with the values that it takes and the conditions under which it can matter.
 
-`kinds` checks the values as each layer is read. `review` checks the conditions once the env is known.
+`kinds` checks the values as each layer is read. `review` checks the conditions once the env is
+known.
 """
 
 from __future__ import annotations
@@ -34,14 +35,22 @@ def _initializers(part: str, *conditions: Condition) -> Table:
     return table
 
 
-_FLAG, _COUNT, _SIZE = k.boolean, k.integer(0), k.integer(1)
-_SHARE, _AMOUNT, _POSITIVE = k.number(0, 1), k.number(0, k.LARGEST), k.number(0, k.LARGEST, above=True)
+_FLAG = k.boolean
+_COUNT = k.integer(0)
+_SIZE = k.integer(1)
+_SHARE = k.number(0, 1)
+_AMOUNT = k.number(0, k.LARGEST)
+_POSITIVE = k.number(0, k.LARGEST, above=True)
 _REAL = k.number(-k.LARGEST, k.LARGEST)
 # Limits may be infinite, which switches them off.
-_LIMIT, _POSITIVE_LIMIT = k.number(0), k.number(0, above=True)
-_RATE, _AUTO, _FUNCTION = k.schedule(_AMOUNT), k.choice("auto"), k.optional(k.function)
+_LIMIT = k.number(0)
+_POSITIVE_LIMIT = k.number(0, above=True)
+_RATE = k.schedule(_AMOUNT)
+_AUTO = k.choice("auto")
+_FUNCTION = k.optional(k.function)
 _WIDTHS = "a list of layer widths such as [64, 64]"
-_LAYERS, _SOME_LAYERS = k.list_of(_SIZE, _WIDTHS), k.list_of(_SIZE, _WIDTHS, min_length=1)
+_LAYERS = k.list_of(_SIZE, _WIDTHS)
+_SOME_LAYERS = k.list_of(_SIZE, _WIDTHS, min_length=1)
 _EXPLORES = when.on("explore")
 
 LAUNCHER: Table = {
@@ -69,7 +78,10 @@ TRAINING: Table = {
 
 # Config keys that RLlib accepts and ignores, or has lost. We give them their effect ourselves.
 OWN: Table = {
-    **_each("observation_filter", k.optional(k.choice("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"))),
+    **_each(
+        "observation_filter",
+        k.optional(k.choice("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")),
+    ),
     **_each("horizon", k.optional(_SIZE)),
     **_each("no_done_at_end", _FLAG),
     **_each("monitor", _FLAG),
@@ -118,25 +130,40 @@ _RUNNERS: Table = {
     **_each("custom_resources_per_env_runner", k.dictionary, when.RUNNERS),
     **_each("validate_env_runners_after_construction", _FLAG, when.RUNNERS),
     **_each("restart_failed_env_runners ignore_env_runner_failures", _FLAG, when.RUNNERS),
-    **_each("max_num_env_runner_restarts", _COUNT, when.RUNNERS, when.on("restart_failed_env_runners")),
+    **_each(
+        "max_num_env_runner_restarts", _COUNT, when.RUNNERS, when.on("restart_failed_env_runners")
+    ),
     **_each("delay_between_env_runner_restarts_s", _AMOUNT, when.RUNNERS),
     **_each("num_consecutive_env_runner_failures_tolerance", _COUNT, when.RUNNERS),
     **_each("max_requests_in_flight_per_env_runner", _SIZE, when.RUNNERS),
     **_each("env_runner_health_probe_timeout_s env_runner_restore_timeout_s", _LIMIT, when.RUNNERS),
     **_each("sync_filters_on_rollout_workers_timeout_s", _LIMIT, when.RUNNERS),
-    **_each("sample_timeout_s", k.optional(_POSITIVE_LIMIT), when.SYNCHRONOUS, when.TRAINING_RUNNERS),
+    **_each(
+        "sample_timeout_s", k.optional(_POSITIVE_LIMIT), when.SYNCHRONOUS, when.TRAINING_RUNNERS
+    ),
     **_each("create_env_on_local_worker", _FLAG, when.RUNNERS),
-    **_each("merge_env_runner_states", k.either(_FLAG, k.choice("training_only")), when.RUNNERS_OR_EVALUATION),
+    **_each(
+        "merge_env_runner_states",
+        k.either(_FLAG, k.choice("training_only")),
+        when.RUNNERS_OR_EVALUATION,
+    ),
     **_each("broadcast_env_runner_states", _FLAG, when.RUNNERS_OR_EVALUATION),
     **_each("use_env_runner_state_server", _FLAG, when.ASYNCHRONOUS),
     **_each(
-        "env_runner_state_server_max_concurrency", _SIZE, when.ASYNCHRONOUS, when.on("use_env_runner_state_server")
+        "env_runner_state_server_max_concurrency",
+        _SIZE,
+        when.ASYNCHRONOUS,
+        when.on("use_env_runner_state_server"),
     ),
 }
 
 _COMPILES = when.on("torch_compile_learner")
 _LEARNERS: Table = {
-    **_each("placement_strategy", k.choice("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"), when.SEVERAL_PROCESSES),
+    **_each(
+        "placement_strategy",
+        k.choice("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"),
+        when.SEVERAL_PROCESSES,
+    ),
     **_each("num_learners", _COUNT),
     **_each("num_cpus_for_main_process num_gpus_per_learner", _AMOUNT),
     **_each("num_cpus_per_learner", k.either(_AMOUNT, _AUTO)),
@@ -145,12 +172,20 @@ _LEARNERS: Table = {
     **_each("local_gpu_idx", _COUNT, when.GPU),
     **_each("num_aggregator_actors_per_learner", _COUNT, when.ASYNCHRONOUS),
     **_each("max_requests_in_flight_per_learner", _SIZE, when.ASYNCHRONOUS, when.REMOTE_LEARNERS),
-    **_each("max_requests_in_flight_per_aggregator_actor", _SIZE, when.on("num_aggregator_actors_per_learner")),
+    **_each(
+        "max_requests_in_flight_per_aggregator_actor",
+        _SIZE,
+        when.on("num_aggregator_actors_per_learner"),
+    ),
     **_each("learner_class _torch_grad_scaler_class", _FUNCTION),
     **_each("_torch_lr_scheduler_classes", k.decode),
     **_each("learner_config_dict", k.dictionary, when.OWN_CODE),
     **_each("never_skip_update torch_compile_learner", _FLAG),
-    **_each("torch_compile_learner_what_to_compile torch_compile_learner_dynamo_mode", k.decode, _COMPILES),
+    **_each(
+        "torch_compile_learner_what_to_compile torch_compile_learner_dynamo_mode",
+        k.decode,
+        _COMPILES,
+    ),
     **_each("torch_compile_learner_dynamo_backend", k.text, _COMPILES),
     **_each("torch_compile_worker", _FLAG, when.NEVER),
     **_each("torch_compile_worker_dynamo_backend", k.text, when.NEVER),
@@ -175,17 +210,28 @@ _REPORTING: Table = {
     **_each("metrics_num_episodes_for_smoothing", _SIZE, when.PLAYS_OR_EVALUATES),
     **_each("min_time_s_per_iteration", k.optional(_AMOUNT)),
     **_each("min_train_timesteps_per_iteration min_sample_timesteps_per_iteration", _COUNT),
-    **_each("log_level", k.optional(k.choice("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "CRITICAL"))),
+    **_each(
+        "log_level", k.optional(k.choice("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "CRITICAL"))
+    ),
     **_each("log_gradients log_sys_usage _validate_config", _FLAG),
     **_each("stats_cls_lookup", k.dictionary),
 }
 
 _CALLBACKS: Table = {
     **_each("callbacks", k.decode),
-    **_each("callbacks_on_algorithm_init callbacks_on_checkpoint_loaded callbacks_on_train_result", k.functions),
+    **_each(
+        "callbacks_on_algorithm_init callbacks_on_checkpoint_loaded callbacks_on_train_result",
+        k.functions,
+    ),
     **_each("callbacks_on_environment_created callbacks_on_sample_end", k.functions),
-    **_each("callbacks_on_episode_created callbacks_on_episode_start", k.functions, when.PLAYS_OR_EVALUATES),
-    **_each("callbacks_on_episode_step callbacks_on_episode_end", k.functions, when.PLAYS_OR_EVALUATES),
+    **_each(
+        "callbacks_on_episode_created callbacks_on_episode_start",
+        k.functions,
+        when.PLAYS_OR_EVALUATES,
+    ),
+    **_each(
+        "callbacks_on_episode_step callbacks_on_episode_end", k.functions, when.PLAYS_OR_EVALUATES
+    ),
     **_each("callbacks_on_evaluate_start callbacks_on_evaluate_end", k.functions, when.EVALUATES),
     **_each("callbacks_on_env_runners_recreated", k.functions, when.RUNNERS),
 }
@@ -199,7 +245,9 @@ _EVALUATION: Table = {
     **_each("evaluation_num_env_runners", _COUNT, when.EVALUATES),
     **_each("evaluation_parallel_to_training", _FLAG, when.EVALUATES),
     **_each("custom_evaluation_function", _FUNCTION, when.EVALUATES),
-    **_each("evaluation_sample_timeout_s evaluation_unhealthy_workers_timeout_s", _LIMIT, *_BY_RUNNERS),
+    **_each(
+        "evaluation_sample_timeout_s evaluation_unhealthy_workers_timeout_s", _LIMIT, *_BY_RUNNERS
+    ),
     **_each("evaluation_error_after_n_consecutive_skips", k.optional(_COUNT), *_BY_RUNNERS),
     **_each("evaluation_force_reset_envs_before_iteration", _FLAG, *_BY_RUNNERS),
     **_each("evaluation_auto_duration_min_env_steps_per_sample", _SIZE, *_BY_TIME),
@@ -219,7 +267,9 @@ _POLICY_GRADIENTS: Table = {
 _VTRACE: Table = {
     **_each("vtrace use_circular_buffer", _FLAG),
     **_each("vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold", _LIMIT),
-    **_each("broadcast_interval circular_buffer_num_batches circular_buffer_iterations_per_batch", _SIZE),
+    **_each(
+        "broadcast_interval circular_buffer_num_batches circular_buffer_iterations_per_batch", _SIZE
+    ),
     **_each("learner_queue_size", _COUNT, when.not_for("APPO")),
     **_each("simple_queue_size", _COUNT, when.off("use_circular_buffer")),
     **_each("num_gpu_loader_threads", _COUNT, when.GPU),
@@ -253,7 +303,8 @@ _Q_LEARNING: Table = {
     **_each("tabular_lr", _SHARE),
 }
 
-_SMOOTHS, _OU = when.on("smooth_target_policy"), when.equals("noise_type", "ou")
+_SMOOTHS = when.on("smooth_target_policy")
+_OU = when.equals("noise_type", "ou")
 _ACTOR_CRITICS: Table = {
     **_each("twin_q smooth_target_policy use_huber", _FLAG),
     **_each("initial_alpha", _POSITIVE),
@@ -304,7 +355,8 @@ CONFIG: Table = {
     **_LOGGED_DATA,
 }
 
-# A custom model or module is handed the whole dictionary and may read any key, so these hold for the default network.
+# A custom model or module is handed the whole dictionary and may read any key, so these hold for
+# the default network.
 _HEAD_LAYERS = when.model_has("head_fcnet_hiddens")
 MODEL: Table = {
     **_each("custom_model", k.optional(k.name_or_object)),
@@ -321,18 +373,31 @@ MODEL: Table = {
     **_each("head_fcnet_use_layernorm", _FLAG, when.HEAD_LAYERNORM, _HEAD_LAYERS),
     **_initializers("head_fcnet"),
     **_each("free_log_std", _FLAG, when.BOX_ACTIONS),
-    **_each("log_std_clip_param", _LIMIT, when.BOX_ACTIONS, when.not_for("SAC", "CQL", "TD3", "DDPG")),
+    **_each(
+        "log_std_clip_param", _LIMIT, when.BOX_ACTIONS, when.not_for("SAC", "CQL", "TD3", "DDPG")
+    ),
     **_each("vf_share_layers use_lstm", _FLAG),
     **_each("max_seq_len lstm_cell_size", _SIZE, when.RECURRENT),
     **_initializers("lstm", when.RECURRENT),
     **_each("fusionnet_hiddens", _LAYERS, when.ACTION_CRITIC),
     **_each("fusionnet_activation", k.activation, when.ACTION_CRITIC),
-    **_each("fusionnet_kernel_initializer fusionnet_bias_initializer", k.optional(k.initializer), when.ACTION_CRITIC),
+    **_each(
+        "fusionnet_kernel_initializer fusionnet_bias_initializer",
+        k.optional(k.initializer),
+        when.ACTION_CRITIC,
+    ),
     # Any key of the fusionnet switches it on, so these two matter even without their initializer.
-    **_each("fusionnet_kernel_initializer_kwargs fusionnet_bias_initializer_kwargs", k.dictionary, when.ACTION_CRITIC),
+    **_each(
+        "fusionnet_kernel_initializer_kwargs fusionnet_bias_initializer_kwargs",
+        k.dictionary,
+        when.ACTION_CRITIC,
+    ),
 }
 OF_CUSTOM_MODEL: Table = _each("use_lstm", _FLAG, when.NO_CUSTOM_MODEL)
-CRITIC_MODEL: Table = {**_each("critic_hiddens", _SOME_LAYERS), **_each("critic_activation", k.activation)}
+CRITIC_MODEL: Table = {
+    **_each("critic_hiddens", _SOME_LAYERS),
+    **_each("critic_activation", k.activation),
+}
 
 _BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
 _NOT_ACER = when.not_for("ACER")
@@ -343,13 +408,24 @@ REPLAY: Table = {
     **_each("beta", _SHARE, _NOT_ACER, when.PRIORITISED),
 }
 
-# The keys of `evaluation_config` that evaluation reads. For all others it takes training's value, or has no use.
+# The keys of `evaluation_config` that evaluation reads. For all others it takes training's value,
+# or has no use.
 IN_EVALUATION: dict[str, tuple[Condition, ...]] = {
-    **dict.fromkeys(("env", "env_config", "horizon", "seed", "explore", "num_envs_per_env_runner"), ()),
-    **dict.fromkeys(("restart_failed_sub_environments", "episodes_to_numpy", "episode_lookback_horizon"), ()),
-    **dict.fromkeys(("merge_env_runner_states", "broadcast_env_runner_states", "module_to_env_connector"), ()),
+    **dict.fromkeys(
+        ("env", "env_config", "horizon", "seed", "explore", "num_envs_per_env_runner"), ()
+    ),
+    **dict.fromkeys(
+        ("restart_failed_sub_environments", "episodes_to_numpy", "episode_lookback_horizon"), ()
+    ),
+    **dict.fromkeys(
+        ("merge_env_runner_states", "broadcast_env_runner_states", "module_to_env_connector"), ()
+    ),
     "add_default_connectors_to_env_to_module_pipeline": (),
     "add_default_connectors_to_module_to_env_pipeline": (),
     "epsilon": (when.EXPLORES_IN_EVALUATION,),
-    **{key: (when.EVALUATION_RUNNERS,) for key, own in _RUNNERS.items() if when.RUNNERS in own.conditions},
+    **{
+        key: (when.EVALUATION_RUNNERS,)
+        for key, own in _RUNNERS.items()
+        if when.RUNNERS in own.conditions
+    },
 }

@@ -12,7 +12,9 @@ from typing import Any
 from sagemaker_rl.errors import UserError
 
 UNDOTTED_SEPARATOR = "__"
-"""May stand for each dot in a hyperparameter's name, since version 3 of the SDK cannot pass dots."""
+"""May stand for each dot in a hyperparameter's name, since version 3 of the SDK cannot
+pass dots.
+"""
 MAX_DEPTH = 32
 MAX_ITEMS = 200_000
 MAX_TEXT_BYTES = 2**20
@@ -42,7 +44,9 @@ def unquote(text: str) -> str:
 
 def decode_once(text: str) -> Any:
     if len(text) > MAX_TEXT_BYTES:
-        raise UserError(f"A value of {len(text):,} characters is over the limit of {MAX_TEXT_BYTES:,}.")
+        raise UserError(
+            f"A value of {len(text):,} characters is over the limit of {MAX_TEXT_BYTES:,}."
+        )
     bare = text.strip()
     if bare.lower() in _WORDS:
         return _WORDS[bare.lower()]
@@ -65,7 +69,8 @@ def decode_once(text: str) -> Any:
 
 def check_size(document: Any, origin: str) -> None:
     """Refuses deep, huge or circular data, such as YAML aliases can build from a small file."""
-    pending, seen = [(document, 0)], 0
+    pending = [(document, 0)]
+    seen = 0
     while pending:
         value, depth = pending.pop()
         seen += 1
@@ -74,4 +79,7 @@ def check_size(document: Any, origin: str) -> None:
         if seen > MAX_ITEMS:
             raise UserError(f"{origin} holds more than {MAX_ITEMS:,} values.")
         if isinstance(value, Mapping | list | tuple):
-            pending += [(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
+            pending += [
+                (item, depth + 1)
+                for item in (value.values() if isinstance(value, Mapping) else value)
+            ]

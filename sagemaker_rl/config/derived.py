@@ -15,8 +15,12 @@ _SCHEDULE_STEPS = 100_000
 
 
 def epsilon_schedule(plan: Plan) -> Any:
-    """`epsilon`, with its first value, its last value and its length changed by the keys that set only those."""
-    parts = {key: plan.get(*CONFIG, key) for key in EPSILON_KINDS if (*CONFIG, key) in plan.settings}
+    """`epsilon`, with its first value, its last value and its length changed by the keys that set
+    only those.
+    """
+    parts = {
+        key: plan.get(*CONFIG, key) for key in EPSILON_KINDS if (*CONFIG, key) in plan.settings
+    }
     explores_by_noise = plan.option("noisy") and not plan.is_set_by_user(*CONFIG, "epsilon")
     schedule = 0.0 if explores_by_noise else plan.option("epsilon")
     if not parts:
@@ -27,7 +31,8 @@ def epsilon_schedule(plan: Plan) -> Any:
         schedule = [(0, schedule), (_SCHEDULE_STEPS * _EXPLORATION_FRACTION, schedule)]
     (_, initial), *middle, (last_step, final) = schedule
     length = max(1, round(_length(plan, parts) or last_step))
-    # The points between keep their place in proportion. Of two that land on one step, the later stays.
+    # The points between keep their place in proportion. Of two that land on one step, the later
+    # stays.
     between = {round(step * length / last_step): value for step, value in middle}
     return [
         [0, parts.get("initial_epsilon", initial)],
@@ -40,7 +45,10 @@ def _length(plan: Plan, parts: Mapping[str, float]) -> float | None:
     if "epsilon_timesteps" in parts:
         return parts["epsilon_timesteps"]
     if "schedule_max_timesteps" in parts:
-        return parts.get("exploration_fraction", _EXPLORATION_FRACTION) * parts["schedule_max_timesteps"]
+        return (
+            parts.get("exploration_fraction", _EXPLORATION_FRACTION)
+            * parts["schedule_max_timesteps"]
+        )
     if "exploration_fraction" in parts:
         budget = plan.limits.get("timesteps_total", math.inf)
         return parts["exploration_fraction"] * (budget if budget < math.inf else _SCHEDULE_STEPS)
@@ -48,8 +56,12 @@ def _length(plan: Plan, parts: Mapping[str, float]) -> float | None:
 
 
 def learners_and_gpus(plan: Plan) -> tuple[int, float]:
-    """Remote learners, and GPUs for each. The old `num_gpus` counts the GPUs of all learners together."""
-    learners, gpus = plan.option("num_learners"), plan.get(*CONFIG, "num_gpus")
+    """Remote learners, and GPUs for each.
+
+    The old `num_gpus` counts the GPUs of all learners together.
+    """
+    learners = plan.option("num_learners")
+    gpus = plan.get(*CONFIG, "num_gpus")
     if not gpus or plan.get(*CONFIG, "num_gpus_per_learner"):
         each = plan.option("num_gpus_per_learner")
     else:

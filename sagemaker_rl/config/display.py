@@ -19,7 +19,10 @@ def shown(path: tuple[Any, ...], value: Any) -> Any:
         items = zip(value, entries(path, value), strict=True)
         return {shown((), str(key)): shown(*entry) for key, entry in items}
     if isinstance(value, list | tuple | set):
-        return [shown(*entry) for entry in entries(path, sorted(value, key=str) if isinstance(value, set) else value)]
+        return [
+            shown(*entry)
+            for entry in entries(path, sorted(value, key=str) if isinstance(value, set) else value)
+        ]
     if is_secret(path, value):
         return HIDDEN
     if isinstance(value, str):
@@ -39,7 +42,9 @@ def survives_json(key: Any, value: Any) -> bool:
 
 
 def _survives(path: tuple[Any, ...], value: Any) -> bool:
-    if isinstance(value, Mapping) and not all(isinstance(key, str) and shown((), key) == key for key in value):
+    if isinstance(value, Mapping) and not all(
+        isinstance(key, str) and shown((), key) == key for key in value
+    ):
         return False
     if isinstance(value, Mapping | list | tuple):
         return all(_survives(*entry) for entry in entries(path, value))

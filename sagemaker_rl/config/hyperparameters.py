@@ -11,14 +11,23 @@ from typing import Any
 
 import yaml
 
-from sagemaker_rl.config.decoding import MAX_DEPTH, MAX_TEXT_BYTES, UNDOTTED_SEPARATOR, check_size, decode
+from sagemaker_rl.config.decoding import (
+    MAX_DEPTH,
+    MAX_TEXT_BYTES,
+    UNDOTTED_SEPARATOR,
+    check_size,
+    decode,
+)
 from sagemaker_rl.config.layer import HYPERPARAMETER, Layer
 from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.errors import UserError
 
 
 def hyperparameter_layer(hyperparameters: Mapping[str, Any]) -> Layer:
-    """The hyperparameters under `rl`. A longer key wins over a dictionary that holds the same setting."""
+    """The hyperparameters under `rl`.
+
+    A longer key wins over a dictionary that holds the same setting.
+    """
     entries: list[tuple[SettingPath, Any]] = []
     for key in sorted(hyperparameters, key=lambda key: (len(_parts(key)), key)):
         if is_setting(key):
@@ -40,8 +49,15 @@ def repeat_notices(hyperparameters: Mapping[str, Any]) -> list[str]:
     notices = []
     for key, value in hyperparameters.items():
         twin = ".".join(_parts(key))
-        if twin != key and twin in hyperparameters and decode(hyperparameters[twin]) != decode(value):
-            notices.append(f"The hyperparameters '{twin}' and '{key}' mean the same. Where they differ, '{key}' wins.")
+        if (
+            twin != key
+            and twin in hyperparameters
+            and decode(hyperparameters[twin]) != decode(value)
+        ):
+            notices.append(
+                f"The hyperparameters '{twin}' and '{key}' mean the same. Where they differ, "
+                f"'{key}' wins."
+            )
     return notices
 
 
@@ -64,7 +80,9 @@ def overlaid(below: Any, above: Any) -> Any:
 def parse_assignment(assignment: str) -> tuple[str, str]:
     key, equals, value = assignment.partition("=")
     if not equals or not key.strip():
-        raise UserError(f"'{key}' is not of the form KEY=VALUE, as in rl.training.config.lr=0.0003.")
+        raise UserError(
+            f"'{key}' is not of the form KEY=VALUE, as in rl.training.config.lr=0.0003."
+        )
     return key.strip(), value
 
 
@@ -72,7 +90,9 @@ def read_file(path: Path) -> dict[str, Any]:
     """Reads a JSON or YAML mapping, whatever the file is called."""
     text = _read_text(path)
     if not text.strip():
-        raise UserError(f"{path} is empty. Write the hyperparameters in it, or {{}} if there are none.")
+        raise UserError(
+            f"{path} is empty. Write the hyperparameters in it, or {{}} if there are none."
+        )
     try:
         document = _parse(text, path)
     except RecursionError:
@@ -92,8 +112,14 @@ def _read_text(path: Path) -> str:
     except OSError as error:
         raise UserError(f"Cannot read the hyperparameters in {path}: {error.strerror}.") from None
     if len(content) > MAX_TEXT_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_TEXT_BYTES:,} bytes for hyperparameters.")
-    encodings = ["utf-16"] if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else ["utf-8-sig", "cp1252"]
+        raise UserError(
+            f"{path} is over the limit of {MAX_TEXT_BYTES:,} bytes for hyperparameters."
+        )
+    encodings = (
+        ["utf-16"]
+        if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        else ["utf-8-sig", "cp1252"]
+    )
     for encoding in encodings:
         try:
             return content.decode(encoding).removesuffix("\x1a")
@@ -110,27 +136,37 @@ def _parse(text: str, path: Path) -> Any:
     # Text copied from a web page has no-break spaces where YAML needs plain ones.
     text = re.sub(r"(?m)^[ \xa0]+|(?<=[:,-])\xa0", lambda spaces: " " * len(spaces[0]), text)
     if re.search(r"^\s*(//|/\*)|[,{]\s+(//|/\*)", text, re.MULTILINE):
-        raise UserError(f"{path} has a // or /* comment, which neither JSON nor YAML allows. Use # instead.")
+        raise UserError(
+            f"{path} has a // or /* comment, which neither JSON nor YAML allows. Use # instead."
+        )
     if re.search(r"(^|[:{,\[])\s*[\u201c\u201d\u2018\u2019]", text, re.MULTILINE):
-        raise UserError(f"{path} has typographic quotes around a key or a value. Use straight quotes.")
+        raise UserError(
+            f"{path} has typographic quotes around a key or a value. Use straight quotes."
+        )
 
     class Loader(yaml.SafeLoader):
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            _without_repeats([(key.value, None) for key, _ in node.value if isinstance(key.value, str)], path)
+            _without_repeats(
+                [(key.value, None) for key, _ in node.value if isinstance(key.value, str)], path
+            )
             return super().construct_mapping(node, deep)
 
-    # Only null, true, false and plain numbers are special. YAML 1.1 would also turn `no`, `010` and dates
-    # into other things, and leave `1e-4` as text.
+    # Only null, true, false and plain numbers are special. YAML 1.1 would also turn `no`, `010` and
+    # dates into other things, and leave `1e-4` as text.
     Loader.yaml_implicit_resolvers = {}
     for tag, pattern in _YAML_SCALARS.items():
-        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(rf"(?:{pattern})\Z"), None)
+        Loader.add_implicit_resolver(
+            f"tag:yaml.org,2002:{tag}", re.compile(rf"(?:{pattern})\Z"), None
+        )
     try:
         return yaml.load(text.replace("\t", " ") if text.lstrip().startswith("{") else text, Loader)
     except (yaml.YAMLError, ValueError) as error:
         # The library's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or "it holds a character or a value that cannot be read"
+        problem = (
+            getattr(error, "problem", None) or "it holds a character or a value that cannot be read"
+        )
         raise UserError(f"{path} is neither JSON nor YAML{where}: {problem}.") from None
 
 

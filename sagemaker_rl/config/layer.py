@@ -26,8 +26,11 @@ from sagemaker_rl.config.schema import (
 from sagemaker_rl.config.search import is_grid, is_search
 from sagemaker_rl.errors import SettingError, suggestion
 
-DEFAULT, SCRIPT, HYPERPARAMETER = "default", "script", "hyperparameter"
-HOOK, SEARCH = "a launcher hook", "the search space"
+DEFAULT = "default"
+SCRIPT = "script"
+HYPERPARAMETER = "hyperparameter"
+HOOK = "a launcher hook"
+SEARCH = "the search space"
 _ORIGINS = {SCRIPT: "the script", HYPERPARAMETER: "a hyperparameter"}
 _WHOLE_JOB = ((), TRAINING, LAUNCHER, CONFIG)
 
@@ -47,7 +50,9 @@ class Setting:
     """The path as the user wrote it."""
     rank: int = 0
     behind: Setting | None = field(default=None, compare=False, repr=False)
-    """For a schedule, the constant that it replaced, which holds again if null removes the schedule."""
+    """For a schedule, the constant that it replaced, which holds again if null removes the
+    schedule.
+    """
 
     @property
     def is_given(self) -> bool:
@@ -64,18 +69,26 @@ class Setting:
         return f"'{dotted(self.spelled)}' (from {_ORIGINS.get(self.source, self.source)})"
 
     def error(self, message: str) -> SettingError:
-        return SettingError(message, str(self.spelled[-1]) if self.source == SCRIPT and self.spelled else None)
+        return SettingError(
+            message, str(self.spelled[-1]) if self.source == SCRIPT and self.spelled else None
+        )
 
 
 class LayerReader:
-    """Collects the `settings` and `notices` of one layer, given the settings of the layers below."""
+    """Collects the `settings` and `notices` of one layer, given the settings of the
+    layers below.
+    """
 
-    def __init__(self, algorithm: schema.AlgorithmSchema, below: Mapping[Path, Setting], custom_module: bool) -> None:
+    def __init__(
+        self, algorithm: schema.AlgorithmSchema, below: Mapping[Path, Setting], custom_module: bool
+    ) -> None:
         self.settings: dict[Path, Setting] = {}
         self.notices: list[str] = []
         self.cleared: list[Path] = []
         """The settings of the layers below that a null removes."""
-        self._algorithm, self._below, self._custom_module = algorithm, below, custom_module
+        self._algorithm = algorithm
+        self._below = below
+        self._custom_module = custom_module
         self._rules = rules_for(algorithm)
         self._sections: dict[Path, Mapping[str, value_types.Kind]] = {
             (): {},
@@ -97,14 +110,18 @@ class LayerReader:
 
     def _visit(self, path: Path, setting: Setting) -> None:
         if len(path) > MAX_DEPTH:
-            raise setting.error(f"The setting {setting.origin} is nested more than {MAX_DEPTH} levels deep.")
+            raise setting.error(
+                f"The setting {setting.origin} is nested more than {MAX_DEPTH} levels deep."
+            )
         general = _outside_evaluation(path)
         try:
             if general in self._rules:
                 self._apply(self._rules[general], path, setting)
             elif self._belongs_to_another_algorithm(general):
                 owner = self._algorithm.keys_of_others[general[2]]
-                self._drop(setting, f"it is a setting of {owner}, and this job runs {self._algorithm.name}")
+                self._drop(
+                    setting, f"it is a setting of {owner}, and this job runs {self._algorithm.name}"
+                )
             elif general in self._sections or path == EVALUATION:
                 self._visit_section(path, setting)
             else:
@@ -112,11 +129,16 @@ class LayerReader:
         except value_types.WrongValue as problem:
             value = reprlib.repr(shown(path, setting.value))
             raise setting.error(
-                f"The setting {setting.origin} must be {problem.expected}, not {value}.{problem.hint}"
+                f"The setting {setting.origin} must be {problem.expected}, not "
+                f"{value}.{problem.hint}"
             ) from None
 
     def _belongs_to_another_algorithm(self, path: Path) -> bool:
-        return len(path) > len(CONFIG) and path[:2] == CONFIG and path[2] in self._algorithm.keys_of_others
+        return (
+            len(path) > len(CONFIG)
+            and path[:2] == CONFIG
+            and path[2] in self._algorithm.keys_of_others
+        )
 
     def _apply(self, rule: Rule, path: Path, setting: Setting) -> None:
         value = setting.value
@@ -139,7 +161,9 @@ class LayerReader:
                 self._unset(path, target, setting)
 
     def _unset(self, path: Path, target: Path, setting: Setting) -> None:
-        """For an old key whose value asks for nothing, though a lower layer has asked for something."""
+        """For an old key whose value asks for nothing, though a lower layer has asked for
+        something.
+        """
         below = self._below[target]
         if path[-1].endswith("_schedule"):
             self.cleared += [target] if isinstance(below.value, list) else []
@@ -151,16 +175,23 @@ class LayerReader:
         if setting.source == SCRIPT:
             return
         if path in _WHOLE_JOB:
-            self._drop(setting, "null cannot remove a whole section of the job. Set its keys one by one")
+            self._drop(
+                setting, "null cannot remove a whole section of the job. Set its keys one by one"
+            )
         else:
             self.cleared += self._inside(path)
 
     def _merge_nothing(self, path: Path, setting: Setting) -> None:
         if setting.source == HYPERPARAMETER and path not in _WHOLE_JOB and self._inside(path):
-            self._drop(setting, "dictionaries merge key by key, so {} changes nothing. Null removes what is there")
+            self._drop(
+                setting,
+                "dictionaries merge key by key, so {} changes nothing. Null removes what is there",
+            )
 
     def _inside(self, path: Path) -> list[Path]:
-        """What the layers below have set in a dictionary, which may be an old one such as `multiagent`."""
+        """What the layers below have set in a dictionary, which may be an old one such as
+        `multiagent`.
+        """
         return [
             other
             for other, below in self._below.items()
@@ -176,7 +207,12 @@ class LayerReader:
         elif isinstance(value, Mapping):
             self._visit_children(path, replace(setting, value=value))
         elif path == STOP:
-            self._put(path, replace(setting, value=None if value is None else value_types.stop_functions(value)))
+            self._put(
+                path,
+                replace(
+                    setting, value=None if value is None else value_types.stop_functions(value)
+                ),
+            )
         elif value is None:
             self._clear(path, setting)
         else:
@@ -184,7 +220,9 @@ class LayerReader:
 
     def _visit_children(self, path: Path, setting: Setting) -> None:
         for key, child in setting.value.items():
-            self._visit((*path, key), replace(setting, value=child, spelled=(*setting.spelled, key)))
+            self._visit(
+                (*path, key), replace(setting, value=child, spelled=(*setting.spelled, key))
+            )
 
     def _visit_value(self, path: Path, setting: Setting) -> None:
         if path == STOP_FUNCTION:
@@ -196,7 +234,9 @@ class LayerReader:
         kind = self._kind(path, setting)
         value = setting.value
         if kind is None and setting.source == HYPERPARAMETER:
-            value = value_types.like(self._below[path].value if path in self._below else None, value)
+            value = value_types.like(
+                self._below[path].value if path in self._below else None, value
+            )
         elif kind is not None and not is_search(value):
             value = decode(value) if is_search(decode(value)) else kind(value)
         if (
@@ -208,7 +248,12 @@ class LayerReader:
             return
         if type(value) is dict and not value and path not in self._below:
             self._merge_nothing(path, setting)
-        if type(value) is dict and value and not is_grid(value) and path[-1] not in ("policies", "callbacks"):
+        if (
+            type(value) is dict
+            and value
+            and not is_grid(value)
+            and path[-1] not in ("policies", "callbacks")
+        ):
             self._visit_children(path, replace(setting, value=value))
         else:
             self._put(path, replace(setting, value=value))
@@ -226,14 +271,19 @@ class LayerReader:
     def _kind(self, path: Path, setting: Setting) -> value_types.Kind | None:
         """None where the user chooses the keys, as under `env_config`."""
         general = _outside_evaluation(path)
-        section, key = general[:-1], general[-1]
+        section = general[:-1]
+        key = general[-1]
         if section not in self._sections:
             return None
         if key in self._sections[section]:
             return self._sections[section][key]
         if section == MODEL and self._custom_module:
             return None
-        siblings = [other[-1] for other in (*self._rules, *self._sections) if other and other[:-1] == section]
+        siblings = [
+            other[-1]
+            for other in (*self._rules, *self._sections)
+            if other and other[:-1] == section
+        ]
         hint = suggestion(key, [*self._sections[section], *siblings])
         if section != CONFIG and key in self._sections[CONFIG]:
             hint = f"It belongs at '{dotted((*CONFIG, key))}'."
@@ -250,12 +300,15 @@ class LayerReader:
         elif repr(rival.value) != repr(setting.value):
             if rival.rank == setting.rank:
                 raise setting.error(
-                    f"The settings '{dotted(rival.spelled)}' and {setting.origin} mean the same but differ. "
-                    "Remove one of them."
+                    f"The settings '{dotted(rival.spelled)}' and {setting.origin} mean the same "
+                    "but differ. Remove one of them."
                 )
             loser, winner = sorted((rival, setting), key=lambda candidate: candidate.rank)
             self.settings[path] = winner.over(loser)
-            self.notices.append(f"For '{dotted(path)}', '{dotted(winner.spelled)}' takes the place of {loser.origin}.")
+            self.notices.append(
+                f"For '{dotted(path)}', '{dotted(winner.spelled)}' takes the place of "
+                f"{loser.origin}."
+            )
 
     def _drop(self, setting: Setting, reason: str) -> None:
         self.notices.append(f"Dropped {setting.origin}: {reason}.")

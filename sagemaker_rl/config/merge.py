@@ -12,11 +12,21 @@ from sagemaker_rl.config.decoding import decode
 from sagemaker_rl.config.layer import DEFAULT, SEARCH, Layer, LayerReader, Setting
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.presets import find_preset
-from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, STOP, STOP_FUNCTION, TRAINING, AlgorithmSchema, Path
+from sagemaker_rl.config.schema import (
+    CONFIG,
+    LAUNCHER,
+    MODEL,
+    STOP,
+    STOP_FUNCTION,
+    TRAINING,
+    AlgorithmSchema,
+    Path,
+)
 from sagemaker_rl.config.search import is_search
 from sagemaker_rl.errors import SettingError, suggestion
 
-_SCORE, _ORDER = (*TRAINING, "checkpoint_score_attr"), (*TRAINING, "checkpoint_score_order")
+_SCORE = (*TRAINING, "checkpoint_score_attr")
+_ORDER = (*TRAINING, "checkpoint_score_order")
 _ABSENT = object()
 
 
@@ -32,7 +42,9 @@ def resolve(
         fix = "Add \"run\": \"PPO\", say, to the 'training' dictionary, or set 'rl.training.run'."
         raise SettingError(f"No algorithm is set. {fix}")
     if is_search(run):
-        raise SettingError("'rl.training.run' cannot be a search space. Start one job for each algorithm.", "run")
+        raise SettingError(
+            "'rl.training.run' cannot be a search space. Start one job for each algorithm.", "run"
+        )
     algorithm = find_algorithm(value_types.unquote(run).strip() if isinstance(run, str) else run)
     custom_module = _last_value(layers, (*CONFIG, "rl_module_spec")) is not None
 
@@ -45,17 +57,27 @@ def resolve(
     for layer in layers:
         plan = with_layer(plan, layer, custom_module)
     if plan.get(*CONFIG, "env") is None and not algorithm.learns_from_logged_data:
-        raise SettingError('No env is set. Add "env": "CartPole-v1", say, to the \'training\' dictionary.')
+        raise SettingError(
+            'No env is set. Add "env": "CartPole-v1", say, to the \'training\' dictionary.'
+        )
     return _with_checked_result_names(plan)
 
 
 def choose(plan: Plan, values: Mapping[Path, Any]) -> Plan:
-    """The plan of one trial: each search space replaced by a value, which is typed and checked like any other."""
+    """The plan of one trial: each search space replaced by a value, which is typed and checked like
+    any other.
+    """
     custom_module = plan.get(*CONFIG, "rl_module_spec") is not None
     for path, value in values.items():
         # A search over a whole dictionary still yields to keys that a higher layer set inside it.
-        inside = {other: s for other, s in plan.settings.items() if other != path and _starts_with(other, path)}
-        plan = replace(plan, settings={other: s for other, s in plan.settings.items() if other != path})
+        inside = {
+            other: s
+            for other, s in plan.settings.items()
+            if other != path and _starts_with(other, path)
+        }
+        plan = replace(
+            plan, settings={other: s for other, s in plan.settings.items() if other != path}
+        )
         plan = with_layer(plan, Layer(SEARCH, ((path, value),)), custom_module)
         plan = replace(plan, settings={**plan.settings, **inside})
     return plan
@@ -68,7 +90,10 @@ def extend(plan: Plan, layer: Layer) -> Plan:
 
 
 def launcher_setting(layer: Layer, key: str) -> Any:
-    """One of the launcher's settings, for a host that makes no plan. The head reports a wrong value."""
+    """One of the launcher's settings, for a host that makes no plan.
+
+    The head reports a wrong value.
+    """
     with contextlib.suppress(value_types.WrongValue):
         return schema.LAUNCHER_KINDS[key](_last_value([layer], (*LAUNCHER, key)))
     return getattr(schema.LauncherSettings(), key)
@@ -81,9 +106,17 @@ def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:
     for path in dict.fromkeys(reader.cleared):
         if fallback := settings.pop(path).behind or plan.defaults.get(path):
             settings[path] = fallback
-    if _SCORE in reader.settings and _ORDER in settings and settings[_ORDER].spelled[-1] != _ORDER[-1]:
+    if (
+        _SCORE in reader.settings
+        and _ORDER in settings
+        and settings[_ORDER].spelled[-1] != _ORDER[-1]
+    ):
         del settings[_ORDER]  # It came from the `min-` of the score that is now replaced.
-    if settings.get(STOP) and settings[STOP].value and any(path[:-1] == STOP for path in reader.settings):
+    if (
+        settings.get(STOP)
+        and settings[STOP].value
+        and any(path[:-1] == STOP for path in reader.settings)
+    ):
         settings[STOP_FUNCTION] = settings[STOP]
     for path in reader.settings:
         if path[:-1] == CONFIG:
@@ -104,13 +137,23 @@ def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:
 
 def _with_checked_result_names(plan: Plan) -> Plan:
     def checked(key: str, setting: Setting, what: str) -> str:
-        name = stop.result_name(key, plan.has_callbacks, bool(plan.option("custom_evaluation_function")))
+        name = stop.result_name(
+            key, plan.has_callbacks, bool(plan.option("custom_evaluation_function"))
+        )
         if name is None:
-            raise setting.error(f"Unknown {what} '{key}' in {setting.origin}. {suggestion(key, stop.RESULT_NAMES)}")
+            raise setting.error(
+                f"Unknown {what} '{key}' in {setting.origin}. {suggestion(key, stop.RESULT_NAMES)}"
+            )
         if name.startswith("evaluation") and not plan.option("evaluation_interval"):
-            raise setting.error(f"The {what} '{key}' in {setting.origin} needs `evaluation_interval` to be set.")
-        if name in stop.LOGGED_RESULTS and not (plan.algorithm.learns_from_logged_data or plan.has_callbacks):
-            raise setting.error(f"The {what} '{key}' in {setting.origin} exists only in training from logged data.")
+            raise setting.error(
+                f"The {what} '{key}' in {setting.origin} needs `evaluation_interval` to be set."
+            )
+        if name in stop.LOGGED_RESULTS and not (
+            plan.algorithm.learns_from_logged_data or plan.has_callbacks
+        ):
+            raise setting.error(
+                f"The {what} '{key}' in {setting.origin} exists only in training from logged data."
+            )
         return name
 
     for key in plan.limits:
@@ -122,7 +165,9 @@ def _with_checked_result_names(plan: Plan) -> Plan:
     if key.startswith("min-"):
         changes[_ORDER] = replace(score, value="min")
         if plan.get(*_ORDER) == "max":
-            plan = plan.noted(f"Dropped {plan.settings[_ORDER].origin}: the `min-` in {score.origin} wins.")
+            plan = plan.noted(
+                f"Dropped {plan.settings[_ORDER].origin}: the `min-` in {score.origin} wins."
+            )
     return replace(plan, settings={**plan.settings, **changes})
 
 

@@ -1,4 +1,6 @@
-"""Notices hyperparameters that were meant as settings, but whose names only take them to the script."""
+"""Notices hyperparameters that were meant as settings, but whose names only take them to the
+script.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +10,40 @@ from collections.abc import Iterable
 from sagemaker_rl.config import schema, stop
 from sagemaker_rl.config.hyperparameters import is_setting
 from sagemaker_rl.config.legacy_keys import rules_for
-from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, REPLAY, STOP, TRAINING, AlgorithmSchema, Path
+from sagemaker_rl.config.schema import (
+    CONFIG,
+    LAUNCHER,
+    MODEL,
+    REPLAY,
+    STOP,
+    TRAINING,
+    AlgorithmSchema,
+    Path,
+)
 
 # What begins like a setting, whatever follows. The first is matched against the key's words.
 _BEGINS_WITH_RL = re.compile(r"r[l1i]_?(training|launcher|config)(_|$)")
 _BEGINS_WITH_A_SECTION = re.compile(
-    r"training\.(config|stop)\b|(launcher|env_config|config\.(env|evaluation)_config)\.", re.IGNORECASE
+    r"training\.(config|stop)\b|(launcher|env_config|config\.(env|evaluation)_config)\.",
+    re.IGNORECASE,
 )
 
 
 def near_miss_notices(keys: Iterable[str], algorithm: AlgorithmSchema) -> list[str]:
-    """A bare name such as `lr` gets none, since scripts have arguments of their own by those names."""
-    names, notices = _names_by_words(algorithm), []
+    """A bare name such as `lr` gets none, since scripts have arguments of their own by
+    those names.
+    """
+    names = _names_by_words(algorithm)
+    notices = []
     for key in keys:
         if is_setting(key):
             continue
         words = _words(key)
         endings = ("_".join(words[start:]) for start in range(len(words)))
         if meant := next((names[ending] for ending in endings if ending in names), None):
-            notices.append(f"The hyperparameter '{key}' only reaches the script. Did you mean '{meant}'?")
+            notices.append(
+                f"The hyperparameter '{key}' only reaches the script. Did you mean '{meant}'?"
+            )
         elif _BEGINS_WITH_RL.match("_".join(words)) or _BEGINS_WITH_A_SECTION.match(key):
             rule = "Settings begin with 'rl.training.' or 'rl.launcher.'."
             notices.append(f"The hyperparameter '{key}' only reaches the script. {rule}")
@@ -49,5 +66,8 @@ def _names_by_words(algorithm: AlgorithmSchema) -> dict[str, str]:
         (*CONFIG, "model"): model,
         REPLAY: schema.REPLAY_KINDS,
     }
-    paths = [*rules_for(algorithm), *((*section, key) for section, keys in sections.items() for key in keys)]
+    paths = [
+        *rules_for(algorithm),
+        *((*section, key) for section, keys in sections.items() for key in keys),
+    ]
     return {"_".join(_words(".".join(path[-2:]))): schema.dotted(path) for path in paths}

@@ -67,7 +67,9 @@ class Plan:
 
     def changed(self, path: Path, value: Any, source: str, notice: str | None = None) -> Plan:
         notices = (*self.notices, notice) if notice else self.notices
-        return replace(self, settings={**self.settings, path: Setting(value, source, path)}, notices=notices)
+        return replace(
+            self, settings={**self.settings, path: Setting(value, source, path)}, notices=notices
+        )
 
     def noted(self, *notices: str) -> Plan:
         return replace(self, notices=(*self.notices, *notices))
@@ -83,18 +85,29 @@ class Plan:
     @property
     def limits(self) -> dict[str, float]:
         limits = self.section(*STOP).items()
-        return {key: limit for key, limit in limits if limit is not None and (*STOP, key) != STOP_FUNCTION}
+        return {
+            key: limit
+            for key, limit in limits
+            if limit is not None and (*STOP, key) != STOP_FUNCTION
+        }
 
     @property
     def stopper(self) -> Any:
-        """A stop function or Tune `Stopper`, if the script gave one. Hyperparameters may add limits beside it."""
+        """A stop function or Tune `Stopper`, if the script gave one.
+
+        Hyperparameters may add limits beside it.
+        """
         return self.get(*STOP_FUNCTION, default=self.get(*STOP))
 
     @property
     def result_keys(self) -> dict[str, Setting]:
         """Those that the job stops or ranks by, each with the setting that names it."""
         keys = {key: self.settings[(*STOP, key)] for key in self.limits}
-        return keys | ({self.score.key: self.settings[(*TRAINING, "checkpoint_score_attr")]} if self.score else {})
+        return keys | (
+            {self.score.key: self.settings[(*TRAINING, "checkpoint_score_attr")]}
+            if self.score
+            else {}
+        )
 
     @property
     def score(self) -> Score | None:
@@ -110,15 +123,27 @@ class Plan:
         return [path for path, setting in self.settings.items() if is_search(setting.value)]
 
     def flat_json(self) -> dict[str, Any]:
-        """What a checkpoint stores, and a resumed job compares. It has never held a function beside limits."""
-        return {dotted(path): shown(path, s.value) for path, s in self.settings.items() if path != STOP_FUNCTION}
+        """What a checkpoint stores, and a resumed job compares.
+
+        It has never held a function beside limits.
+        """
+        return {
+            dotted(path): shown(path, s.value)
+            for path, s in self.settings.items()
+            if path != STOP_FUNCTION
+        }
 
     def with_sources(self) -> dict[str, tuple[Any, str]]:
-        return {dotted(path): (shown(path, s.value), _source(path, s)) for path, s in self.settings.items()}
+        return {
+            dotted(path): (shown(path, s.value), _source(path, s))
+            for path, s in self.settings.items()
+        }
 
     def params(self) -> dict[str, Any]:
         """The content of params.json."""
-        values = nest((tuple(map(str, path)), shown(path, s.value)) for path, s in self.settings.items())
+        values = nest(
+            (tuple(map(str, path)), shown(path, s.value)) for path, s in self.settings.items()
+        )
         sources = {dotted(path): setting.source for path, setting in self.settings.items()}
         # In 2019 the file was RLlib's config, and scripts read it as such.
         config = values["training"]["config"]
@@ -139,16 +164,21 @@ class Plan:
             return []
         is_prioritised = "Prioritized" in self.get(*REPLAY, "type", default="")
         replay = (
-            f" and {'prioritised' if is_prioritised else 'uniform'} replay" if algorithm.fills_a_buffer_first else ""
+            f" and {'prioritised' if is_prioritised else 'uniform'} replay"
+            if algorithm.fills_a_buffer_first
+            else ""
         )
         return [
-            f"{algorithm.stands_for} runs as {algorithm.name} with {self.option('num_env_runners')} parallel runner(s)"
-            f"{replay}. They sample in step with the learner, not asynchronously, and all explore alike."
+            f"{algorithm.stands_for} runs as {algorithm.name} with "
+            f"{self.option('num_env_runners')} parallel runner(s){replay}. They sample in step "
+            "with the learner, not asynchronously, and all explore alike."
         ]
 
 
 def _source(path: Path, setting: Setting) -> str:
-    return setting.source + (f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else "")
+    return setting.source + (
+        f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else ""
+    )
 
 
 def nest(entries: Iterable[tuple[Path, Any]]) -> dict[Any, Any]:

@@ -24,6 +24,6 @@ def check(plan: Plan) -> None:
             references.require(setting.value, dotted(path))
         elif path[: len(LAUNCHER)] == LAUNCHER and references.names_in(setting.value):
             raise UserError(
-                f"The setting {setting.origin} names an environment variable, and only `env_config` and "
-                "`rl.launcher.redis_url` can. Write the value itself."
+                f"The setting {setting.origin} names an environment variable, and only "
+                "`env_config` and `rl.launcher.redis_url` can. Write the value itself."
             )

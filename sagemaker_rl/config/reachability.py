@@ -29,7 +29,9 @@ class Reach:
 
 def warnings(plan: Plan, reach: Reach) -> list[str]:
     """Refuses a stop rule of which no limit can be reached, since that job would never end."""
-    stuck = {key: why for key, limit in plan.limits.items() if (why := _why_not(plan, reach, key, limit))}
+    stuck = {
+        key: why for key, limit in plan.limits.items() if (why := _why_not(plan, reach, key, limit))
+    }
     # A callback can end a trial, or write any result.
     if stuck and len(stuck) == len(plan.limits) and not plan.stopper and not plan.has_callbacks:
         key, why = next(iter(stuck.items()))
@@ -38,9 +40,15 @@ def warnings(plan: Plan, reach: Reach) -> list[str]:
             f"The job could never end, because {setting.origin} cannot be reached: {why} "
             "Change it, or add a limit such as `timesteps_total`."
         )
-    found = [f"Warning: {plan.settings[(*STOP, key)].origin} cannot be reached: {why}" for key, why in stuck.items()]
+    found = [
+        f"Warning: {plan.settings[(*STOP, key)].origin} cannot be reached: {why}"
+        for key, why in stuck.items()
+    ]
     if plan.score and (why := _why_not(plan, reach, plan.score.key, -math.inf)):
-        found.append(f"Warning: {plan.settings[(*TRAINING, 'checkpoint_score_attr')].origin} ranks nothing: {why}")
+        found.append(
+            f"Warning: {plan.settings[(*TRAINING, 'checkpoint_score_attr')].origin} ranks "
+            f"nothing: {why}"
+        )
     return [*found, *_beyond_the_budget(plan, reach)]
 
 
@@ -62,7 +70,8 @@ def _why_not(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
 
 
 def _why_too_long(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
-    horizon, env_step_limit = plan.option("horizon"), reach.env_step_limit
+    horizon = plan.option("horizon")
+    env_step_limit = reach.env_step_limit
     if key == "evaluation_length_mean":
         if plan.option("custom_evaluation_function"):
             return None
@@ -86,22 +95,29 @@ def _beyond_the_budget(plan: Plan, reach: Reach) -> Iterator[str]:
     if plan.algorithm.fills_a_buffer_first and plan.option(_LEARNING_STARTS) > budget:
         given = plan.settings.get((*CONFIG, _LEARNING_STARTS))
         yield (
-            f"Warning: {given.origin if given else '`learning_starts`'} is {plan.option(_LEARNING_STARTS):,}, but the "
-            f"job's budget is {budget:,} steps, so it may end before it learns."
+            f"Warning: {given.origin if given else '`learning_starts`'} is "
+            f"{plan.option(_LEARNING_STARTS):,}, but the job's budget is {budget:,} steps, so it "
+            "may end before it learns."
         )
 
 
 def _ends_before_evaluation(plan: Plan, reach: Reach) -> bool:
     # An earlier job may have passed the limit already, and then one more iteration runs.
-    return not reach.trains_on and (plan.option("evaluation_interval") or 0) > _most_iterations(plan)
+    return not reach.trains_on and (plan.option("evaluation_interval") or 0) > _most_iterations(
+        plan
+    )
 
 
 def _most_iterations(plan: Plan) -> float:
-    most, budget = plan.limits.get("training_iteration", math.inf), plan.limits.get("timesteps_total", math.inf)
+    most = plan.limits.get("training_iteration", math.inf)
+    budget = plan.limits.get("timesteps_total", math.inf)
     steps = plan.option("min_sample_timesteps_per_iteration")
     if plan.algorithm.family == "PPO" and not plan.algorithm.learns_from_logged_data:
         each = plan.option("train_batch_size_per_learner")
-        steps = max(steps, each * max(1, learners_and_gpus(plan)[0]) if each else plan.option("train_batch_size"))
+        steps = max(
+            steps,
+            each * max(1, learners_and_gpus(plan)[0]) if each else plan.option("train_batch_size"),
+        )
     if budget == math.inf or not steps or plan.option("count_steps_by") != "env_steps":
         return most
     return min(most, math.ceil(budget / steps))

@@ -12,7 +12,9 @@ from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, EVALUATION, LAUNCHER, MODEL, REPLAY, TRAINING, Path
 from sagemaker_rl.config.situation import Situation
 
-_NOT_IN_EVALUATION = Condition(lambda job: False, "evaluation does not read it from `evaluation_config`")
+_NOT_IN_EVALUATION = Condition(
+    lambda job: False, "evaluation does not read it from `evaluation_config`"
+)
 
 
 def notices(plan: Plan, policies: Mapping[str, Situation]) -> list[str]:
@@ -50,16 +52,24 @@ def _declared_part(path: Path) -> Path:
 
 def _reason(path: Path, situations: Sequence[Situation]) -> str | None:
     """A setting matters if it does for any policy."""
-    failed = [next((c for c in _conditions(path, job) if not c.holds(job)), None) for job in situations]
+    failed = [
+        next((c for c in _conditions(path, job) if not c.holds(job)), None) for job in situations
+    ]
     if failed[0] is None or None in failed:
         return None
     return failed[0].reason.replace("{name}", situations[0].plan.algorithm.name)
 
 
 def _conditions(path: Path, job: Situation) -> tuple[Condition, ...]:
-    section, key, algorithm = path[:-1], path[-1], job.plan.algorithm
+    section = path[:-1]
+    key = path[-1]
+    algorithm = job.plan.algorithm
     if section == EVALUATION:
-        own = () if key in algorithm.added_keys else declarations.IN_EVALUATION.get(key, (_NOT_IN_EVALUATION,))
+        own = (
+            ()
+            if key in algorithm.added_keys
+            else declarations.IN_EVALUATION.get(key, (_NOT_IN_EVALUATION,))
+        )
         return (conditions.EVALUATES, *own)
     tables = {
         LAUNCHER: declarations.LAUNCHER,
@@ -74,8 +84,11 @@ def _conditions(path: Path, job: Situation) -> tuple[Condition, ...]:
 
 def _of_own_settings(name: str, job: Situation) -> Iterator[str]:
     """For what only this policy has, from `policies` or from a module's spec."""
-    shared, algorithm = job.plan.section(*MODEL), job.plan.algorithm
-    own = {(*CONFIG, key): (value, algorithm.defaults.get(key)) for key, value in job.overrides.items()}
+    shared = job.plan.section(*MODEL)
+    algorithm = job.plan.algorithm
+    own = {
+        (*CONFIG, key): (value, algorithm.defaults.get(key)) for key, value in job.overrides.items()
+    }
     for key, value in job.model.items():
         default = algorithm.model_defaults.get(key)
         if key in declarations.MODEL and key not in shared and value != default:

@@ -37,7 +37,10 @@ class AlgorithmSchema:
     stands_for: str | None = None
     """The asynchronous algorithm that was asked for, if this one runs in its place."""
     added_keys: tuple[str, ...] = ()
-    """Those that a user's own class adds. They may share a name with a setting of another algorithm."""
+    """Those that a user's own class adds.
+
+    They may share a name with a setting of another algorithm.
+    """
 
     @property
     def declared(self) -> declarations.Table:
@@ -100,14 +103,20 @@ SUPERSEDES: dict[str, tuple[str, ...]] = {
 
 def config_kinds(schema: AlgorithmSchema) -> dict[str, k.Kind]:
     declared = _kinds(schema.declared)
-    kinds = {key: declared.get(key) or k.kind_of(default) for key, default in schema.defaults.items()}
+    kinds = {
+        key: declared.get(key) or k.kind_of(default) for key, default in schema.defaults.items()
+    }
     kinds |= HEAT_UP_KINDS if schema.fills_a_buffer_first else {}
     return kinds | OWN_CONFIG_KINDS | (EPSILON_KINDS if schema.family == "DQN" else {})
 
 
 def model_kinds(schema: AlgorithmSchema) -> dict[str, k.Kind]:
     kinds = {key: k.kind_of(default) for key, default in schema.model_defaults.items()}
-    return kinds | _kinds(declarations.MODEL) | (_kinds(declarations.CRITIC_MODEL) if schema.family == "SAC" else {})
+    return (
+        kinds
+        | _kinds(declarations.MODEL)
+        | (_kinds(declarations.CRITIC_MODEL) if schema.family == "SAC" else {})
+    )
 
 
 def dotted(path: Path) -> str:

@@ -46,7 +46,10 @@ class Situation:
 
     @property
     def replay(self) -> dict[str, Any]:
-        return {**self.plan.algorithm.defaults["replay_buffer_config"], **self.plan.section(*REPLAY)}
+        return {
+            **self.plan.algorithm.defaults["replay_buffer_config"],
+            **self.plan.section(*REPLAY),
+        }
 
     @property
     def learners(self) -> int:

@@ -23,7 +23,13 @@ RESULT_PATHS = {
     "evaluation_return_mean": "evaluation/env_runners/episode_return_mean",
     "evaluation_length_mean": "evaluation/env_runners/episode_len_mean",
 }
-BUDGET_KEYS = ("training_iteration", "timesteps_total", "episodes_total", "time_total_s", "num_steps_trained")
+BUDGET_KEYS = (
+    "training_iteration",
+    "timesteps_total",
+    "episodes_total",
+    "time_total_s",
+    "num_steps_trained",
+)
 _ALIASES = {path: name for name, path in RESULT_PATHS.items()} | {
     "env_runners/num_env_steps_sampled_lifetime": "timesteps_total",
     "num_env_steps_sampled": "timesteps_total",
@@ -69,13 +75,18 @@ def result_name(key: str, has_callbacks: bool, has_own_evaluation: bool = False)
 
 
 def limit_kind(name: str) -> value_types.Kind:
-    """A score's limit may be any number, but a budget must be above 0. Null and infinity set no limit."""
+    """A score's limit may be any number, but a budget must be above 0.
+
+    Null and infinity set no limit.
+    """
 
     def convert(value: Any) -> Any:
         if name in _COUNTED_IN_ONES and value_types.number()(value) != math.inf:
             return value_types.integer(1)(value)
         is_budget = name in (*BUDGET_KEYS, "epochs")
-        return value_types.like(0, (value_types.number(0, above=True) if is_budget else value_types.number())(value))
+        return value_types.like(
+            0, (value_types.number(0, above=True) if is_budget else value_types.number())(value)
+        )
 
     return value_types.optional(convert)
 
@@ -90,5 +101,7 @@ def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | No
 
 def fraction_done(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> float | None:
     """How much of the nearest budget is spent. None if the rule has no budget, only scores."""
-    shares = [(metrics.get(key) or 0) / limits[key] for key in BUDGET_KEYS if limits.get(key, 0) > 0]
+    shares = [
+        (metrics.get(key) or 0) / limits[key] for key in BUDGET_KEYS if limits.get(key, 0) > 0
+    ]
     return min(1.0, max(shares)) if shares else None

@@ -1,4 +1,7 @@
-"""Kinds of setting. Each is a function that gives a value the setting's type, or raises `WrongValue`."""
+"""Kinds of setting.
+
+Each is a function that gives a value the setting's type, or raises `WrongValue`.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,15 @@ LARGEST = 1e30
 _ACTIVATIONS = ("tanh", "relu", "elu", "silu", "swish", "linear")
 # The in-place functions of `torch.nn.init`.
 _INITIALIZERS = (
-    *("uniform_", "normal_", "trunc_normal_", "constant_", "ones_", "zeros_", "eye_", "dirac_", "sparse_"),
+    "uniform_",
+    "normal_",
+    "trunc_normal_",
+    "constant_",
+    "ones_",
+    "zeros_",
+    "eye_",
+    "dirac_",
+    "sparse_",
     *("xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_"),
 )
 
@@ -26,7 +37,8 @@ _INITIALIZERS = (
 class WrongValue(Exception):
     def __init__(self, expected: str, hint: str = "") -> None:
         super().__init__(expected)
-        self.expected, self.hint = expected, hint
+        self.expected = expected
+        self.hint = hint
 
 
 def anything(value: Any) -> Any:
@@ -51,7 +63,9 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
         real = _real(value, expected)
         if not low <= real <= high or (above and real == low):
             is_too_large = high == LARGEST and abs(real) > LARGEST
-            raise WrongValue(expected, f" Its size must be {LARGEST:g} at most." if is_too_large else "")
+            raise WrongValue(
+                expected, f" Its size must be {LARGEST:g} at most." if is_too_large else ""
+            )
         return float(real)
 
     return convert
@@ -80,7 +94,9 @@ def path(value: Any) -> str:
 
 
 def s3_uri(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", uri := unquote(value).strip()):
+    if not isinstance(value, str) or not re.fullmatch(
+        r"s3://[\w.-]{3,255}(/.*)?", uri := unquote(value).strip()
+    ):
         raise WrongValue("a URI such as s3://bucket/folder")
     return uri
 
@@ -109,7 +125,10 @@ def functions(value: Any) -> Any:
 def stop_functions(value: Any) -> Any:
     is_stopper_list = isinstance(value, list) and all(hasattr(item, "stop_all") for item in value)
     if not is_stopper_list and not callable(value):
-        raise WrongValue('a dictionary such as {"timesteps_total": 100000}, a function, or a list of Tune Stoppers')
+        raise WrongValue(
+            'a dictionary such as {"timesteps_total": 100000}, a function, or a list of Tune '
+            "Stoppers"
+        )
     return value
 
 
@@ -135,7 +154,11 @@ def dictionary(value: Any) -> Any:
 def activation(value: Any) -> Any:
     """RLlib also takes a class of `torch.nn`, or its capitalised name."""
     value = optional(name_or_object)(value)
-    return choice(*_ACTIVATIONS)(value) if isinstance(value, str) and not value[:1].isupper() else value
+    return (
+        choice(*_ACTIVATIONS)(value)
+        if isinstance(value, str) and not value[:1].isupper()
+        else value
+    )
 
 
 def initializer(value: Any) -> Any:
@@ -146,7 +169,9 @@ def initializer(value: Any) -> Any:
         return name
     if isinstance(name, str) and f"{name.lower()}_" in _INITIALIZERS:
         return f"{name}_"
-    raise WrongValue("a function of `torch.nn.init` or its name", f" {suggestion(name, _INITIALIZERS)}")
+    raise WrongValue(
+        "a function of `torch.nn.init` or its name", f" {suggestion(name, _INITIALIZERS)}"
+    )
 
 
 def conv_filters(value: Any) -> Any:
@@ -163,7 +188,10 @@ def choice(*names: str) -> Kind:
             if isinstance(value, str) and value.strip().lower() == name.lower():
                 return name
         nearest = nearest_name(value, names)
-        raise WrongValue(" or ".join(f"'{name}'" for name in names), f" Did you mean '{nearest}'?" if nearest else "")
+        raise WrongValue(
+            " or ".join(f"'{name}'" for name in names),
+            f" Did you mean '{nearest}'?" if nearest else "",
+        )
 
     return convert
 
@@ -214,7 +242,9 @@ def schedule(level: Kind) -> Kind:
 
 
 def optional(kind: Kind) -> Kind:
-    return lambda value: None if decode(value) is None or (isinstance(value, str) and not value) else kind(value)
+    return lambda value: (
+        None if decode(value) is None or (isinstance(value, str) and not value) else kind(value)
+    )
 
 
 def either(*kinds: Kind) -> Kind:
@@ -225,13 +255,17 @@ def either(*kinds: Kind) -> Kind:
                 return kind(value)
             except WrongValue as problem:
                 problems.append(problem)
-        raise WrongValue(" or ".join(p.expected for p in problems), "".join(p.hint for p in problems))
+        raise WrongValue(
+            " or ".join(p.expected for p in problems), "".join(p.hint for p in problems)
+        )
 
     return convert
 
 
 def kind_of(default: Any) -> Kind:
-    """The kind that a default value implies, for a setting that a user's own algorithm class adds."""
+    """The kind that a default value implies, for a setting that a user's own algorithm
+    class adds.
+    """
     if isinstance(default, bool):
         return boolean
     if isinstance(default, int):
@@ -244,7 +278,9 @@ def kind_of(default: Any) -> Kind:
 
 
 def like(example: Any, value: Any) -> Any:
-    """Types a hyperparameter that has no declared kind, going by the script's value if there is one."""
+    """Types a hyperparameter that has no declared kind, going by the script's value if there is
+    one.
+    """
     if isinstance(example, str) and isinstance(value, str):
         return unquote(value)
     if isinstance(example, bool):
@@ -256,7 +292,11 @@ def like(example: Any, value: Any) -> Any:
         return str(value)
     if isinstance(example, float):
         return float(value)
-    return int(value) if isinstance(example, int) and math.isfinite(value) and value == int(value) else value
+    return (
+        int(value)
+        if isinstance(example, int) and math.isfinite(value) and value == int(value)
+        else value
+    )
 
 
 def _real(value: Any, expected: str) -> Any:

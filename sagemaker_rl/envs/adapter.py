@@ -28,10 +28,15 @@ class AgentSpaces:
 
     @classmethod
     def from_gym(cls, observation: Any, action: Any) -> AgentSpaces:
-        return cls(from_gym(observation, "The observation space"), from_gym(action, "The action space"))
+        return cls(
+            from_gym(observation, "The observation space"), from_gym(action, "The action space")
+        )
 
     def summary(self) -> str:
-        return f"observations {spaces.summary(self.observation)} and actions {spaces.summary(self.action)}"
+        return (
+            f"observations {spaces.summary(self.observation)} and actions "
+            f"{spaces.summary(self.action)}"
+        )
 
 
 @dataclass
@@ -45,7 +50,9 @@ class Step:
     truncated: dict[Any, bool] = field(default_factory=dict)
 
     def has_ended(self, agent: Any = ALL) -> bool:
-        return any(flags.get(key) for flags in (self.terminated, self.truncated) for key in (agent, ALL))
+        return any(
+            flags.get(key) for flags in (self.terminated, self.truncated) for key in (agent, ALL)
+        )
 
     @property
     def agents_to_act(self) -> list[Any]:
@@ -76,7 +83,13 @@ class EnvAdapter:
     def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         """A step of the only agent, as Gymnasium's five values."""
         step = self.step({SOLO: action})
-        return step.observations[SOLO], step.rewards[SOLO], step.terminated[ALL], step.truncated[ALL], step.infos[SOLO]
+        return (
+            step.observations[SOLO],
+            step.rewards[SOLO],
+            step.terminated[ALL],
+            step.truncated[ALL],
+            step.infos[SOLO],
+        )
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
@@ -111,7 +124,9 @@ class EnvAdapter:
         layer = self.env
         while True:
             yield layer
-            if not any("Wrapper" in name for name in class_names(layer)) or not hasattr(layer, "env"):
+            if not any("Wrapper" in name for name in class_names(layer)) or not hasattr(
+                layer, "env"
+            ):
                 return
             layer = layer.env
 
@@ -123,7 +138,9 @@ class SingleAgent(EnvAdapter):
         super().__init__(env, horizon)
         for attribute in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, attribute, None) is None:
-                raise UserError(f"The env creator returned a {type(env).__name__}, which has no `{attribute}`.")
+                raise UserError(
+                    f"The env creator returned a {type(env).__name__}, which has no `{attribute}`."
+                )
         self._spaces = AgentSpaces.from_gym(env.observation_space, env.action_space)
 
     def possible_agents(self) -> list[Any]:
@@ -150,7 +167,9 @@ class SingleAgent(EnvAdapter):
 
     def step(self, actions: Mapping[Any, Any]) -> Step:
         observation, reward, terminated, truncated, info = self.play(actions[SOLO])
-        return Step({SOLO: observation}, {SOLO: info}, {SOLO: reward}, {ALL: terminated}, {ALL: truncated})
+        return Step(
+            {SOLO: observation}, {SOLO: info}, {SOLO: reward}, {ALL: terminated}, {ALL: truncated}
+        )
 
     def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         try:
@@ -166,7 +185,13 @@ class SingleAgent(EnvAdapter):
         self.episode_steps += 1
         if self._horizon and self.episode_steps >= self._horizon and not terminated:
             truncated = True
-        return observation, reward, bool(terminated), bool(truncated), info if isinstance(info, dict) else {}
+        return (
+            observation,
+            reward,
+            bool(terminated),
+            bool(truncated),
+            info if isinstance(info, dict) else {},
+        )
 
 
 def is_pair_with_info(result: Any) -> bool:
@@ -179,14 +204,21 @@ def hit_time_limit(info: Any) -> bool:
 
 def checked_step_result(result: Any) -> Any:
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
-        got = f"{len(result)} values" if isinstance(result, tuple | list) else f"a {type(result).__name__}"
+        got = (
+            f"{len(result)} values"
+            if isinstance(result, tuple | list)
+            else f"a {type(result).__name__}"
+        )
         raise UserError(
-            f"The env's `step` returned {got}. It must return (observation, reward, terminated, truncated, info), "
-            "or the old (observation, reward, done, info)."
+            f"The env's `step` returned {got}. It must return (observation, reward, terminated, "
+            "truncated, info), or the old (observation, reward, done, info)."
         )
     return result
 
 
 def _takes_seed(reset: Any) -> bool:
     parameters = inspect.signature(reset).parameters.values()
-    return any(parameter.name == "seed" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return any(
+        parameter.name == "seed" or parameter.kind is parameter.VAR_KEYWORD
+        for parameter in parameters
+    )

@@ -14,16 +14,23 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array, Space
 
 
-def read_observations(adapter: EnvAdapter, step: Step, agents: Mapping[Any, AgentSpaces]) -> dict[Any, list[Array]]:
+def read_observations(
+    adapter: EnvAdapter, step: Step, agents: Mapping[Any, AgentSpaces]
+) -> dict[Any, list[Array]]:
     parts = {}
     for agent, observation in step.observations.items():
         if agent not in agents:
-            raise UserError(f"The env has an agent {agent!r} that is not among its `possible_agents`. Add it there.")
+            raise UserError(
+                f"The env has an agent {agent!r} that is not among its `possible_agents`. Add it "
+                "there."
+            )
         parts[agent] = read_observation(adapter, agent, agents[agent].observation, observation)
     return parts
 
 
-def read_observation(adapter: EnvAdapter, agent: Any, space: Space, observation: Any) -> list[Array]:
+def read_observation(
+    adapter: EnvAdapter, agent: Any, space: Space, observation: Any
+) -> list[Array]:
     try:
         return spaces.read(space, observation, "observation")
     except InputError as error:
@@ -39,9 +46,13 @@ def read_reward(adapter: EnvAdapter, agent: Any, reward: Any) -> float:
     try:
         number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):
-        raise UserError(f"The env's reward{where(adapter, agent)} is {reward!r:.80}, not a number.") from None
+        raise UserError(
+            f"The env's reward{where(adapter, agent)} is {reward!r:.80}, not a number."
+        ) from None
     if not math.isfinite(number):
-        raise NotFiniteFault(f"The env returned a reward of {_named(number)}{where(adapter, agent)}.")
+        raise NotFiniteFault(
+            f"The env returned a reward of {_named(number)}{where(adapter, agent)}."
+        )
     return number
 
 
@@ -54,5 +65,7 @@ def where(adapter: EnvAdapter, agent: Any) -> str:
     code = getattr(env.step if adapter.episode_steps else env.reset, "__code__", None)
     source = f" ({code.co_filename}:{code.co_firstlineno}, in {code.co_name})" if code else ""
     whose = f" for the agent {agent!r}" if adapter.is_multi_agent else ""
-    when = f"step {adapter.episode_steps} of an episode" if adapter.episode_steps else "reset (step 0)"
+    when = (
+        f"step {adapter.episode_steps} of an episode" if adapter.episode_steps else "reset (step 0)"
+    )
     return f"{whose} at {when}{source}"

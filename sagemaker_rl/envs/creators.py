@@ -32,7 +32,10 @@ class EnvConfig(dict[str, Any]):
 class EnvCreator:
     name: str
     make: Callable[[Any], Any]
-    """Takes `env_config` as it is stored. The env gets it with the values of the variables that it names."""
+    """Takes `env_config` as it is stored.
+
+    The env gets it with the values of the variables that it names.
+    """
     custom: bool
     """Whether making it takes the user's code."""
     notice: str | None = None
@@ -48,7 +51,9 @@ def _make_with_variables(make: Callable[[Any], Any], config: Any) -> Any:
 
 def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
     if not isinstance(env, str):
-        return EnvCreator(getattr(env, "__name__", "custom env"), functools.partial(_call_factory, env), True)
+        return EnvCreator(
+            getattr(env, "__name__", "custom env"), functools.partial(_call_factory, env), True
+        )
     if env.startswith("Roboschool"):
         bullet_id = roboschool.bullet_id(env)
         roboschool.say_once()
@@ -72,13 +77,21 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
     if re.fullmatch(r"\w+(\.\w+)+", env):
         return _from_module(env, *env.rsplit(".", 1))
     hint = suggestion(env, [*registered_names, *gymnasium.registry])
-    raise UserError(f"Unknown env '{env}'. {hint} An env of your own is registered in `register_env_creator`.")
+    raise UserError(
+        f"Unknown env '{env}'. {hint} An env of your own is registered in `register_env_creator`."
+    )
 
 
 def current_id(retired_id: str) -> str | None:
     name, _, version = retired_id.rpartition("-v")
-    newer = [spec for spec in gymnasium.registry.values() if spec.name == name and spec.namespace is None]
-    if not version.isdigit() or not newer or any((spec.version or 0) <= int(version) for spec in newer):
+    newer = [
+        spec for spec in gymnasium.registry.values() if spec.name == name and spec.namespace is None
+    ]
+    if (
+        not version.isdigit()
+        or not newer
+        or any((spec.version or 0) <= int(version) for spec in newer)
+    ):
         return None
     return max(newer, key=lambda spec: spec.version or 0).id
 
@@ -102,19 +115,27 @@ def _registered_with_old_gym(env_id: str) -> Any:
 
 def _from_module(name: str, module_name: str, attribute: str) -> EnvCreator:
     try:
-        module = _import_file(module_name) if module_name.endswith(".py") else importlib.import_module(module_name)
+        module = (
+            _import_file(module_name)
+            if module_name.endswith(".py")
+            else importlib.import_module(module_name)
+        )
     except ModuleNotFoundError as error:
         if error.name == "gym":
             raise UserError(missing_extra("gym", "gym", f"The env {name}")) from None
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise
-        raise UserError(f"Unknown env '{name}': there is no module '{module_name}' to import.") from None
+        raise UserError(
+            f"Unknown env '{name}': there is no module '{module_name}' to import."
+        ) from None
     if hasattr(module, attribute):
         return EnvCreator(name, functools.partial(_call_factory, getattr(module, attribute)), True)
     if attribute in gymnasium.registry:
         return EnvCreator(name, functools.partial(make_by_id, gymnasium.spec(attribute)), True)
     public = [member for member in vars(module) if not member.startswith("_")]
-    raise UserError(f"Unknown env '{name}': {module_name} has no '{attribute}'. {suggestion(attribute, public)}")
+    raise UserError(
+        f"Unknown env '{name}': {module_name} has no '{attribute}'. {suggestion(attribute, public)}"
+    )
 
 
 def _import_file(file_name: str) -> Any:
@@ -131,11 +152,17 @@ def _import_file(file_name: str) -> Any:
 def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any:
     """RLlib passes `env_config` as one argument. Ordinary classes take its entries as keywords."""
     parameters = inspect.signature(factory).parameters.values()
-    first = next((p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)), None)
+    first = next(
+        (p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)), None
+    )
     names = {p.name for p in parameters}
     fits_keywords = set(config) <= names or any(p.kind is p.VAR_KEYWORD for p in parameters)
     if first is not None and first.name not in config:
-        if not fits_keywords or first.default is first.empty or re.search("conf|cfg|ctx|context", first.name):
+        if (
+            not fits_keywords
+            or first.default is first.empty
+            or re.search("conf|cfg|ctx|context", first.name)
+        ):
             return factory(config)
     # A factory for evaluation may have the training's settings built in.
     return factory() if not names and isinstance(config, EnvConfig) else factory(**config)

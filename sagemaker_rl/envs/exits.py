@@ -14,20 +14,28 @@ class ExitCalled(RuntimeError):
 
 
 class ExitsAsFaults:
-    """A context manager. It is a class because it surrounds every step, and a generator is slower."""
+    """A context manager. It is a class because it surrounds every step, and a generator
+    is slower.
+    """
 
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> None:
+    def __exit__(
+        self, _kind: object, error: BaseException | None, _trace: TracebackType | None
+    ) -> None:
         if isinstance(error, SystemExit):
             raise as_fault(error) from None
 
 
 def as_fault(error: SystemExit) -> BaseException:
-    """An exit of ours or of Ray's stays as it is: a signal handler may raise it in the middle of the user's code."""
+    """An exit of ours or of Ray's stays as it is: a signal handler may raise it in the middle of
+    the user's code.
+    """
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if frame.f_code.co_filename.startswith(_OUR_FOLDER) or frame.f_globals.get("__name__", "").startswith("ray."):
+    if frame.f_code.co_filename.startswith(_OUR_FOLDER) or frame.f_globals.get(
+        "__name__", ""
+    ).startswith("ray."):
         return error
     argument = "" if error.code is None else repr(error.code)
     return ExitCalled(f"Your code called sys.exit({argument})").with_traceback(error.__traceback__)

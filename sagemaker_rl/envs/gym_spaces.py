@@ -22,33 +22,58 @@ def from_gym(space: Any, name: str) -> Space:
     kind = next((kind for kind in _KINDS if kind in class_names(space)), None)
     if kind == "Dict":
         keys = sorted(space.spaces, key=lambda key: (isinstance(key, str), key))
-        return Composite("dict", tuple((key, from_gym(space.spaces[key], f"{name}[{key!r}]")) for key in keys))
+        return Composite(
+            "dict", tuple((key, from_gym(space.spaces[key], f"{name}[{key!r}]")) for key in keys)
+        )
     if kind == "Tuple":
-        return Composite("tuple", tuple((i, from_gym(part, f"{name}[{i}]")) for i, part in enumerate(space.spaces)))
+        return Composite(
+            "tuple",
+            tuple((i, from_gym(part, f"{name}[{i}]")) for i, part in enumerate(space.spaces)),
+        )
     if kind == "Box":
-        return Leaf("box", str(space.dtype), np.array(space.low, np.float64), np.array(space.high, np.float64))
+        return Leaf(
+            "box",
+            str(space.dtype),
+            np.array(space.low, np.float64),
+            np.array(space.high, np.float64),
+        )
     if kind == "MultiBinary":
         return Leaf("multi_binary", "int8", np.zeros(space.shape), np.ones(space.shape))
     if kind is None:
-        raise UserError(f"{name} is {space!r}, which is not supported. Build it from {', '.join(_KINDS)}.")
+        raise UserError(
+            f"{name} is {space!r}, which is not supported. Build it from {', '.join(_KINDS)}."
+        )
     counts = np.array(space.n if kind == "Discrete" else space.nvec, np.float64)
     low = np.asarray(np.zeros_like(counts) + getattr(space, "start", 0))
-    return Leaf("discrete" if kind == "Discrete" else "multi_discrete", "int64", low, np.asarray(low + counts - 1))
+    return Leaf(
+        "discrete" if kind == "Discrete" else "multi_discrete",
+        "int64",
+        low,
+        np.asarray(low + counts - 1),
+    )
 
 
 def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
     spaces = gymnasium.spaces
     if isinstance(space, Composite):
         children = [(key, to_gymnasium(child)) for key, child in space.children]
-        return spaces.Dict(children) if space.kind == "dict" else spaces.Tuple([child for _, child in children])
+        return (
+            spaces.Dict(children)
+            if space.kind == "dict"
+            else spaces.Tuple([child for _, child in children])
+        )
     if space.kind == "discrete":
         return spaces.Discrete(space.counts[0], start=int(space.low))
     if space.kind == "multi_discrete":
-        return spaces.MultiDiscrete(np.reshape(space.counts, space.shape), start=space.low.astype(np.int64))
+        return spaces.MultiDiscrete(
+            np.reshape(space.counts, space.shape), start=space.low.astype(np.int64)
+        )
     if space.kind == "multi_binary":
         return spaces.MultiBinary(space.shape if len(space.shape) > 1 else space.size)
     dtype = space.graph_dtype
     limit = np.inf if space.is_float else 2**62
     with np.errstate(over="ignore"):
-        low, high = (np.asarray(np.clip(bound, -limit, limit), dtype) for bound in (space.low, space.high))
+        low, high = (
+            np.asarray(np.clip(bound, -limit, limit), dtype) for bound in (space.low, space.high)
+        )
     return spaces.Box(low, high, space.shape, dtype.type)

@@ -19,7 +19,9 @@ from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.gym_spaces import class_names
 
 
-def make_adapter(make_env: Callable[[Any], Any], config: Any, horizon: int | None = None) -> EnvAdapter:
+def make_adapter(
+    make_env: Callable[[Any], Any], config: Any, horizon: int | None = None
+) -> EnvAdapter:
     with ExitsAsFaults():
         return adapter_for(make_env(config), horizon)
 
@@ -47,10 +49,14 @@ class _DictionaryAgents(EnvAdapter):
             observations, rewards, terminated, truncated, infos = result
         else:
             observations, rewards, done, infos = result
-            truncated = {agent: flag and hit_time_limit(infos.get(agent)) for agent, flag in done.items()}
+            truncated = {
+                agent: flag and hit_time_limit(infos.get(agent)) for agent, flag in done.items()
+            }
             truncated[ALL] = bool(done.get(ALL)) and any(map(hit_time_limit, infos.values()))
             terminated = {agent: flag and not truncated[agent] for agent, flag in done.items()}
-        terminated, truncated = ({ALL: False, **{k: bool(v) for k, v in f.items()}} for f in (terminated, truncated))
+        terminated, truncated = (
+            {ALL: False, **{k: bool(v) for k, v in f.items()}} for f in (terminated, truncated)
+        )
         return Step(dict(observations), dict(infos), dict(rewards), terminated, truncated)
 
 
@@ -60,14 +66,21 @@ class RLlibAgents(_DictionaryAgents):
         for attribute in ("possible_agents", "observation_spaces", "_agent_ids"):
             agents = getattr(env, attribute, None)
             # Old envs use these names for other things, such as a list of sub-envs.
-            if isinstance(agents, list | tuple | set | Mapping) and all(isinstance(a, str | int) for a in agents):
+            if isinstance(agents, list | tuple | set | Mapping) and all(
+                isinstance(a, str | int) for a in agents
+            ):
                 if agents:
                     return sorted(agents, key=str)
         return []
 
     def spaces_of(self, agent: Any) -> AgentSpaces | None:
-        observation, action = self._space(agent, "observation_space"), self._space(agent, "action_space")
-        return None if observation is None or action is None else AgentSpaces.from_gym(observation, action)
+        observation = self._space(agent, "observation_space")
+        action = self._space(agent, "action_space")
+        return (
+            None
+            if observation is None or action is None
+            else AgentSpaces.from_gym(observation, action)
+        )
 
     def _space(self, agent: Any, name: str) -> Any:
         env = self.env.unwrapped
@@ -108,8 +121,15 @@ class PettingZooTurns(_PettingZoo):
         self.env.step(actions[self.env.agent_selection])
         while self.env.agents:
             agent = self.env.agent_selection
-            step.observations[agent], step.rewards[agent], terminated, truncated, step.infos[agent] = self.env.last()
-            step.terminated[agent], step.truncated[agent] = bool(terminated), bool(truncated)
+            (
+                step.observations[agent],
+                step.rewards[agent],
+                terminated,
+                truncated,
+                step.infos[agent],
+            ) = self.env.last()
+            step.terminated[agent] = bool(terminated)
+            step.truncated[agent] = bool(truncated)
             if not step.has_ended(agent):
                 break
             self.env.step(None)

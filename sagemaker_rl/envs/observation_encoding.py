@@ -1,4 +1,7 @@
-"""How a raw observation becomes the network's input. `export.graph` builds the same steps into the graph."""
+"""How a raw observation becomes the network's input.
+
+`export.graph` builds the same steps into the graph.
+"""
 
 from __future__ import annotations
 
@@ -45,13 +48,18 @@ class ObservationEncoding:
         """Which leaf is the action mask, if we are to apply one."""
         paths = [path for path, _ in spaces.leaves(self.agent.observation)]
         choices = [leaf for _, leaf in spaces.leaves(self.agent.action)]
-        if self.style is not Style.DEFAULT or (MASK_KEY,) not in paths or any(leaf.kind == "box" for leaf in choices):
+        if (
+            self.style is not Style.DEFAULT
+            or (MASK_KEY,) not in paths
+            or any(leaf.kind == "box" for leaf in choices)
+        ):
             return None
-        index, needed = paths.index((MASK_KEY,)), sum(sum(leaf.counts) for leaf in choices)
+        index = paths.index((MASK_KEY,))
+        needed = sum(sum(leaf.counts) for leaf in choices)
         if self.leaves[index].size != needed:
             raise UserError(
-                f"The observation's '{MASK_KEY}' has {self.leaves[index].size} entries, but there are {needed} "
-                "actions. It needs a 1 (allowed) or a 0 for each."
+                f"The observation's '{MASK_KEY}' has {self.leaves[index].size} entries, but there "
+                f"are {needed} actions. It needs a 1 (allowed) or a 0 for each."
             )
         return index
 
@@ -102,7 +110,9 @@ class ObservationEncoding:
             return to_gymnasium(self.agent.observation)
         encoded = self.encode([leaf.example() for leaf in self.leaves])
         if not isinstance(encoded, np.ndarray):
-            raise UserError("With a custom RLModule, `observation_filter` needs a Box observation space.")
+            raise UserError(
+                "With a custom RLModule, `observation_filter` needs a Box observation space."
+            )
         if self.keeps_bytes:
             return gymnasium.spaces.Box(0, 255, encoded.shape, np.uint8)
         return gymnasium.spaces.Box(-np.inf, np.inf, encoded.shape, np.float32)
@@ -112,21 +122,37 @@ class ObservationEncoding:
         if self._is_vector:
             return parts[0]
         if self.is_unchanged:
-            return spaces.join(self.agent.observation, [p.astype(np.float32) if self.filtered else p for p in parts])
+            return spaces.join(
+                self.agent.observation,
+                [p.astype(np.float32) if self.filtered else p for p in parts],
+            )
         if self.image_shape:
-            image = parts[0].transpose(1, 2, 0) if self.channels_first else parts[0].reshape(self.image_shape)
-            return image if self.keeps_bytes else image.astype(np.float32) * np.float32(self.scale_of(self.leaves[0]))
+            image = (
+                parts[0].transpose(1, 2, 0)
+                if self.channels_first
+                else parts[0].reshape(self.image_shape)
+            )
+            return (
+                image
+                if self.keeps_bytes
+                else image.astype(np.float32) * np.float32(self.scale_of(self.leaves[0]))
+            )
         vectors = [self._vector(leaf, part) for leaf, part in zip(self.leaves, parts, strict=True)]
         if self.mask_index is not None:
             del vectors[self.mask_index]
             allowed = parts[self.mask_index].ravel() > 0
-            # The last observation of an episode often allows nothing, and still goes through the network.
+            # The last observation of an episode often allows nothing, and still goes through the
+            # network.
             vectors.append((allowed | ~allowed.any()).astype(np.float32))
         return vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
 
     def encode_batch(self, columns: Sequence[Array]) -> Array:
         """Takes an array for each leaf, with a row for each observation."""
-        return columns[0] if self._is_vector else np.array([self.encode(parts) for parts in zip(*columns, strict=True)])
+        return (
+            columns[0]
+            if self._is_vector
+            else np.array([self.encode(parts) for parts in zip(*columns, strict=True)])
+        )
 
     def _vector(self, leaf: Leaf, part: Array) -> Array:
         if leaf.is_float:

@@ -8,7 +8,9 @@ import sys
 from sagemaker_rl.errors import UserError, import_extra, suggestion
 
 _SAID_VARIABLE = "SAGEMAKER_RL_ROBOSCHOOL_SAID"
-NOTICE = "Roboschool envs run on their PyBullet counterparts, so scores may differ from Roboschool's."
+NOTICE = (
+    "Roboschool envs run on their PyBullet counterparts, so scores may differ from Roboschool's."
+)
 _SAME_NAME = (
     "InvertedPendulum",
     "InvertedPendulumSwingup",
@@ -29,7 +31,10 @@ WITHOUT_MATCH = ("RoboschoolAtlasForwardWalk-v1", "RoboschoolPong-v1")
 
 def bullet_id(roboschool_id: str) -> str:
     if roboschool_id in WITHOUT_MATCH:
-        raise UserError(f"{roboschool_id} has no counterpart in PyBullet. These have one: {', '.join(BULLET_IDS)}.")
+        raise UserError(
+            f"{roboschool_id} has no counterpart in PyBullet. These have one: "
+            f"{', '.join(BULLET_IDS)}."
+        )
     if roboschool_id not in BULLET_IDS:
         raise UserError(f"Unknown env '{roboschool_id}'. {suggestion(roboschool_id, BULLET_IDS)}")
     return BULLET_IDS[roboschool_id]

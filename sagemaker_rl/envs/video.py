@@ -37,7 +37,8 @@ class VideoRecorder:
     def start(self, target: Path) -> None:
         self.finish()
         if not self.is_broken:
-            self._target, self._frames = target, 0
+            self._target = target
+            self._frames = 0
             self.capture()
 
     def capture(self) -> None:
@@ -53,14 +54,18 @@ class VideoRecorder:
             self.finish()
 
     def finish(self) -> None:
-        encoder, target, self._encoder, self._target = self._encoder, self._target, None, None
+        encoder = self._encoder
+        target = self._target
+        self._encoder = None
+        self._target = None
         if encoder is None or target is None:
             return
         with self._warning_on_failure():
             try:
                 encoder.close()
                 target.parent.mkdir(parents=True, exist_ok=True)
-                # A copy and not a rename: the training toolkit uploads only files that it sees closed.
+                # A copy and not a rename: the training toolkit uploads only files that it sees
+                # closed.
                 shutil.copyfile(self._scratch, target)
             finally:
                 os.unlink(self._scratch)
@@ -79,7 +84,14 @@ class VideoRecorder:
             codec="libx264",
             macro_block_size=1,
             ffmpeg_log_level="error",
-            output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast", "-movflags", "+faststart"],
+            output_params=[
+                "-vf",
+                "pad=ceil(iw/2)*2:ceil(ih/2)*2",
+                "-preset",
+                "veryfast",
+                "-movflags",
+                "+faststart",
+            ],
         )
         encoder.send(None)
         return encoder
@@ -91,7 +103,10 @@ class VideoRecorder:
         except Exception as error:
             if not self.is_broken:
                 reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-                print(f"Warning: no video is recorded, because the env cannot render ({reason}).", file=sys.stderr)
+                print(
+                    f"Warning: no video is recorded, because the env cannot render ({reason}).",
+                    file=sys.stderr,
+                )
             self.is_broken = True
 
 

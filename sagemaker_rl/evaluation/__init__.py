@@ -1,4 +1,7 @@
-"""Plays a published model in an env. Needs neither Ray nor torch, unless the env comes from a training script."""
+"""Plays a published model in an env.
+
+Needs neither Ray nor torch, unless the env comes from a training script.
+"""
 
 from sagemaker_rl.evaluation.episodes import Evaluation
 from sagemaker_rl.evaluation.evaluate_model import evaluate

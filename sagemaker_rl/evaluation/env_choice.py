@@ -1,4 +1,6 @@
-"""Makes, outside training, the env that training used, or the one that the user names in its place."""
+"""Makes, outside training, the env that training used, or the one that the user names
+in its place.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +19,9 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.secrecy import redaction, references
 from sagemaker_rl.model.manifest import EnvSetup
 
-_HOW = "Give the env with --env MODULE:FACTORY, or a training script that registers it with --script."
+_HOW = (
+    "Give the env with --env MODULE:FACTORY, or a training script that registers it with --script."
+)
 _OWN_CREDENTIALS = re.compile(
     r"AWS_\w*(KEY|TOKEN)\w*|RAY_AUTH_TOKEN|SAGEMAKER_RL_\w+|SM_(HP|USER_ARGS|TRAINING_ENV)\w*"
 )
@@ -38,13 +42,18 @@ def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> EnvAdapter:
     redaction.learn(choice.config)
     creator, from_script, stored = _find_env(name, setup, choice)
     config = EnvConfig({**from_script, **stored, **(choice.config or {})})
-    _announce_variables(references.names_in(config) - references.names_in([from_script, choice.config]))
+    _announce_variables(
+        references.names_in(config) - references.names_in([from_script, choice.config])
+    )
     config.worker_index = choice.worker_index
     if creator.notice:
         print(creator.notice, file=sys.stderr)
     if missing := [key for key in setup.omitted_config_keys if key not in config]:
         names = ", ".join(f"`{key}`" for key in missing)
-        _warn(f"the model does not store the env_config entries {names}. Give them with --env-config or --script.")
+        _warn(
+            f"the model does not store the env_config entries {names}. Give them with "
+            "--env-config or --script."
+        )
     return make_adapter(creator.make, config, setup.horizon)
 
 
@@ -52,29 +61,44 @@ def _announce_variables(names: set[str]) -> None:
     """These are named only by a model or a policy store, which may be someone else's."""
     if refused := sorted(filter(_OWN_CREDENTIALS.fullmatch, names)):
         raise UserError(
-            f"The stored env_config names the environment variable {refused[0]}, which holds credentials of your own. "
-            "If the env should have them, give that entry yourself with --env-config."
+            f"The stored env_config names the environment variable {refused[0]}, which holds "
+            "credentials of your own. If the env should have them, give that entry yourself with "
+            "--env-config."
         )
     if names:
-        print(f"The stored env_config reads these environment variables: {', '.join(sorted(names))}.", file=sys.stderr)
+        print(
+            f"The stored env_config reads these environment variables: {', '.join(sorted(names))}.",
+            file=sys.stderr,
+        )
 
 
-def _find_env(name: str, setup: EnvSetup, choice: EnvChoice) -> tuple[EnvCreator, Mapping[str, Any], Mapping[str, Any]]:
+def _find_env(
+    name: str, setup: EnvSetup, choice: EnvChoice
+) -> tuple[EnvCreator, Mapping[str, Any], Mapping[str, Any]]:
     """The creator, the script's `env_config`, and the stored one if it applies."""
     if not name and choice.env is None:
-        raise UserError("The model was trained from logged data, and names no env. Name one with --env.")
+        raise UserError(
+            "The model was trained from logged data, and names no env. Name one with --env."
+        )
     if choice.script is not None:
         from sagemaker_rl.evaluation.env_from_script import env_from_script
 
-        creator, script_config = env_from_script(Path(choice.script), choice.env or name, choice.script_arguments)
+        creator, script_config = env_from_script(
+            Path(choice.script), choice.env or name, choice.script_arguments
+        )
         return creator, script_config, setup.config
     # Training's name for its env is never imported: it is data, and must not choose code to run.
     if choice.env is None and not _is_plain_id(name):
         if setup.custom:
-            raise UserError(f"Training used a custom env creator for '{name}', and no script is given. {_HOW}")
+            raise UserError(
+                f"Training used a custom env creator for '{name}', and no script is given. {_HOW}"
+            )
         raise UserError(f"The model's env '{name}' is not known here. {_HOW}")
     if choice.env is None and setup.custom:
-        _warn(f"training used a custom env creator for '{name}', so the plain env may score differently. {_HOW}")
+        _warn(
+            f"training used a custom env creator for '{name}', so the plain env may score "
+            f"differently. {_HOW}"
+        )
     creator = find_creator(choice.env or name)
     # A custom creator's settings mean nothing to a plain env, nor one plain env's to another.
     applies = creator.custom or (not setup.custom and creator.name == name)

@@ -1,4 +1,7 @@
-"""Takes an env from a training script, outside training. This needs Ray, which holds the script's registrations."""
+"""Takes an env from a training script, outside training.
+
+This needs Ray, which holds the script's registrations.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,9 @@ from sagemaker_rl.training.prepare.env_probe import creator_for
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 
 
-def env_from_script(script: Path, env: Any, arguments: Sequence[str]) -> tuple[EnvCreator, Mapping[str, Any]]:
+def env_from_script(
+    script: Path, env: Any, arguments: Sequence[str]
+) -> tuple[EnvCreator, Mapping[str, Any]]:
     """The creator of `env`, and the script's `env_config`."""
     activation.activate()
     launcher = load_launcher(script, arguments)

@@ -42,14 +42,21 @@ class Evaluation:
             "lengths": self.lengths,
             "seed": self.seed,
         }
-        means = {policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()}
+        means = {
+            policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()
+        }
         return summary | ({"policy_mean_rewards": means} if len(means) > 1 else {})
 
     def summary_lines(self) -> list[str]:
         summary = self.to_json()
-        lines = [f"{name.title()} Reward: {_short(summary[f'{name}_reward'])}" for name in ("mean", "max", "min")]
+        lines = [
+            f"{name.title()} Reward: {_short(summary[f'{name}_reward'])}"
+            for name in ("mean", "max", "min")
+        ]
         means = summary.get("policy_mean_rewards", {})
-        return lines + [f"Policy {policy}: {_short(mean)} an episode" for policy, mean in means.items()]
+        return lines + [
+            f"Policy {policy}: {_short(mean)} an episode" for policy, mean in means.items()
+        ]
 
 
 def episode_line(reward: float, steps: int) -> str:
@@ -85,8 +92,12 @@ def play(
         while not step.has_ended():
             for agent in step.agents_to_act:
                 if agent not in players:
-                    players[agent] = ExploringPolicy(_graph_for(model, adapter, agent), exploring, draws)
-            actions = {agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act}
+                    players[agent] = ExploringPolicy(
+                        _graph_for(model, adapter, agent), exploring, draws
+                    )
+            actions = {
+                agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act
+            }
             step = adapter.step(actions)
             for agent, reward in read_rewards(adapter, step).items():
                 totals[_policy_of(model, agent)] += reward
@@ -122,28 +133,41 @@ def _policy_of(model: Model, agent: Any) -> str:
         return next(iter(model.graphs))
     known = model.manifest.env_setup.agent_policies or {}
     if str(agent) not in known:
-        raise UserError(f"The env has an agent {agent!r}, but the model knows only these: {', '.join(known)}.")
+        raise UserError(
+            f"The env has an agent {agent!r}, but the model knows only these: {', '.join(known)}."
+        )
     return known[str(agent)]
 
 
 def _record(
-    recorder: Recorder, adapter: EnvAdapter, player: ExploringPolicy, action: Any, reward: float, step: Step
+    recorder: Recorder,
+    adapter: EnvAdapter,
+    player: ExploringPolicy,
+    action: Any,
+    reward: float,
+    step: Step,
 ) -> None:
-    after = read_observation(adapter, SOLO, player.graph.entry.observation_space, step.observations[SOLO])
+    after = read_observation(
+        adapter, SOLO, player.graph.entry.observation_space, step.observations[SOLO]
+    )
     terminated, truncated = (any(flags.values()) for flags in (step.terminated, step.truncated))
     chances = (player.log_probability, player.probabilities)
     recorder.add(player.observation, action, reward, terminated, truncated, after, *chances)
 
 
 def _graph_for(model: Model, adapter: EnvAdapter, agent: Any) -> Graph:
-    graph, own = model.graphs[_policy_of(model, agent)], adapter.spaces_of(agent)
+    graph = model.graphs[_policy_of(model, agent)]
+    own = adapter.spaces_of(agent)
     trained = (graph.entry.observation_space, graph.entry.action_space)
     # An old multi-agent env's own spaces may be placeholders, which the script's policies replaced.
     if own and not adapter.is_multi_agent:
-        for name, have, want in zip(("observation", "action"), (own.observation, own.action), trained, strict=True):
+        for name, have, want in zip(
+            ("observation", "action"), (own.observation, own.action), trained, strict=True
+        ):
             if spaces.summary(have) != spaces.summary(want):
                 raise UserError(
-                    f"The env's {name} space is {spaces.summary(have)}, but the model was trained on "
-                    f"{spaces.summary(want)} in {model.manifest.env}. Give the env that it was trained in."
+                    f"The env's {name} space is {spaces.summary(have)}, but the model was trained "
+                    f"on {spaces.summary(want)} in {model.manifest.env}. Give the env that it was "
+                    "trained in."
                 )
     return graph

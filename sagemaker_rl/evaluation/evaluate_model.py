@@ -34,13 +34,15 @@ def evaluate(
     sample: bool = False,
     epsilon: float = 0.0,
 ) -> Evaluation:
-    """Plays `episodes` with the model's deterministic actions. The same `seed` gives the same result.
+    """Plays `episodes` with the model's deterministic actions.
 
-    The env is the one that the manifest names. `env` (an id, `module:factory`, a class or a function) or the
-    training `script` supplies another. `env_config` adds to the one that training used.
-    `on_episode` gets each episode's reward and length.
-    `record` is a folder for the steps, as Parquet. `sample` draws actions from the policy's distribution, and
-    `epsilon` is the share of steps that take a random one.
+    The same `seed` gives the same result.
+
+    The env is the one that the manifest names. `env` (an id, `module:factory`, a class or a
+    function) or the training `script` supplies another. `env_config` adds to the one that training
+    used. `on_episode` gets each episode's reward and length. `record` is a folder for the steps, as
+    Parquet. `sample` draws actions from the policy's distribution, and `epsilon` is the share of
+    steps that take a random one.
     """
     if episodes < 1 or (seed or 0) < 0:
         raise UserError("The number of episodes must be 1 or more, and the seed 0 or more.")
@@ -48,20 +50,29 @@ def evaluate(
         raise UserError(f"The epsilon must be from 0 to 1, not {epsilon}.")
     for folder in filter(None, (record, video_dir)):
         if reason := why_not_writable(Path(folder)):
-            raise UserError(f"Cannot record to {folder}: {reason}. Name a folder that can be written.")
+            raise UserError(
+                f"Cannot record to {folder}: {reason}. Name a folder that can be written."
+            )
     loaded = load_model(model)
     seed = secrets.randbits(31) if seed is None else seed
     seed_globally(seed)
-    name, setup = loaded.manifest.env, loaded.manifest.env_setup
-    adapter = make_env(name, replace(setup, horizon=horizon or setup.horizon), EnvChoice(env, env_config, script))
+    name = loaded.manifest.env
+    setup = loaded.manifest.env_setup
+    adapter = make_env(
+        name, replace(setup, horizon=horizon or setup.horizon), EnvChoice(env, env_config, script)
+    )
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(adapter.close)
         recorder = None
         if record is not None:
             if adapter.is_multi_agent:
-                raise UserError("Only an env with a single agent can be recorded. Leave --record out.")
+                raise UserError(
+                    "Only an env with a single agent can be recorded. Leave --record out."
+                )
             entry = loaded.graph(None).entry
             recorder = Recorder(Path(record), entry.observation_space, entry.action_space)
             cleanup.callback(recorder.close)
         video = Path(video_dir) if video_dir else None
-        return play(loaded, adapter, episodes, seed, video, on_episode, Exploring(sample, epsilon), recorder)
+        return play(
+            loaded, adapter, episodes, seed, video, on_episode, Exploring(sample, epsilon), recorder
+        )

@@ -24,7 +24,8 @@ def job_main() -> None:
     redaction.protect_output()
     with exit_codes.failures_reported():
         redaction.learn([current_job().hyperparameters, sys.argv])
-        job, options = current_job(), _options()
+        job = current_job()
+        options = _options()
         _check_is_ours(job.output_data_dir / RESULT)
         model = Path(options.checkpoint or job.channel_dir("model"))
         # The 2019 default, `<channel>/checkpoint`, is not there if the channel holds an archive.
@@ -32,7 +33,10 @@ def job_main() -> None:
         if not model.exists() and not str(options.checkpoint).startswith("s3://"):
             raise UserError(f"There is no model at {model}. Give the job a channel named 'model'.")
         config = _rllib_config(options.config, job.hyperparameters.get("config"))
-        for ignored in (*(["--algorithm"] if options.algorithm else []), *(set(config) - {"env", "env_config"})):
+        for ignored in (
+            *(["--algorithm"] if options.algorithm else []),
+            *(set(config) - {"env", "env_config"}),
+        ):
             print(f"Dropped {ignored}: the model holds all that its policy needs.")
         result = evaluate(
             model if model.exists() else options.checkpoint,
@@ -50,18 +54,28 @@ def job_main() -> None:
 
 
 def _check_is_ours(file: Path) -> None:
-    if file.exists() and not re.match(rb'{\n  "episodes": \d+,\n  "mean_reward": ', file.read_bytes()):
+    if file.exists() and not re.match(
+        rb'{\n  "episodes": \d+,\n  "mean_reward": ', file.read_bytes()
+    ):
         raise UserError(f"The result would replace {file}, which we did not write. Move it away.")
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=job_main.__doc__, exit_on_error=False)
-    parser.add_argument("--checkpoint", type=value_types.text, help="The model. By default the channel 'model'.")
+    parser.add_argument(
+        "--checkpoint", type=value_types.text, help="The model. By default the channel 'model'."
+    )
     parser.add_argument("--algorithm", help="Not needed: the model knows.")
-    parser.add_argument("--env", type=value_types.text, help="An env id or MODULE:FACTORY. By default the model's.")
-    parser.add_argument("--evaluate_episodes", type=_whole_number, default=10, help="How many episodes to play.")
+    parser.add_argument(
+        "--env", type=value_types.text, help="An env id or MODULE:FACTORY. By default the model's."
+    )
+    parser.add_argument(
+        "--evaluate_episodes", type=_whole_number, default=10, help="How many episodes to play."
+    )
     parser.add_argument("--config", help="JSON with `env` or `env_config`.")
-    parser.add_argument("--script", type=value_types.text, help="The training script, if the env is a custom one.")
+    parser.add_argument(
+        "--script", type=value_types.text, help="The training script, if the env is a custom one."
+    )
     parser.add_argument("--seed", type=_whole_number, help="The same seed gives the same result.")
     parser.add_argument("--video", type=_switch, nargs="?", const=True, help="Record MP4 files.")
     try:

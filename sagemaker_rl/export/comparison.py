@@ -1,4 +1,6 @@
-"""Checks that the graphs act as RLlib's whole pipeline does, from the raw observation to the env's action."""
+"""Checks that the graphs act as RLlib's whole pipeline does, from the raw observation to the env's
+action.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +24,17 @@ def compare(reference: ReferenceRunner, graphs: Mapping[str, Graph]) -> int:
     """Returns the number of observations that each policy was compared on."""
     seen: dict[str, list[Array | None]] = {policy: [] for policy in graphs}
     for policy, graph in graphs.items():
-        _record_parameters(reference.module(policy), graph.entry.parameters_output == Q_VALUES, seen[policy])
+        _record_parameters(
+            reference.module(policy), graph.entry.parameters_output == Q_VALUES, seen[policy]
+        )
     count = max(map(len, reference.recording.values()))
     for _ in range(math.ceil(count / EPISODE_STEPS)):
         reference.runner.sample(num_episodes=1, explore=False)
         for agent, policy in reference.algorithm_spec.agent_policies.items():
-            played = [(observations[agent], actions[agent]) for observations, actions in reference.replay.played]
+            played = [
+                (observations[agent], actions[agent])
+                for observations, actions in reference.replay.played
+            ]
             _compare_episode(policy, graphs[policy], played, seen[policy][: len(played)])
             seen[policy].clear()
     return count
@@ -48,16 +55,25 @@ def _record_parameters(module: Any, is_q_network: bool, seen: list[Array | None]
     module._forward_inference = recording
 
 
-def _compare_episode(policy: str, graph: Graph, played: list[tuple[Any, Any]], parameters: list[Array | None]) -> None:
+def _compare_episode(
+    policy: str, graph: Graph, played: list[tuple[Any, Any]], parameters: list[Array | None]
+) -> None:
     who = f"The graph of the policy '{policy}'"
     rows = [spaces.read(graph.entry.observation_space, observation) for observation, _ in played]
     expected = [
-        Prediction([part for _, part, _ in spaces.split(graph.entry.action_space, action, "")], own, None, None)
+        Prediction(
+            [part for _, part, _ in spaces.split(graph.entry.action_space, action, "")],
+            own,
+            None,
+            None,
+        )
         for (_, action), own in zip(played, parameters, strict=True)
     ]
     states: list[Any] = [None]
     for row, wanted in zip(rows, expected, strict=True):
-        single = graph.run([part[np.newaxis] for part in row], graph.read_states(states[-1:]), None).row(0)
+        single = graph.run(
+            [part[np.newaxis] for part in row], graph.read_states(states[-1:]), None
+        ).row(0)
         check_prediction(who, "RLlib", graph, single, wanted)
         states.append(single.state)
     columns = [np.stack(column) for column in zip(*rows, strict=True)]

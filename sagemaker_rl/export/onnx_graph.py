@@ -15,7 +15,12 @@ import torch
 
 from sagemaker_rl.algorithms.networks.modules import correct_heads
 from sagemaker_rl.export.reference_runner import ReferenceRunner
-from sagemaker_rl.export.traceable_policy import DISTRIBUTION_INPUTS, Q_VALUES, TraceablePolicy, distribution_of
+from sagemaker_rl.export.traceable_policy import (
+    DISTRIBUTION_INPUTS,
+    Q_VALUES,
+    TraceablePolicy,
+    distribution_of,
+)
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
@@ -28,14 +33,17 @@ _TRACED_BATCH = 3
 class _SimplerOperations(torch.overrides.TorchFunctionMode):
     """Swaps operations that export badly for ones that give the same values."""
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
         options = options or {}
         # RLlib's dueling head takes a `nanmean`, which ONNX lacks, of values that are never NaN.
         if function is torch.nan_to_num and options.get("neginf") is torch.nan:
             return arguments[0]
         if function is torch.Tensor.nanmean:
             return torch.mean(*arguments, **options)
-        # `squeeze` becomes a branch on the size. The traced batch is larger than 1, so a size of 1 is a fixed one.
+        # `squeeze` becomes a branch on the size. The traced batch is larger than 1, so a size of 1
+        # is a fixed one.
         axis = arguments[1] if len(arguments) == 2 else options.get("dim")
         if function in (torch.squeeze, torch.Tensor.squeeze) and isinstance(axis, int):
             return arguments[0].select(axis, 0) if arguments[0].shape[axis] == 1 else arguments[0]
@@ -53,7 +61,10 @@ class _Traced(torch.nn.Module):
 
 
 def graph_files(policies: Collection[str]) -> dict[str, str]:
-    return {name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx" for name in policies}
+    return {
+        name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx"
+        for name in policies
+    }
 
 
 def export_graphs(reference: ReferenceRunner) -> dict[str, Graph]:
@@ -62,15 +73,17 @@ def export_graphs(reference: ReferenceRunner) -> dict[str, Graph]:
 
 
 def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
-    design, module, plan = (
-        reference.algorithm_spec.policies[policy],
-        reference.module(policy),
-        reference.algorithm_spec.plan,
-    )
+    design = reference.algorithm_spec.policies[policy]
+    module = reference.module(policy)
+    plan = reference.algorithm_spec.plan
     correct_heads(module)
-    is_q_network, filtering = plan.algorithm.family == "DQN", None
+    is_q_network = plan.algorithm.family == "DQN"
+    filtering = None
     if statistics := reference.runner.filter:
-        filtering = (*statistics.shift_and_scale(policy, design.encoding.space.shape or ()), statistics.clip)
+        filtering = (
+            *statistics.shift_and_scale(policy, design.encoding.space.shape or ()),
+            statistics.clip,
+        )
     acting = TraceablePolicy(design, module, is_q_network, filtering).eval()
     agent = design.encoding.agent
     entry = PolicyEntry(
@@ -88,19 +101,26 @@ def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
     if state:
         inputs[STATE_IN] = np.zeros((_TRACED_BATCH, entry.state_size), np.float32)
     with torch.no_grad():
-        if len(acting(*map(torch.tensor, inputs.values()))) == len(entry.action_outputs) + len(state):
+        if len(acting(*map(torch.tensor, inputs.values()))) == len(entry.action_outputs) + len(
+            state
+        ):
             entry = replace(entry, parameters_output=None, distribution=None)
     outputs = [*entry.action_outputs, *filter(None, [entry.parameters_output]), *state]
     return Graph(entry, bytes(trace(acting, inputs, outputs).SerializeToString()))
 
 
 def example_inputs(space: spaces.Space, observation: Any) -> dict[str, Any]:
-    names, parts = spaces.tensor_names(space, "observations"), spaces.read(space, observation)
+    names = spaces.tensor_names(space, "observations")
+    parts = spaces.read(space, observation)
     return {name: np.stack([part] * _TRACED_BATCH) for name, part in zip(names, parts, strict=True)}
 
 
-def trace(module: torch.nn.Module, inputs: dict[str, Any], outputs: list[str], with_weights: bool = True) -> Any:
-    """Without its weights, the graph refers to each by its name in `module`, after `WEIGHTS_PREFIX`."""
+def trace(
+    module: torch.nn.Module, inputs: dict[str, Any], outputs: list[str], with_weights: bool = True
+) -> Any:
+    """Without its weights, the graph refers to each by its name in `module`, after
+    `WEIGHTS_PREFIX`.
+    """
     buffer: Any = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         # The tracing exporter takes a tenth of a second, where the newer one takes several.
@@ -120,10 +140,14 @@ def trace(module: torch.nn.Module, inputs: dict[str, Any], outputs: list[str], w
 
 
 def _with_all_inputs(content: bytes, inputs: dict[str, Any]) -> Any:
-    """The exporter drops an input that the network ignores, but callers pass the whole observation."""
+    """The exporter drops an input that the network ignores, but callers pass the whole
+    observation.
+    """
     model = onnx.load_from_string(content)
     del model.graph.input[:]
     for name, array in inputs.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, ["batch", *array.shape[1:]]))
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(name, element, ["batch", *array.shape[1:]])
+        )
     return model

@@ -1,4 +1,5 @@
-"""RLlib's own env runner and connectors, run with no cluster on an env that replays recorded observations.
+"""RLlib's own env runner and connectors, run with no cluster on an env that replays recorded
+observations.
 
 A recording lets a model be exported and checked even when the real env is slow, stuck or broken.
 """
@@ -38,7 +39,9 @@ _NOT_NEEDED = (
 )
 
 
-def recording_by_policy(algorithm_spec: AlgorithmSpec, by_agent: Mapping[Any, list[Any]]) -> Recording:
+def recording_by_policy(
+    algorithm_spec: AlgorithmSpec, by_agent: Mapping[Any, list[Any]]
+) -> Recording:
     recording = {}
     for policy, design in algorithm_spec.policies.items():
         space = design.encoding.agent.observation
@@ -46,7 +49,8 @@ def recording_by_policy(algorithm_spec: AlgorithmSpec, by_agent: Mapping[Any, li
             agent
             for agent, own in algorithm_spec.agent_policies.items()
             if by_agent.get(agent)
-            and spaces.summary(algorithm_spec.policies[own].encoding.agent.observation) == spaces.summary(space)
+            and spaces.summary(algorithm_spec.policies[own].encoding.agent.observation)
+            == spaces.summary(space)
         ]
         alike.sort(key=lambda agent: algorithm_spec.agent_policies[agent] != policy)
         recording[policy] = by_agent[alike[0]] if alike else [spaces.example(space)]
@@ -54,15 +58,25 @@ def recording_by_policy(algorithm_spec: AlgorithmSpec, by_agent: Mapping[Any, li
 
 
 def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
-    """The same networks and connectors on one CPU, with one agent for each policy and none of the user's env code."""
+    """The same networks and connectors on one CPU, with one agent for each policy and none of the
+    user's env code.
+    """
     settings = {
         path: setting
         for path, setting in algorithm_spec.plan.settings.items()
         if path == (*TRAINING, "run")
-        or (path[:2] == CONFIG and (path[2] == "env_to_module_connector" or not path[2].startswith(_NOT_NEEDED)))
+        or (
+            path[:2] == CONFIG
+            and (path[2] == "env_to_module_connector" or not path[2].startswith(_NOT_NEEDED))
+        )
     }
     plan = replace(algorithm_spec.plan, settings=settings)
-    alone = {"num_env_runners": 0, "num_learners": 0, "num_envs_per_env_runner": 1, "_validate_config": False}
+    alone = {
+        "num_env_runners": 0,
+        "num_learners": 0,
+        "num_envs_per_env_runner": 1,
+        "_validate_config": False,
+    }
     for key, value in alone.items():
         plan = plan.changed((*CONFIG, key), value, DEFAULT)
     creator = EnvCreator(algorithm_spec.creator.name, dict, algorithm_spec.creator.custom)
@@ -70,7 +84,9 @@ def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
         return replace(algorithm_spec, plan=plan, creator=creator, evaluation_creator=None)
     agents = {policy: policy for policy in algorithm_spec.policies}
     mapping = functools.partial(fixed_mapping, agents)
-    return AlgorithmSpec(plan, creator, algorithm_spec.policies, agents, mapping, algorithm_spec.filter_clip)
+    return AlgorithmSpec(
+        plan, creator, algorithm_spec.policies, agents, mapping, algorithm_spec.filter_clip
+    )
 
 
 class RecordedEnv(EnvAdapter):
@@ -86,7 +102,10 @@ class RecordedEnv(EnvAdapter):
         """There is nothing to release."""
 
     def _now(self) -> dict[Any, Any]:
-        return {agent: recorded[self._position % len(recorded)] for agent, recorded in self._observations.items()}
+        return {
+            agent: recorded[self._position % len(recorded)]
+            for agent, recorded in self._observations.items()
+        }
 
     def _reset(self, seed: int | None) -> Step:
         self.played = []
@@ -95,7 +114,8 @@ class RecordedEnv(EnvAdapter):
     def _step(self, actions: Mapping[Any, Any]) -> Step:
         self.played.append((self._now(), actions))
         self._position += 1
-        agents, ended = list(self._observations), len(self.played) == EPISODE_STEPS
+        agents = list(self._observations)
+        ended = len(self.played) == EPISODE_STEPS
         infos: dict[Any, Any] = {agent: {} for agent in agents}
         return Step(self._now(), infos, dict.fromkeys(agents, 0.0), {ALL: ended}, {ALL: False})
 
@@ -107,12 +127,16 @@ class ReferenceRunner:
         self.replay = replay = RecordedEnv(
             {agent: recording[policy] for agent, policy in algorithm_spec.agent_policies.items()}
         )
-        self.algorithm_spec = replace(algorithm_spec, creator=replace(algorithm_spec.creator, make=lambda _: replay))
+        self.algorithm_spec = replace(
+            algorithm_spec, creator=replace(algorithm_spec.creator, make=lambda _: replay)
+        )
         self._config = build_config(self.algorithm_spec, update_filter=False)
         self.runner = self._config.env_runner_cls(config=self._config)
 
     def module(self, policy: str) -> Any:
-        return self.runner.module[policy] if self.algorithm_spec.is_multi_agent else self.runner.module
+        return (
+            self.runner.module[policy] if self.algorithm_spec.is_multi_agent else self.runner.module
+        )
 
     def restore(self, checkpoint: Path) -> None:
         self.runner.restore_from_path(checkpoint / "env_runner")

@@ -1,4 +1,6 @@
-"""One policy as a torch module from raw observations to env actions, written so that it can be traced."""
+"""One policy as a torch module from raw observations to env actions, written so that it can be
+traced.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +21,8 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import MASKED_OUT, ActionPart
 from sagemaker_rl.model.spaces import Array, Leaf
 
-Q_VALUES, DISTRIBUTION_INPUTS = "q_values", "action_dist_inputs"
+Q_VALUES = "q_values"
+DISTRIBUTION_INPUTS = "action_dist_inputs"
 _STANDARD = (
     distributions.TorchCategorical,
     distributions.TorchMultiCategorical,
@@ -31,12 +34,18 @@ _STANDARD = (
 def distribution_of(module: Any) -> str | None:
     given = module.get_inference_action_dist_cls()
     # RLlib makes a subclass on the spot to bind the sizes of a MultiDiscrete, Dict or Tuple.
-    kind = next(base for base in given.__mro__ if base.__module__ != "ray.rllib.core.distribution.distribution")
+    kind = next(
+        base
+        for base in given.__mro__
+        if base.__module__ != "ray.rllib.core.distribution.distribution"
+    )
     return "standard" if kind in _STANDARD else "squashed" if kind is SquashedGaussian else None
 
 
 def network_output(module: Any, batch: dict[str, Any], is_q_network: bool) -> dict[str, Any]:
-    """What the module gives when it does not explore, with Q-values standing in for distribution inputs."""
+    """What the module gives when it does not explore, with Q-values standing in for distribution
+    inputs.
+    """
     if not is_q_network:
         return dict(module.forward_inference(batch))
     output = dict(module.compute_q_values(batch))
@@ -44,18 +53,29 @@ def network_output(module: Any, batch: dict[str, Any], is_q_network: bool) -> di
 
 
 class TraceablePolicy(torch.nn.Module):
-    """Takes each observation leaf, then the state. Gives each action leaf, the parameters, then the state.
+    """Takes each observation leaf, then the state.
 
-    The state is one vector, held as its difference from the initial state, so that episodes start from zeros.
+    Gives each action leaf, the parameters, then the state.
+
+    The state is one vector, held as its difference from the initial state, so that episodes start
+    from zeros.
     """
 
     def __init__(
-        self, design: PolicyDesign, module: Any, is_q_network: bool, filtering: tuple[Array, Array, float] | None
+        self,
+        design: PolicyDesign,
+        module: Any,
+        is_q_network: bool,
+        filtering: tuple[Array, Array, float] | None,
     ) -> None:
         super().__init__()
         self.module = module
-        self._design, self._is_q_network, self._filtering = design, is_q_network, filtering
-        self._initial = tree.map_structure(lambda part: torch.as_tensor(part).float(), module.get_initial_state())
+        self._design = design
+        self._is_q_network = is_q_network
+        self._filtering = filtering
+        self._initial = tree.map_structure(
+            lambda part: torch.as_tensor(part).float(), module.get_initial_state()
+        )
         self._state_sizes = [part.numel() for part in tree.flatten(self._initial)]
         self.state_size = sum(self._state_sizes)
 
@@ -63,7 +83,9 @@ class TraceablePolicy(torch.nn.Module):
         observation = encode(self._design.encoding, inputs[: len(self._design.encoding.leaves)])
         if self._filtering:
             shift, scale, clip = self._filtering
-            observation = ((observation - torch.tensor(shift)) * torch.tensor(scale)).clamp(-clip, clip)
+            observation = ((observation - torch.tensor(shift)) * torch.tensor(scale)).clamp(
+                -clip, clip
+            )
         batch = {Columns.OBS: observation}
         if self.state_size:
             batch = {
@@ -71,29 +93,50 @@ class TraceablePolicy(torch.nn.Module):
                 Columns.STATE_IN: self._unpack_state(inputs[-1]),
             }
         output = network_output(self.module, batch, self._is_q_network)
-        parameters, chosen = output.get(Columns.ACTION_DIST_INPUTS), output.get(Columns.ACTIONS)
+        parameters = output.get(Columns.ACTION_DIST_INPUTS)
+        chosen = output.get(Columns.ACTIONS)
         if self.state_size:
-            parameters, chosen = tree.map_structure(lambda t: None if t is None else t.squeeze(1), (parameters, chosen))
+            parameters, chosen = tree.map_structure(
+                lambda t: None if t is None else t.squeeze(1), (parameters, chosen)
+            )
         flats = tree.flatten(chosen) if chosen is not None else self._best_actions(parameters)
-        results = [_to_env(part, flat) for part, flat in zip(self._design.actions, flats, strict=True)]
+        results = [
+            _to_env(part, flat) for part, flat in zip(self._design.actions, flats, strict=True)
+        ]
         if parameters is not None:
             results.append(parameters)
         if self.state_size:
-            pairs = zip(tree.flatten(output[Columns.STATE_OUT]), tree.flatten(self._initial), strict=True)
-            results.append(torch.cat([(new - initial).reshape(-1, initial.numel()) for new, initial in pairs], dim=1))
+            pairs = zip(
+                tree.flatten(output[Columns.STATE_OUT]), tree.flatten(self._initial), strict=True
+            )
+            results.append(
+                torch.cat(
+                    [(new - initial).reshape(-1, initial.numel()) for new, initial in pairs], dim=1
+                )
+            )
         return tuple(results)
 
     def _unpack_state(self, state: torch.Tensor) -> Any:
         pairs = zip(_columns(state, self._state_sizes), tree.flatten(self._initial), strict=True)
-        return tree.unflatten_as(self._initial, [flat.reshape(-1, *initial.shape) + initial for flat, initial in pairs])
+        return tree.unflatten_as(
+            self._initial, [flat.reshape(-1, *initial.shape) + initial for flat, initial in pairs]
+        )
 
     def _best_actions(self, parameters: Any) -> list[torch.Tensor]:
         distribution = distribution_of(self.module)
         if distribution is None:
-            best = self.module.get_inference_action_dist_cls().from_logits(parameters).to_deterministic().sample()
+            best = (
+                self.module.get_inference_action_dist_cls()
+                .from_logits(parameters)
+                .to_deterministic()
+                .sample()
+            )
             return list(tree.flatten(best))
-        flats, parts = [], self._design.actions
-        for part, own in zip(parts, _columns(parameters, [part.width for part in parts]), strict=True):
+        flats = []
+        parts = self._design.actions
+        for part, own in zip(
+            parts, _columns(parameters, [part.width for part in parts]), strict=True
+        ):
             if part.is_choice:
                 choices = [logits.argmax(dim=1) for logits in _columns(own, part.leaf.counts)]
                 flats.append(torch.stack(choices, dim=1) if len(choices) > 1 else choices[0])
@@ -105,7 +148,11 @@ class TraceablePolicy(torch.nn.Module):
 
 def _columns(matrix: torch.Tensor, widths: Sequence[int]) -> list[torch.Tensor]:
     ends = np.cumsum(widths).tolist()
-    return [matrix] if len(widths) == 1 else [matrix[:, end - w : end] for end, w in zip(ends, widths, strict=True)]
+    return (
+        [matrix]
+        if len(widths) == 1
+        else [matrix[:, end - w : end] for end, w in zip(ends, widths, strict=True)]
+    )
 
 
 def _shaped(batch: torch.Tensor, *shape: int) -> torch.Tensor:
@@ -116,11 +163,23 @@ def _shaped(batch: torch.Tensor, *shape: int) -> torch.Tensor:
 def encode(encoding: ObservationEncoding, parts: Sequence[torch.Tensor]) -> Any:
     """The counterpart of `ObservationEncoding.encode`."""
     if encoding.is_unchanged:
-        return spaces.join(encoding.agent.observation, [p.float() if encoding.filtered else p for p in parts])
+        return spaces.join(
+            encoding.agent.observation, [p.float() if encoding.filtered else p for p in parts]
+        )
     if encoding.image_shape:
-        image = parts[0] if encoding.keeps_bytes else parts[0].float() * encoding.scale_of(encoding.leaves[0])
-        return image.permute(0, 2, 3, 1) if encoding.channels_first else image.reshape(-1, *encoding.image_shape)
-    vectors = [_vector(encoding, leaf, part) for leaf, part in zip(encoding.leaves, parts, strict=True)]
+        image = (
+            parts[0]
+            if encoding.keeps_bytes
+            else parts[0].float() * encoding.scale_of(encoding.leaves[0])
+        )
+        return (
+            image.permute(0, 2, 3, 1)
+            if encoding.channels_first
+            else image.reshape(-1, *encoding.image_shape)
+        )
+    vectors = [
+        _vector(encoding, leaf, part) for leaf, part in zip(encoding.leaves, parts, strict=True)
+    ]
     if encoding.mask_index is not None:
         del vectors[encoding.mask_index]
         allowed = (parts[encoding.mask_index].reshape(-1, encoding.mask_size).float() > 0).float()
@@ -133,7 +192,9 @@ def _vector(encoding: ObservationEncoding, leaf: Leaf, part: torch.Tensor) -> to
     if not is_one_hot(leaf):
         return flat if leaf.is_float else flat.float() * encoding.scale_of(leaf)
     owners = np.repeat(np.arange(leaf.size), leaf.counts)
-    values = np.concatenate([int(low) + np.arange(n) for low, n in zip(leaf.low.flat, leaf.counts, strict=True)])
+    values = np.concatenate(
+        [int(low) + np.arange(n) for low, n in zip(leaf.low.flat, leaf.counts, strict=True)]
+    )
     return (flat.index_select(1, torch.tensor(owners)) == torch.tensor(values)).float()
 
 
@@ -143,7 +204,8 @@ def _to_env(part: ActionPart, flat: torch.Tensor) -> torch.Tensor:
     if part.is_choice:
         choices = _shaped(flat if flat.dtype == torch.int64 else flat.long(), *leaf.shape)
         return choices + torch.tensor(leaf.low.astype(np.int64)) if leaf.low.any() else choices
-    flat, (low, high) = _shaped(flat, leaf.size), part.bounds
+    flat = _shaped(flat, leaf.size)
+    (low, high) = part.bounds
     if part.is_rescaled:
         flat = torch.tensor(low) + (flat + 1) * torch.tensor((high - low) / 2)
     if part.is_clipped:

@@ -28,7 +28,10 @@ _spare: list[tuple[int, socket.socket]] = []
 
 
 def fork_spare() -> None:
-    """Call this before any of the user's code runs. The copy shares our imports, which take seconds and 250 MB."""
+    """Call this before any of the user's code runs.
+
+    The copy shares our imports, which take seconds and 250 MB.
+    """
     if host_limits.gpu_count():
         return  # CUDA does not survive a fork, and an import may have started it.
     import sagemaker_rl.export.comparison  # noqa: F401
@@ -61,9 +64,13 @@ def _spare_if_alive() -> tuple[int, socket.socket] | None:
 def _spawn() -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair()
     with theirs:
-        streams = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), descriptor) for descriptor in _STANDARD_STREAMS]
+        streams = [
+            (os.POSIX_SPAWN_DUP2, theirs.fileno(), descriptor) for descriptor in _STANDARD_STREAMS
+        ]
         command = [sys.executable, "-P", "-m", __name__]
-        return os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True), ours
+        return os.posix_spawn(
+            sys.executable, command, os.environ, file_actions=streams, setsid=True
+        ), ours
 
 
 class Validator:
@@ -74,14 +81,21 @@ class Validator:
         self._code: int | None = None
 
     def validate(
-        self, folder: Path, manifest: Path, checkpoint: Path, algorithm_spec: AlgorithmSpec, recording: Recording
+        self,
+        folder: Path,
+        manifest: Path,
+        checkpoint: Path,
+        algorithm_spec: AlgorithmSpec,
+        recording: Recording,
     ) -> int:
         """Returns the number of observations compared."""
         from ray import cloudpickle
 
         from sagemaker_rl.export.reference_runner import without_env
 
-        work = cloudpickle.dumps((folder, manifest, checkpoint, without_env(algorithm_spec), recording))
+        work = cloudpickle.dumps(
+            (folder, manifest, checkpoint, without_env(algorithm_spec), recording)
+        )
         variables = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
         self._channel.settimeout(_TIMEOUT_S)
         deadline = clock.awake_s() + _TIMEOUT_S
@@ -95,7 +109,9 @@ class Validator:
             self.close()
         if _RESULT_MARK in output and _FAILURE_MARK not in output:
             return int(output.rpartition(_RESULT_MARK)[2].split()[0])
-        cause = output.rpartition(_FAILURE_MARK)[2].strip() or f"its process ended with {self._code}."
+        cause = (
+            output.rpartition(_FAILURE_MARK)[2].strip() or f"its process ended with {self._code}."
+        )
         raise SageMakerRLError(f"The model failed validation: {cause}")
 
     def close(self) -> None:

@@ -1,4 +1,6 @@
-"""The graph that rollout workers play with: raw observations in, and out what the exploration chooses from."""
+"""The graph that rollout workers play with: raw observations in, and out what the exploration
+chooses from.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +21,22 @@ from sagemaker_rl.model import spaces
 
 
 class WorkerGraph(torch.nn.Module):
-    """It is traced once. Each version then only fills the weights in, which is many times quicker."""
+    """It is traced once. Each version then only fills the weights in, which is many
+    times quicker.
+    """
 
-    def __init__(self, encoding: ObservationEncoding, actor: Actor, statistics: ObservationFilter | None) -> None:
+    def __init__(
+        self, encoding: ObservationEncoding, actor: Actor, statistics: ObservationFilter | None
+    ) -> None:
         super().__init__()
         self.module = actor.module
-        self._encoding, self._actor, self._statistics = encoding, actor, statistics
+        self._encoding = encoding
+        self._actor = actor
+        self._statistics = statistics
         self._take_statistics()
-        inputs = example_inputs(encoding.agent.observation, spaces.example(encoding.agent.observation))
+        inputs = example_inputs(
+            encoding.agent.observation, spaces.example(encoding.agent.observation)
+        )
         with torch.no_grad():
             self.output_size = int(self(*map(torch.tensor, inputs.values())).shape[1])
         self._template = trace(self, inputs, [OUTPUTS], with_weights=False)
@@ -52,5 +62,9 @@ class WorkerGraph(torch.nn.Module):
 
     def _take_statistics(self) -> None:
         if self._statistics:
-            shift, scale = self._statistics.shift_and_scale(DEFAULT_POLICY, self._encoding.space.shape or ())
-            self.shift, self.scale = (torch.nn.Buffer(torch.from_numpy(part)) for part in (shift, scale))
+            shift, scale = self._statistics.shift_and_scale(
+                DEFAULT_POLICY, self._encoding.space.shape or ()
+            )
+            self.shift, self.scale = (
+                torch.nn.Buffer(torch.from_numpy(part)) for part in (shift, scale)
+            )

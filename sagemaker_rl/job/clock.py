@@ -1,4 +1,6 @@
-"""A clock for deadlines that stands still while this process does, as under Ctrl-Z or in a paused machine."""
+"""A clock for deadlines that stands still while this process does, as under Ctrl-Z or in a paused
+machine.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +11,8 @@ _TICK_S = 0.25
 _LONGEST_GAP_S = 1.0
 
 _lock = threading.RLock()
-_awake_s, _ticked_at = 0.0, time.monotonic()
+_awake_s = 0.0
+_ticked_at = time.monotonic()
 _ticker: threading.Thread | None = None
 
 

@@ -15,10 +15,16 @@ def tolerate() -> None:
         # On the stream itself and not on a wrapper, since logging handlers hold it already.
         if getattr(stream.flush, "func", None) is not _discarding_if_closed:
             for name in ("write", "flush"):
-                setattr(stream, name, functools.partial(_discarding_if_closed, stream, getattr(stream, name)))
+                setattr(
+                    stream,
+                    name,
+                    functools.partial(_discarding_if_closed, stream, getattr(stream, name)),
+                )
 
 
-def _discarding_if_closed(stream: TextIO, method: Callable[..., int | None], *text: str) -> int | None:
+def _discarding_if_closed(
+    stream: TextIO, method: Callable[..., int | None], *text: str
+) -> int | None:
     try:
         return method(*text)
     except OSError as error:

@@ -69,7 +69,11 @@ class Job:
 
         resources = document("SM_RESOURCE_CONFIG", "resourceconfig.json")
         host = variables.get("SM_CURRENT_HOST") or resources.get("current_host", "algo-1")
-        hosts = json.loads(variables["SM_HOSTS"]) if variables.get("SM_HOSTS") else resources.get("hosts", [host])
+        hosts = (
+            json.loads(variables["SM_HOSTS"])
+            if variables.get("SM_HOSTS")
+            else resources.get("hosts", [host])
+        )
         output = Path(variables.get("SM_OUTPUT_DIR", base / "output"))
         cpus = host_limits.cpu_count()
         ray_address = variables.get("RAY_ADDRESS", "").strip()
@@ -78,14 +82,20 @@ class Job:
             model_dir=Path(variables.get("SM_MODEL_DIR", base / "model")),
             output_dir=output,
             output_data_dir=Path(variables.get("SM_OUTPUT_DATA_DIR", output / "data")),
-            intermediate_dir=Path(variables.get("SM_OUTPUT_INTERMEDIATE_DIR", output / "intermediate")),
-            checkpoint_dir=Path(document("", "checkpointconfig.json").get("LocalPath") or base / "checkpoints"),
+            intermediate_dir=Path(
+                variables.get("SM_OUTPUT_INTERMEDIATE_DIR", output / "intermediate")
+            ),
+            checkpoint_dir=Path(
+                document("", "checkpointconfig.json").get("LocalPath") or base / "checkpoints"
+            ),
             channels=_channels(base, variables),
             hyperparameters=document("SM_HPS", "hyperparameters.json"),
             hosts=tuple(hosts),
             current_host=host,
             head_host=_head_host(hosts, resources.get("instance_groups") or []),
-            host_addresses=_json_object(variables.get(ADDRESSES_VARIABLE, "{}"), ADDRESSES_VARIABLE),
+            host_addresses=_json_object(
+                variables.get(ADDRESSES_VARIABLE, "{}"), ADDRESSES_VARIABLE
+            ),
             source_uri=variables.get("SM_MODULE_DIR", ""),
             # SM_NUM_CPUS ignores the container's limits.
             num_cpus=min(cpus, int(variables.get("SM_NUM_CPUS") or cpus)),
@@ -96,8 +106,11 @@ class Job:
         )
         if not job.is_only_checking:
             return job
-        # A check sees these through links in a scratch folder, and its messages must name the user's own.
-        return replace(job, model_dir=job.model_dir.resolve(), checkpoint_dir=job.checkpoint_dir.resolve())
+        # A check sees these through links in a scratch folder, and its messages must name the
+        # user's own.
+        return replace(
+            job, model_dir=job.model_dir.resolve(), checkpoint_dir=job.checkpoint_dir.resolve()
+        )
 
     @property
     def failure_file(self) -> Path:
@@ -115,13 +128,25 @@ class Job:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the output folders, and keeps other jobs out of them."""
-        for folder in (self.model_dir, self.output_data_dir, self.intermediate_dir, self.checkpoint_dir):
+        for folder in (
+            self.model_dir,
+            self.output_data_dir,
+            self.intermediate_dir,
+            self.checkpoint_dir,
+        ):
             if not self.is_only_checking and (reason := why_not_writable(folder)):
-                raise UserError(f"Cannot write to {folder}: {reason}. Make it writable, or choose another folder.")
+                raise UserError(
+                    f"Cannot write to {folder}: {reason}. Make it writable, or choose another "
+                    "folder."
+                )
             folder.mkdir(parents=True, exist_ok=True)
         # Hosts may share their model folder, and a check only reads the real job's.
         is_writer = self.current_host == self.head_host and not self.is_only_checking
-        folders = (self.output_dir, self.checkpoint_dir, self.model_dir) if is_writer else (self.output_dir,)
+        folders = (
+            (self.output_dir, self.checkpoint_dir, self.model_dir)
+            if is_writer
+            else (self.output_dir,)
+        )
         with contextlib.ExitStack() as locks:
             for folder in {folder.resolve(): folder for folder in folders}.values():
                 locks.enter_context(exclusive_use(folder))
@@ -141,7 +166,9 @@ def exclusive_use(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise FolderInUse(f"Another job is writing to {folder}. Stop it, or choose another folder.") from None
+            raise FolderInUse(
+                f"Another job is writing to {folder}. Stop it, or choose another folder."
+            ) from None
         except OSError:
             pass  # Some network file systems have no locks.
         yield
@@ -158,14 +185,25 @@ def _base_dir(variables: Mapping[str, str]) -> Path:
         return Path(variables[BASE_DIR_VARIABLE]).absolute()
     if variables.get("SM_MODEL_DIR"):
         return Path(variables["SM_MODEL_DIR"]).absolute().parent
-    if "TRAINING_JOB_NAME" in variables or (_SAGEMAKER_BASE / "input/config/resourceconfig.json").exists():
+    if (
+        "TRAINING_JOB_NAME" in variables
+        or (_SAGEMAKER_BASE / "input/config/resourceconfig.json").exists()
+    ):
         return _SAGEMAKER_BASE
     return new_run_dir()
 
 
 def _head_host(hosts: list[str], groups: list[dict[str, Any]]) -> str:
-    """The learner runs on the head, so that is a host with GPUs if some have them. `algo-1` may be in any group."""
-    with_gpus = {host for group in groups if _GPU_INSTANCE.match(group["instance_type"]) for host in group["hosts"]}
+    """The learner runs on the head, so that is a host with GPUs if some have them.
+
+    `algo-1` may be in any group.
+    """
+    with_gpus = {
+        host
+        for group in groups
+        if _GPU_INSTANCE.match(group["instance_type"])
+        for host in group["hosts"]
+    }
     return next((host for host in hosts if host in with_gpus), hosts[0])
 
 

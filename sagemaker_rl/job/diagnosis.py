@@ -1,4 +1,6 @@
-"""Turns an exception or a stack into text that begins with the cause and the user's file and line."""
+"""Turns an exception or a stack into text that begins with the cause and the user's
+file and line.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +19,18 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _OUR_FOLDER = str(Path(__file__).parents[1]) + "/"
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), "<", "python/ray/")
 _INSTALLED_OR_SHIPPED = re.compile(r"(site|dist)-packages/|/_ray_pkg_\w+/sagemaker_rl/")
-_OUT_OF_MEMORY = "Lower the batch size, the replay buffer or the number of workers, or use a larger instance."
+_OUT_OF_MEMORY = (
+    "Lower the batch size, the replay buffer or the number of workers, or use a larger instance."
+)
 _EXHAUSTION = {
     "MemoryError": f"Out of memory. {_OUT_OF_MEMORY}",
     "OutOfMemoryError": f"Out of memory. {_OUT_OF_MEMORY}",
-    "ObjectStoreFullError": "Ray's object store is full. Lower the batch size, or give /dev/shm more room.",
-    "OutOfDiskError": "Ray's object store is full and the disk has no room to spill to. Free some space.",
+    "ObjectStoreFullError": (
+        "Ray's object store is full. Lower the batch size, or give /dev/shm more room."
+    ),
+    "OutOfDiskError": (
+        "Ray's object store is full and the disk has no room to spill to. Free some space."
+    ),
 }
 
 
@@ -30,7 +38,9 @@ def user_location(stack: str) -> str | None:
     """The innermost frame of the user's code, in a stack that lists the innermost call last."""
     for frame in reversed(list(_FRAME.finditer(stack))):
         file = frame["file"]
-        if not file.startswith((_OUR_FOLDER, *_LIBRARY_FOLDERS)) and not _INSTALLED_OR_SHIPPED.search(file):
+        if not file.startswith(
+            (_OUR_FOLDER, *_LIBRARY_FOLDERS)
+        ) and not _INSTALLED_OR_SHIPPED.search(file):
             return f"{file}:{frame['line']}, in {frame['function']}"
     return None
 
@@ -40,7 +50,11 @@ def headline(error: BaseException) -> str:
     cause = root_cause(error)
     if isinstance(cause, SageMakerRLError):
         return scrub(str(cause))
-    text = f"{type(cause).__name__}: {scrub(_COLOUR.sub('', str(cause))).strip()[:600]}".removesuffix(": ")
+    text = (
+        f"{type(cause).__name__}: {scrub(_COLOUR.sub('', str(cause))).strip()[:600]}".removesuffix(
+            ": "
+        )
+    )
     if location := user_location(_stack_text(cause)) or user_location(_stack_text(error)):
         text = f"{text} (at {scrub(location)})"
     return f"{advice} {text}" if (advice := exhaustion_advice(cause)) else text
@@ -79,7 +93,14 @@ def exhaustion_advice(error: BaseException) -> str | None:
         return "The disk is full. Free some space, or lower `keep_checkpoints_num`."
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
         return _EXHAUSTION["MemoryError"]
-    return next((_EXHAUSTION[kind.__name__] for kind in type(error).__mro__ if kind.__name__ in _EXHAUSTION), None)
+    return next(
+        (
+            _EXHAUSTION[kind.__name__]
+            for kind in type(error).__mro__
+            if kind.__name__ in _EXHAUSTION
+        ),
+        None,
+    )
 
 
 def _stack_text(error: BaseException) -> str:

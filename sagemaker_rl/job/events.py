@@ -1,4 +1,6 @@
-"""events.jsonl: what happened to a job besides its iterations. docs/report.md describes the format."""
+"""events.jsonl: what happened to a job besides its iterations. docs/report.md describes
+the format.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +14,8 @@ from typing import Any
 from sagemaker_rl.job.secrecy.redaction import scrub
 
 FORMAT_VERSION = 1
-EVENTS, METRICS = "events.jsonl", "metrics.jsonl"
+EVENTS = "events.jsonl"
+METRICS = "metrics.jsonl"
 
 
 class EventLog:
@@ -21,7 +24,8 @@ class EventLog:
 
     def note(self, event: str, **fields: Any) -> None:
         line = json.dumps({"event": event, "timestamp": time.time(), **_scrubbed(fields)})
-        # A full disk is for the trial to report. A killed job may have left half a line, so a start begins a new one.
+        # A full disk is for the trial to report. A killed job may have left half a line, so a start
+        # begins a new one.
         with contextlib.suppress(OSError), self._file.open("a") as file:
             file.write(f"\n{line}\n" if event == "start" and file.tell() else f"{line}\n")
 

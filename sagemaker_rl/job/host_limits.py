@@ -27,7 +27,9 @@ def gpu_count() -> int:
     if not shutil.which("nvidia-smi"):
         return 0
     try:
-        listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True, timeout=20).stdout
+        listing = subprocess.run(
+            ["nvidia-smi", "--list-gpus"], capture_output=True, text=True, timeout=20
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
         return 0
     installed = sum(line.startswith("GPU ") for line in listing.splitlines())
@@ -59,7 +61,11 @@ def shared_memory_bytes() -> int:
 
 
 def readable_size(size_bytes: float) -> str:
-    return f"{size_bytes / 2**30:,.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:,.0f} MiB"
+    return (
+        f"{size_bytes / 2**30:,.1f} GiB"
+        if size_bytes >= 2**30
+        else f"{size_bytes / 2**20:,.0f} MiB"
+    )
 
 
 def _cgroup_folders(controller: str) -> list[Path]:
@@ -68,7 +74,8 @@ def _cgroup_folders(controller: str) -> list[Path]:
     for entry in _words(_OWN_CGROUPS):
         controllers, _, name = entry.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
-            root, own = _CGROUP_ROOT / controller if controllers else _CGROUP_ROOT, Path(name.lstrip("/"))
+            root = _CGROUP_ROOT / controller if controllers else _CGROUP_ROOT
+            own = Path(name.lstrip("/"))
             folders += [root / part for part in (own, *own.parents)]
     return folders
 

@@ -14,29 +14,43 @@ from typing import IO, Any, TypeVar
 from sagemaker_rl.errors import SageMakerRLError
 
 _T = TypeVar("_T")
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 8.0
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 8.0
 _HOPELESS = ("AccessDenied", "AllAccessDisabled", "InvalidBucketName", "NoSuchBucket", "NoSuchKey")
 
 
 class S3Error(SageMakerRLError):
-    """A request failed for longer than the folder's patience, or in a way that waiting cannot cure."""
+    """A request failed for longer than the folder's patience, or in a way that waiting
+    cannot cure.
+    """
 
 
 class S3Folder:
-    """Names are relative to the URI, which is always taken as a folder: `run-1` does not hold `run-10`."""
+    """Names are relative to the URI, which is always taken as a folder: `run-1` does not hold
+    `run-10`.
+    """
 
     def __init__(self, uri: str, patience_s: float = 10.0) -> None:
         self._bucket, _, path = uri.removeprefix("s3://").rstrip("/").partition("/")
         self._prefix = f"{path}/" if path else ""
         self.uri = f"s3://{self._bucket}/{self._prefix}"
         self.patience_s = patience_s
-        """How long one request is tried again. A change also counts for a request that is under way."""
+        """How long one request is tried again.
+
+        A change also counts for a request that is under way.
+        """
         self._client: Any = None
 
     def names(self, start: str = "") -> list[str]:
         def list_all(client: Any) -> list[str]:
-            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix + start)
-            return [entry["Key"].removeprefix(self._prefix) for page in pages for entry in page.get("Contents", ())]
+            pages = client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=self._prefix + start
+            )
+            return [
+                entry["Key"].removeprefix(self._prefix)
+                for page in pages
+                for entry in page.get("Contents", ())
+            ]
 
         return self._request("list", start, list_all)
 
@@ -51,7 +65,9 @@ class S3Folder:
             self._read_into(name, file)
 
     def write(self, name: str, content: bytes) -> None:
-        self._request("write", name, lambda client: client.put_object(**self._place(name), Body=content))
+        self._request(
+            "write", name, lambda client: client.put_object(**self._place(name), Body=content)
+        )
 
     def upload(self, name: str, file: IO[bytes]) -> None:
         """Takes an open file, which stays readable if it is deleted meanwhile."""
@@ -93,19 +109,26 @@ class S3Folder:
     def _request(self, verb: str, name: str, send: Callable[[Any], _T]) -> _T:
         from botocore.exceptions import BotoCoreError, ClientError
 
-        failing_since, pause_s = None, _FIRST_PAUSE_S
+        failing_since = None
+        pause_s = _FIRST_PAUSE_S
         while True:
             try:
                 self._client = self._client or _new_client()
                 return send(self._client)
-            # botocore raises RuntimeError when credentials that it has just refreshed are expired too.
+            # botocore raises RuntimeError when credentials that it has just refreshed are expired
+            # too.
             except (BotoCoreError, ClientError, RuntimeError) as error:
                 self._client = None  # Only a new session reads a rewritten credentials file.
-                is_hopeless = isinstance(error, ClientError) and error.response["Error"].get("Code") in _HOPELESS
+                is_hopeless = (
+                    isinstance(error, ClientError)
+                    and error.response["Error"].get("Code") in _HOPELESS
+                )
                 if failing_since is None:
                     failing_since = time.monotonic()
                 elif is_hopeless or time.monotonic() - failing_since > self.patience_s:
-                    raise S3Error(f"Cannot {verb} {self.uri}{name}: {str(error).rstrip('.')}.") from None
+                    raise S3Error(
+                        f"Cannot {verb} {self.uri}{name}: {str(error).rstrip('.')}."
+                    ) from None
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
@@ -114,5 +137,7 @@ def _new_client() -> Any:
     import boto3
     from botocore.config import Config
 
-    config = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 2})
+    config = Config(
+        connect_timeout=5, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 2}
+    )
     return boto3.Session().client("s3", config=config)

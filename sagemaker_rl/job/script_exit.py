@@ -45,17 +45,22 @@ def refused(unless: Callable[[], bool]) -> Iterator[None]:
         call = f"sys.exit({'' if exit.code is None else repr(exit.code)})"
         raise UserError(
             f"{call} was called{f' at {location}' if location else ''}, before there was a model. "
-            "Take the call out. An env ends an episode by returning `terminated`, and training ends by `stop`."
+            "Take the call out. An env ends an episode by returning `terminated`, and training "
+            "ends by `stop`."
         ) from None
 
 
 def outputs() -> Outputs:
-    job = Job.from_variables(os.environ)  # Not `current_job`, which would keep it before the script has set variables.
+    job = Job.from_variables(
+        os.environ
+    )  # Not `current_job`, which would keep it before the script has set variables.
     return [files.stamps(folder) for folder in (job.model_dir, job.output_data_dir)]
 
 
 def without_a_model(cause: str, before: Outputs) -> None:
-    """Fails the job, unless the script has shown by writing results of its own that it had other work to do."""
+    """Fails the job, unless the script has shown by writing results of its own that it had other
+    work to do.
+    """
     if outputs() == before:
         raise UserError(f"There is no model. {cause}")
     print(f"Warning: sagemaker_rl published no model. {cause}", flush=True)

@@ -37,8 +37,14 @@ class StopSignal:
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         if self.number is None:
-            self.number, self._received_at = number, time.monotonic()
+            self.number = number
+            self._received_at = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._received_at > _REPEAT_S:
-            with contextlib.suppress(OSError):  # Not `print`, which this signal may have interrupted.
-                os.write(_STANDARD_ERROR, b"Exiting without waiting for the model. The same command again resumes.\n")
+            with contextlib.suppress(
+                OSError
+            ):  # Not `print`, which this signal may have interrupted.
+                os.write(
+                    _STANDARD_ERROR,
+                    b"Exiting without waiting for the model. The same command again resumes.\n",
+                )
             raise SystemExit(exit_code(number))

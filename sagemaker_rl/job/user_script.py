@@ -1,4 +1,6 @@
-"""Working with the user's training script as a file: loading it without training, and pointing into it."""
+"""Working with the user's training script as a file: loading it without training, and pointing into
+it.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +28,10 @@ class _ReachedTraining(BaseException):
 
 
 def arguments_in(variable: str) -> str:
-    """Stands for the script's arguments, which that variable holds as JSON. Anyone may read a command line."""
+    """Stands for the script's arguments, which that variable holds as JSON.
+
+    Anyone may read a command line.
+    """
     return _ARGUMENTS_IN + variable
 
 
@@ -45,14 +50,20 @@ def load_launcher(script: Path, arguments: Sequence[str] = ()) -> Any:
     global _is_only_loading
     if not script.is_file():
         raise UserError(f"There is no script at {script}.")
-    _is_only_loading, own_arguments = True, sys.argv
+    _is_only_loading = True
+    own_arguments = sys.argv
     try:
         names = run_as_main(script.absolute(), list(arguments))
     except _ReachedTraining as reached:
         return reached.launcher() if isinstance(reached.launcher, type) else reached.launcher
     finally:
-        _is_only_loading, sys.argv = False, own_arguments
-    own = [value for value in names.values() if isinstance(value, type) and value.__module__ == "__main__"]
+        _is_only_loading = False
+        sys.argv = own_arguments
+    own = [
+        value
+        for value in names.values()
+        if isinstance(value, type) and value.__module__ == "__main__"
+    ]
     for launcher in own:
         if hasattr(launcher, "train_main"):
             return launcher()
@@ -78,9 +89,8 @@ def pointing_into_script(function: Callable[..., Any]) -> Iterator[None]:
     except SettingError as error:
         with contextlib.suppress(OSError, TypeError):
             lines, first = inspect.findsource(function)
-            key = re.compile(
-                rf"""["']{re.escape(error.script_key or "?")}["']|\b{re.escape(error.script_key or "?")}="""
-            )
+            name = re.escape(error.script_key or "?")
+            key = re.compile(rf"""["']{name}["']|\b{name}=""")
             for index in (*range(first, len(lines)), *range(first)):
                 if error.script_key and key.search(lines[index]):
                     error.args = (f"{error} (at {inspect.getsourcefile(function)}:{index + 1})",)

@@ -1,6 +1,7 @@
 """From what the network gives to what the env takes.
 
-The network sees every part of an action as flat and zero-based: choices among so many values, or real numbers.
+The network sees every part of an action as flat and zero-based: choices among so many values, or
+real numbers.
 """
 
 from __future__ import annotations
@@ -35,7 +36,8 @@ class ActionPart:
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """Flat and float32. The largest float, which envs use for 'no bound', becomes infinity."""
-        low, high = self.leaf.low.ravel(), self.leaf.high.ravel()
+        low = self.leaf.low.ravel()
+        high = self.leaf.high.ravel()
         return (
             np.where(low < -_UNBOUNDED, -np.inf, low).astype(np.float32),
             np.where(high > _UNBOUNDED, np.inf, high).astype(np.float32),
@@ -60,7 +62,9 @@ class ActionPart:
         if self.is_choice:
             array = array + self.leaf.low
         elif self.is_clipped:
-            array = np.clip(array if self.leaf.is_float else np.round(array), self.leaf.low, self.leaf.high)
+            array = np.clip(
+                array if self.leaf.is_float else np.round(array), self.leaf.low, self.leaf.high
+            )
         return np.asarray(array).astype(self.leaf.dtype)
 
     def from_env(self, actions: Array) -> Array:

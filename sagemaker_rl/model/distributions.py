@@ -1,4 +1,7 @@
-"""PPO's two kinds of action distribution in NumPy, with the slopes of their terms. A column is a sample."""
+"""PPO's two kinds of action distribution in NumPy, with the slopes of their terms.
+
+A column is a sample.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,10 @@ class Choices:
 
     def entropy(self) -> tuple[Array, Array]:
         terms = self._p * self._log_p
-        slope = np.concatenate([self._p[part] * terms[part].sum(axis=0) for part in self._parts]) - terms
+        slope = (
+            np.concatenate([self._p[part] * terms[part].sum(axis=0) for part in self._parts])
+            - terms
+        )
         return -terms.sum(axis=0), slope
 
     def kl_from(self, earlier: Array) -> tuple[Array, Array]:
@@ -58,7 +64,9 @@ class Gaussian:
         offset = actions - self._mean
         by_mean = offset * self._precision
         squared = offset * by_mean
-        return -(0.5 * squared + self._log_std + _HALF_LOG_TAU).sum(axis=0), np.concatenate([by_mean, squared - 1])
+        return -(0.5 * squared + self._log_std + _HALF_LOG_TAU).sum(axis=0), np.concatenate(
+            [by_mean, squared - 1]
+        )
 
     def entropy(self) -> tuple[Array, Array]:
         slope = np.concatenate([np.zeros_like(self._mean), np.ones_like(self._mean)])

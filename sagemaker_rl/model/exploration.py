@@ -1,4 +1,7 @@
-"""From a network's outputs to the actions that training takes. Env runners and rollout workers share this."""
+"""From a network's outputs to the actions that training takes.
+
+Env runners and rollout workers share this.
+"""
 
 from __future__ import annotations
 
@@ -39,11 +42,16 @@ class Exploration:
             return self._explore(outputs, steps, envs, random)
         if self.counts is None:
             return random.uniform(-1, 1, (len(outputs), *self.shape)).astype(np.float32)
-        actions: Array = np.where(outputs > MASKED_OUT, random.random(outputs.shape), -1).argmax(axis=1)
+        actions: Array = np.where(outputs > MASKED_OUT, random.random(outputs.shape), -1).argmax(
+            axis=1
+        )
         return actions
 
     def log_probabilities(self, outputs: Array, actions: Array, steps: int) -> Array:
-        """Of the latest actions. For real numbers it is the log-density before rescaling and clipping."""
+        """Of the latest actions.
+
+        For real numbers it is the log-density before rescaling and clipping.
+        """
         if (by_action := self.probabilities(outputs, steps)) is not None:
             chosen: Array = np.log(by_action[np.arange(len(actions)), actions])
             return chosen
@@ -59,7 +67,9 @@ class Exploration:
             return None
         if not self.explores:
             return _one_hot(self.best(outputs), outputs)
-        return _uniform(outputs) if steps < self.random_steps else self._probabilities(outputs, steps)
+        return (
+            _uniform(outputs) if steps < self.random_steps else self._probabilities(outputs, steps)
+        )
 
     def begin_episode(self, env: int) -> None:
         """For exploration that has a state."""
@@ -97,7 +107,8 @@ class Sampling(Exploration):
     def _explore(self, outputs: Array, steps: int, envs: Sequence[int], random: Generator) -> Array:
         if self.counts is not None:
             return self.best(outputs + random.gumbel(size=outputs.shape))
-        mean, log_std = self.best(outputs), outputs[:, outputs.shape[1] // 2 :]
+        mean = self.best(outputs)
+        log_std = outputs[:, outputs.shape[1] // 2 :]
         return mean + np.exp(log_std) * random.standard_normal(mean.shape, np.float32)
 
     def _probabilities(self, outputs: Array, steps: int) -> Array:
@@ -105,7 +116,9 @@ class Sampling(Exploration):
         return weights / weights.sum(axis=1, keepdims=True)
 
     def _log_densities(self, outputs: Array, actions: Array) -> Array:
-        return distribution(outputs.T, self.counts).log_probability(actions.reshape(len(actions), -1).T)[0]
+        return distribution(outputs.T, self.counts).log_probability(
+            actions.reshape(len(actions), -1).T
+        )[0]
 
 
 @dataclass
@@ -123,9 +136,9 @@ class SquashedSampling(Exploration):
     def _log_densities(self, outputs: Array, actions: Array) -> Array:
         mean, log_std = np.split(outputs.T, 2)
         inside = actions.T.clip(_TINY - 1, 1 - _TINY)
-        before, _ = Gaussian(np.concatenate([mean, log_std.clip(*SQUASHED_LOG_STD)])).log_probability(
-            np.arctanh(inside)
-        )
+        before, _ = Gaussian(
+            np.concatenate([mean, log_std.clip(*SQUASHED_LOG_STD)])
+        ).log_probability(np.arctanh(inside))
         after: Array = before - np.log1p(-inside * inside).sum(axis=0)
         return after
 
@@ -144,7 +157,9 @@ class EpsilonGreedy(Exploration):
     def _explore(self, outputs: Array, steps: int, envs: Sequence[int], random: Generator) -> Array:
         explores = random.random((len(outputs), 1)) < np.interp(steps, self._steps, self._epsilons)
         if explores.any():
-            outputs = np.where(explores & (outputs > MASKED_OUT), random.random(outputs.shape), outputs)
+            outputs = np.where(
+                explores & (outputs > MASKED_OUT), random.random(outputs.shape), outputs
+            )
         return self.best(outputs)
 
     def _probabilities(self, outputs: Array, steps: int) -> Array:
@@ -154,7 +169,9 @@ class EpsilonGreedy(Exploration):
 
 @dataclass
 class ActionNoise(Exploration):
-    """Adds noise to the best action: an Ornstein-Uhlenbeck process, which with a `theta` of 1 is Gaussian noise."""
+    """Adds noise to the best action: an Ornstein-Uhlenbeck process, which with a `theta` of 1 is
+    Gaussian noise.
+    """
 
     kind = "action_noise"
     theta: float
@@ -190,7 +207,9 @@ class ActionNoise(Exploration):
 
 def exploration_from_json(document: Mapping[str, Any]) -> Exploration:
     kinds = {cls.kind: cls for cls in Exploration.__subclasses__()}
-    return kinds[document["kind"]](**{key: value for key, value in document.items() if key != "kind"})
+    return kinds[document["kind"]](
+        **{key: value for key, value in document.items() if key != "kind"}
+    )
 
 
 def _uniform(outputs: Array) -> Array:

@@ -26,13 +26,17 @@ class Prediction:
     log_probabilities: Array | None
 
     def row(self, index: int) -> Prediction:
-        others = (None if a is None else a[index] for a in (self.parameters, self.state, self.log_probabilities))
+        others = (
+            None if a is None else a[index]
+            for a in (self.parameters, self.state, self.log_probabilities)
+        )
         return Prediction([part[index] for part in self.action_parts], *others)
 
 
 def open_session(content: bytes, name: str) -> Any:
     options = onnxruntime.SessionOptions()
-    # Policies are small, so threads cost more than they give. Servers and workers scale with processes.
+    # Policies are small, so threads cost more than they give. Servers and workers scale with
+    # processes.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
     try:
@@ -44,43 +48,64 @@ def open_session(content: bytes, name: str) -> Any:
 class Graph:
     def __init__(self, entry: PolicyEntry, content: bytes) -> None:
         self._session = open_session(content, f"'{entry.file}'")
-        self.entry, self.content = entry, content
+        self.entry = entry
+        self.content = content
         self.parts = action_parts(entry.action_space, entry.normalize_actions, entry.clip_actions)
         self._inputs = entry.observation_inputs
         others = (entry.parameters_output, STATE_OUT if entry.state_size else None)
         self._outputs = [*entry.action_outputs, *filter(None, others)]
-        self._state_leaf = Leaf("box", "float32", np.zeros(entry.state_size), np.zeros(entry.state_size))
+        self._state_leaf = Leaf(
+            "box", "float32", np.zeros(entry.state_size), np.zeros(entry.state_size)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets a graph be handed to the process that converts it."""
         return Graph, (self.entry, self.content)
 
     def initial_states(self, count: int) -> Array | None:
-        return np.zeros((count, self.entry.state_size), np.float32) if self.entry.state_size else None
+        return (
+            np.zeros((count, self.entry.state_size), np.float32) if self.entry.state_size else None
+        )
 
     def read_states(self, states: Sequence[Any]) -> Array | None:
         """None stands for the state at an episode's start."""
         if self.entry.state_size:
             initial = self._state_leaf.example()
-            return np.stack([initial if s is None else self._state_leaf.read(s, "The state") for s in states])
+            return np.stack(
+                [initial if s is None else self._state_leaf.read(s, "The state") for s in states]
+            )
         if any(state is not None for state in states):
             raise InputError("This policy is not recurrent, so it takes no state.")
         return None
 
-    def run(self, columns: Sequence[Array], state: Array | None, random: np.random.Generator | None) -> Prediction:
-        """Takes a checked array for each leaf of the observation space. Samples the actions if given `random`."""
+    def run(
+        self, columns: Sequence[Array], state: Array | None, random: np.random.Generator | None
+    ) -> Prediction:
+        """Takes a checked array for each leaf of the observation space.
+
+        Samples the actions if given `random`.
+        """
         feed = dict(zip(self._inputs, columns, strict=True))
         if state is not None:
             feed[STATE_IN] = state
         results = self._session.run(self._outputs, feed)
         for array in results:
             if not is_moderate(array) and not np.isfinite(array).all():
-                raise InputError("The policy's output is not finite: the observation is far from those it trained on.")
-        actions, log_probabilities = results[: len(self.parts)], None
+                raise InputError(
+                    "The policy's output is not finite: the observation is far from those it "
+                    "trained on."
+                )
+        actions = results[: len(self.parts)]
+        log_probabilities = None
         parameters = results[len(self.parts)] if self.entry.parameters_output else None
         if random is not None:
             if parameters is None or self.entry.distribution is None:
-                raise InputError("This policy has a custom action distribution, so only its best action is known.")
+                raise InputError(
+                    "This policy has a custom action distribution, so only its best action is "
+                    "known."
+                )
             squashed = self.entry.distribution == "squashed"
             actions, log_probabilities = sampling.sample(self.parts, parameters, squashed, random)
-        return Prediction(actions, parameters, None if state is None else results[-1], log_probabilities)
+        return Prediction(
+            actions, parameters, None if state is None else results[-1], log_probabilities
+        )

@@ -23,9 +23,13 @@ class Model:
         if policy_id is None and len(self.graphs) == 1:
             return next(iter(self.graphs.values()))
         if policy_id is None:
-            raise InputError(f"This model has several policies. Name one of: {', '.join(self.graphs)}.")
+            raise InputError(
+                f"This model has several policies. Name one of: {', '.join(self.graphs)}."
+            )
         if not isinstance(policy_id, str) or policy_id not in self.graphs:
-            raise InputError(f"Unknown policy {policy_id!r:.100}. This model has: {', '.join(self.graphs)}.")
+            raise InputError(
+                f"Unknown policy {policy_id!r:.100}. This model has: {', '.join(self.graphs)}."
+            )
         return self.graphs[policy_id]
 
 
@@ -43,10 +47,15 @@ def opened_model(location: str | os.PathLike[str]) -> Iterator[tuple[Path, Model
         except ModelError as error:
             # The user knows the archive, not the scratch folder that it was unpacked in.
             unpacked = "sagemaker-rl-model-" in str(folder)
-            raise ModelError(str(error).replace(str(folder), os.fspath(location)) if unpacked else str(error)) from None
+            raise ModelError(
+                str(error).replace(str(folder), os.fspath(location)) if unpacked else str(error)
+            ) from None
         yield folder, model
 
 
 def open_model(folder: Path, manifest: Manifest) -> Model:
-    graphs = {name: Graph(entry, (folder / entry.file).read_bytes()) for name, entry in manifest.policies.items()}
+    graphs = {
+        name: Graph(entry, (folder / entry.file).read_bytes())
+        for name, entry in manifest.policies.items()
+    }
     return Model(manifest, graphs)

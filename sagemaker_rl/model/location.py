@@ -26,11 +26,17 @@ def model_folder(location: str | os.PathLike[str]) -> Iterator[Path]:
     """Downloads and unpacks if needed, into a folder that lasts as long as the block."""
     with tempfile.TemporaryDirectory(prefix="sagemaker-rl-model-") as scratch:
         name = os.fspath(location)
-        path = _download(name, Path(scratch) / ARCHIVE) if name.startswith("s3://") else Path(name).expanduser()
+        path = (
+            _download(name, Path(scratch) / ARCHIVE)
+            if name.startswith("s3://")
+            else Path(name).expanduser()
+        )
         if path.is_dir():
             path = _look_inside(path)
         elif not path.exists():
-            raise ModelError(f"There is no model at {path}. Give a model folder, a {ARCHIVE} or an s3:// URI.")
+            raise ModelError(
+                f"There is no model at {path}. Give a model folder, a {ARCHIVE} or an s3:// URI."
+            )
         elif path.name == MANIFEST:
             path = path.parent
         if path.is_file():
@@ -40,7 +46,9 @@ def model_folder(location: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _look_inside(folder: Path) -> Path:
-    """Accepts a run's folder, a channel that holds the archive, and 2019's path to the checkpoint."""
+    """Accepts a run's folder, a channel that holds the archive, and 2019's path to the
+    checkpoint.
+    """
     if folder.name == CHECKPOINT and (folder.parent / MANIFEST).exists():
         return folder.parent
     for candidate in (folder, folder / "model"):
@@ -62,16 +70,28 @@ def unpack(archive: Path, folder: Path) -> None:
                     limits = f"{MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES // 2**30} GiB"
                     raise ModelError(f"{archive} holds more than the limit of {limits}.")
                 if not files.stays_inside(member.name):
-                    raise ModelError(f"{archive} is refused: '{member.name}' would be written outside its folder.")
+                    raise ModelError(
+                        f"{archive} is refused: '{member.name}' would be written outside its "
+                        "folder."
+                    )
                 if member.isdir():
                     continue
                 content = tar.extractfile(member) if member.isfile() else None
                 if content is None:
-                    raise ModelError(f"{archive} is refused: '{member.name}' is a link or a device, not a file.")
+                    raise ModelError(
+                        f"{archive} is refused: '{member.name}' is a link or a device, not a file."
+                    )
                 (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / member.name).open("wb") as target:
                     shutil.copyfileobj(content, target)
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, FileExistsError, IsADirectoryError) as error:
+    except (
+        tarfile.TarError,
+        EOFError,
+        zlib.error,
+        gzip.BadGzipFile,
+        FileExistsError,
+        IsADirectoryError,
+    ) as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise ModelError(f"{archive} is not a whole {ARCHIVE} ({reason}). Copy it again.") from None
 
@@ -84,5 +104,7 @@ def _download(uri: str, target: Path) -> Path:
     try:
         boto3.client("s3").download_file(bucket, key, str(target))
     except (BotoCoreError, ClientError) as error:
-        raise ModelError(f"Cannot download {uri}: {error}. The URI must name a {ARCHIVE} that you may read.") from None
+        raise ModelError(
+            f"Cannot download {uri}: {error}. The URI must name a {ARCHIVE} that you may read."
+        ) from None
     return target

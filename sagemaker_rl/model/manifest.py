@@ -17,7 +17,8 @@ MANIFEST = "manifest.json"
 PARAMS = "params.json"
 CHECKPOINT = "checkpoint"
 SAVED_MODEL = "1"
-STATE_IN, STATE_OUT = "state_in", "state_out"
+STATE_IN = "state_in"
+STATE_OUT = "state_out"
 MASK_KEY = "action_mask"
 _MAX_BYTES = 64 * 2**20
 
@@ -32,7 +33,9 @@ class PolicyEntry:
     parameters_output: str | None
     """action_dist_inputs or q_values. None for a custom module that returns only actions."""
     distribution: str | None
-    """standard (categorical and Gaussian), squashed (tanh of a Gaussian), or None for a custom one."""
+    """standard (categorical and Gaussian), squashed (tanh of a Gaussian), or None for a
+    custom one.
+    """
     state_size: int
 
     @property
@@ -44,12 +47,17 @@ class PolicyEntry:
         return tensor_names(self.action_space, "actions")
 
     def to_json(self) -> dict[str, Any]:
-        spaces = {"observation_space": self.observation_space.to_json(), "action_space": self.action_space.to_json()}
+        spaces = {
+            "observation_space": self.observation_space.to_json(),
+            "action_space": self.action_space.to_json(),
+        }
         return {**vars(self), **spaces}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> PolicyEntry:
-        spaces = {key: space_from_json(document[key]) for key in ("observation_space", "action_space")}
+        spaces = {
+            key: space_from_json(document[key]) for key in ("observation_space", "action_space")
+        }
         return cls(**{**_known_fields(cls, document), **spaces})
 
 
@@ -101,27 +109,35 @@ def read_manifest(folder: Path, file: Path | None = None) -> Manifest:
     """Reads the manifest of `folder`, and checks every file that it lists."""
     file = file or folder / MANIFEST
     if not file.is_file():
-        raise ModelError(f"{folder} has no {MANIFEST}: it is not a model folder, or its job did not finish it.")
+        raise ModelError(
+            f"{folder} has no {MANIFEST}: it is not a model folder, or its job did not finish it."
+        )
     if file.stat().st_size > _MAX_BYTES:
         raise ModelError(f"{file} is over the limit of {_MAX_BYTES // 2**20} MiB.")
     try:
         document = json.loads(file.read_bytes())
         if document["format_version"] > FORMAT_VERSION:
             raise ModelError(
-                f"{file} has format version {document['format_version']}, and this sagemaker_rl reads up to "
-                f"{FORMAT_VERSION}. Upgrade sagemaker_rl."
+                f"{file} has format version {document['format_version']}, and this sagemaker_rl "
+                f"reads up to {FORMAT_VERSION}. Upgrade sagemaker_rl."
             )
         parts = {
             "env_setup": EnvSetup.from_json(document["env_setup"]),
-            "policies": {name: PolicyEntry.from_json(entry) for name, entry in document["policies"].items()},
+            "policies": {
+                name: PolicyEntry.from_json(entry) for name, entry in document["policies"].items()
+            },
         }
         manifest = Manifest(**{**_known_fields(Manifest, document), **parts})
-        unlisted = [entry.file for entry in manifest.policies.values() if entry.file not in manifest.files]
+        unlisted = [
+            entry.file for entry in manifest.policies.values() if entry.file not in manifest.files
+        ]
         if unlisted or not manifest.policies:
             raise ValueError(f"it lists no SHA-256 for {unlisted[0] if unlisted else 'any policy'}")
         damage = files.first_damage(folder, manifest.files)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise ModelError(f"{file} is damaged ({type(error).__name__}: {error}). Copy the model again.") from None
+        raise ModelError(
+            f"{file} is damaged ({type(error).__name__}: {error}). Copy the model again."
+        ) from None
     if damage:
         raise ModelError(f"The model in {folder} is damaged: {damage}. Copy the model again.")
     return manifest

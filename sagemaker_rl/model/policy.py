@@ -24,20 +24,39 @@ class Policy:
         return self._graph.entry.state_size > 0
 
     def reset(self, seed: int | None = None) -> None:
-        """Starts an episode: clears the state that `act` carries. `seed` makes sampled actions repeatable."""
+        """Starts an episode: clears the state that `act` carries.
+
+        `seed` makes sampled actions repeatable.
+        """
         self._state = None
         if seed is not None:
             self._random = np.random.default_rng(seed)
 
     def act(self, observation: Any, *, deterministic: bool = True) -> Any:
-        """The action for one observation. A recurrent policy keeps its state between calls, until `reset`."""
+        """The action for one observation.
+
+        A recurrent policy keeps its state between calls, until `reset`.
+        """
         action, self._state = self.step(observation, self._state, deterministic=deterministic)
         return action
 
-    def step(self, observation: Any, state: Any = None, *, deterministic: bool = True) -> tuple[Any, Array | None]:
-        """Like `act`, but the caller carries the state: None at an episode's start, then the one returned."""
+    def step(
+        self, observation: Any, state: Any = None, *, deterministic: bool = True
+    ) -> tuple[Any, Array | None]:
+        """Like `act`, but the caller carries the state: None at an episode's start, then the one
+        returned.
+        """
         graph = self._graph
-        columns = [array[np.newaxis] for array in spaces.read(graph.entry.observation_space, observation)]
-        prediction = graph.run(columns, graph.read_states([state]), None if deterministic else self._random)
-        parts = [part.leaf.to_python(rows[0]) for part, rows in zip(graph.parts, prediction.action_parts, strict=True)]
-        return spaces.join(graph.entry.action_space, parts), None if prediction.state is None else prediction.state[0]
+        columns = [
+            array[np.newaxis] for array in spaces.read(graph.entry.observation_space, observation)
+        ]
+        prediction = graph.run(
+            columns, graph.read_states([state]), None if deterministic else self._random
+        )
+        parts = [
+            part.leaf.to_python(rows[0])
+            for part, rows in zip(graph.parts, prediction.action_parts, strict=True)
+        ]
+        return spaces.join(
+            graph.entry.action_space, parts
+        ), None if prediction.state is None else prediction.state[0]

@@ -9,7 +9,8 @@ from sagemaker_rl.model.actions import MASKED_OUT, ActionPart
 from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.spaces import Array
 
-# Relative to the size of the values. Rounding stays far below this, and a wrong step lands far above it.
+# Relative to the size of the values. Rounding stays far below this, and a wrong step lands far
+# above it.
 _TOLERANCE = 1e-3
 
 
@@ -17,24 +18,40 @@ class Mismatch(SageMakerRLError):
     """An exported model does not act as its source does."""
 
 
-def check_prediction(who: str, source: str, graph: Graph, got: Prediction, expected: Prediction) -> None:
+def check_prediction(
+    who: str, source: str, graph: Graph, got: Prediction, expected: Prediction
+) -> None:
     """Takes one row of each."""
-    slack, parameters = _TOLERANCE, expected.parameters
+    slack = _TOLERANCE
+    parameters = expected.parameters
     if parameters is not None:
         slack *= max(1.0, np.abs(parameters[parameters > MASKED_OUT / 2]).max(initial=0))
-    outputs = {graph.entry.parameters_output: (got.parameters, parameters), "state": (got.state, expected.state)}
+    outputs = {
+        graph.entry.parameters_output: (got.parameters, parameters),
+        "state": (got.state, expected.state),
+    }
     for name, (ours, theirs) in outputs.items():
-        if ours is not None and theirs is not None and not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=slack):
-            raise Mismatch(f"{who} differs from {source} by {np.abs(ours - theirs).max():.3g} in its {name}.")
+        if (
+            ours is not None
+            and theirs is not None
+            and not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=slack)
+        ):
+            raise Mismatch(
+                f"{who} differs from {source} by {np.abs(ours - theirs).max():.3g} in its {name}."
+            )
     start = 0
-    for part, action, wanted in zip(graph.parts, got.action_parts, expected.action_parts, strict=True):
+    for part, action, wanted in zip(
+        graph.parts, got.action_parts, expected.action_parts, strict=True
+    ):
         own = None if parameters is None else parameters[start : start + part.width]
         if not _same_action(part, np.asarray(action), np.asarray(wanted), own, slack):
             raise Mismatch(f"{who} gives the action {action}, where {source} gives {wanted}.")
         start += part.width
 
 
-def _same_action(part: ActionPart, got: Array, expected: Array, parameters: Array | None, slack: float) -> bool:
+def _same_action(
+    part: ActionPart, got: Array, expected: Array, parameters: Array | None, slack: float
+) -> bool:
     if got.shape != expected.shape:
         return False
     if part.leaf.is_float:
@@ -46,4 +63,9 @@ def _same_action(part: ActionPart, got: Array, expected: Array, parameters: Arra
     if not part.is_choice:
         return bool(np.abs(got - expected).max() <= 1)
     offsets = np.cumsum([0, *part.leaf.counts[:-1]]) - part.leaf.low.ravel().astype(int)
-    return np.allclose(parameters[offsets + got.ravel()], parameters[offsets + expected.ravel()], rtol=0, atol=slack)
+    return np.allclose(
+        parameters[offsets + got.ravel()],
+        parameters[offsets + expected.ravel()],
+        rtol=0,
+        atol=slack,
+    )

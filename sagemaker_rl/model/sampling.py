@@ -18,11 +18,15 @@ def sample(
 ) -> tuple[list[Array], Array]:
     """A batch for each part of the action, and each whole action's log-probability.
 
-    For real numbers that is the log-density of the network's action, before it is rescaled and clipped.
+    For real numbers that is the log-density of the network's action, before it is rescaled and
+    clipped.
     """
     batch = len(parameters)
-    actions, log_probability = [], np.zeros(batch)
-    for part, own in zip(parts, _columns(parameters.astype(np.float64), [p.width for p in parts]), strict=True):
+    actions = []
+    log_probability = np.zeros(batch)
+    for part, own in zip(
+        parts, _columns(parameters.astype(np.float64), [p.width for p in parts]), strict=True
+    ):
         if part.is_choice:
             draws = [_categorical(logits, random) for logits in _columns(own, part.leaf.counts)]
             flat = np.stack([choice for choice, _ in draws], axis=1)
@@ -44,7 +48,9 @@ def _categorical(logits: Array, random: np.random.Generator) -> tuple[Array, Arr
     return choice, log_probabilities[np.arange(len(choice)), choice]
 
 
-def _gaussian(parameters: Array, squashed: bool, random: np.random.Generator) -> tuple[Array, Array]:
+def _gaussian(
+    parameters: Array, squashed: bool, random: np.random.Generator
+) -> tuple[Array, Array]:
     mean, log_std = np.split(parameters, 2, axis=1)
     if squashed:
         log_std = np.clip(log_std, *SQUASHED_LOG_STD)

@@ -1,4 +1,6 @@
-"""Observation and action spaces as plain data: what values they take, and their form in the manifest."""
+"""Observation and action spaces as plain data: what values they take, and their form in the
+manifest.
+"""
 
 from __future__ import annotations
 
@@ -61,9 +63,13 @@ class Leaf:
         try:
             array = np.asarray(value)
         except ValueError:
-            raise InputError(f"{name} has rows of uneven length; expected shape {self.shape}.") from None
+            raise InputError(
+                f"{name} has rows of uneven length; expected shape {self.shape}."
+            ) from None
         if array.dtype.kind not in "fiub":
-            raise InputError(f"{name} must be numbers of shape {self.shape}, not {reprlib.repr(value)}.")
+            raise InputError(
+                f"{name} must be numbers of shape {self.shape}, not {reprlib.repr(value)}."
+            )
         if array.shape != shape:
             given = array.shape if batch is None else array.shape[1:]
             if self.size != 1 or len(given) > 1 or array.size != math.prod(shape):
@@ -76,24 +82,35 @@ class Leaf:
                 array = array.astype(np.float32)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             index = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
-            what = "NaN" if np.isnan(array[index]) else "infinity (or a number too large for float32)"
-            raise NotFinite(f"{name} holds {what}{f' at index {list(index)}' if index else ''}; it must be finite.")
+            what = (
+                "NaN" if np.isnan(array[index]) else "infinity (or a number too large for float32)"
+            )
+            raise NotFinite(
+                f"{name} holds {what}{f' at index {list(index)}' if index else ''}; it must be "
+                "finite."
+            )
         if not self.is_float:
             self._check_whole_numbers(array, name)
         return array.astype(self.graph_dtype)
 
     def _check_whole_numbers(self, array: Array, name: str) -> None:
         if self.kind == "box":
-            # Envs often leave a Box's bounds, and the network copes. Only the type's own range is a must.
+            # Envs often leave a Box's bounds, and the network copes. Only the type's own range is a
+            # must.
             if array.dtype == self.graph_dtype:
                 return
             limits = np.iinfo(self.graph_dtype)
-            low, high, wrong = limits.min, limits.max, (array < limits.min) | (array > limits.max)
+            low = limits.min
+            high = limits.max
+            wrong = (array < limits.min) | (array > limits.max)
         else:
-            low, high = _compact(self.low), _compact(self.high)
+            low = _compact(self.low)
+            high = _compact(self.high)
             wrong = (array < self.low) | (array > self.high) | (array % 1 != 0)
         if wrong.any():
-            raise InputError(f"{name} holds {array[wrong].flat[0]}; expected whole numbers from {low} to {high}.")
+            raise InputError(
+                f"{name} holds {array[wrong].flat[0]}; expected whole numbers from {low} to {high}."
+            )
 
     def to_python(self, array: Array) -> Any:
         """One value as an env takes it."""
@@ -115,21 +132,33 @@ class Composite:
     children: tuple[tuple[Any, Space], ...]
 
     def to_json(self) -> dict[str, Any]:
-        return {"type": self.kind, "spaces": [{"key": key, **child.to_json()} for key, child in self.children]}
+        return {
+            "type": self.kind,
+            "spaces": [{"key": key, **child.to_json()} for key, child in self.children],
+        }
 
 
 Space = Leaf | Composite
 
 
 def is_moderate(array: Array) -> bool:
-    """True only if all values are finite in float32. It takes a fraction of the time of `np.isfinite(...).all()`."""
+    """True only if all values are finite in float32.
+
+    It takes a fraction of the time of `np.isfinite(...).all()`.
+    """
     return array.dtype.kind != "f" or float(np.vdot(array, array)) < 1e76
 
 
 def space_from_json(document: Mapping[str, Any]) -> Space:
     if document["type"] in ("dict", "tuple"):
-        return Composite(document["type"], tuple((item["key"], space_from_json(item)) for item in document["spaces"]))
-    low, high = (np.broadcast_to(np.array(document[end], np.float64), document["shape"]) for end in ("low", "high"))
+        return Composite(
+            document["type"],
+            tuple((item["key"], space_from_json(item)) for item in document["spaces"]),
+        )
+    low, high = (
+        np.broadcast_to(np.array(document[end], np.float64), document["shape"])
+        for end in ("low", "high")
+    )
     return Leaf(document["type"], document["dtype"], low, high)
 
 
@@ -147,15 +176,22 @@ def split(space: Space, value: Any, name: str) -> list[tuple[Leaf, Any, str]]:
     if space.kind == "tuple":
         value = value.tolist() if isinstance(value, np.ndarray) else value
         if not isinstance(value, list | tuple) or len(value) != len(keys):
-            raise InputError(f"{name} must be a tuple of {len(keys)} parts, not {reprlib.repr(value)}.")
+            raise InputError(
+                f"{name} must be a tuple of {len(keys)} parts, not {reprlib.repr(value)}."
+            )
         parts = list(value)
     else:
         if not isinstance(value, Mapping):
-            raise InputError(f"{name} must be a dictionary with the keys {keys}, not {reprlib.repr(value)}.")
+            raise InputError(
+                f"{name} must be a dictionary with the keys {keys}, not {reprlib.repr(value)}."
+            )
         # JSON turns every key into text.
         given = {str(key): part for key, part in value.items()}
         if given.keys() != {str(key) for key in keys}:
-            raise InputError(f"{name} has the keys {reprlib.repr(list(value))}, but its space has the keys {keys}.")
+            raise InputError(
+                f"{name} has the keys {reprlib.repr(list(value))}, but its space has the keys "
+                f"{keys}."
+            )
         parts = [given[str(key)] for key in keys]
     return [
         leaf
@@ -187,7 +223,9 @@ def example(space: Space) -> Any:
 
 
 def tensor_names(space: Space, stem: str) -> list[str]:
-    """`observations`, or `observations_<key>` for each leaf, in characters that TensorFlow accepts."""
+    """`observations`, or `observations_<key>` for each leaf, in characters that
+    TensorFlow accepts.
+    """
     names: list[str] = []
     for path, _ in leaves(space):
         name = re.sub(r"\W", "_", "_".join([stem, *map(str, path)]), flags=re.ASCII)
@@ -200,7 +238,8 @@ def tensor_names(space: Space, stem: str) -> list[str]:
 def summary(space: Space) -> str:
     """What must agree for a network to fit a space. A Box's bounds need not."""
     if isinstance(space, Composite):
-        return f"{space.kind}({', '.join(f'{key}: {summary(child)}' for key, child in space.children)})"
+        children = ", ".join(f"{key}: {summary(child)}" for key, child in space.children)
+        return f"{space.kind}({children})"
     return f"box{list(space.shape)}" if space.kind == "box" else f"{space.kind}{space.counts}"
 
 
@@ -214,4 +253,8 @@ def _compact(bound: Array) -> Any:
 
     if bound.size and (bound == bound.flat[0]).all():
         return plain(float(bound.flat[0]))
-    return np.array([plain(float(number)) for number in bound.flat], object).reshape(bound.shape).tolist()
+    return (
+        np.array([plain(float(number)) for number in bound.flat], object)
+        .reshape(bound.shape)
+        .tolist()
+    )

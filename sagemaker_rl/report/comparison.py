@@ -16,7 +16,10 @@ _UNSET = "default"
 
 def groups_of(trials: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The best group comes first. Its `members` index `trials`."""
-    values = [{key: json.dumps(value) for key, (value, _) in trial["settings"].items()} for trial in trials]
+    values = [
+        {key: json.dumps(value) for key, (value, _) in trial["settings"].items()}
+        for trial in trials
+    ]
     names = sorted({key for own in values for key in own} - set(_NOT_TELLING))
     differing = [key for key in names if len({own.get(key) for own in values}) > 1]
     members: dict[tuple[str, ...], list[int]] = {}
@@ -24,7 +27,9 @@ def groups_of(trials: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         members.setdefault(tuple(own.get(key, _UNSET) for key in differing), []).append(index)
     groups: list[dict[str, Any]] = []
     for own_values, indices in members.items():
-        rewards = [trials[index]["reward"] for index in indices if trials[index]["reward"] is not None]
+        rewards = [
+            trials[index]["reward"] for index in indices if trials[index]["reward"] is not None
+        ]
         groups.append(
             {
                 "values": own_values,

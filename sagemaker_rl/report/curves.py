@@ -8,7 +8,9 @@ from typing import Any
 
 from sagemaker_rl.report.lines import number_in
 
-_FEWEST_POINTS, _MOST_POINTS, _POINTS_IN_ALL = 100, 2000, 20_000
+_FEWEST_POINTS = 100
+_MOST_POINTS = 2000
+_POINTS_IN_ALL = 20_000
 _MOST_METRICS = 300
 _MAX_DEPTH = 4
 _NOT_METRICS = ("trial", "timestamp")
@@ -21,7 +23,8 @@ def share_of_points(trials: int) -> int:
 
 class Curves:
     def __init__(self) -> None:
-        self.count, self.stride = 0, 1
+        self.count = 0
+        self.stride = 1
         self.last: dict[str, Any] = {}
         self.seconds = dict.fromkeys(_TIMES, 0.0)
         self._rows: list[dict[str, Any]] = []
@@ -31,8 +34,11 @@ class Curves:
         if self.count % self.stride == 0:
             self._rows.append(row)
         elif "evaluation_return_mean" in row:
-            self._rows[-1] |= {key: value for key, value in row.items() if key.startswith("evaluation_")}
-        self.count, self.last = self.count + 1, row
+            self._rows[-1] |= {
+                key: value for key, value in row.items() if key.startswith("evaluation_")
+            }
+        self.count = self.count + 1
+        self.last = row
         for key in _TIMES:
             self.seconds[key] += number_in(row, key)
         self.thin(most)
@@ -45,12 +51,17 @@ class Curves:
 
     def columns(self) -> dict[str, list[float | None]]:
         is_last_kept = (self.count - 1) % self.stride == 0
-        rows = [dict(_numbers(row)) for row in (self._rows if is_last_kept else [*self._rows, self.last])]
+        rows = [
+            dict(_numbers(row))
+            for row in (self._rows if is_last_kept else [*self._rows, self.last])
+        ]
         names = itertools.islice(dict.fromkeys(itertools.chain(*rows)), _MOST_METRICS)
         return {name: [row.get(name) for row in rows] for name in names if name not in _NOT_METRICS}
 
 
-def _numbers(tree: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
+def _numbers(
+    tree: Mapping[str, Any], prefix: str = "", depth: int = 0
+) -> Iterator[tuple[str, float]]:
     for key, value in tree.items():
         if type(value) is int:
             yield prefix + key, value

@@ -27,8 +27,14 @@ def reported(job: Job) -> Iterator[None]:
         yield
         return
     event_log = EventLog(job.intermediate_dir)
-    process = {"host": socket.gethostname(), "pid": os.getpid(), "process_started": psutil.Process().create_time()}
-    event_log.note("start", format_version=FORMAT_VERSION, version=sagemaker_rl.__version__, **process)
+    process = {
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "process_started": psutil.Process().create_time(),
+    }
+    event_log.note(
+        "start", format_version=FORMAT_VERSION, version=sagemaker_rl.__version__, **process
+    )
     error = None
     try:
         yield
@@ -49,7 +55,9 @@ def _ending(error: BaseException | None) -> tuple[str, str]:
             return "interrupted", f"It got {number.name}. The same command again resumes."
     if code is None or code == 0:
         return "completed", ""
-    return "failed", diagnosis.report(code) if isinstance(code, BaseException) else f"The script exited with {code}."
+    return "failed", diagnosis.report(code) if isinstance(
+        code, BaseException
+    ) else f"The script exited with {code}."
 
 
 def _write_report(job: Job) -> None:
@@ -58,7 +66,9 @@ def _write_report(job: Job) -> None:
     try:
         if page.is_someone_elses(file):
             file = file.with_name(f"training-{page.NAME}")
-        page.write(page.content_of([RunFolder(job.base_dir, job.intermediate_dir, job.model_dir)]), file)
+        page.write(
+            page.content_of([RunFolder(job.base_dir, job.intermediate_dir, job.model_dir)]), file
+        )
     except Exception as error:  # Hours of training must not fail over a page.
         print(f"Warning: there is no report. {diagnosis.headline(error)}", flush=True)
     else:

@@ -27,11 +27,15 @@ def objects_in(file: Path, warnings: list[str]) -> Iterator[dict[str, Any]]:
             except orjson.JSONDecodeError:
                 rest = line
                 while len(rest) == MAX_LINE_BYTES and not rest.endswith(b"\n"):
-                    rest, line = lines.readline(MAX_LINE_BYTES), b"too long\n"
+                    rest = lines.readline(MAX_LINE_BYTES)
+                    line = b"too long\n"
             if line.endswith(b"\n") and line.strip():
                 skipped.append(number)
     if skipped:
-        warnings.append(f"Skipped {len(skipped):,} unreadable line(s) of {file.name}, the first at line {skipped[0]}.")
+        warnings.append(
+            f"Skipped {len(skipped):,} unreadable line(s) of {file.name}, the first at line "
+            f"{skipped[0]}."
+        )
 
 
 def object_in(file: Path) -> dict[str, Any]:

@@ -24,21 +24,28 @@ MOST_TRIALS = 200
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("uplot/uPlot.iife.min.js", "series.js", "charts.js", "page.js")
 _STYLES = ("uplot/uPlot.min.css", "page.css")
-_OUR_START = re.compile(rb"<!doctype html>.*script-src 'sha256-.*<title>Training report</title>", re.DOTALL)
+_OUR_START = re.compile(
+    rb"<!doctype html>.*script-src 'sha256-.*<title>Training report</title>", re.DOTALL
+)
 
 
 def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
     runs = [_without_secrets(folder.read()) for folder in folders]
     paths = [run["path"] for run in runs]
     shared = os.path.commonpath([os.path.dirname(path) for path in paths])
-    trials, warnings = [], []
+    trials = []
+    warnings = []
     for number, run in enumerate(runs):
         run["name"], own = os.path.relpath(run.pop("path"), shared), run.pop("trials")
         for trial in own:
-            names = [run["name"]] * (len(runs) > 1 or len(own) == 1) + [f"trial {trial['index']}"] * (len(own) > 1)
+            names = [run["name"]] * (len(runs) > 1 or len(own) == 1) + [
+                f"trial {trial['index']}"
+            ] * (len(own) > 1)
             trials.append(trial | {"run": number, "name": ", ".join(names)})
     if len(trials) > MOST_TRIALS:
-        warnings.append(f"Of {len(trials):,} trials, the {MOST_TRIALS} with the highest final reward are shown.")
+        warnings.append(
+            f"Of {len(trials):,} trials, the {MOST_TRIALS} with the highest final reward are shown."
+        )
         trials.sort(key=lambda trial: math.inf if trial["reward"] is None else -trial["reward"])
         del trials[MOST_TRIALS:]
     for trial in trials:
@@ -57,18 +64,29 @@ def _without_secrets(run: dict[str, Any]) -> dict[str, Any]:
         for name, setting in trial["settings"].items():
             setting[0] = redaction.scrub_data(setting[0], (name,))
         trial["notices"] = list(map(redaction.scrub, trial["notices"]))
-    return run | {"reason": redaction.scrub(run["reason"]), "watchdog": list(map(redaction.scrub, run["watchdog"]))}
+    return run | {
+        "reason": redaction.scrub(run["reason"]),
+        "watchdog": list(map(redaction.scrub, run["watchdog"])),
+    }
 
 
 def html_of(content: dict[str, Any], is_live: bool = False) -> bytes:
-    """Users' text is only ever data here, which the script sets as text. The policy lets nothing else run."""
+    """Users' text is only ever data here, which the script sets as text.
+
+    The policy lets nothing else run.
+    """
     script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
     style = "\n".join((_ASSETS / name).read_text("utf-8") for name in _STYLES)
-    policy = f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; media-src data:"
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src "
+        "data:; media-src data:"
+    )
     template = string.Template((_ASSETS / "page.html").read_text("utf-8"))
     return template.substitute(
         policy=policy + ("; connect-src 'self'" if is_live else ""),
-        data=json.dumps(content | {"is_live": is_live}, separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(content | {"is_live": is_live}, separators=(",", ":")).replace(
+            "<", "\\u003c"
+        ),
         script=script,
         style=style,
     ).encode()

@@ -34,24 +34,40 @@ class RunFolder:
 
     @classmethod
     def at(cls, folder: Path) -> RunFolder:
-        """Takes a job's folder, or its `output` or `intermediate`, which is all that SageMaker syncs while it runs."""
+        """Takes a job's folder, or its `output` or `intermediate`, which is all that SageMaker
+        syncs while it runs.
+        """
         if not folder.is_dir():
             raise UserError(f"There is no folder at {folder}.")
         for intermediate in (folder / "output/intermediate", folder / "intermediate", folder):
             if (intermediate / EVENTS).is_file() or (intermediate / METRICS).is_file():
                 whole = intermediate.resolve()
-                base = whole.parent.parent if whole.parts[-2:] == ("output", "intermediate") else folder
+                base = (
+                    whole.parent.parent
+                    if whole.parts[-2:] == ("output", "intermediate")
+                    else folder
+                )
                 return cls(base, intermediate, base / "model")
         if (folder / "input/config/resourceconfig.json").is_file():
             return cls(folder, folder / "output/intermediate", folder / "model")
         has_runs = any(folder.glob(f"*/output/intermediate/{METRICS}"))
-        fix = f"For the runs inside it, give {folder}/*." if has_runs else "Give the folder that `train --output` had."
-        raise UserError(f"{folder} is not a run: it has no output/intermediate/{METRICS} or {EVENTS}. {fix}")
+        fix = (
+            f"For the runs inside it, give {folder}/*."
+            if has_runs
+            else "Give the folder that `train --output` had."
+        )
+        raise UserError(
+            f"{folder} is not a run: it has no output/intermediate/{METRICS} or {EVENTS}. {fix}"
+        )
 
     @property
     def fingerprint(self) -> list[Any]:
         """Changes when the page would."""
-        files = (self.intermediate / EVENTS, self.intermediate / METRICS, self.model / "manifest.json")
+        files = (
+            self.intermediate / EVENTS,
+            self.intermediate / METRICS,
+            self.model / "manifest.json",
+        )
         states = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
         return [*states, _latest_video(self), _Reading(self).outcome()["status"]]
 
@@ -72,12 +88,17 @@ class _Reading:
             if (kind := str(event.get("event"))) == "start":
                 self._latest = {}
                 if number_in(event, "format_version") > FORMAT_VERSION:
-                    raise UserError(f"{folder.intermediate / EVENTS} is of a newer format. Upgrade sagemaker_rl.")
+                    raise UserError(
+                        f"{folder.intermediate / EVENTS} is of a newer format. Upgrade "
+                        "sagemaker_rl."
+                    )
             if kind == "plan" and kind not in self._latest:
                 self._events[kind].clear()  # An earlier start may have had other trials.
             self._events[kind].append(event)
             self._latest[kind] = event
-            self._iterations[kind, number_in(event, "trial")].add(number_in(event, "training_iteration"))
+            self._iterations[kind, number_in(event, "trial")].add(
+                number_in(event, "training_iteration")
+            )
 
     def whole(self) -> dict[str, Any]:
         starts = sorted({number_in(event, "process_started") for event in self._events["start"]})
@@ -92,18 +113,26 @@ class _Reading:
             began[start] = min(moment, began.get(start, moment))
         start_up_s = sum(moment - starts[start - 1] for start, moment in began.items() if start)
         saving_s = sum(
-            number_in(event, "seconds") for event in (*self._events["checkpoint"], *self._events["published"])
+            number_in(event, "seconds")
+            for event in (*self._events["checkpoint"], *self._events["published"])
         )
         plans = {number_in(event, "trial"): event for event in self._events["plan"]}
         published = self._published()
-        trials = [self._trial(index, curves[index], plans.get(index), published) for index in sorted({*curves, *plans})]
+        trials = [
+            self._trial(index, curves[index], plans.get(index), published)
+            for index in sorted({*curves, *plans})
+        ]
         return {
             "path": str(self._folder.base.resolve()),
             **self.outcome(),
             "published": published,
             "starts": len(starts),
-            "watchdog": [str(event.get("text")) for event in self._events["watchdog"][-_MOST_WATCHDOG_LINES:]],
-            "time": time_use.summary(start_up_s, saving_s, [own.seconds for own in curves.values()]),
+            "watchdog": [
+                str(event.get("text")) for event in self._events["watchdog"][-_MOST_WATCHDOG_LINES:]
+            ],
+            "time": time_use.summary(
+                start_up_s, saving_s, [own.seconds for own in curves.values()]
+            ),
             "trials": trials,
             "video": self._video(),
             "warnings": self._warnings,
@@ -115,12 +144,21 @@ class _Reading:
             return {"status": str(end.get("status")), "reason": str(reason)}
         start = self._latest.get("start", {})
         if start.get("host") != socket.gethostname():
-            return {"status": "unfinished", "reason": "No end is recorded. It may be running, or have been killed."}
+            return {
+                "status": "unfinished",
+                "reason": "No end is recorded. It may be running, or have been killed.",
+            }
         with contextlib.suppress(psutil.Error, ValueError):
             process = psutil.Process(int(number_in(start, "pid", -1)))
-            if abs(process.create_time() - number_in(start, "process_started")) < 2 and process.status() != "zombie":
+            if (
+                abs(process.create_time() - number_in(start, "process_started")) < 2
+                and process.status() != "zombie"
+            ):
                 return {"status": "running", "reason": ""}
-        reason = "Its process is gone and recorded no end, as after SIGKILL. The same command again resumes."
+        reason = (
+            "Its process is gone and recorded no end, as after SIGKILL. The same command again "
+            "resumes."
+        )
         return {"status": "killed", "reason": reason}
 
     def _published(self) -> dict[str, Any] | None:
@@ -135,12 +173,16 @@ class _Reading:
             for key in ("trial", "training_iteration", "timesteps_total", _REWARD)
         }
         ranking = (
-            {"ranked_by": str(own["ranked_by"]), "score": number_in(own, "score", None)} if own.get("ranked_by") else {}
+            {"ranked_by": str(own["ranked_by"]), "score": number_in(own, "score", None)}
+            if own.get("ranked_by")
+            else {}
         )
         return known | ranking
 
     def _trial(self, index: int, curves: Curves, plan: Any, published: Any) -> dict[str, Any]:
-        checkpoints, resumes = (sorted(self._iterations[kind, index]) for kind in ("checkpoint", "resume"))
+        checkpoints, resumes = (
+            sorted(self._iterations[kind, index]) for kind in ("checkpoint", "resume")
+        )
         settings = plan.get("settings") if plan else self._published_settings
         notices = plan.get("notices") if plan else None
         return {
@@ -148,19 +190,28 @@ class _Reading:
             "curves": curves,
             "reward": number_in(curves.last, _REWARD, None),
             "steps": number_in(curves.last, "timesteps_total"),
-            "settings": {key: s for key, s in _as_dict(settings).items() if isinstance(s, list) and len(s) == 2},
+            "settings": {
+                key: s
+                for key, s in _as_dict(settings).items()
+                if isinstance(s, list) and len(s) == 2
+            },
             "notices": list(map(str, notices)) if isinstance(notices, list) else [],
             "checkpoints": checkpoints[:: 1 + len(checkpoints) // _MOST_MARKS],
             "resumes": resumes[-_MOST_MARKS:],
-            "published": published["training_iteration"] if published and published["trial"] == index else None,
+            "published": published["training_iteration"]
+            if published and published["trial"] == index
+            else None,
         }
 
     @functools.cached_property
     def _published_settings(self) -> dict[str, Any]:
         """For a script that runs Tune itself, whose trials' plans the job does not see."""
-        params, settings = object_in(self._folder.model / "params.json"), {}
+        params = object_in(self._folder.model / "params.json")
+        settings = {}
         for name, source in _as_dict(params.get("sources")).items():
-            value = functools.reduce(lambda tree, key: _as_dict(tree).get(key), name.split(".")[1:], params)  # type: ignore[arg-type, return-value]
+            value: Any = params
+            for key in name.split(".")[1:]:
+                value = _as_dict(value).get(key)
             settings[name] = [value, source]
         return settings
 
@@ -168,14 +219,19 @@ class _Reading:
         if (file := _latest_video(self._folder)) is None:
             return None
         if file.stat().st_size > MAX_VIDEO_BYTES:
-            self._warnings.append(f"The latest video, {file}, is over {MAX_VIDEO_BYTES // 2**20} MiB, and is left out.")
+            self._warnings.append(
+                f"The latest video, {file}, is over {MAX_VIDEO_BYTES // 2**20} MiB, and is left "
+                "out."
+            )
             return None
         return {"name": file.name, "base64": base64.b64encode(file.read_bytes()).decode()}
 
 
 def _latest_video(folder: RunFolder) -> Path | None:
     """Their names begin with the time."""
-    return max(folder.intermediate.glob("videos/**/*.mp4"), key=lambda file: file.name, default=None)
+    return max(
+        folder.intermediate.glob("videos/**/*.mp4"), key=lambda file: file.name, default=None
+    )
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

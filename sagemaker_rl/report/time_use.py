@@ -7,20 +7,42 @@ from typing import Any
 
 _DOMINANT_SHARE = 0.6
 _HINTS = {
-    "Start-up": "A longer job would hardly notice it. If it is minutes, look at what making the env loads.",
-    "Sampling": "More env runners or rollout workers, more envs for each runner, or a faster env would shorten it.",
-    "Learning": "Fewer epochs or updates for each step, a smaller network, or a GPU would shorten it.",
-    "Saving": "Raise `checkpoint_freq`, make the replay buffer smaller, or set `rl.launcher.saved_model` to false.",
+    "Start-up": (
+        "A longer job would hardly notice it. If it is minutes, look at what making the env loads."
+    ),
+    "Sampling": (
+        "More env runners or rollout workers, more envs for each runner, or a faster env would "
+        "shorten it."
+    ),
+    "Learning": (
+        "Fewer epochs or updates for each step, a smaller network, or a GPU would shorten it."
+    ),
+    "Saving": (
+        "Raise `checkpoint_freq`, make the replay buffer smaller, or set "
+        "`rl.launcher.saved_model` to false."
+    ),
 }
 
 
-def summary(start_up_s: float, saving_s: float, trials: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+def summary(
+    start_up_s: float, saving_s: float, trials: Sequence[Mapping[str, float]]
+) -> dict[str, Any]:
     training_s, sampling_s, learning_s = (
-        sum(trial[key] for trial in trials) for key in ("time_this_iter_s", "sampling_s", "learning_s")
+        sum(trial[key] for trial in trials)
+        for key in ("time_this_iter_s", "sampling_s", "learning_s")
     )
-    seconds = {"Start-up": start_up_s, "Sampling": sampling_s, "Learning": learning_s, "Saving": saving_s}
+    seconds = {
+        "Start-up": start_up_s,
+        "Sampling": sampling_s,
+        "Learning": learning_s,
+        "Saving": saving_s,
+    }
     largest = max(seconds, key=seconds.__getitem__)
     seconds["Other"] = max(0.0, training_s - sampling_s - learning_s)
     share = seconds[largest] / (sum(seconds.values()) or 1)
-    hint = f"{largest} took {share:.0%} of the time. {_HINTS[largest]}" if share >= _DOMINANT_SHARE else None
+    hint = (
+        f"{largest} took {share:.0%} of the time. {_HINTS[largest]}"
+        if share >= _DOMINANT_SHARE
+        else None
+    )
     return {"seconds": seconds, "hint": hint}

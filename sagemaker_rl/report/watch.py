@@ -28,14 +28,19 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def do_GET(self) -> None:
-        content, address = self.server.content, urlsplit(self.path)
-        # Another site's page could otherwise read the report through a name that resolves to loopback.
+        content = self.server.content
+        address = urlsplit(self.path)
+        # Another site's page could otherwise read the report through a name that resolves to
+        # loopback.
         if self.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
             self.send_error(HTTPStatus.FORBIDDEN)
         elif address.path == "/":
             self._send("text/html; charset=utf-8", page.html_of(content, is_live=True))
         elif address.path == "/newer":
-            self._send("application/json", json.dumps(None if address.query == content["stamp"] else content).encode())
+            self._send(
+                "application/json",
+                json.dumps(None if address.query == content["stamp"] else content).encode(),
+            )
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -58,16 +63,22 @@ def serve(folders: Sequence[RunFolder], port: int, file: Path | None) -> NoRetur
     try:
         server = _Server(("127.0.0.1", port), _Handler)
     except OSError as error:
-        raise UserError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from None
+        raise UserError(
+            f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
+        ) from None
     shown = None
     while True:
-        stamp = hashlib.sha256(repr([folder.fingerprint for folder in folders]).encode()).hexdigest()
+        stamp = hashlib.sha256(
+            repr([folder.fingerprint for folder in folders]).encode()
+        ).hexdigest()
         if stamp != shown:
             server.content = page.content_of(folders) | {"stamp": stamp}
             if file:
                 page.write(server.content, file)
         if shown is None:
             threading.Thread(target=server.serve_forever, daemon=True).start()
-            print(f"The report is at http://127.0.0.1:{server.server_port}/ until Ctrl-C.", flush=True)
+            print(
+                f"The report is at http://127.0.0.1:{server.server_port}/ until Ctrl-C.", flush=True
+            )
         shown = stamp
         time.sleep(_POLL_S)

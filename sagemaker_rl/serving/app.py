@@ -28,8 +28,12 @@ _INLINE_BYTES = 32 * 1024
 
 def make_app(model: Model, workers: int, max_body_mb: int) -> ASGIApp:
     concurrency = max(1, min(workers, _MAX_BATCH_MEGABYTES // max_body_mb))
-    # No BatchStrategy: SageMaker's guide and its SDK's local mode each spell the value in their own way.
-    batch = {"MaxConcurrentTransforms": concurrency, "MaxPayloadInMB": min(max_body_mb, _MAX_BATCH_MEGABYTES)}
+    # No BatchStrategy: SageMaker's guide and its SDK's local mode each spell the value in their own
+    # way.
+    batch = {
+        "MaxConcurrentTransforms": concurrency,
+        "MaxPayloadInMB": min(max_body_mb, _MAX_BATCH_MEGABYTES),
+    }
     documents = {
         "/ping": {"status": "healthy"},
         "/execution-parameters": batch,
@@ -37,7 +41,9 @@ def make_app(model: Model, workers: int, max_body_mb: int) -> ASGIApp:
     }
     invocations = Invocations(model, max_body_mb * MEGABYTE)
     routes = [Route("/invocations", invocations, methods=["POST"])]
-    routes += [Route(path, _json(document), methods=["GET"]) for path, document in documents.items()]
+    routes += [
+        Route(path, _json(document), methods=["GET"]) for path, document in documents.items()
+    ]
     others = Starlette(routes=routes, exception_handlers={HTTPException: _on_error})
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -52,7 +58,8 @@ class Invocations:
     """Speaks plain ASGI, because a request object costs about as much as a small policy does."""
 
     def __init__(self, model: Model, max_body_bytes: int) -> None:
-        self._model, self._max_body_bytes = model, max_body_bytes
+        self._model = model
+        self._max_body_bytes = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -69,21 +76,30 @@ class Invocations:
             scope["query_string"],
         )
         self._check_size(int(headers.get(b"content-length", 0)))
-        chunks, size, has_more = [], 0, True
+        chunks = []
+        size = 0
+        has_more = True
         while has_more:
             message = await receive()
             if message["type"] == "http.disconnect":
                 return
             chunks.append(message.get("body", b""))
-            size, has_more = size + len(chunks[-1]), message.get("more_body", False)
+            size = size + len(chunks[-1])
+            has_more = message.get("more_body", False)
             self._check_size(size)
         body = b"".join(chunks)
         content = (
-            self._invoke(body, terms) if size <= _INLINE_BYTES else await run_in_threadpool(self._invoke, body, terms)
+            self._invoke(body, terms)
+            if size <= _INLINE_BYTES
+            else await run_in_threadpool(self._invoke, body, terms)
         )
-        # Lets the other waiting requests run while the weights are still in the cache, which sending would flush.
+        # Lets the other waiting requests run while the weights are still in the cache, which
+        # sending would flush.
         await asyncio.sleep(0)
-        own = [(b"content-type", terms.media_type.encode()), (b"content-length", b"%d" % len(content))]
+        own = [
+            (b"content-type", terms.media_type.encode()),
+            (b"content-length", b"%d" % len(content)),
+        ]
         await send({"type": "http.response.start", "status": 200, "headers": own})
         await send({"type": "http.response.body", "body": content})
 
@@ -93,7 +109,10 @@ class Invocations:
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:
-            raise HTTPException(413, f"The body is over the limit of {self._max_body_bytes:,} bytes. Send it in parts.")
+            raise HTTPException(
+                413,
+                f"The body is over the limit of {self._max_body_bytes:,} bytes. Send it in parts.",
+            )
 
 
 def _json(document: Any, status: int = 200, headers: Any = None) -> Response:

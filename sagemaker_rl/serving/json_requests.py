@@ -27,25 +27,32 @@ def read_json(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     document = parse_json(body)
     form = None
     if isinstance(document, dict):
-        form = "instances" if "instances" in document else "inputs" if "inputs" in document else None
+        form = (
+            "instances" if "instances" in document else "inputs" if "inputs" in document else None
+        )
         if form is None or len(document) > 1:
             document, options = _without_options(document, form, model, options)
     graph = model.graph(options.get("policy"))
     if form == "inputs":
-        instances, name = _rows_of_columns(document[form], graph), "inputs[{}]".format
+        instances = _rows_of_columns(document[form], graph)
+        name = "inputs[{}]".format
     elif form == "instances":
-        instances, name = document[form], "instances[{}]".format
+        instances = document[form]
+        name = "instances[{}]".format
     elif isinstance(document, list) and not _is_one_observation(document, graph):
-        instances, name = document, "Observation {}".format
+        instances = document
+        name = "Observation {}".format
     else:
-        instances, name = [document], "The observation".format
+        instances = [document]
+        name = "The observation".format
     if not isinstance(instances, list):
         raise InputError(f"'{form}' must be a list with one entry for each observation.")
     return _query(instances, name, graph, options, is_columnar=form == "inputs")
 
 
 def read_json_lines(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    lines, graph = numbered_lines(body), graph_named_in_headers(model, options)
+    lines = numbered_lines(body)
+    graph = graph_named_in_headers(model, options)
     check_count(len(lines), graph)
     instances = [parse_json(line.encode(), f"Line {number}") for number, line in lines]
     return _query(instances, lambda index: f"Line {lines[index][0]}", graph, options)
@@ -54,9 +61,13 @@ def read_json_lines(body: bytes, model: Model, options: Mapping[str, Any]) -> Qu
 def _without_options(
     document: dict[str, Any], form: str | None, model: Model, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    if form is None and any(_has_the_spaces_keys(document, graph) for graph in model.graphs.values()):
+    if form is None and any(
+        _has_the_spaces_keys(document, graph) for graph in model.graphs.values()
+    ):
         return document, options
-    rest = {key: value for key, value in document.items() if key not in (*OPTIONS, "signature_name")}
+    rest = {
+        key: value for key, value in document.items() if key not in (*OPTIONS, "signature_name")
+    }
     if form and len(rest) > 1:
         unknown = next(key for key in rest if key != form)
         raise InputError(
@@ -84,8 +95,11 @@ def _query(
         except InputError:
             pass  # Read one by one below, the message names the observation at fault.
         else:
-            return Query(graph, [column], graph.initial_states(len(instances)), options, is_columnar)
-    rows, states = [], []
+            return Query(
+                graph, [column], graph.initial_states(len(instances)), options, is_columnar
+            )
+    rows = []
+    states = []
     for index, instance in enumerate(instances):
         observation, state = _unwrap(instance, graph, name(index))
         rows.append(spaces.read(space, observation, name(index)))
@@ -98,7 +112,8 @@ def _unwrap(instance: Any, graph: Graph, name: str) -> tuple[Any, Any]:
     """An instance is an observation, or an object with the observation and its state."""
     if not isinstance(instance, dict) or _has_the_spaces_keys(instance, graph):
         return instance, None
-    space, inputs = graph.entry.observation_space, graph.entry.observation_inputs
+    space = graph.entry.observation_space
+    inputs = graph.entry.observation_inputs
     fields = {key: value for key, value in instance.items() if key not in _DUMMY_FIELDS}
     state = next((fields.pop(key) for key in _STATE_FIELDS if key in fields), None)
     if len(fields) == 1 and next(iter(fields)) in _OBSERVATION_FIELDS:
@@ -118,7 +133,9 @@ def _rows_of_columns(inputs: Any, graph: Graph) -> Any:
     if not isinstance(inputs, dict):
         return inputs
     columns = {key: value for key, value in inputs.items() if key not in _DUMMY_FIELDS}
-    if misplaced := [key for key in OPTIONS if key in columns and not isinstance(columns[key], list)]:
+    if misplaced := [
+        key for key in OPTIONS if key in columns and not isinstance(columns[key], list)
+    ]:
         raise InputError(f"'{misplaced[0]}' goes beside 'inputs', not inside it.")
     if list(columns) == ["observations"] and isinstance(columns["observations"], list):
         return columns["observations"]
@@ -129,17 +146,23 @@ def _transposed(columns: Any, name: str) -> list[Any]:
     if isinstance(columns, list):
         return columns
     if not isinstance(columns, dict) or not columns:
-        raise InputError(f"{name} must be a list with one entry for each observation, under 'observations'.")
+        raise InputError(
+            f"{name} must be a list with one entry for each observation, under 'observations'."
+        )
     lists = {key: _transposed(column, f"{name}[{key!r:.50}]") for key, column in columns.items()}
     if len({len(column) for column in lists.values()}) > 1:
         lengths = {key: len(column) for key, column in lists.items()}
-        raise InputError(f"The lists in {name} must be equally long, but their lengths are {lengths!r:.200}.")
+        raise InputError(
+            f"The lists in {name} must be equally long, but their lengths are {lengths!r:.200}."
+        )
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
 
 
 def _has_the_spaces_keys(instance: dict[str, Any], graph: Graph) -> bool:
     space = graph.entry.observation_space
-    return isinstance(space, Composite) and instance.keys() == {str(key) for key, _ in space.children}
+    return isinstance(space, Composite) and instance.keys() == {
+        str(key) for key, _ in space.children
+    }
 
 
 def _is_one_observation(document: list[Any], graph: Graph) -> bool:

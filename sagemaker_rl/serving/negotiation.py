@@ -17,10 +17,16 @@ from sagemaker_rl.model.loading import Model
 from sagemaker_rl.serving import json_requests, responses, table_requests
 from sagemaker_rl.serving.query import OPTIONS, Query
 
-JSON, NPY = "application/json", "application/x-npy"
+JSON = "application/json"
+NPY = "application/x-npy"
 Reader = Callable[[bytes, Model, Mapping[str, Any]], Query]
 Writer = Callable[[Query, Prediction], bytes]
-_JSON_LINES = ("application/jsonlines", "application/jsons", "application/jsonl", "application/x-ndjson")
+_JSON_LINES = (
+    "application/jsonlines",
+    "application/jsons",
+    "application/jsonl",
+    "application/x-ndjson",
+)
 FORMATS: dict[str, tuple[Reader, Writer]] = {
     JSON: (json_requests.read_json, responses.write_json),
     **dict.fromkeys(_JSON_LINES, (json_requests.read_json_lines, responses.write_json_lines)),
@@ -41,7 +47,9 @@ class Terms:
 def negotiate(content_type: bytes, accept: bytes, attributes: bytes, query_string: bytes) -> Terms:
     given = content_type.decode("latin-1").partition(";")[0].strip().lower() or JSON
     if given not in FORMATS:
-        raise HTTPException(415, f"Content-Type {given!r:.100} is not supported; expected one of {list(FORMATS)}.")
+        raise HTTPException(
+            415, f"Content-Type {given!r:.100} is not supported; expected one of {list(FORMATS)}."
+        )
     answered = _accepted(accept.decode("latin-1"), JSON if given == NPY else given)
     options = _options(f"{attributes.decode('latin-1')},{query_string.decode('latin-1')}")
     return Terms(FORMATS[given][0], FORMATS[answered][1], answered, options)
@@ -55,11 +63,16 @@ def _accepted(accept: str, natural: str) -> str:
 
     def preference(media_type: str) -> tuple[float, int]:
         patterns = (media_type, media_type.partition("/")[0] + "/*", "*/*")
-        return next(((qualities[name], -rank) for rank, name in enumerate(patterns) if name in qualities), (0, 0))
+        return next(
+            ((qualities[name], -rank) for rank, name in enumerate(patterns) if name in qualities),
+            (0, 0),
+        )
 
     best = max([natural, *FORMATS], key=preference)
     if not preference(best)[0]:
-        raise HTTPException(406, f"Accept {accept!r:.100} cannot be met; expected one of {list(FORMATS)}.")
+        raise HTTPException(
+            406, f"Accept {accept!r:.100} cannot be met; expected one of {list(FORMATS)}."
+        )
     return best
 
 
@@ -72,5 +85,9 @@ def _options(text: str) -> dict[str, Any]:
             options[name] = value
             if name != "policy":
                 with contextlib.suppress(ValueError):
-                    options[name] = value.lower() == "true" if value.lower() in ("true", "false") else int(value)
+                    options[name] = (
+                        value.lower() == "true"
+                        if value.lower() in ("true", "false")
+                        else int(value)
+                    )
     return options

@@ -29,7 +29,8 @@ class Query:
     is_columnar: bool = False
 
     def answer(self) -> Prediction:
-        random, count = None, len(self.columns[0])
+        random = None
+        count = len(self.columns[0])
         if self.options and not _option(self.options, "deterministic", bool, True):
             random = np.random.default_rng(_option(self.options, "seed", int, None))
         if count <= _ROWS_AT_ONCE:
@@ -37,11 +38,19 @@ class Query:
         # In pieces, because onnxruntime never gives back the memory that a large batch took.
         pieces = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
         answers = [
-            self.graph.run([c[rows] for c in self.columns], None if self.state is None else self.state[rows], random)
+            self.graph.run(
+                [c[rows] for c in self.columns],
+                None if self.state is None else self.state[rows],
+                random,
+            )
             for rows in pieces
         ]
-        parts = [np.concatenate(part) for part in zip(*(answer.action_parts for answer in answers), strict=True)]
-        state, log_probabilities = _joined([a.state for a in answers]), _joined([a.log_probabilities for a in answers])
+        parts = [
+            np.concatenate(part)
+            for part in zip(*(answer.action_parts for answer in answers), strict=True)
+        ]
+        state = _joined([a.state for a in answers])
+        log_probabilities = _joined([a.log_probabilities for a in answers])
         return Prediction(parts, None, state, log_probabilities)
 
 
@@ -50,7 +59,8 @@ def graph_named_in_headers(model: Model, options: Mapping[str, Any]) -> Graph:
         return model.graph(options.get("policy"))
     except InputError as error:
         raise InputError(
-            f"{error} Give policy=NAME in the query string or in X-Amzn-SageMaker-Custom-Attributes."
+            f"{error} Give policy=NAME in the query string or in "
+            "X-Amzn-SageMaker-Custom-Attributes."
         ) from None
 
 

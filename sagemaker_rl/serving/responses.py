@@ -20,7 +20,9 @@ def write_json(query: Query, answer: Prediction) -> bytes:
     if not query.is_columnar:
         return orjson.dumps({"predictions": _rows(query, answer)}, option=orjson.OPT_NON_STR_KEYS)
     numbered = {f"actions_{index}": part.tolist() for index, part in enumerate(answer.action_parts)}
-    return orjson.dumps({"outputs": _columns(query, answer) | numbered}, option=orjson.OPT_NON_STR_KEYS)
+    return orjson.dumps(
+        {"outputs": _columns(query, answer) | numbered}, option=orjson.OPT_NON_STR_KEYS
+    )
 
 
 def write_json_lines(query: Query, answer: Prediction) -> bytes:
@@ -38,9 +40,12 @@ def write_csv(query: Query, answer: Prediction) -> bytes:
 
 def write_npy(query: Query, answer: Prediction) -> bytes:
     """The actions alone. Those of several parts are flattened into one row each."""
-    parts, stream = answer.action_parts, io.BytesIO()
+    parts = answer.action_parts
+    stream = io.BytesIO()
     is_one = isinstance(query.graph.entry.action_space, Leaf)
-    np.save(stream, parts[0] if is_one else np.hstack([part.reshape(len(part), -1) for part in parts]))
+    np.save(
+        stream, parts[0] if is_one else np.hstack([part.reshape(len(part), -1) for part in parts])
+    )
     return stream.getvalue()
 
 
@@ -50,7 +55,8 @@ def _columns(query: Query, answer: Prediction) -> dict[str, list[Any]]:
         actions = answer.action_parts[0].tolist()
     else:
         actions = [
-            spaces.join(space, row) for row in zip(*(part.tolist() for part in answer.action_parts), strict=True)
+            spaces.join(space, row)
+            for row in zip(*(part.tolist() for part in answer.action_parts), strict=True)
         ]
     columns = {"actions": actions}
     if answer.log_probabilities is not None:

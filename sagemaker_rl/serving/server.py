@@ -33,21 +33,30 @@ UVICORN_OPTIONS: dict[str, Any] = {
 
 def serve(location: str, host: str, port: int, workers: int | None, max_body_mb: int) -> None:
     workers = workers or host_limits.cpu_count()
-    # The BLAS in NumPy would start a thread for each CPU in each worker, and we never multiply with it.
+    # The BLAS in NumPy would start a thread for each CPU in each worker, and we never multiply with
+    # it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with opened_model(location) as (folder, model):
         _check_address(host, port)
         os.environ[_SETTINGS_VARIABLE] = json.dumps([str(folder.absolute()), workers, max_body_mb])
-        # uvicorn raises the signal again after its graceful stop, which would end us before we clean up.
+        # uvicorn raises the signal again after its graceful stop, which would end us before we
+        # clean up.
         for number in STOP_SIGNALS:
             signal.signal(number, _exit_quietly)
         about = f"{model.manifest.algorithm} for {model.manifest.env}"
         print(f"Serving {about} on http://{host}:{port} with {workers} worker(s).", flush=True)
         if workers == 1:
-            uvicorn.run(make_app(model, workers, max_body_mb), host=host, port=port, **UVICORN_OPTIONS)
+            uvicorn.run(
+                make_app(model, workers, max_body_mb), host=host, port=port, **UVICORN_OPTIONS
+            )
         else:
             uvicorn.run(
-                f"{__name__}:worker_app", factory=True, host=host, port=port, workers=workers, **UVICORN_OPTIONS
+                f"{__name__}:worker_app",
+                factory=True,
+                host=host,
+                port=port,
+                workers=workers,
+                **UVICORN_OPTIONS,
             )
 
 
@@ -62,6 +71,10 @@ def _exit_quietly(*_: object) -> None:
 
 def _check_address(host: str, port: int) -> None:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
     except OSError as error:
-        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None

@@ -1,4 +1,7 @@
-"""Requests in CSV and NumPy's `.npy`. A row holds one observation's leaves, each flattened, in order."""
+"""Requests in CSV and NumPy's `.npy`.
+
+A row holds one observation's leaves, each flattened, in order.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,10 @@ _WORDS = {"true": 1.0, "false": 0.0}
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_NPY_HEADERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+_NPY_HEADERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
 
 
 def row_width(graph: Graph) -> int:
@@ -32,7 +38,9 @@ def row_width(graph: Graph) -> int:
 
 def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     graph = graph_named_in_headers(model, options)
-    lines = [(number, line) for number, line in numbered_lines(body) if not _EMPTY_ROW.fullmatch(line)]
+    lines = [
+        (number, line) for number, line in numbered_lines(body) if not _EMPTY_ROW.fullmatch(line)
+    ]
     if lines and re.fullmatch(r"sep=.", lines[0][1].strip()):  # Excel's hint.
         del lines[0]
     check_count(len(lines), graph)
@@ -42,7 +50,10 @@ def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     for index, (number, line) in enumerate(lines):
         cells = _cells(line, delimiter, number)
         if len(cells) != width:
-            raise InputError(f"Line {number} has {len(cells)} values; expected {width}, with no header or title line.")
+            raise InputError(
+                f"Line {number} has {len(cells)} values; expected {width}, with no header or "
+                "title line."
+            )
         row = [_number(cell, number, column, delimiter) for column, cell in enumerate(cells, 1)]
         if table is not None:
             table[index] = row
@@ -72,21 +83,29 @@ def _number(cell: str, line: int, column: int, delimiter: str) -> float:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     # Beside semicolons a comma is a decimal mark. Elsewhere 1,234 could mean either.
-    if _DECIMAL_COMMA.fullmatch(text) and (delimiter == ";" or not _MAYBE_THOUSANDS.fullmatch(text)):
+    if _DECIMAL_COMMA.fullmatch(text) and (
+        delimiter == ";" or not _MAYBE_THOUSANDS.fullmatch(text)
+    ):
         text = text.replace(",", ".")
     try:
         return float(text)
     except ValueError:
         problem = f"Line {line}, column {column} is {cell!r:.50}"
-        raise InputError(f"{problem}; expected a plain number such as 1234.5, and no header line.") from None
+        raise InputError(
+            f"{problem}; expected a plain number such as 1234.5, and no header line."
+        ) from None
 
 
 def read_npy(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    graph, array = graph_named_in_headers(model, options), _parse_npy(body)
-    space, width = graph.entry.observation_space, row_width(graph)
+    graph = graph_named_in_headers(model, options)
+    array = _parse_npy(body)
+    space = graph.entry.observation_space
+    width = row_width(graph)
     shapes = [(width,), space.shape] if isinstance(space, Leaf) else [(width,)]
     if array.shape not in shapes and array.shape[1:] not in shapes:
-        raise InputError(f"The array has shape {array.shape}; expected {shapes[-1]}, or a batch of those.")
+        raise InputError(
+            f"The array has shape {array.shape}; expected {shapes[-1]}, or a batch of those."
+        )
     check_count(array.size // width, graph)
     return _query(array.reshape(-1, width), "Row {}".format, graph, options)
 
@@ -97,16 +116,31 @@ def _parse_npy(body: bytes) -> Array:
     try:
         shape, is_fortran, dtype = _NPY_HEADERS[np.lib.format.read_magic(stream)](stream)
     except Exception:
-        raise InputError("The body is not a .npy array; expected what `numpy.save` writes.") from None
+        raise InputError(
+            "The body is not a .npy array; expected what `numpy.save` writes."
+        ) from None
     if dtype.kind not in "fiub":
-        raise InputError(f"The array holds {dtype}; expected numbers. Pickled objects are never read.")
-    if min(shape, default=1) < 1 or len(shape) > 32 or math.prod(shape) * dtype.itemsize != len(body) - stream.tell():
-        raise InputError(f"The .npy data is empty or cut off; expected all of an array of shape {shape}.")
-    return np.frombuffer(body, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C")
+        raise InputError(
+            f"The array holds {dtype}; expected numbers. Pickled objects are never read."
+        )
+    if (
+        min(shape, default=1) < 1
+        or len(shape) > 32
+        or math.prod(shape) * dtype.itemsize != len(body) - stream.tell()
+    ):
+        raise InputError(
+            f"The .npy data is empty or cut off; expected all of an array of shape {shape}."
+        )
+    return np.frombuffer(body, dtype, offset=stream.tell()).reshape(
+        shape, order="F" if is_fortran else "C"
+    )
 
 
-def _query(table: Array, name: Callable[[int], str], graph: Graph, options: Mapping[str, Any]) -> Query:
-    columns, start = [], 0
+def _query(
+    table: Array, name: Callable[[int], str], graph: Graph, options: Mapping[str, Any]
+) -> Query:
+    columns = []
+    start = 0
     for _, leaf in spaces.leaves(graph.entry.observation_space):
         own = table[:, start : start + leaf.size].reshape(-1, *leaf.shape)
         try:

@@ -14,7 +14,8 @@ from sagemaker_rl.errors import InputError
 MAX_DEPTH = 32
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _DEPTH_CHANGE = np.zeros(256, np.int8)
-_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
+_DEPTH_CHANGE[list(b"[{")] = 1
+_DEPTH_CHANGE[list(b"]}")] = -1
 
 
 def as_text(body: bytes) -> str:
@@ -27,7 +28,11 @@ def as_text(body: bytes) -> str:
 
 def numbered_lines(body: bytes) -> list[tuple[int, str]]:
     """Blank lines hold no record, so they are left out."""
-    return [(number, line) for number, line in enumerate(_LINE_END.split(as_text(body)), 1) if line.strip()]
+    return [
+        (number, line)
+        for number, line in enumerate(_LINE_END.split(as_text(body)), 1)
+        if line.strip()
+    ]
 
 
 def parse_json(content: bytes, what: str = "The body") -> Any:
@@ -41,5 +46,9 @@ def parse_json(content: bytes, what: str = "The body") -> Any:
         plain = as_text(content).encode()
         if plain != content:
             return parse_json(plain, what)
-        hint = " Numbers must be finite: NaN and Infinity are not allowed." if re.search(rb"NaN|Inf", content) else ""
+        hint = (
+            " Numbers must be finite: NaN and Infinity are not allowed."
+            if re.search(rb"NaN|Inf", content)
+            else ""
+        )
         raise InputError(f"{what} is not valid JSON: {error}.{hint}") from None

@@ -1,4 +1,7 @@
-"""One job from its experiment dictionary to its published model. The launcher's hooks call these steps."""
+"""One job from its experiment dictionary to its published model.
+
+The launcher's hooks call these steps.
+"""
 
 from __future__ import annotations
 
@@ -44,21 +47,24 @@ from sagemaker_rl.training.trials.script_runs_tune import ScriptRunsTune
 from sagemaker_rl.training.trials.start_and_end_messages import introduction, why_finished
 from sagemaker_rl.training.trials.watchdog import Fault
 
-_NO_STOP_RULE = "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
+_NO_STOP_RULE = (
+    "There is no stop rule, so training goes on until SIGTERM or Ctrl-C, which saves the model."
+)
 _RANKED_BY_TRAINING = (
-    "The trials are ranked by their reward in training, where they explore. To rank the policies that would be "
-    "served, set `checkpoint_score_attr` to evaluation_return_mean."
+    "The trials are ranked by their reward in training, where they explore. To rank the policies "
+    "that would be served, set `checkpoint_score_attr` to evaluation_return_mean."
 )
 _IN_RAYS_CACHE = (
-    "Warning: the model goes to Ray's copy of the submitted folder, which Ray may delete after the job. "
-    "Set `rl.launcher.model_uri`, or an output folder that lasts."
+    "Warning: the model goes to Ray's copy of the submitted folder, which Ray may delete after "
+    "the job. Set `rl.launcher.model_uri`, or an output folder that lasts."
 )
 
 
 class Run:
     def __init__(self, job: Job, has_own_hooks: bool) -> None:
         """`has_own_hooks` tells whether the script's code takes part in publishing."""
-        self.job, self._has_own_hooks = job, has_own_hooks
+        self.job = job
+        self._has_own_hooks = has_own_hooks
         self._checkpoint_uri: str | None = None
         self.cleanup = contextlib.ExitStack()
         self.specs: list[TrialSpec] = []
@@ -77,13 +83,19 @@ class Run:
         self._fault: Fault | None = None
         self._status = "completed"
 
-    def customize(self, script_experiment: Any, host: Host, script_runs_tune: bool) -> dict[str, Any]:
-        plan = self._plan = experiment_dict.make_plan(script_experiment, self.job.hyperparameters, host.cpus)
+    def customize(
+        self, script_experiment: Any, host: Host, script_runs_tune: bool
+    ) -> dict[str, Any]:
+        plan = self._plan = experiment_dict.make_plan(
+            script_experiment, self.job.hyperparameters, host.cpus
+        )
         plan_secrets.check(plan)
         self._open_storage(plan)
         if script_runs_tune:
             if plan.launcher.uses_rollout_workers:
-                raise UserError("Rollout workers need the launcher's own `launch`, and this script replaces it.")
+                raise UserError(
+                    "Rollout workers need the launcher's own `launch`, and this script replaces it."
+                )
             print(plan.describe(), flush=True)
             folders = (self.job.checkpoint_dir, self.job.intermediate_dir, startup.scratch_dir())
             self._take_up_earlier_work()
@@ -106,12 +118,16 @@ class Run:
         location = str(location or channel)
         if location not in self._restore_points:
             checkpoint = starting_point.find_checkpoint(location, self.job.caller_dir, self.cleanup)
-            self._restore_points[location] = self._restore_points[str(checkpoint.folder)] = checkpoint
+            self._restore_points[location] = self._restore_points[str(checkpoint.folder)] = (
+                checkpoint
+            )
         return self._restore_points[location]
 
     @property
     def is_resuming(self) -> bool:
-        """Whether a single trial has checkpoints of its own, which make any restore point irrelevant."""
+        """Whether a single trial has checkpoints of its own, which make any restore point
+        irrelevant.
+        """
         plan = self._plan
         if plan is None:
             return bool(self._earlier.trials)
@@ -127,7 +143,10 @@ class Run:
     def prepare(self, final_experiment: Any, host: Host) -> None:
         if self._plan is None:
             plan = experiment_dict.make_plan(final_experiment, {}, host.cpus)
-            plan = plan.noted("The script replaces `customize_experiment_config`, so no hyperparameter is applied.")
+            plan = plan.noted(
+                "The script replaces `customize_experiment_config`, so no hyperparameter is "
+                "applied."
+            )
         else:
             plan = experiment_dict.with_changes(
                 self._plan, self._tune_experiment(self._plan), final_experiment, host.cpus
@@ -147,18 +166,28 @@ class Run:
         if is_sweep and plan.option("evaluation_interval") and not plan.score:
             plan = plan.noted(_RANKED_BY_TRAINING)
         if is_sweep:
-            print(plan.noted(*(notice for spec in self.specs for notice in spec.plan.notices)).describe())
+            print(
+                plan.noted(
+                    *(notice for spec in self.specs for notice in spec.plan.notices)
+                ).describe()
+            )
         else:
             print(self.specs[0].plan.describe())
         for spec in self.specs:
             notices = list(dict.fromkeys(spec.plan.notices))
-            self._event_log.note("plan", trial=spec.index, settings=spec.plan.with_sources(), notices=notices)
+            self._event_log.note(
+                "plan", trial=spec.index, settings=spec.plan.with_sources(), notices=notices
+            )
             for line in introduction(spec, plan, self._earlier):
                 print(f"Trial {spec.index}: {line}" if is_sweep else line, flush=True)
         self._take_up_earlier_work()
 
-    def _checked_trials(self, sweep: Plan, host: Host, restore: Checkpoint | None) -> list[TrialSpec]:
-        job, earlier, searched = self.job, self._earlier, searched_names(sweep)
+    def _checked_trials(
+        self, sweep: Plan, host: Host, restore: Checkpoint | None
+    ) -> list[TrialSpec]:
+        job = self.job
+        earlier = self._earlier
+        searched = searched_names(sweep)
         seed = seed_of_draws(sweep, job.checkpoint_dir, earlier.sweep_seed)
         plans = trial_plans(sweep, seed)
         preflight = Preflight(host, job.checkpoint_dir, job.intermediate_dir, len(plans))
@@ -168,7 +197,11 @@ class Run:
             if not job.is_only_checking:  # A check has a model folder of its own.
                 earlier.check_not_shared(index, spec.settings)
             choices = setting_changes.at_or_below(plan.flat_json(), searched)
-            specs.append(resume.joined(spec, earlier.identity(index, choices, seed if searched else None), earlier))
+            specs.append(
+                resume.joined(
+                    spec, earlier.identity(index, choices, seed if searched else None), earlier
+                )
+            )
         check_room(specs[0], job.model_dir)
         return specs
 
@@ -197,7 +230,9 @@ class Run:
                 self._signal.listen()
             if len(host_names) > 1:
                 hosts.wait_for_hosts(
-                    host_names, self.specs[0].plan.launcher.startup_timeout_s, self._signal.is_received
+                    host_names,
+                    self.specs[0].plan.launcher.startup_timeout_s,
+                    self._signal.is_received,
                 )
             log = MetricsLog(self.job.intermediate_dir)
             self._fault = run_trials.run_trials(
@@ -216,7 +251,10 @@ class Run:
             self._status = "failed"
         elif self._signal.number and self.has_work:
             self._status = "interrupted"
-            print(f"Training was interrupted by {signal.Signals(self._signal.number).name}.", flush=True)
+            print(
+                f"Training was interrupted by {signal.Signals(self._signal.number).name}.",
+                flush=True,
+            )
         else:
             self._event_log.note("trained", reason=(reason := why_finished(self.specs)))
             print(reason, flush=True)
@@ -225,7 +263,9 @@ class Run:
 
     def _start_rollouts(self) -> None:
         (spec,) = self.specs
-        self._rollouts = worker_services.Rollouts(self.job, spec.plan.launcher, self.cleanup, self._signal.is_received)
+        self._rollouts = worker_services.Rollouts(
+            self.job, spec.plan.launcher, self.cleanup, self._signal.is_received
+        )
         self.specs = [replace(spec, rendezvous=self._rollouts.rendezvous)]
         if self.has_work and not worker_services.has_worker_hosts(self.job):
             self._rollouts.start_own_workers(spec.algorithm_spec)
@@ -239,7 +279,9 @@ class Run:
         if self._shared_cluster:
             plan = self._shared_cluster.fit(spec.plan, self._signal.is_received)
         else:
-            plan = resources.fit(spec.plan, resources.cluster_of(self._host, f"primary:{self.job.current_host}"))
+            plan = resources.fit(
+                spec.plan, resources.cluster_of(self._host, f"primary:{self.job.current_host}")
+            )
         for notice in plan.notices[len(spec.plan.notices) :]:
             print(notice, flush=True)
         return replace(spec, algorithm_spec=replace(spec.algorithm_spec, plan=plan))
@@ -249,7 +291,9 @@ class Run:
         if self._own_launch and not self.specs:
             self.specs = self._own_launch.specs()
             if self.specs:
-                run_trials.rewrite_metrics(self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False)
+                run_trials.rewrite_metrics(
+                    self.specs, MetricsLog(self.job.intermediate_dir), only_saved=False
+                )
         chosen = choose_checkpoint(self.specs) if self.specs else None
         if chosen and self._status != "completed" and not is_trained(chosen[1].record.metrics):
             # A new trial that was broken off at once must not replace a trained model.
@@ -266,11 +310,13 @@ class Run:
             chosen = choose_checkpoint(self.specs) if self.has_checkpoint else None
             if chosen is None:
                 raise UserError(
-                    "There is no checkpoint to publish. A script that runs Tune itself must give it the dictionary "
-                    "that `customize_experiment_config` returns."
+                    "There is no checkpoint to publish. A script that runs Tune itself must give "
+                    "it the dictionary that `customize_experiment_config` returns."
                 )
             self.job.model_dir.mkdir(parents=True, exist_ok=True)
-            self._publisher = Publisher(*chosen, self.job.model_dir, self._validator, self._has_own_hooks)
+            self._publisher = Publisher(
+                *chosen, self.job.model_dir, self._validator, self._has_own_hooks
+            )
             self.cleanup.callback(self._publisher.close)
         return self._publisher
 
@@ -278,17 +324,33 @@ class Run:
         publisher = self.publisher
         count = publisher.seal(self._status)
         self.is_published = True
-        metrics, trial = publisher.checkpoint.record.metrics, publisher.spec.index
-        counters = {key: metrics[key] for key in ("training_iteration", "timesteps_total", "episode_reward_mean")}
-        ranking = {"ranked_by": by.key, "score": metrics.get(by.key)} if (by := publisher.spec.plan.score) else {}
+        metrics = publisher.checkpoint.record.metrics
+        trial = publisher.spec.index
+        counters = {
+            key: metrics[key]
+            for key in ("training_iteration", "timesteps_total", "episode_reward_mean")
+        }
+        ranking = (
+            {"ranked_by": by.key, "score": metrics.get(by.key)}
+            if (by := publisher.spec.plan.score)
+            else {}
+        )
         seconds = time.monotonic() - publisher.began_at
         self._event_log.note(
-            "published", trial=trial, seconds=seconds, **counters, **ranking, warnings=publisher.warnings
+            "published",
+            trial=trial,
+            seconds=seconds,
+            **counters,
+            **ranking,
+            warnings=publisher.warnings,
         )
         for warning in publisher.warnings:
             print(f"Warning: {warning}", flush=True)
         if keys := publisher.outdated_settings:
-            print(f"The model was trained with the earlier {', '.join(keys)}, and its files say so.", flush=True)
+            print(
+                f"The model was trained with the earlier {', '.join(keys)}, and its files say so.",
+                flush=True,
+            )
         # Automatic tuning takes the last score in the log, which must be the published model's.
         reward = metrics["episode_reward_mean"]
         score = "" if reward is None else f", episode_reward_mean: {reward:.7g}"
@@ -312,13 +374,21 @@ class Run:
             kept = f"The checkpoints are kept in {self.job.checkpoint_dir}."
             if not self.is_published and model_swap.holds_a_policy(self.job.model_dir):
                 kept += f" The earlier model stays in {self.job.model_dir}."
-            failures.append(f"The model could not be published. {diagnosis.report(error)}\n\n{kept}")
-        failures += self._storage.flush(with_model=self.is_published, in_a_hurry=self._signal.is_received())
+            failures.append(
+                f"The model could not be published. {diagnosis.report(error)}\n\n{kept}"
+            )
+        failures += self._storage.flush(
+            with_model=self.is_published, in_a_hurry=self._signal.is_received()
+        )
         if failures:
             raise SageMakerRLError("\n\n".join(failures))
         if self._status == "interrupted" and self._signal.number:
             has_uri = self._plan and self._plan.launcher.checkpoint_uri
-            where = "with the same `checkpoint_uri`" if has_uri else f"on the same folder, {self.job.base_dir}"
+            where = (
+                "with the same `checkpoint_uri`"
+                if has_uri
+                else f"on the same folder, {self.job.base_dir}"
+            )
             print(f"To resume, start the job again {where}.", flush=True)
             raise SystemExit(exit_code(self._signal.number))
 

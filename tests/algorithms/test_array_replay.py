@@ -11,20 +11,34 @@ from sagemaker_rl.algorithms.engine.replay import ArrayReplay, episodes_in
 from sagemaker_rl.experience.batch import Experience
 
 # The env, the length, and how it ends.
-FRAGMENTS = st.tuples(st.integers(0, 2), st.integers(1, 5), st.sampled_from(["cut", "cut", "terminated", "truncated"]))
+FRAGMENTS = st.tuples(
+    st.integers(0, 2), st.integers(1, 5), st.sampled_from(["cut", "cut", "terminated", "truncated"])
+)
 
 
 def played(fragments):
     """Step t of episode e is the observation (e, t), and pays t + 1."""
-    at, episodes = {env: (env, 0) for env in range(3)}, {}
+    at = {env: (env, 0) for env in range(3)}
+    episodes = {}
     for env, length, ending in fragments:
         episode, start = at[env]
         steps = np.arange(start, start + length)
         at[env] = (episode, start + length) if ending == "cut" else (episode + 3, 0)
         episodes[episode] = (start + length, ending)
         observations = np.float32([(episode, t) for t in range(start, start + length + 1)])
-        by_fragment = ([length], observations[-1:], [ending == "terminated"], [ending == "truncated"], [episode])
-        yield episodes, Experience(observations[:-1], steps, np.float32(steps + 1), steps, *map(np.array, by_fragment))
+        by_fragment = (
+            [length],
+            observations[-1:],
+            [ending == "terminated"],
+            [ending == "truncated"],
+            [episode],
+        )
+        yield (
+            episodes,
+            Experience(
+                observations[:-1], steps, np.float32(steps + 1), steps, *map(np.array, by_fragment)
+            ),
+        )
 
 
 @given(
@@ -34,20 +48,28 @@ def played(fragments):
     st.integers(1, 4),
     st.booleans(),
 )
-def test_n_step_samples_come_from_the_newest_steps(fragments, capacity, n_step, at_once, is_prioritised):
+def test_n_step_samples_come_from_the_newest_steps(
+    fragments, capacity, n_step, at_once, is_prioritised
+):
     *_, (episodes, _) = everything = list(played(fragments))
-    parts, buffer = [part for _, part in everything], ArrayReplay(capacity, 0.6 if is_prioritised else None)
+    parts = [part for _, part in everything]
+    buffer = ArrayReplay(capacity, 0.6 if is_prioritised else None)
     for start in range(0, len(parts), at_once):
         buffer.add(Experience.joined(parts[start : start + at_once]))
-    state, buffer = pickle.loads(pickle.dumps(buffer.get_state())), ArrayReplay(capacity, buffer._alpha)
+    state = pickle.loads(pickle.dumps(buffer.get_state()))
+    buffer = ArrayReplay(capacity, buffer._alpha)
     buffer.set_state(state)
     buffer.rng = np.random.default_rng(0)
 
     newest = set(map(tuple, Experience.joined(parts).observations[-capacity:]))
-    assert {tuple(row) for columns, _ in episodes_in(state) for row in columns["observations"]} == newest
+    assert {
+        tuple(row) for columns, _ in episodes_in(state) for row in columns["observations"]
+    } == newest
     batch = buffer.sample(600, n_step, 0.5, beta=0.4)
     assert set(map(tuple, batch.observations)) == newest
-    for (episode, t), action, reward, after, discount, _ in list(zip(*vars(batch).values(), strict=True))[:60]:
+    for (episode, t), action, reward, after, discount, _ in list(
+        zip(*vars(batch).values(), strict=True)
+    )[:60]:
         length, ending = episodes[episode]
         steps = int(min(n_step, length - t))
         assert (action, tuple(after)) == (t, (episode, t + steps))
@@ -65,7 +87,9 @@ def test_draws_and_weights_follow_the_priorities():
     assert np.mean(batch.actions >= 1500) == pytest.approx(0.5, abs=0.01)
     np.testing.assert_allclose(batch.weights, np.where(batch.actions < 1500, 1, 3**-0.5), rtol=1e-5)
     buffer.add(next(played([(1, 1000, "cut")]))[1])
-    assert np.mean(buffer.sample(50_000, 1, 0.9, beta=0.5).observations[:, 0]) == pytest.approx(0.5, abs=0.01)
+    assert np.mean(buffer.sample(50_000, 1, 0.9, beta=0.5).observations[:, 0]) == pytest.approx(
+        0.5, abs=0.01
+    )
 
 
 def test_a_range_of_n_steps_and_clipped_rewards():

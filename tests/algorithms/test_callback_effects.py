@@ -33,7 +33,9 @@ class AtTheEnd(RLlibCallback):
 
 class WrapsEachEnv(RLlibCallback):
     def on_environment_created(self, *, env, **_):
-        env.envs[:] = [gymnasium.wrappers.TransformReward(own, lambda reward: -reward) for own in env.envs]
+        env.envs[:] = [
+            gymnasium.wrappers.TransformReward(own, lambda reward: -reward) for own in env.envs
+        ]
 
 
 class WrapsTheVector(RLlibCallback):
@@ -59,13 +61,19 @@ def test_a_changed_reward_is_learned_on_the_fast_path(bench, run, callbacks, bes
     trainer = bench.trained(Corridor, run, iterations=4, gamma=0, num_envs_per_worker=2, **config)
     assert trainer.spec.algorithm_spec.is_fast
     policy = load_policy(bench.publish(trainer))
-    assert {policy.act(seen) for seen in np.random.default_rng(0).uniform(-0.5, 0.5, (10, 3))} == {best}
+    assert {policy.act(seen) for seen in np.random.default_rng(0).uniform(-0.5, 0.5, (10, 3))} == {
+        best
+    }
 
 
 def test_an_off_policy_algorithm_explores_and_counts_its_steps_through_a_wrapper(bench):
     trainer = bench.trained(Course, "TD3", callbacks=WrapsEachEnv, env_config={"real": True})
     columns = trainer.algorithm.local_replay_buffer.get_state()["columns"]
-    assert (trainer.row["timesteps_total"], trainer.row["episodes_total"], len(columns["rewards"])) == (60, 3, 60)
+    assert (
+        trainer.row["timesteps_total"],
+        trainer.row["episodes_total"],
+        len(columns["rewards"]),
+    ) == (60, 3, 60)
     assert columns["rewards"].min() > 0 > trainer.row["episode_reward_max"]
     assert columns["actions"][:30].std() > 0.45
 
@@ -77,25 +85,36 @@ def test_changed_observations_actions_and_ends_reach_the_batch(bench):
             episode.set_actions(new_data=len(episode) % 2, at_indices=-1)
             episode.is_terminated = len(episode) == 7
 
-    runner = bench.trainer(Corridor, callbacks=Rewrites, train_batch_size=40, minibatch_size=40).algorithm.env_runner
+    runner = bench.trainer(
+        Corridor, callbacks=Rewrites, train_batch_size=40, minibatch_size=40
+    ).algorithm.env_runner
     runner.collect(0)
     batch = runner.collect(40)
-    assert (batch.lengths.tolist(), batch.terminated.tolist()) == ([2, 7, 7, 7, 7, 7, 3], [True] * 6 + [False])
+    assert (batch.lengths.tolist(), batch.terminated.tolist()) == (
+        [2, 7, 7, 7, 7, 7, 3],
+        [True] * 6 + [False],
+    )
     assert batch.observations[[0, 1, 3, 4], 0].tolist() == [5, 6, 1, 2]
     assert batch.actions[:4].tolist() == [0, 1, 1, 0]
     assert batch.last_observations[:, 0].tolist() == [7] * 6 + [3]
 
 
-@pytest.mark.parametrize(("run", "config"), [("PPO", {"num_envs_per_worker": 3}), ("DQN", {}), ("SAC", {})])
+@pytest.mark.parametrize(
+    ("run", "config"), [("PPO", {"num_envs_per_worker": 3}), ("DQN", {}), ("SAC", {})]
+)
 def test_a_callback_that_only_looks_changes_no_weight(bench, run, config):
     class Looks(DefaultCallbacks):
         def on_episode_step(self, *, episode, **_):
             episode.user_data["seen"] = episode.last_observation_for()
 
     config = config | {"observation_filter": "MeanStdFilter", "env_config": {"real": run == "SAC"}}
-    plain, watched = (bench.trained(Course, run, **config, **more) for more in ({}, {"callbacks": Looks}))
+    plain, watched = (
+        bench.trained(Course, run, **config, **more) for more in ({}, {"callbacks": Looks})
+    )
     assert watched.spec.algorithm_spec.is_fast
-    assert np.array_equal(*(learner_of(trainer).optimizers[0].weights for trainer in (plain, watched)))
+    assert np.array_equal(
+        *(learner_of(trainer).optimizers[0].weights for trainer in (plain, watched))
+    )
 
 
 def test_a_changed_log_probability_gets_a_warning(bench, capsys):
@@ -122,7 +141,9 @@ def test_a_curriculum_changes_the_envs(bench, change):
         def on_train_result(self, *, algorithm, **_):
             algorithm.env_runner_group.foreach_env_runner(lambda runner: change(runner, 4))
 
-    trainer = bench.trained(Corridor, iterations=2, callbacks=Curriculum, metrics_num_episodes_for_smoothing=1)
+    trainer = bench.trained(
+        Corridor, iterations=2, callbacks=Curriculum, metrics_num_episodes_for_smoothing=1
+    )
     assert (trainer.row["episode_len_mean"], trainer.row["episodes_total"]) == (4, 12 + 30)
 
 
@@ -144,7 +165,9 @@ def test_old_attributes_work_through_a_helper_and_the_episode_is_still_rllibs(be
             note_length(episode)
 
         def on_train_result(self, *, algorithm, **_):
-            algorithm.workers.foreach_worker(lambda worker: worker.foreach_env(lambda env: env.config.update(bonus=9)))
+            algorithm.workers.foreach_worker(
+                lambda worker: worker.foreach_env(lambda env: env.config.update(bonus=9))
+            )
 
     row = bench.trained(Corridor, iterations=2, callbacks=Mixed).row
     assert (row["custom_metrics"]["steps_mean"], row["episode_reward_max"] >= 90) == (10, True)

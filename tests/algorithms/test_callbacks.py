@@ -21,7 +21,9 @@ class Current(RLlibCallback):
 
 class Old(DefaultCallbacks):
     def on_episode_start(self, worker, base_env, policies, episode, **kwargs):
-        super().on_episode_start(worker=worker, base_env=base_env, policies=policies, episode=episode)
+        super().on_episode_start(
+            worker=worker, base_env=base_env, policies=policies, episode=episode
+        )
         assert episode.length == 0
         episode.user_data["ticks"] = []
 
@@ -52,7 +54,9 @@ def add_tick(info):
 DICTIONARY = {
     "on_episode_start": lambda info: info["episode"].user_data.update(sum=0),
     "on_episode_step": add_tick,
-    "on_episode_end": lambda info: info["episode"].custom_metrics.update(clock=info["episode"].user_data["sum"]),
+    "on_episode_end": lambda info: info["episode"].custom_metrics.update(
+        clock=info["episode"].user_data["sum"]
+    ),
     "on_train_result": lambda info: info["result"].update(seen=info["result"]["episode_len_mean"]),
 }
 
@@ -77,7 +81,9 @@ def test_unknown_hook_is_refused_and_a_lost_one_is_dropped(bench):
 
 
 def test_custom_metric_cannot_pass_for_the_training_score(bench):
-    callbacks = {"on_episode_end": lambda info: info["episode"].custom_metrics.update(true_episode_reward=1)}
+    callbacks = {
+        "on_episode_end": lambda info: info["episode"].custom_metrics.update(true_episode_reward=1)
+    }
     line = log_line(bench.trained(Corridor, callbacks=callbacks).row, with_trial=False)
     assert line.count("episode_reward_mean: ") == 1
     assert "custom[true_episode_reward_mean]: 1.0" in line
@@ -88,7 +94,9 @@ def test_curriculum_through_the_old_trainer_reaches_remote_envs(bench):
     def on_train_result(info):
         result = info["result"]
         assert result["info"]["num_steps_sampled"] == sum(result["hist_stats"]["episode_lengths"])
-        info["trainer"].workers.foreach_worker(lambda ev: ev.foreach_env(lambda env: env.config.update(bonus=100)))
+        info["trainer"].workers.foreach_worker(
+            lambda ev: ev.foreach_env(lambda env: env.config.update(bonus=100))
+        )
 
     def on_episode_step(info):
         episode = info["episode"]
@@ -103,4 +111,6 @@ def test_curriculum_through_the_old_trainer_reaches_remote_envs(bench):
 
 def test_policy_objects_are_gone_and_the_error_says_where_to_look(bench):
     with pytest.raises(UserError, match=r"Policy object.*docs/migration\.md"):
-        bench.trained(Corridor, callbacks={"on_train_result": lambda info: info["trainer"].get_policy()})
+        bench.trained(
+            Corridor, callbacks={"on_train_result": lambda info: info["trainer"].get_policy()}
+        )

@@ -17,7 +17,10 @@ MASKING = {"custom_model": toy_models.MaskingModel, "custom_options": {"offset":
 @pytest.mark.parametrize(
     ("run", "env_config", "model"),
     [
-        *[(run, {"observations": "nested"}, {"custom_model": "dense"}) for run in ("PPO", "DQN", "APPO", "IMPALA")],
+        *[
+            (run, {"observations": "nested"}, {"custom_model": "dense"})
+            for run in ("PPO", "DQN", "APPO", "IMPALA")
+        ],
         ("PPO", {"observations": "matrix", "actions": "dict"}, {"custom_model": "dense"}),
         ("PPO", {"observations": "masked"}, MASKING),
         ("PPO", {"actions": "uneven"}, {"custom_model": toy_models.GruModel}),
@@ -25,7 +28,9 @@ MASKING = {"custom_model": toy_models.MaskingModel, "custom_options": {"offset":
 )
 def test_torch_model_v2_trains_and_exports(bench, run, env_config, model):
     ModelCatalog.register_custom_model("dense", FullyConnectedNetwork)
-    trainer = bench.trained(Spaces, run, env_config=env_config, model={**model, "fcnet_hiddens": [8]})
+    trainer = bench.trained(
+        Spaces, run, env_config=env_config, model={**model, "fcnet_hiddens": [8]}
+    )
     assert trainer.row["learners"]
     assert_same_actions(trainer, load_policy(bench.publish(trainer)))
 

@@ -21,7 +21,9 @@ def pair(bench, *arguments, **config):
     """A fast trainer after an iteration, and a stock one that has loaded its checkpoint."""
     fast = bench.trained(*arguments, launcher={"fast": True}, **config)
     fast.save()
-    return fast, bench.trainer(*arguments, folder=fast.spec.checkpoint_dir.parent, launcher=STOCK, **config)
+    return fast, bench.trainer(
+        *arguments, folder=fast.spec.checkpoint_dir.parent, launcher=STOCK, **config
+    )
 
 
 def stock_step(learner, batch):
@@ -29,7 +31,9 @@ def stock_step(learner, batch):
     batch = {DEFAULT_POLICY: {name: torch.as_tensor(column) for name, column in batch.items()}}
     losses = learner.compute_losses(fwd_out=learner.module.forward_train(batch), batch=batch)
     gradients = learner.compute_gradients(losses)
-    flat = [torch.zeros_like(p) if gradients.get(p) is None else gradients[p] for p in learner._params]
+    flat = [
+        torch.zeros_like(p) if gradients.get(p) is None else gradients[p] for p in learner._params
+    ]
     flat = torch.cat([gradient.reshape(-1) for gradient in flat])
     learner.apply_gradients(learner.postprocess_gradients(gradients))
     return float(losses[DEFAULT_POLICY].detach()), flat
@@ -49,32 +53,70 @@ def assert_same_update(fast, loss, stock, expected):
     ("spaces", "model", "config", "in_numpy"),
     [
         ((VECTOR, Discrete(3)), {}, {"grad_clip": 0.05}, True),
-        ((MASKED, Discrete(4)), {"vf_share_layers": True}, {"grad_clip": 0.02, "grad_clip_by": "norm"}, True),
-        ((VECTOR, gymnasium.spaces.MultiDiscrete([2, 3])), {"fcnet_activation": "relu"}, {"use_critic": False}, True),
-        ((VECTOR, REALS), {"log_std_clip_param": 0.2}, {"grad_clip": 0.01, "grad_clip_by": "value"}, True),
-        ((VECTOR, REALS), {"free_log_std": True, "head_fcnet_hiddens": [5]}, {"use_kl_loss": False}, True),
+        (
+            (MASKED, Discrete(4)),
+            {"vf_share_layers": True},
+            {"grad_clip": 0.02, "grad_clip_by": "norm"},
+            True,
+        ),
+        (
+            (VECTOR, gymnasium.spaces.MultiDiscrete([2, 3])),
+            {"fcnet_activation": "relu"},
+            {"use_critic": False},
+            True,
+        ),
+        (
+            (VECTOR, REALS),
+            {"log_std_clip_param": 0.2},
+            {"grad_clip": 0.01, "grad_clip_by": "value"},
+            True,
+        ),
+        (
+            (VECTOR, REALS),
+            {"free_log_std": True, "head_fcnet_hiddens": [5]},
+            {"use_kl_loss": False},
+            True,
+        ),
         ((IMAGE, REALS), {}, {"lr": 1e-3}, False),
     ],
 )
 def test_ppo_has_the_stock_loss_gradients_and_update(bench, spaces, model, config, in_numpy):
-    config = {"entropy_coeff": 0.1, "vf_loss_coeff": 0.7, "clip_param": 0.05, "vf_clip_param": 20} | config
-    trainer, other = pair(bench, noise_env(*spaces), model={"fcnet_hiddens": [16, 8], **model}, **config)
-    fast, batch = learner_of(trainer), trainer.algorithm.env_runner.collect(0)
+    config = {
+        "entropy_coeff": 0.1,
+        "vf_loss_coeff": 0.7,
+        "clip_param": 0.05,
+        "vf_clip_param": 20,
+    } | config
+    trainer, other = pair(
+        bench, noise_env(*spaces), model={"fcnet_hiddens": [16, 8], **model}, **config
+    )
+    fast = learner_of(trainer)
+    batch = trainer.algorithm.env_runner.collect(0)
     assert (fast.closed_form is not None) == in_numpy
     # As if the weights had moved on since the batch was sampled, so that ratios are clipped.
     batch.outputs[:] += np.random.default_rng(0).normal(0, 0.1, batch.outputs.shape)
     columns = fast.columns_of(batch)
     given = {name: column for name, column in columns.items() if name != OLD_DISTRIBUTION}
     old = fast.policy.get_exploration_action_dist_cls().from_logits(torch.tensor(batch.outputs))
-    given |= {"action_dist_inputs": batch.outputs, "action_logp": old.logp(torch.tensor(batch.actions))}
-    assert_same_update(fast, fast.differentiate(columns), learner_of(other), stock_step(learner_of(other), given))
+    given |= {
+        "action_dist_inputs": batch.outputs,
+        "action_logp": old.logp(torch.tensor(batch.actions)),
+    }
+    assert_same_update(
+        fast, fast.differentiate(columns), learner_of(other), stock_step(learner_of(other), given)
+    )
 
 
 def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(bench):
     config = {"num_envs_per_worker": 3, "lambda": 0.9, "gamma": 0.8, "clip_rewards": 2.0}
     fast, stock = pair(bench, noise_env(VECTOR, Discrete(2)), **config)
-    batch, episodes = fast.algorithm.env_runner.collect(0), []
-    assert (batch.terminated.any(), batch.truncated.any(), (batch.terminated | batch.truncated).all()) == (1, 1, 0)
+    batch = fast.algorithm.env_runner.collect(0)
+    episodes = []
+    assert (
+        batch.terminated.any(),
+        batch.truncated.any(),
+        (batch.terminated | batch.truncated).all(),
+    ) == (1, 1, 0)
     for index, rows in enumerate(np.split(np.arange(len(batch)), np.cumsum(batch.lengths)[:-1])):
         episode = SingleAgentEpisode(
             observations=[*batch.observations[rows], batch.last_observations[index]],
@@ -86,17 +128,29 @@ def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(b
         )
         episodes.append(episode.to_numpy())
     learner = learner_of(stock)
-    made = learner._learner_connector(rl_module=learner.module, batch={}, episodes=episodes, shared_data={})
+    made = learner._learner_connector(
+        rl_module=learner.module, batch={}, episodes=episodes, shared_data={}
+    )
     expected = made[DEFAULT_POLICY]["value_targets"][made[DEFAULT_POLICY]["loss_mask"]]
-    np.testing.assert_allclose(learner_of(fast).columns_of(batch)["value_targets"], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        learner_of(fast).columns_of(batch)["value_targets"], expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
     ("run", "spaces", "config"),
     [
         ("DQN", (VECTOR, Discrete(3)), {"grad_clip": 0.1}),
-        ("DQN", (MASKED, Discrete(4)), {"dueling": False, "double_q": False, "td_error_loss_fn": "mse"}),
-        ("DQN", (MASKED, Discrete(4)), {"model": {"fcnet_hiddens": [8], "head_fcnet_hiddens": [4]}}),
+        (
+            "DQN",
+            (MASKED, Discrete(4)),
+            {"dueling": False, "double_q": False, "td_error_loss_fn": "mse"},
+        ),
+        (
+            "DQN",
+            (MASKED, Discrete(4)),
+            {"model": {"fcnet_hiddens": [8], "head_fcnet_hiddens": [4]}},
+        ),
         ("DQN", (VECTOR, Discrete(3)), {"num_atoms": 7, "v_min": -4, "v_max": 5}),
         ("DQN", (IMAGE, Discrete(2)), {"lr": 1e-3}),
         ("SAC", (VECTOR, REALS), {"grad_clip": 0.1}),
@@ -106,64 +160,100 @@ def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(b
 )
 def test_dqn_and_sac_have_the_stock_loss_gradients_errors_and_update(bench, run, spaces, config):
     trainer, other = pair(bench, noise_env(*spaces), run, gamma=0.5, n_step=2, **config)
-    fast, stock = learner_of(trainer), learner_of(other)
+    fast = learner_of(trainer)
+    stock = learner_of(other)
     batch = trainer.algorithm.local_replay_buffer.sample(64, 2, 0.5, beta=0.4)
     assert set(batch.discounts) == {0, 0.25, 0.5}
     assert batch.weights.std() > 0
-    given = {"obs": batch.observations, "new_obs": batch.next_observations, "terminateds": batch.discounts == 0}
+    given = {
+        "obs": batch.observations,
+        "new_obs": batch.next_observations,
+        "terminateds": batch.discounts == 0,
+    }
     given |= {"actions": batch.actions, "rewards": batch.rewards, "weights": batch.weights}
     torch.manual_seed(0)
     expected = stock_step(stock, given | {"n_step": np.where(batch.discounts == 0.5, 1, 2)})
     torch.manual_seed(0)
     loss, errors = fast.differentiate(batch)
     assert_same_update(fast, loss, stock, expected)
-    np.testing.assert_allclose(errors, stock.metrics.peek((DEFAULT_POLICY, "td_error"))[0], rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(
+        errors, stock.metrics.peek((DEFAULT_POLICY, "td_error"))[0], rtol=1e-3, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
     ("run", "config"),
     [
         ("PPO", {"train_batch_size": 120, "minibatch_size": 50, "num_epochs": 5}),
-        ("DQN", {"training_intensity": 24, "target_network_update_freq": 16, "num_envs_per_worker": 2}),
+        (
+            "DQN",
+            {"training_intensity": 24, "target_network_update_freq": 16, "num_envs_per_worker": 2},
+        ),
         ("DQN", {"training_intensity": 4, "timesteps_per_iteration": 50}),
     ],
 )
 def test_both_paths_sample_and_learn_as_much(bench, run, config):
-    env = type("Endless", (Corridor,), {"__init__": lambda self, _: Corridor.__init__(self, {"length": -1})})
-    fast, stock = (bench.trained(env, run, iterations=2, launcher={"fast": f}, **config) for f in (True, False))
+    env = type(
+        "Endless",
+        (Corridor,),
+        {"__init__": lambda self, _: Corridor.__init__(self, {"length": -1})},
+    )
+    fast, stock = (
+        bench.trained(env, run, iterations=2, launcher={"fast": f}, **config) for f in (True, False)
+    )
     assert fast.row["timesteps_total"] == stock.row["timesteps_total"]
     ours, theirs = (trainer.row["learners"][DEFAULT_POLICY] for trainer in (fast, stock))
     assert ours.get("num_target_updates", 0) == theirs.get("num_target_updates", 0)
     # RLlib's PPO pads each fragment with a step, and so begins one more minibatch.
     extra = 2 * 50 if run == "PPO" else 0
-    assert ours["num_module_steps_trained_lifetime"] == theirs["num_module_steps_trained_lifetime"] - extra
+    assert (
+        ours["num_module_steps_trained_lifetime"]
+        == theirs["num_module_steps_trained_lifetime"] - extra
+    )
 
 
 @pytest.mark.parametrize("first_is_fast", [True, False])
-@pytest.mark.parametrize(("run", "actions"), [("PPO", Discrete(2)), ("DQN", Discrete(2)), ("SAC", REALS)])
+@pytest.mark.parametrize(
+    ("run", "actions"), [("PPO", Discrete(2)), ("DQN", Discrete(2)), ("SAC", REALS)]
+)
 def test_a_checkpoint_resumes_on_the_other_path(bench, run, actions, first_is_fast):
     options = {"folder": bench.folder / "job", "observation_filter": "MeanStdFilter"}
-    first = bench.trained(noise_env(VECTOR, actions), run, launcher={"fast": first_is_fast}, **options)
+    first = bench.trained(
+        noise_env(VECTOR, actions), run, launcher={"fast": first_is_fast}, **options
+    )
     first.save()
-    second = bench.trainer(noise_env(VECTOR, actions), run, launcher={"fast": not first_is_fast}, **options)
+    second = bench.trainer(
+        noise_env(VECTOR, actions), run, launcher={"fast": not first_is_fast}, **options
+    )
     for name, optimizer in learner_of(first)._named_optimizers.items():
         torch.testing.assert_close(
-            learner_of(second)._named_optimizers[name].state_dict()["state"], optimizer.state_dict()["state"]
+            learner_of(second)._named_optimizers[name].state_dict()["state"],
+            optimizer.state_dict()["state"],
         )
-    heads = (getattr(t.algorithm.env_runner.module, "af" if run == "DQN" else "pi") for t in (first, second))
+    heads = (
+        getattr(t.algorithm.env_runner.module, "af" if run == "DQN" else "pi")
+        for t in (first, second)
+    )
     torch.testing.assert_close(*(head.state_dict() for head in heads))
     if run != "PPO":
-        assert second.algorithm.local_replay_buffer.get_num_timesteps() == first.row["timesteps_total"]
+        assert (
+            second.algorithm.local_replay_buffer.get_num_timesteps() == first.row["timesteps_total"]
+        )
     second.iterate()
     assert second.row["timesteps_total"] == 2 * first.row["timesteps_total"]
     bench.publish(second)
 
 
 def test_complete_episodes_are_whole_and_none_is_thrown_away(bench):
-    trainer = bench.trainer(noise_env(VECTOR, Discrete(2)), batch_mode="complete_episodes", num_envs_per_worker=3)
+    trainer = bench.trainer(
+        noise_env(VECTOR, Discrete(2)), batch_mode="complete_episodes", num_envs_per_worker=3
+    )
     batches = [trainer.algorithm.env_runner.collect(0) for _ in range(2)]
     assert [list(batch.lengths) for batch in batches] == [[7, 7, 7]] * 2
-    assert [(batch.terminated.all(), batch.truncated.all()) for batch in batches] == [(True, False), (False, True)]
+    assert [(batch.terminated.all(), batch.truncated.all()) for batch in batches] == [
+        (True, False),
+        (False, True),
+    ]
 
 
 def test_the_actor_samples_from_the_modules_own_distribution(bench):
@@ -171,9 +261,13 @@ def test_the_actor_samples_from_the_modules_own_distribution(bench):
         runner = bench.trained(noise_env(VECTOR, actions)).algorithm.env_runner
         observations = np.tile(np.float32([0.5, -1, 0.2]), (20_000, 1))
         drawn, outputs = runner._collector._actor.act(observations, 0, [0] * len(observations))
-        expected = runner.module.forward_exploration({"obs": torch.tensor(observations)})["action_dist_inputs"]
+        expected = runner.module.forward_exploration({"obs": torch.tensor(observations)})[
+            "action_dist_inputs"
+        ]
         np.testing.assert_allclose(outputs, expected.detach(), atol=1e-5)
-        theirs = runner.module.get_exploration_action_dist_cls().from_logits(expected).sample().numpy()
+        theirs = (
+            runner.module.get_exploration_action_dist_cls().from_logits(expected).sample().numpy()
+        )
         for moment in (np.mean, np.std):
             np.testing.assert_allclose(moment(drawn, axis=0), moment(theirs, axis=0), atol=0.05)
 
@@ -181,11 +275,18 @@ def test_the_actor_samples_from_the_modules_own_distribution(bench):
 @pytest.mark.slow
 @pytest.mark.parametrize("run", ["PPO", "DQN"])
 def test_two_learners_stay_in_step_and_a_remote_runner_gets_their_weights(bench, run):
-    options = {"num_learners": 2, "num_workers": 1, "num_cpus_per_learner": 0.5, "launcher": {"fast": True}}
+    options = {
+        "num_learners": 2,
+        "num_workers": 1,
+        "num_cpus_per_learner": 0.5,
+        "launcher": {"fast": True},
+    }
     algorithm = bench.trainer(Corridor, run, **options).algorithm
 
     def weights():
-        answers = algorithm.learner_group.foreach_learner(lambda learner: learner.optimizers[0].weights.numpy().copy())
+        answers = algorithm.learner_group.foreach_learner(
+            lambda learner: learner.optimizers[0].weights.numpy().copy()
+        )
         return [answer.get() for answer in answers]
 
     before = weights()
@@ -194,7 +295,8 @@ def test_two_learners_stay_in_step_and_a_remote_runner_gets_their_weights(bench,
     assert np.array_equal(first, second)
     assert not np.array_equal(first, before[0])
     (acting,) = algorithm.env_runner_group.foreach_env_runner(
-        lambda runner: next(runner.module.parameters()).detach().numpy().ravel(), local_env_runner=False
+        lambda runner: next(runner.module.parameters()).detach().numpy().ravel(),
+        local_env_runner=False,
     )
     assert np.array_equal(acting, first[: len(acting)])
 
@@ -223,7 +325,12 @@ def test_a_job_that_cannot_be_fast_says_why(bench, config, reason):
         ("CartPole-v1", 5, {}, (4, 5, 5)),
         ("CartPole-v1", 64, {}, (20, 1, 8)),
         (Corridor, 5, {}, (4, 1, 5)),
-        ("CartPole-v1", 5, {"num_workers": 1, "num_envs_per_worker": 2, "num_cpus_for_driver": 3}, (1, 2, 3)),
+        (
+            "CartPole-v1",
+            5,
+            {"num_workers": 1, "num_envs_per_worker": 2, "num_cpus_for_driver": 3},
+            (1, 2, 3),
+        ),
     ],
 )
 def test_runners_envs_and_threads_suit_the_machine(bench, monkeypatch, env, cpus, config, expected):

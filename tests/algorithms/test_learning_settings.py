@@ -1,4 +1,6 @@
-"""Settings that RLlib gives no effect or the wrong one, and the count that says whether anything was learned."""
+"""Settings that RLlib gives no effect or the wrong one, and the count that says whether anything
+was learned.
+"""
 
 import time
 
@@ -23,7 +25,9 @@ def weights_of(module):
 
 def updates_of(trainer, policy):
     ((_, optimizer),) = learner_of(trainer).get_optimizers_for_module(policy)
-    return max((int(state["step"]) for state in optimizer.state_dict()["state"].values()), default=0)
+    return max(
+        (int(state["step"]) for state in optimizer.state_dict()["state"].values()), default=0
+    )
 
 
 @pytest.mark.usefixtures("on_both_paths")
@@ -37,18 +41,30 @@ def test_without_a_critic_its_values_do_not_shape_the_policy(bench):
         before = weights_of(module.pi)
         trainer.iterate()
         policies.append(weights_of(module.pi))
-        assert trainer.row["learners"][DEFAULT_POLICY]["vf_explained_var"] == pytest.approx(0, abs=1e-4)
+        assert trainer.row["learners"][DEFAULT_POLICY]["vf_explained_var"] == pytest.approx(
+            0, abs=1e-4
+        )
     assert torch.equal(*policies)
     assert not torch.equal(before, policies[1])
 
 
 @pytest.mark.parametrize(
-    ("run", "heads"), [("PPO", "pi vf"), ("APPO", "pi vf"), ("SAC", "pi qf qf_twin"), ("TD3", "pi qf target_pi")]
+    ("run", "heads"),
+    [("PPO", "pi vf"), ("APPO", "pi vf"), ("SAC", "pi qf qf_twin"), ("TD3", "pi qf target_pi")],
 )
 def test_head_initializers_take_effect(bench, run, heads):
-    model = {"fcnet_hiddens": [8], "head_fcnet_hiddens": [4], "head_fcnet_bias_initializer": "zeros_"}
-    model |= {"head_fcnet_kernel_initializer": "constant_", "head_fcnet_kernel_initializer_kwargs": {"val": 0.25}}
-    module = learner_of(bench.trainer(Course, run, model=model, env_config={"real": True})).module[DEFAULT_POLICY]
+    model = {
+        "fcnet_hiddens": [8],
+        "head_fcnet_hiddens": [4],
+        "head_fcnet_bias_initializer": "zeros_",
+    }
+    model |= {
+        "head_fcnet_kernel_initializer": "constant_",
+        "head_fcnet_kernel_initializer_kwargs": {"val": 0.25},
+    }
+    module = learner_of(bench.trainer(Course, run, model=model, env_config={"real": True})).module[
+        DEFAULT_POLICY
+    ]
     for head in heads.split():
         for name, parameter in getattr(module, head).named_parameters():
             assert parameter.unique().tolist() == [0.25 if name.endswith("weight") else 0]
@@ -58,7 +74,9 @@ def test_the_only_policys_own_settings_take_effect(bench):
     own = {"lr": 0.125, "num_sgd_iter": 5}
     trainer = bench.trained(Corridor, policies={DEFAULT_POLICY: (None, None, None, own)})
     assert learner_of(trainer).get_optimizer().param_groups[0]["lr"] == 0.125
-    assert updates_of(trainer, DEFAULT_POLICY) == 17  # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
+    assert (
+        updates_of(trainer, DEFAULT_POLICY) == 17
+    )  # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
 
 
 def test_the_only_policy_has_its_own_epochs_in_the_overrides(bench):
@@ -86,9 +104,15 @@ def test_policies_to_train_may_be_one_name(bench):
     ("config", "message"),
     [
         ({"policies_to_train": []}, "nothing would learn. Choose from: far, near"),
-        ({"policies_to_train": ["nearr"]}, "names 'nearr', which is no policy. Did you mean 'near'"),
+        (
+            {"policies_to_train": ["nearr"]},
+            "names 'nearr', which is no policy. Did you mean 'near'",
+        ),
         ({"policies_to_train": 5}, "must be a policy's name"),
-        ({OVERRIDES: {"farr": {"lr": 0.1}}}, "names 'farr', which is no policy. Did you mean 'far'"),
+        (
+            {OVERRIDES: {"farr": {"lr": 0.1}}},
+            "names 'farr', which is no policy. Did you mean 'far'",
+        ),
         ({OVERRIDES: {"far": 0.1}}, "must have a dictionary of settings for 'far'"),
     ],
 )
@@ -122,7 +146,9 @@ def test_log_sys_usage_reports_the_machines_load(bench):
 )
 @pytest.mark.slow
 def test_rllibs_buffer_may_be_shorter_than_an_episode(bench, env, run, config):
-    trainer = bench.trained(env, run, iterations=2, launcher={"fast": False}, buffer_size=4, **config)
+    trainer = bench.trained(
+        env, run, iterations=2, launcher={"fast": False}, buffer_size=4, **config
+    )
     assert trainer.row["num_steps_trained"] > 0
     assert 0 < sum(map(len, trainer.algorithm.local_replay_buffer.episodes)) <= 4
 
@@ -132,7 +158,9 @@ def test_a_buffer_too_small_for_several_agents_is_named_as_the_cause(bench):
     with pytest.raises(SettingError, match="smaller than a batch"):
         bench.spec(TwoCourses, "DQN", buffer_size=4, **AGENTS)
     with pytest.raises(SettingError, match="do not fit into a replay buffer of 32 steps"):
-        bench.trained(TwoCourses, "DQN", iterations=3, buffer_size=32, env_config={"length": 500}, **AGENTS)
+        bench.trained(
+            TwoCourses, "DQN", iterations=3, buffer_size=32, env_config={"length": 500}, **AGENTS
+        )
 
 
 @pytest.mark.slow
@@ -140,13 +168,24 @@ def test_rllibs_buffer_must_have_room_for_n_steps(bench):
     config = {"launcher": {"fast": False}, "n_step": 3, "rollout_fragment_length": 7}
     with pytest.raises(SettingError, match="Set `buffer_size` to 12 or more"):
         bench.spec(Course, "DQN", buffer_size=4, **config)
-    assert bench.trained(Course, "DQN", iterations=2, buffer_size=12, **config).row["num_steps_trained"] > 0
+    assert (
+        bench.trained(Course, "DQN", iterations=2, buffer_size=12, **config).row[
+            "num_steps_trained"
+        ]
+        > 0
+    )
 
 
-@pytest.mark.parametrize(("run", "fast"), [("DQN", True), ("DQN", False), ("SAC", True), ("NEC", True)])
+@pytest.mark.parametrize(
+    ("run", "fast"), [("DQN", True), ("DQN", False), ("SAC", True), ("NEC", True)]
+)
 @pytest.mark.slow
 def test_no_step_counts_as_trained_before_the_first_update(bench, tmp_path, run, fast):
-    config = {"folder": tmp_path / "job", "launcher": {"fast": fast}, "env_config": {"real": run == "SAC"}}
+    config = {
+        "folder": tmp_path / "job",
+        "launcher": {"fast": fast},
+        "env_config": {"real": run == "SAC"},
+    }
     counts = []
     for learning_starts in (1000, 1000, 30, 1000):
         trainer = bench.trained(Course, run, learning_starts=learning_starts, **config)
@@ -157,7 +196,9 @@ def test_no_step_counts_as_trained_before_the_first_update(bench, tmp_path, run,
 
 @pytest.mark.parametrize("run", ["APPO", "IMPALA"])
 @pytest.mark.slow
-def test_a_learner_in_the_background_counts_its_first_update_and_rests_between_iterations(bench, run):
+def test_a_learner_in_the_background_counts_its_first_update_and_rests_between_iterations(
+    bench, run
+):
     trainer = bench.trained(Corridor, run, timesteps_per_iteration=100)
     assert trainer.row["num_steps_trained"] > 0
     module = learner_of(trainer).module[DEFAULT_POLICY]
@@ -178,4 +219,6 @@ def test_updates_count_when_a_stop_breaks_the_first_iteration_off(bench, monkeyp
             raise KeyboardInterrupt
 
     monkeypatch.setattr(interruption, "safe_point", stop_after_an_update)
-    assert trainer.iterate()["learners"]["__all_modules__"]["num_module_steps_trained_lifetime"] == 40
+    assert (
+        trainer.iterate()["learners"]["__all_modules__"]["num_module_steps_trained_lifetime"] == 40
+    )

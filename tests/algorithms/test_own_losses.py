@@ -1,4 +1,6 @@
-"""Each loss against the paper's formula, worked out here one sample at a time from the network's plain outputs."""
+"""Each loss against the paper's formula, worked out here one sample at a time from the network's
+plain outputs.
+"""
 
 import math
 
@@ -31,7 +33,8 @@ def fragments(batch):
 @pytest.mark.parametrize(("run", "has_critic"), [("A2C", True), ("PG", False)])
 def test_a2c_and_pg(bench, run, has_critic):
     algorithm, learner = trained(bench, run, Discrete(3), entropy_coeff=0.3)
-    batch, module = algorithm.env_runner.collect(0), learner.policy
+    batch = algorithm.env_runner.collect(0)
+    module = learner.policy
 
     def value(observation):
         return module.compute_values(seen([observation])).item() if has_critic else 0.0
@@ -40,33 +43,62 @@ def test_a2c_and_pg(bench, run, has_critic):
     for rows, last, terminated in fragments(batch):
         for start, row in enumerate(rows):
             rest = [*batch.rewards[rows[start:]], 0 if terminated else value(last)]
-            advantages.append(sum(GAMMA**k * reward for k, reward in enumerate(rest)) - value(batch.observations[row]))
+            advantages.append(
+                sum(GAMMA**k * reward for k, reward in enumerate(rest))
+                - value(batch.observations[row])
+            )
     advantages = np.array(advantages)
     value_loss = 0.5 * 0.5 * np.mean(advantages**2) * has_critic
     advantages = advantages if has_critic else (advantages - advantages.mean()) / advantages.std()
-    p = module.forward_inference(seen(batch.observations))["action_dist_inputs"].softmax(1).detach().numpy()
+    p = (
+        module.forward_inference(seen(batch.observations))["action_dist_inputs"]
+        .softmax(1)
+        .detach()
+        .numpy()
+    )
     gain = np.mean(np.log(p[np.arange(len(batch)), batch.actions]) * advantages)
     expected = -gain + value_loss + 0.3 * np.mean(np.sum(p * np.log(p), axis=1))
-    assert learner.differentiate(learner.columns_of(batch)) == pytest.approx(expected, rel=1e-3, abs=1e-4)
+    assert learner.differentiate(learner.columns_of(batch)) == pytest.approx(
+        expected, rel=1e-3, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("run", ["TD3", "DDPG"])
 def test_td3_and_ddpg(bench, run):
     algorithm, learner = trained(bench, run, REALS, target_noise=1.0)
-    batch, critics = algorithm.draw(), ["qf", "qf_twin"] if run == "TD3" else ["qf"]
+    batch = algorithm.draw()
+    critics = ["qf", "qf_twin"] if run == "TD3" else ["qf"]
 
     def through(name, *inputs):
-        layers = (*getattr(learner.policy, f"{name}_encoder").net.mlp, *getattr(learner.policy, name).net.mlp)
-        return torch.nn.Sequential(*layers)(torch.tensor(np.concatenate(inputs), dtype=torch.float32)).detach().numpy()
+        layers = (
+            *getattr(learner.policy, f"{name}_encoder").net.mlp,
+            *getattr(learner.policy, name).net.mlp,
+        )
+        return (
+            torch.nn.Sequential(*layers)(torch.tensor(np.concatenate(inputs), dtype=torch.float32))
+            .detach()
+            .numpy()
+        )
 
     torch.manual_seed(0)
-    noise, critic_loss, actor_loss = torch.randn(batch.actions.shape).numpy() * (run == "TD3"), 0, 0
-    for observation, action, reward, after, discount, _, own in zip(*vars(batch).values(), noise, strict=True):
+    noise = torch.randn(batch.actions.shape).numpy() * (run == "TD3")
+    critic_loss = 0
+    actor_loss = 0
+    for observation, action, reward, after, discount, _, own in zip(
+        *vars(batch).values(), noise, strict=True
+    ):
         next_action = np.clip(np.tanh(through("target_pi", after)) + np.clip(own, -0.5, 0.5), -1, 1)
-        target = reward + discount * min(through(f"target_{name}", after, next_action)[0] for name in critics)
-        critic_loss += sum((through(name, observation, action)[0] - target) ** 2 for name in critics) / len(noise)
-        actor_loss -= through("qf", observation, np.tanh(through("pi", observation)))[0] / len(noise)
-    critic, actor = learner.optimizers[0], learner.optimizers[-1]
+        target = reward + discount * min(
+            through(f"target_{name}", after, next_action)[0] for name in critics
+        )
+        critic_loss += sum(
+            (through(name, observation, action)[0] - target) ** 2 for name in critics
+        ) / len(noise)
+        actor_loss -= through("qf", observation, np.tanh(through("pi", observation)))[0] / len(
+            noise
+        )
+    critic = learner.optimizers[0]
+    actor = learner.optimizers[-1]
     assert actor.steps == (critic.steps // 2 if run == "TD3" else critic.steps)
     learner.config.__dict__["policy_delay"] = 1
     torch.manual_seed(0)
@@ -75,10 +107,13 @@ def test_td3_and_ddpg(bench, run):
 
 def test_quantile_regression(bench):
     algorithm, learner = trained(bench, "QRDQN", Discrete(3), num_quantiles=4)
-    batch, expected = algorithm.draw(), 0
+    batch = algorithm.draw()
+    expected = 0
     for observation, action, reward, after, discount, _ in zip(*vars(batch).values(), strict=True):
         now = learner.policy.compute_q_values(seen([observation]))["quantiles"][0, action].tolist()
-        following = max(learner.policy.forward_target(seen([after]))["quantiles"][0].tolist(), key=sum)
+        following = max(
+            learner.policy.forward_target(seen([after]))["quantiles"][0].tolist(), key=sum
+        )
         for level, estimate in zip((1 / 8, 3 / 8, 5 / 8, 7 / 8), now, strict=True):
             for error in (reward + discount * value - estimate for value in following):
                 huber = error**2 / 2 if abs(error) <= 1 else abs(error) - 0.5
@@ -88,38 +123,64 @@ def test_quantile_regression(bench):
 
 def test_rainbow(bench):
     algorithm, learner = trained(bench, "Rainbow", Discrete(3), num_atoms=5, v_min=-4, v_max=4)
-    batch, module, expected = algorithm.draw(), learner.policy, 0
+    batch = algorithm.draw()
+    module = learner.policy
+    expected = 0
     assert pytest.approx(batch.discounts[batch.discounts > 0].min()) == GAMMA**3
     noisy_loss = learner.differentiate(batch)[0]
     for name, parameter in module.named_parameters():
         parameter.data *= 0 if name.endswith("_sigma") else 1
-    for observation, action, reward, after, discount, weight in zip(*vars(batch).values(), strict=True):
+    for observation, action, reward, after, discount, weight in zip(
+        *vars(batch).values(), strict=True
+    ):
         best = module.compute_q_values(seen([after]))["qf_preds"][0].argmax()
         features = module.encoder(seen([observation]))["encoder_out"]
         advantages = module.af(features).reshape(3, 5)
-        log_p = (module.vf(features)[0] + advantages[action] - advantages.mean(0)).log_softmax(0).tolist()
-        for atom, p in zip((-4, -2, 0, 2, 4), module.forward_target(seen([after]))["qf_probs"][0, best], strict=True):
+        log_p = (
+            (module.vf(features)[0] + advantages[action] - advantages.mean(0))
+            .log_softmax(0)
+            .tolist()
+        )
+        for atom, p in zip(
+            (-4, -2, 0, 2, 4),
+            module.forward_target(seen([after]))["qf_probs"][0, best],
+            strict=True,
+        ):
             place = (min(max(reward + discount * atom, -4), 4) + 4) / 2
-            below, share = min(math.floor(place), 3), float(p) * weight / len(batch.rewards)
-            expected -= share * ((below + 1 - place) * log_p[below] + (place - below) * log_p[below + 1])
+            below = min(math.floor(place), 3)
+            share = float(p) * weight / len(batch.rewards)
+            expected -= share * (
+                (below + 1 - place) * log_p[below] + (place - below) * log_p[below + 1]
+            )
     assert learner.differentiate(batch)[0] == pytest.approx(expected, rel=1e-4)
     assert noisy_loss != pytest.approx(expected, rel=1e-4)
 
 
 def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(bench):
-    limit, delta = 1.2, 0.3
-    settings = {"importance_weight_truncation": limit, "max_kl_divergence": delta, "entropy_coeff": 0}
+    limit = 1.2
+    delta = 0.3
+    settings = {
+        "importance_weight_truncation": limit,
+        "max_kl_divergence": delta,
+        "entropy_coeff": 0,
+    }
     algorithm, learner = trained(bench, "ACER", Discrete(3), **settings)
-    batch, module, loss, bounded = algorithm.env_runner.collect(0), learner.policy, 0, 0
+    batch = algorithm.env_runner.collect(0)
+    module = learner.policy
+    loss = 0
+    bounded = 0
     batch.outputs[:] += np.random.default_rng(0).normal(0, 1, batch.outputs.shape)
     for rows, last, terminated in fragments(batch):
         pi, q = module.probabilities_and_q(seen([last])["obs"])
         following = 0 if terminated else float((pi * q).sum().detach())
         for row in rows[::-1]:
-            observation, action = seen([batch.observations[row]])["obs"], batch.actions[row]
+            observation = seen([batch.observations[row]])["obs"]
+            action = batch.actions[row]
             (live_pi,), (live_q,) = module.probabilities_and_q(observation)
-            pi, q = live_pi.detach(), live_q.detach()
-            rho, value = pi / torch.tensor(batch.outputs[row]).softmax(0), pi @ q
+            pi = live_pi.detach()
+            q = live_q.detach()
+            rho = pi / torch.tensor(batch.outputs[row]).softmax(0)
+            value = pi @ q
             target = batch.rewards[row] + GAMMA * following
             following = min(1, rho[action]) * (target - q[action]) + value
             g = (1 - limit / rho).clamp(min=0) * (q - value)
@@ -129,26 +190,36 @@ def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(bench):
             g -= max(0, (k @ g - delta) / (k @ k)) * k
             loss += (0.5 * 0.5 * (live_q[action] - target) ** 2 - live_pi @ g) / len(batch)
     assert 0 < bounded < len(batch)
-    expected = torch.cat([part.flatten() for part in torch.autograd.grad(loss, learner.optimizers[0].parameters)])
+    expected = torch.cat(
+        [part.flatten() for part in torch.autograd.grad(loss, learner.optimizers[0].parameters)]
+    )
     learner.differentiate_batch(batch)
     torch.testing.assert_close(learner.optimizers[0].gradient, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_nec_remembers_n_step_returns_and_regresses_on_them(bench):
     algorithm, learner = trained(bench, "NEC", Discrete(3), n_step=3, rollout_fragment_length=20)
-    batch, expected = algorithm.env_runner.collect(0), []
+    batch = algorithm.env_runner.collect(0)
+    expected = []
 
     def q_values(observations):
         return learner.policy.compute_q_values(seen(observations))["qf_preds"].detach().numpy()
 
     for rows, last, terminated in fragments(batch):
-        values = [*q_values(batch.observations[rows]).max(axis=1), 0 if terminated else q_values([last]).max()]
+        values = [
+            *q_values(batch.observations[rows]).max(axis=1),
+            0 if terminated else q_values([last]).max(),
+        ]
         for start in range(len(rows)):
             rewards = batch.rewards[rows[start : start + 3]]
-            expected.append(sum(GAMMA**k * x for k, x in enumerate([*rewards, values[start + len(rewards)]])))
+            expected.append(
+                sum(GAMMA**k * x for k, x in enumerate([*rewards, values[start + len(rewards)]]))
+            )
     np.testing.assert_allclose(learner.remember(batch, 1000), expected, rtol=1e-3, atol=1e-3)
     drawn = algorithm.draw()
-    errors = q_values(drawn.observations)[np.arange(len(drawn.actions)), drawn.actions] - drawn.rewards
+    errors = (
+        q_values(drawn.observations)[np.arange(len(drawn.actions)), drawn.actions] - drawn.rewards
+    )
     assert learner.differentiate(drawn)[0] == pytest.approx(np.mean(errors**2), rel=1e-3)
 
 
@@ -156,9 +227,13 @@ def test_the_episodic_memory_is_bounded_and_weighs_neighbours_by_nearness():
     memory = EpisodicMemory(actions=2, capacity=3, key_size=1, neighbours=2)
 
     def write(key, value, now):
-        memory.write(torch.tensor([[key]]), torch.tensor([1]), torch.tensor([value]), rate=0.25, now=now)
+        memory.write(
+            torch.tensor([[key]]), torch.tensor([1]), torch.tensor([value]), rate=0.25, now=now
+        )
 
-    for now, (key, value) in enumerate([(0.0, 4.0), (1.0, 10.0), (5.0, 7.0), (0.0, 8.0), (2.0, 20.0)], start=1):
+    for now, (key, value) in enumerate(
+        [(0.0, 4.0), (1.0, 10.0), (5.0, 7.0), (0.0, 8.0), (2.0, 20.0)], start=1
+    ):
         write(key, value, now)
     # The key 0 was met again, so 1 had been idle longest.
     assert sorted(zip(memory.keys[3:, 0].tolist(), memory.returns[3:].tolist(), strict=True)) == [

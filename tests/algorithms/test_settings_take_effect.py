@@ -25,15 +25,22 @@ def updates_of(trainer):
 
 @pytest.mark.parametrize("key", ["model", "model_config"])
 def test_model_dictionary_shapes_the_network(bench, key):
-    trainer = bench.trainer(Corridor, **{key: {"fcnet_hiddens": [7, 5], "fcnet_activation": "relu"}})
+    trainer = bench.trainer(
+        Corridor, **{key: {"fcnet_hiddens": [7, 5], "fcnet_activation": "relu"}}
+    )
     encoder = trainer.algorithm.get_module().encoder
     assert layer_widths(encoder) == [7, 5]
     assert any(isinstance(layer, torch.nn.ReLU) for layer in encoder.modules())
 
 
 def test_top_level_vf_share_layers_shares_them(bench):
-    modules = [learner_of(bench.trainer(Corridor, vf_share_layers=share)).module for share in (True, False)]
-    assert [layer_widths(module["default_policy"].encoder) for module in modules] == [[16], [16, 16]]
+    modules = [
+        learner_of(bench.trainer(Corridor, vf_share_layers=share)).module for share in (True, False)
+    ]
+    assert [layer_widths(module["default_policy"].encoder) for module in modules] == [
+        [16],
+        [16, 16],
+    ]
 
 
 @pytest.mark.usefixtures("on_both_paths")
@@ -76,17 +83,25 @@ def test_dqn_keys(bench):
     assert updates_of(trainer) == 0
     trainer.iterate()
     assert updates_of(trainer) == 6
-    module, buffer = trainer.algorithm.get_module(), trainer.algorithm.local_replay_buffer
+    module = trainer.algorithm.get_module()
+    buffer = trainer.algorithm.local_replay_buffer
     assert buffer.get_num_timesteps() == 70
     assert buffer.get_state().get("priorities", buffer.get_state().get("_sum_segment")) is None
     assert layer_widths(module.af) == [9, 2]
     assert optimiser_of(trainer).param_groups[0]["eps"] == 0.01
-    assert [module.epsilon_schedule.update(step) for step in (0, 250, 900)] == pytest.approx([1, 0.6, 0.2])
+    assert [module.epsilon_schedule.update(step) for step in (0, 250, 900)] == pytest.approx(
+        [1, 0.6, 0.2]
+    )
 
 
 def test_sac_takes_lr_and_train_batch_size(bench):
-    trainer = bench.trained(Spaces, "SAC", env_config={"actions": "uneven"}, lr=0.02, actor_lr=0.001)
-    rates = {name: opt.param_groups[0]["lr"] for name, opt in learner_of(trainer)._named_optimizers.items()}
+    trainer = bench.trained(
+        Spaces, "SAC", env_config={"actions": "uneven"}, lr=0.02, actor_lr=0.001
+    )
+    rates = {
+        name: opt.param_groups[0]["lr"]
+        for name, opt in learner_of(trainer)._named_optimizers.items()
+    }
     assert (rates["default_policy_qf"], rates["default_policy_alpha"]) == (0.02, 0.02)
     assert rates["default_policy_policy"] == 0.001
     assert trainer.row["num_steps_trained"] == 16 * updates_of(trainer)
@@ -95,7 +110,8 @@ def test_sac_takes_lr_and_train_batch_size(bench):
 def test_horizon_truncates_and_no_done_at_end_never_terminates(bench):
     for config, length in (({"horizon": 4}, 4), ({"no_done_at_end": True}, 10)):
         runner = bench.trainer(Corridor, **config).algorithm.env_runner
-        batch, (episode,) = runner.collect(0), runner.sample(num_episodes=1)
+        batch = runner.collect(0)
+        (episode,) = runner.sample(num_episodes=1)
         assert (batch.lengths[0], batch.truncated[0], batch.terminated[0]) == (length, True, False)
         assert (len(episode), episode.is_truncated, episode.is_terminated) == (length, True, False)
 
@@ -104,19 +120,26 @@ def test_horizon_truncates_and_no_done_at_end_never_terminates(bench):
 @pytest.mark.usefixtures("on_both_paths")
 def test_clip_rewards_clips_what_is_learned_but_not_what_is_reported(bench, limit, learned):
     trainer = bench.trained(Corridor, env_config={"pay": 0, "bonus": 7}, clip_rewards=limit)
-    learner, runner = learner_of(trainer), trainer.algorithm.env_runner
+    learner = learner_of(trainer)
+    runner = trainer.algorithm.env_runner
     if trainer.spec.algorithm_spec.is_fast:
         # Of an episode's last step, the value target is the reward.
-        assert learner.columns_of(runner.collect(0))["value_targets"][9] == pytest.approx(learned, abs=1e-4)
+        assert learner.columns_of(runner.collect(0))["value_targets"][9] == pytest.approx(
+            learned, abs=1e-4
+        )
     else:
-        batch = learner._learner_connector(rl_module=learner.module, batch={}, episodes=runner.sample(num_episodes=1))
+        batch = learner._learner_connector(
+            rl_module=learner.module, batch={}, episodes=runner.sample(num_episodes=1)
+        )
         assert batch["default_policy"]["rewards"].max() == learned
     assert trainer.row["episode_reward_mean"] == 70
 
 
 @pytest.mark.usefixtures("on_both_paths")
 def test_observation_filter_normalises(bench):
-    trainer = bench.trained(Spaces, env_config={"observations": "far"}, observation_filter="MeanStdFilter")
+    trainer = bench.trained(
+        Spaces, env_config={"observations": "far"}, observation_filter="MeanStdFilter"
+    )
     runner = trainer.algorithm.env_runner
     if trainer.spec.algorithm_spec.is_fast:
         seen = runner.collect(0).observations
@@ -127,7 +150,9 @@ def test_observation_filter_normalises(bench):
 
 
 def test_scores_cover_the_smoothing_window_across_iterations(bench):
-    trainer = bench.trained(Corridor, env_config={"pay": 0, "bonus": 1}, metrics_smoothing_episodes=20)
+    trainer = bench.trained(
+        Corridor, env_config={"pay": 0, "bonus": 1}, metrics_smoothing_episodes=20
+    )
     trainer.algorithm.env_runner.env.unwrapped.envs[0].unwrapped.config["bonus"] = 2
     trainer.iterate()
     # 8 episodes of the first iteration, and the 12 of the second.
@@ -164,23 +189,35 @@ def test_stop_keys(bench, stop, iterations):
 
 @pytest.mark.usefixtures("on_both_paths")
 def test_dqn_ends_on_its_step_budget(bench):
-    trainer = bench.trained(Corridor, "DQN", iterations=2, training={"stop": {"timesteps_total": 80}})
+    trainer = bench.trained(
+        Corridor, "DQN", iterations=2, training={"stop": {"timesteps_total": 80}}
+    )
     assert trainer.row["timesteps_total"] == 80
 
 
 def test_evaluation_is_reported_under_its_own_name(bench):
     evaluation = {"explore": False, "env_config": {"bonus": 100}}
-    trainer = bench.trained(Corridor, evaluation_interval=1, evaluation_num_episodes=2, evaluation_config=evaluation)
+    trainer = bench.trained(
+        Corridor, evaluation_interval=1, evaluation_num_episodes=2, evaluation_config=evaluation
+    )
     assert trainer.row["evaluation_return_mean"] >= 1000 > trainer.row["episode_reward_max"]
 
 
 @pytest.mark.parametrize("as_given", [lambda config: config, lambda config: config.to_dict()])
 def test_algorithm_config_is_a_layer_like_any_other(shared_ray, tmp_path, as_given):
-    config = PPOConfig().environment(Corridor).training(lr=0.02, lambda_=0.5, train_batch_size_per_learner=256)
+    config = (
+        PPOConfig()
+        .environment(Corridor)
+        .training(lr=0.02, lambda_=0.5, train_batch_size_per_learner=256)
+    )
     config.rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[11]))
     hyperparameters = {"rl.training.config.train_batch_size": "512"}
-    plan = make_plan({"training": {"run": "PPO", "config": as_given(config)}}, hyperparameters, cpus=2)
-    built = build_config(Preflight(resources.Host(2, 0), tmp_path, tmp_path).check(0, plan, None).algorithm_spec)
+    plan = make_plan(
+        {"training": {"run": "PPO", "config": as_given(config)}}, hyperparameters, cpus=2
+    )
+    built = build_config(
+        Preflight(resources.Host(2, 0), tmp_path, tmp_path).check(0, plan, None).algorithm_spec
+    )
     assert (built.lr, built.lambda_, built.total_train_batch_size) == (0.02, 0.5, 512)
     assert built.rl_module_spec.model_config["fcnet_hiddens"] == [11]
     assert not plan.notices
@@ -201,13 +238,17 @@ def test_algorithm_config_names_its_algorithm():
     ],
 )
 def test_gpus_are_requested_from_ray(config, gpus_by_bundle):
-    plan = make_plan({"training": {"env": "CartPole-v1", "run": "PPO", "config": config}}, {}, cpus=1)
+    plan = make_plan(
+        {"training": {"env": "CartPole-v1", "run": "PPO", "config": config}}, {}, cpus=1
+    )
     assert [bundle.get("GPU", 0) for bundle in resources.placement(plan).bundles] == gpus_by_bundle
 
 
 def test_only_an_evaluated_checkpoint_can_be_the_best_by_evaluation(bench):
     training = {"checkpoint_score_attr": "evaluation/episode_reward_mean"}
-    trainer = bench.trainer(Corridor, training=training, evaluation_interval=2, evaluation_num_episodes=1)
+    trainer = bench.trainer(
+        Corridor, training=training, evaluation_interval=2, evaluation_num_episodes=1
+    )
     for _ in range(3):
         trainer.iterate()
         trainer.save()
@@ -217,8 +258,12 @@ def test_only_an_evaluated_checkpoint_can_be_the_best_by_evaluation(bench):
 def test_kl_of_a_confident_policy_is_finite_so_it_is_no_fault(bench):
     distribution = bench.trainer(Corridor).algorithm.get_module().get_train_action_dist_cls()
     old = distribution.from_logits(torch.tensor([[0.0, -90.0], [0.0, 0.0], [0.0, -torch.inf]]))
-    new = distribution.from_logits(torch.tensor([[0.0, -120.0], [0.0, np.log(3)], [0.0, -torch.inf]]).float())
-    assert old.kl(new).tolist() == pytest.approx([0, 0.5 * np.log(2) + 0.5 * np.log(2 / 3), 0], abs=1e-6)
+    new = distribution.from_logits(
+        torch.tensor([[0.0, -120.0], [0.0, np.log(3)], [0.0, -torch.inf]]).float()
+    )
+    assert old.kl(new).tolist() == pytest.approx(
+        [0, 0.5 * np.log(2) + 0.5 * np.log(2 / 3), 0], abs=1e-6
+    )
 
 
 def test_an_iterations_time_is_split_into_sampling_and_learning(bench, on_both_paths):

@@ -29,7 +29,9 @@ SPACES = {
 def test_ppo_learns_and_serves_the_right_action(bench, name, model):
     space, best = SPACES[name]
     iterations = 10 if name == "in a Dict" else 40
-    trainer = bench.trained(dose_env(space, best), iterations=iterations, model={"fcnet_hiddens": [16], **model})
+    trainer = bench.trained(
+        dose_env(space, best), iterations=iterations, model={"fcnet_hiddens": [16], **model}
+    )
     action = load_policy(bench.publish(trainer)).act([0.5])
     assert gymnasium.spaces.flatten(space, action) == pytest.approx(best, abs=0.5)
 
@@ -46,7 +48,9 @@ def test_it_also_refuses_with_rollout_workers_and_logged_data(bench, tmp_path):
     with pytest.raises(UserError, match="SAC needs finite action bounds"):
         bench.spec(env, "SAC", launcher={"rollout_workers": 1})
     with pytest.raises(UserError, match=r"CQL needs finite action bounds.*BC and MARWIL"):
-        bench.spec(None, "CQL", logged_data=str(record_noise(tmp_path / "data", dose_env(*SPACES["open"]))))
+        bench.spec(
+            None, "CQL", logged_data=str(record_noise(tmp_path / "data", dose_env(*SPACES["open"])))
+        )
 
 
 @pytest.mark.parametrize(
@@ -57,4 +61,6 @@ def test_it_also_refuses_with_rollout_workers_and_logged_data(bench, tmp_path):
     ],
 )
 def test_bounds_that_hide_the_best_action_get_a_warning(bench, run, bound, config, warning):
-    assert warning in "".join(bench.spec(dose_env(Box(-bound, bound, (1,)), [0]), run, **config).plan.notices)
+    assert warning in "".join(
+        bench.spec(dose_env(Box(-bound, bound, (1,)), [0]), run, **config).plan.notices
+    )

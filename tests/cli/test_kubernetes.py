@@ -13,7 +13,8 @@ import yaml
 
 from sagemaker_rl.training.prepare.experiment_dict import make_plan
 
-PASSWORD, KEY = "pass word\"'$(X)", "very-secret-key"
+PASSWORD = "pass word\"'$(X)"
+KEY = "very-secret-key"
 COMMON = ["--name", "pole", "--storage", "s3://bucket/runs/", "--image", "registry.test/rl:cpu"]
 SCRIPT = jobs.ROOT / "examples/cartpole.py"
 TOKEN = "only-for-this-test"
@@ -28,23 +29,43 @@ def manifests(*arguments):
 
 def test_secrets_are_only_in_secrets_and_users_text_stays_text():
     env = "sims:make$(LICENCE_KEY)\n---\nkind: Pod"
-    documents = manifests(SCRIPT, "--secret", "LICENCE_KEY", "--env", env, "--set", f"api_key={KEY}", "--workers", 5)
+    documents = manifests(
+        SCRIPT, "--secret", "LICENCE_KEY", "--env", env, "--set", f"api_key={KEY}", "--workers", 5
+    )
     by_name = {(document["kind"], document["metadata"]["name"]): document for document in documents}
-    assert [kind for kind, _ in by_name] == ["Secret"] * 3 + ["ConfigMap", "Deployment", "Service", "Job", "Job"]
+    assert [kind for kind, _ in by_name] == ["Secret"] * 3 + [
+        "ConfigMap",
+        "Deployment",
+        "Service",
+        "Job",
+        "Job",
+    ]
     public = json.dumps([document for document in documents if document["kind"] != "Secret"])
-    assert not any(text in public for text in (KEY, "pass word", base64.b64encode(KEY.encode()).decode()))
+    assert not any(
+        text in public for text in (KEY, "pass word", base64.b64encode(KEY.encode()).decode())
+    )
 
     def content(kind, name, field="data"):
-        return {key: base64.b64decode(text).decode() for key, text in by_name[kind, name][field].items()}
+        return {
+            key: base64.b64decode(text).decode() for key, text in by_name[kind, name][field].items()
+        }
 
-    assert content("Secret", "pole-variables") == {"SAGEMAKER_RL_REDIS_PASSWORD": PASSWORD, "LICENCE_KEY": KEY}
+    assert content("Secret", "pole-variables") == {
+        "SAGEMAKER_RL_REDIS_PASSWORD": PASSWORD,
+        "LICENCE_KEY": KEY,
+    }
     assert content("ConfigMap", "pole-code", "binaryData") == {"cartpole.py": SCRIPT.read_text()}
     hyperparameters = json.loads(content("Secret", "pole-settings")["hyperparameters.json"])
-    settings = make_plan({"training": {"env": "CartPole-v1", "run": "PPO"}}, hyperparameters, 2).launcher
+    settings = make_plan(
+        {"training": {"env": "CartPole-v1", "run": "PPO"}}, hyperparameters, 2
+    ).launcher
     workers = by_name["Job", "pole-workers"]["spec"]
     assert workers["parallelism"] == 5
     assert workers["template"]["spec"]["containers"][0]["args"] == [
-        *("sagemaker-rl", "worker", f"--redis={settings.redis_url}", f"--policy-store={settings.policy_store}"),
+        "sagemaker-rl",
+        "worker",
+        f"--redis={settings.redis_url}",
+        f"--policy-store={settings.policy_store}",
         *("--wait-for-resume", f"--env={env.replace('$', '$$')}"),
     ]
     assert settings.model_uri == "s3://bucket/runs/pole/model"
@@ -58,7 +79,10 @@ def test_secrets_are_only_in_secrets_and_users_text_stays_text():
         (["--secret", "NOT_SET"], "NOT_SET, which is not set"),
         (["--secret", f"KEY={KEY}"], "only a variable's name"),
         (["--file", "missing.py"], "no file at missing.py"),
-        (["--set", "rl.launcher.model_uri=s3://other/place"], "set rl.launcher.model_uri themselves"),
+        (
+            ["--set", "rl.launcher.model_uri=s3://other/place"],
+            "set rl.launcher.model_uri themselves",
+        ),
     ],
 )
 def test_mistakes_are_named(arguments, message):
@@ -73,15 +97,19 @@ def api(tmp_path):
     path = f"{jobs.BIN.parent / 'kubernetes/bin'}:{os.environ['PATH']}"
     etcd, server = (shutil.which(name, path=path) for name in ("etcd", "kube-apiserver"))
     assert etcd and server, "Run `make test-slow`, which installs etcd and kube-apiserver."
-    store, peer, port = f"http://127.0.0.1:{jobs.free_port()}", f"http://127.0.0.1:{jobs.free_port()}", jobs.free_port()
+    store = f"http://127.0.0.1:{jobs.free_port()}"
+    peer = f"http://127.0.0.1:{jobs.free_port()}"
+    port = jobs.free_port()
     subprocess.run(["openssl", "genrsa", "-out", tmp_path / "key"], check=True, capture_output=True)
     (tmp_path / "tokens").write_text(f"{TOKEN},test,test,system:masters\n")
-    etcd_options = f"--listen-client-urls={store} --advertise-client-urls={store} --listen-peer-urls={peer}"
+    etcd_options = (
+        f"--listen-client-urls={store} --advertise-client-urls={store} --listen-peer-urls={peer}"
+    )
     server_options = (
         f"--etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port} --cert-dir=certs "
         "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none --token-auth-file=tokens "
-        "--service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer=test "
-        "--service-cluster-ip-range=10.0.0.0/24"
+        "--service-account-key-file=key --service-account-signing-key-file=key "
+        "--service-account-issuer=test --service-cluster-ip-range=10.0.0.0/24"
     )
     started = [
         jobs.Job(tmp_path / "etcd", [etcd, *etcd_options.split()], cwd=tmp_path),
@@ -90,7 +118,9 @@ def api(tmp_path):
     try:
         started[1].wait_for("Serving securely")
         headers = {"Authorization": f"Bearer {TOKEN}"}
-        with httpx.Client(base_url=f"https://127.0.0.1:{port}", headers=headers, verify=False, timeout=60) as client:
+        with httpx.Client(
+            base_url=f"https://127.0.0.1:{port}", headers=headers, verify=False, timeout=60
+        ) as client:
             started[1].wait_for(lambda: client.get("/api/v1/namespaces/default").is_success)
             yield client
     finally:
@@ -107,7 +137,9 @@ def test_the_api_server_accepts_every_field(api):
         return api.post(url, json=document, params={"fieldValidation": "Strict"})
 
     documents = manifests(SCRIPT, "--secret", "LICENCE_KEY")
-    documents += manifests("--preset=sac-pendulum", "--name", "s" * 40, "--worker-image", "registry.test/rl:worker")
+    documents += manifests(
+        "--preset=sac-pendulum", "--name", "s" * 40, "--worker-image", "registry.test/rl:worker"
+    )
     for answer in map(create, documents):
         assert (answer.status_code, answer.headers.get("Warning")) == (201, None), answer.text
     documents[-1]["spec"]["paralelism"] = 1

@@ -27,7 +27,10 @@ def put(path, text="mine"):
 
 
 def snapshot(folder):
-    return {path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+    return {
+        path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
 
 
 def lay_out(output, hosts=1, **channels):
@@ -39,9 +42,15 @@ def lay_out(output, hosts=1, **channels):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"input/config/{name}.json" for name in ("hyperparameters", "resourceconfig", "inputdataconfig")),
+        *(
+            f"input/config/{name}.json"
+            for name in ("hyperparameters", "resourceconfig", "inputdataconfig")
+        ),
         "output/intermediate/metrics.jsonl",
-        *("output/failure", "output/intermediate/events.jsonl", "hosts/algo-2/output/failure", "input/data/maps/a"),
+        "output/failure",
+        "output/intermediate/events.jsonl",
+        "hosts/algo-2/output/failure",
+        "input/data/maps/a",
         "model",
     ],
 )
@@ -65,7 +74,8 @@ def test_our_files_are_replaced_until_the_user_changes_one(tmp_path):
 
 
 def test_only_our_links_are_removed(tmp_path):
-    data, source = tmp_path / "ml/input/data", put(tmp_path / "source/file.txt").parent
+    data = tmp_path / "ml/input/data"
+    source = put(tmp_path / "source/file.txt").parent
     (data / "folder").mkdir(parents=True)
     for name in ("own", "folder/own"):
         (data / name).symlink_to(source)
@@ -80,7 +90,11 @@ def test_only_our_links_are_removed(tmp_path):
 
 
 def test_a_folder_of_the_first_release_is_taken_over(tmp_path):
-    documents = {"hyperparameters": {"a": "2"}, "resourceconfig": RESOURCES, "inputdataconfig": {"old": {}}}
+    documents = {
+        "hyperparameters": {"a": "2"},
+        "resourceconfig": RESOURCES,
+        "inputdataconfig": {"old": {}},
+    }
     for name, document in documents.items():
         put(tmp_path / f"input/config/{name}.json", json.dumps(document, indent=2) + "\n")
     (tmp_path / "input/data").mkdir()
@@ -93,12 +107,24 @@ def test_a_folder_of_the_first_release_is_taken_over(tmp_path):
 
 
 def test_a_read_only_folder_gets_a_clear_error(tmp_path):
-    prefix = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o ro tmpfs "$0" && exec "$@"', tmp_path / "ml"]
+    prefix = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o ro tmpfs "$0" && exec "$@"',
+        tmp_path / "ml",
+    ]
     (tmp_path / "ml").mkdir()
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*prefix, "true"], capture_output=True).returncode
+    ):
         pytest.skip("needs the right to mount a file system")
     log = jobs.train_toy(tmp_path / "ml", prefix=prefix).finish(code=1).log
-    assert log.startswith(f"Error: Cannot use {tmp_path}/ml as the output folder: {tmp_path}/ml is read-only.")
+    assert log.startswith(
+        f"Error: Cannot use {tmp_path}/ml as the output folder: {tmp_path}/ml is read-only."
+    )
 
 
 @pytest.mark.slow
@@ -107,7 +133,8 @@ def test_check_sees_the_model_and_the_checkpoints_and_writes_nothing(tmp_path):
     show = "print(*glob.glob('[cm]*/*', root_dir=os.environ['SAGEMAKER_BASE_DIR']))"
     put(tmp_path / "train.py", f"import glob, os, sibling\n{show}\n")
     put(tmp_path / "model/a"), put(tmp_path / "checkpoints/b")
-    before, variables = snapshot(tmp_path), jobs.user_environment(PYTHONDONTWRITEBYTECODE="")
+    before = snapshot(tmp_path)
+    variables = jobs.user_environment(PYTHONDONTWRITEBYTECODE="")
     result = jobs.cli("check", "train.py", "--output=.", cwd=tmp_path, env=variables)
     assert sorted(result.stdout.split()) == ["checkpoints/b", "model/a"]
     assert snapshot(tmp_path) == before
@@ -125,9 +152,13 @@ def test_a_report_replaces_only_a_report(tmp_path):
 
 
 def test_evaluation_keeps_the_videos_that_are_there(tmp_path):
-    own, model = put(tmp_path / "episode-000.mp4"), jobs.FIXTURES / "format_1/model"
+    own = put(tmp_path / "episode-000.mp4")
+    model = jobs.FIXTURES / "format_1/model"
     evaluate(model, episodes=1, horizon=2, video_dir=tmp_path)
-    assert (own.read_text(), sorted(os.listdir(tmp_path))) == ("mine", ["episode-000.mp4", "episode-001.mp4"])
+    assert (own.read_text(), sorted(os.listdir(tmp_path))) == (
+        "mine",
+        ["episode-000.mp4", "episode-001.mp4"],
+    )
     with pytest.raises(UserError, match="is not a folder"):
         evaluate(model, video_dir=own)
 
@@ -135,13 +166,18 @@ def test_evaluation_keeps_the_videos_that_are_there(tmp_path):
 @pytest.fixture
 def with_fake_docker(tmp_path):
     """The variables under which `docker` is tests/scripts/fake_docker.py."""
-    put(tmp_path / "bin/docker", f'#!/bin/sh\nexec {sys.executable} -S {jobs.SCRIPTS}/fake_docker.py "$@"\n').chmod(
-        0o755
+    put(
+        tmp_path / "bin/docker",
+        f'#!/bin/sh\nexec {sys.executable} -S {jobs.SCRIPTS}/fake_docker.py "$@"\n',
+    ).chmod(0o755)
+    return jobs.user_environment(
+        PATH=f"{tmp_path}/bin:{os.environ['PATH']}", FAKE_DOCKER_STATE=str(tmp_path)
     )
-    return jobs.user_environment(PATH=f"{tmp_path}/bin:{os.environ['PATH']}", FAKE_DOCKER_STATE=str(tmp_path))
 
 
-def test_docker_gets_secrets_but_not_in_its_arguments_or_the_output_folder(tmp_path, with_fake_docker):
+def test_docker_gets_secrets_but_not_in_its_arguments_or_the_output_folder(
+    tmp_path, with_fake_docker
+):
     options = ["--env=LICENCE_KEY=Zq7-a", "-e", "DSN=Server=x;Pwd=Zq7-b", "--env=SIZE=3"]
     arguments = [
         "--set=pwd=Zq7-c",
@@ -149,7 +185,9 @@ def test_docker_gets_secrets_but_not_in_its_arguments_or_the_output_folder(tmp_p
         *(f"--docker-option={option}" for option in options),
     ]
     variables = with_fake_docker | {"SIM_LOGIN": "Zq7-d"}
-    result = jobs.cli("train", __file__, "--image=i", "--output", tmp_path / "ml", *arguments, env=variables)
+    result = jobs.cli(
+        "train", __file__, "--image=i", "--output", tmp_path / "ml", *arguments, env=variables
+    )
     assert result.returncode == 0, result.stderr
     run = json.loads((tmp_path / "run.json").read_text())
     assert "Zq7" not in f"{run['arguments']}{snapshot(tmp_path / 'ml')}"
@@ -162,16 +200,31 @@ def test_check_in_docker_cannot_write_to_the_folder(tmp_path, with_fake_docker):
     project = put(tmp_path / "project/setup.py").parent
     put(project / "model/a"), put(project / "checkpoints/b"), put(project / "train.py")
     before = snapshot(project)
-    assert jobs.cli("check", "train.py", "--image=i", "--output=.", cwd=project, env=with_fake_docker).returncode == 0
+    assert (
+        jobs.cli(
+            "check", "train.py", "--image=i", "--output=.", cwd=project, env=with_fake_docker
+        ).returncode
+        == 0
+    )
     arguments = json.loads((tmp_path / "run.json").read_text())["arguments"]
     mounts = [argument for argument in arguments if f"source={project}" in argument]
-    assert [mount.partition("/opt/ml/")[2] for mount in mounts] == ["checkpoints,readonly", "model,readonly"]
+    assert [mount.partition("/opt/ml/")[2] for mount in mounts] == [
+        "checkpoints,readonly",
+        "model,readonly",
+    ]
     assert "--env=PYTHONDONTWRITEBYTECODE=1" in arguments
     assert snapshot(project) == before
 
 
 def test_a_closed_terminal_stops_the_container_and_lets_it_save(tmp_path, with_fake_docker):
-    command = [jobs.BIN / "sagemaker-rl", "train", __file__, "--image=i", "--output", tmp_path / "ml"]
+    command = [
+        jobs.BIN / "sagemaker-rl",
+        "train",
+        __file__,
+        "--image=i",
+        "--output",
+        tmp_path / "ml",
+    ]
     command.append("--docker-option=--env=RUN_UNTIL_STOPPED")
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": with_fake_docker}
     with subprocess.Popen(

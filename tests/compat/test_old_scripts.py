@@ -33,10 +33,14 @@ def assert_playable(video):
 def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path, entry):
     source = tmp_path / "source"
     (source / "sagemaker_rl").mkdir(parents=True)
-    (source / "sagemaker_rl/__init__.py").write_text("raise SystemExit('the old copy was imported')")
+    (source / "sagemaker_rl/__init__.py").write_text(
+        "raise SystemExit('the old copy was imported')"
+    )
     script = shutil.copy(jobs.SCRIPTS / "train_2019.py", source)
     if entry == "toolkit":
-        job = jobs.toolkit_train(tmp_path / "ml", script, {"rl.launcher.saved_model": False}, env=TOOLKIT_HOOK)
+        job = jobs.toolkit_train(
+            tmp_path / "ml", script, {"rl.launcher.saved_model": False}, env=TOOLKIT_HOOK
+        )
     else:
         job = jobs.train(tmp_path / "ml", script)
     job.finish()
@@ -48,7 +52,10 @@ def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path,
     assert job.checkpoints == [2]
     assert_playable(next(job.folder.glob("output/intermediate/**/*.mp4")))
     assert jobs.evaluate(job.model)["episodes"] == 2
-    assert jobs.evaluate(job.model, "--script", script, "--video", tmp_path / "videos")["episodes"] == 2
+    assert (
+        jobs.evaluate(job.model, "--script", script, "--video", tmp_path / "videos")["episodes"]
+        == 2
+    )
     assert_playable(tmp_path / "videos/episode-001.mp4")
 
 
@@ -58,7 +65,9 @@ def test_script_with_its_own_init_launch_and_export(tmp_path):
     job = jobs.train(tmp_path / "ml", script, settings={"launcher.saved_model": "auto"}).finish()
     assert (job.column("timesteps_total"), job.checkpoints) == ([256, 512, 768], [2, 3])
     assert job.params["training"]["config"]["num_epochs"] == 2
-    assert [5, 3] in [list(tensor.dims) for tensor in onnx.load(job.model / "policy.onnx").graph.initializer]
+    assert [5, 3] in [
+        list(tensor.dims) for tensor in onnx.load(job.model / "policy.onnx").graph.initializer
+    ]
     assert "action shape (1,)" in job.log
     assert "1/saved_model.pb" in job.manifest["files"]
     assert "episode_reward_mean: -" in job.log
@@ -68,7 +77,9 @@ def test_script_with_its_own_init_launch_and_export(tmp_path):
 def run_python(code, hooked=True, **options):
     variables = jobs.user_environment(**options.pop("env", {}))
     variables = activation.with_startup_hook(variables) if hooked else variables
-    return subprocess.run([sys.executable, "-c", textwrap.dedent(code)], env=variables, text=True, capture_output=True)
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], env=variables, text=True, capture_output=True
+    )
 
 
 def test_old_gym_with_retired_and_roboschool_ids():
@@ -76,7 +87,8 @@ def test_old_gym_with_retired_and_roboschool_ids():
         """
         import copy, pickle, gym, roboschool
         from sagemaker_rl.envs.roboschool import BULLET_IDS
-        for name in ("CartPole-v0", "LunarLander-v2", "Pendulum-v0", "Pendulum-v1", "FrozenLake-v0", *BULLET_IDS):
+        retired = ("CartPole-v0", "LunarLander-v2", "Pendulum-v0", "Pendulum-v1", "FrozenLake-v0")
+        for name in (*retired, *BULLET_IDS):
             env = gym.Wrapper(gym.make(name))
             env.seed(1)
             assert not isinstance(env.reset(), tuple) and isinstance(env.action_space, gym.Space)
@@ -87,17 +99,23 @@ def test_old_gym_with_retired_and_roboschool_ids():
             env.close()
         env = gym.make("RoboschoolReacher-v1")
         env.reset()
-        assert [env.step([0, 0]) for _ in range(150)][-1][2:] == (True, {"TimeLimit.truncated": True})
+        steps = [env.step([0, 0]) for _ in range(150)]
+        assert steps[-1][2:] == (True, {"TimeLimit.truncated": True})
         gym.make("RoboschoolPong-v1")
     """,
         env={"SDL_VIDEODRIVER": "dummy"},
     )
-    assert "RoboschoolPong-v1 has no counterpart in PyBullet" in result.stderr.splitlines()[-1], result.stderr
+    assert "RoboschoolPong-v1 has no counterpart in PyBullet" in result.stderr.splitlines()[-1], (
+        result.stderr
+    )
     assert result.stderr.count("scores may differ") == 1
 
 
 def test_hook_changes_no_other_program_and_hides_nothing_real(tmp_path):
-    assert "No module named 'roboschool'" in run_python("import sagemaker_rl.ray_launcher, roboschool", False).stderr
+    assert (
+        "No module named 'roboschool'"
+        in run_python("import sagemaker_rl.ray_launcher, roboschool", False).stderr
+    )
     (tmp_path / "roboschool.py").write_text("print('real roboschool')")
     (tmp_path / "sitecustomize.py").write_text("print('own sitecustomize')")
     result = run_python("import roboschool", env={"PYTHONPATH": str(tmp_path)})
@@ -112,7 +130,8 @@ def test_common_agents_imports():
         from ray.rllib.agents.callbacks import DefaultCallbacks
         from ray.rllib.agents.dqn import DQNTrainer
         from ray.rllib.agents.ppo.ppo import PPOTrainer
-        print(ppo.DEFAULT_CONFIG["num_sgd_iter"], a3c.DEFAULT_CONFIG["gamma"], DQNTrainer.__name__, tune.function(1))
+        defaults = ppo.DEFAULT_CONFIG["num_sgd_iter"], a3c.DEFAULT_CONFIG["gamma"]
+        print(*defaults, DQNTrainer.__name__, tune.function(1))
     """)
     assert result.stdout == "30 0.99 DQN 1\n", result.stderr
 
@@ -128,33 +147,116 @@ EXPERIMENT_KEYS = {
     "resources_per_trial": {"cpu": 1},
     "upload_dir": "s3://nowhere",
     "sync_to_driver": False,
-    "stop": dict.fromkeys(["training_iteration", "episode_reward_mean", "time_total_s", "timesteps_total"], 1e6),
+    "stop": dict.fromkeys(
+        ["training_iteration", "episode_reward_mean", "time_total_s", "timesteps_total"], 1e6
+    ),
 }
 CONFIG_KEYS = {
-    **{"framework": "tf", "use_pytorch": False, "eager": True, "eager_tracing": False, "log_level": "ERROR"},
-    **{"num_workers": 0, "num_gpus": 0, "num_envs_per_worker": 2, "num_gpus_per_worker": 0, "num_cpus_per_worker": 1},
-    **{"num_cpus_for_driver": 1, "use_gpu_for_workers": False, "gpu_fraction": 1, "ignore_worker_failures": True},
+    **{
+        "framework": "tf",
+        "use_pytorch": False,
+        "eager": True,
+        "eager_tracing": False,
+        "log_level": "ERROR",
+    },
+    **{
+        "num_workers": 0,
+        "num_gpus": 0,
+        "num_envs_per_worker": 2,
+        "num_gpus_per_worker": 0,
+        "num_cpus_per_worker": 1,
+    },
+    **{
+        "num_cpus_for_driver": 1,
+        "use_gpu_for_workers": False,
+        "gpu_fraction": 1,
+        "ignore_worker_failures": True,
+    },
     **{
         "batch_mode": "truncate_episodes",
         "train_batch_size": 40,
         "sample_batch_size": 5,
         "rollout_fragment_length": 10,
     },
-    **{"observation_filter": "NoFilter", "timesteps_per_iteration": 40, "horizon": 7, "soft_horizon": False},
-    **{"no_done_at_end": False, "normalize_actions": True, "clip_actions": True, "clip_rewards": False},
-    **{"env_config": {"pay": 2}, "monitor": False, "gamma": 0.9, "lr": 0.01, "kl_coeff": 0.1, "num_sgd_iter": 1},
-    **{"sgd_minibatch_size": 20, "use_gae": False, "entropy_coeff": 0.1, "lambda": 0.9, "vf_clip_param": 5},
-    **{"kl_target": 0.1, "vf_loss_coeff": 0.4, "clip_param": 0.1, "grad_clip": 1, "vf_share_layers": True},
-    **{"double_q": True, "dueling": True, "num_atoms": 1, "noisy": False, "n_step": 2, "adam_epsilon": 1e-4},
-    **{"hiddens": [8], "buffer_size": 500, "schedule_max_timesteps": 100, "exploration_final_eps": 0.1},
-    **{"exploration_fraction": 0.2, "prioritized_replay_alpha": 0.5, "beta_annealing_fraction": 1.0},
-    **{"final_prioritized_replay_beta": 1.0, "target_network_update_freq": 10, "optimizer": {"grads_per_step": 1}},
+    **{
+        "observation_filter": "NoFilter",
+        "timesteps_per_iteration": 40,
+        "horizon": 7,
+        "soft_horizon": False,
+    },
+    **{
+        "no_done_at_end": False,
+        "normalize_actions": True,
+        "clip_actions": True,
+        "clip_rewards": False,
+    },
+    **{
+        "env_config": {"pay": 2},
+        "monitor": False,
+        "gamma": 0.9,
+        "lr": 0.01,
+        "kl_coeff": 0.1,
+        "num_sgd_iter": 1,
+    },
+    **{
+        "sgd_minibatch_size": 20,
+        "use_gae": False,
+        "entropy_coeff": 0.1,
+        "lambda": 0.9,
+        "vf_clip_param": 5,
+    },
+    **{
+        "kl_target": 0.1,
+        "vf_loss_coeff": 0.4,
+        "clip_param": 0.1,
+        "grad_clip": 1,
+        "vf_share_layers": True,
+    },
+    **{
+        "double_q": True,
+        "dueling": True,
+        "num_atoms": 1,
+        "noisy": False,
+        "n_step": 2,
+        "adam_epsilon": 1e-4,
+    },
+    **{
+        "hiddens": [8],
+        "buffer_size": 500,
+        "schedule_max_timesteps": 100,
+        "exploration_final_eps": 0.1,
+    },
+    **{
+        "exploration_fraction": 0.2,
+        "prioritized_replay_alpha": 0.5,
+        "beta_annealing_fraction": 1.0,
+    },
+    **{
+        "final_prioritized_replay_beta": 1.0,
+        "target_network_update_freq": 10,
+        "optimizer": {"grads_per_step": 1},
+    },
     **{"explore": True, "exploration_config": {"type": "StochasticSampling"}},
     **{"input": "sampler", "output": None, "input_evaluation": []},
     "model": {
-        **{"free_log_std": True, "fcnet_hiddens": [8], "custom_model": None, "custom_model_config": {}},
-        **{"custom_options": {}, "conv_filters": None, "no_final_linear": False, "vf_share_layers": True},
-        **{"use_lstm": False, "max_seq_len": 10, "lstm_cell_size": 8, "lstm_use_prev_action_reward": False},
+        **{
+            "free_log_std": True,
+            "fcnet_hiddens": [8],
+            "custom_model": None,
+            "custom_model_config": {},
+        },
+        **{
+            "custom_options": {},
+            "conv_filters": None,
+            "no_final_linear": False,
+            "vf_share_layers": True,
+        },
+        **{
+            "use_lstm": False,
+            "max_seq_len": 10,
+            "lstm_cell_size": 8,
+            "lstm_use_prev_action_reward": False,
+        },
     },
 }
 
@@ -166,7 +268,9 @@ def test_every_key_that_public_scripts_use_is_translated_or_dropped_with_a_reaso
     spelled = {key for setting in plan.settings.values() for key in setting.spelled}
     dropped = " ".join(plan.notices)
     for key in (*EXPERIMENT_KEYS, *CONFIG_KEYS, *CONFIG_KEYS["model"]):
-        assert key in spelled or re.search(rf"[.`]{key}['.`]", dropped) or key == "custom_options", key
+        assert (
+            key in spelled or re.search(rf"[.`]{key}['.`]", dropped) or key == "custom_options"
+        ), key
     assert trainer.row["episode_len_mean"] == 7
 
 
@@ -187,8 +291,15 @@ def test_configuration_list():
     class Typed(ConfigurationList):
         ALLOWED_TYPES = {"Pair": lambda value: (value, value)}
 
-    values, holder = Typed(), Holder()
-    given = {"rl.section.lr": 0.0003, "rl.section.on": "false", "rl.none": None, "rl.size:Pair": "2", "other": 1}
+    values = Typed()
+    holder = Holder()
+    given = {
+        "rl.section.lr": 0.0003,
+        "rl.section.on": "false",
+        "rl.none": None,
+        "rl.size:Pair": "2",
+        "other": 1,
+    }
     for name, value in given.items():
         values.store(name, value)
     values.apply_subset(holder, "rl.")
@@ -201,7 +312,10 @@ def test_configuration_list():
 
 
 def test_small_helpers(tmp_path):
-    assert sorted(["checkpoint-10", "checkpoint-9"], key=natural_keys) == ["checkpoint-9", "checkpoint-10"]
+    assert sorted(["checkpoint-10", "checkpoint-9"], key=natural_keys) == [
+        "checkpoint-9",
+        "checkpoint-10",
+    ]
     assert get_ip_from_host(host_name="localhost") == get_ip_from_host() == "127.0.0.1"
     (tmp_path / "folder").mkdir()
     (tmp_path / "folder/file").touch()

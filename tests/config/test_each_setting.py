@@ -1,6 +1,7 @@
 """Changes each setting in turn, and looks for a change in seeded training, a notice or a refusal.
 
-The settings come from the schema, so a new one fails here until it is declared, and has a line in setting_changes.py.
+The settings come from the schema, so a new one fails here until it is declared, and has a line in
+setting_changes.py.
 """
 
 import contextlib
@@ -40,7 +41,10 @@ from sagemaker_rl.training.trials.trainer import Trainer
 
 # What only a whole job shows, and the file whose tests set it.
 COVERED_BY = {
-    **dict.fromkeys(("launcher.checkpoint_interval_s", "training.num_samples", "monitor"), "test_stop_and_resume.py"),
+    **dict.fromkeys(
+        ("launcher.checkpoint_interval_s", "training.num_samples", "monitor"),
+        "test_stop_and_resume.py",
+    ),
     **dict.fromkeys(("launcher.max_restarts", "launcher.stall_timeout_s"), "test_watchdog.py"),
     "launcher.startup_timeout_s": "test_watchdog.py",
     **dict.fromkeys(("launcher.saved_model", "training.keep_checkpoints_num"), "test_jobs.py"),
@@ -48,16 +52,30 @@ COVERED_BY = {
     "launcher.fast": "test_fast_path.py",
     "launcher.preset": "test_own_algorithms.py",
     **dict.fromkeys(("launcher.checkpoint_uri", "launcher.model_uri"), "test_s3.py"),
-    **dict.fromkeys(("launcher.rollout_workers", "launcher.max_staleness_steps"), "test_rollout_training.py"),
+    **dict.fromkeys(
+        ("launcher.rollout_workers", "launcher.max_staleness_steps"), "test_rollout_training.py"
+    ),
     **dict.fromkeys(("launcher.redis_url", "launcher.policy_store"), "test_rollout_jobs.py"),
-    **dict.fromkeys(("training.run", "training.checkpoint_score_attr"), "test_settings_take_effect.py"),
+    **dict.fromkeys(
+        ("training.run", "training.checkpoint_score_attr"), "test_settings_take_effect.py"
+    ),
     "training.checkpoint_score_order": "test_setting_review.py",
     "training.restore": "test_checkpoints.py",
     **dict.fromkeys(("logged_data", "data_memory_mb"), "test_logged_training.py"),
 }
 
 # Each of the others shares its runner and its training step with one of these.
-_SAMPLERS = ("PPO", "RLlib's PPO", "DQN", "RLlib's DQN", "SAC", "RLlib's SAC", "IMPALA", "TD3", "BCQ")
+_SAMPLERS = (
+    "PPO",
+    "RLlib's PPO",
+    "DQN",
+    "RLlib's DQN",
+    "SAC",
+    "RLlib's SAC",
+    "IMPALA",
+    "TD3",
+    "BCQ",
+)
 _GROUPS = [
     (changes.OF_LEARNERS, tuple(SCENES)),
     (changes.OF_SAMPLING, _SAMPLERS),
@@ -66,12 +84,19 @@ _GROUPS = [
     (changes.UNREAD, ("PPO", "APPO")),
 ]
 TRAINED = {key: (change, scenes) for table, scenes in _GROUPS for key, change in table.items()}
-FOR_RLLIB = {key: (change, file) for file, table in changes.FOR_RLLIB.items() for key, change in table.items()}
+FOR_RLLIB = {
+    key: (change, file)
+    for file, table in changes.FOR_RLLIB.items()
+    for key, change in table.items()
+}
 
 
 @functools.cache
 def settings_of(run):
-    """Every key that the algorithm takes under its own name. Those under `config` go without that prefix."""
+    """Every key that the algorithm takes under its own name.
+
+    Those under `config` go without that prefix.
+    """
     algorithm = algorithm_settings.find_algorithm(run)
     sections = {
         LAUNCHER: schema.LAUNCHER_KINDS,
@@ -82,7 +107,12 @@ def settings_of(run):
     }
     rules = rules_for(algorithm)
     taken = {*rules, *sections, *(path[:-1] for path in rules)}
-    paths = [(*section, key) for section, keys in sections.items() for key in keys if (*section, key) not in taken]
+    paths = [
+        (*section, key)
+        for section, keys in sections.items()
+        for key in keys
+        if (*section, key) not in taken
+    ]
     return {".".join(path).removeprefix("training.config.") for path in paths}
 
 
@@ -104,9 +134,17 @@ def test_every_setting_is_declared_and_every_declaration_is_a_setting():
 
 
 def test_every_setting_is_tried():
-    assert every_setting() == {*TRAINED, *changes.OF_PLACEMENT, *FOR_RLLIB, *changes.RARE_CALLBACKS, *COVERED_BY}
+    assert every_setting() == {
+        *TRAINED,
+        *changes.OF_PLACEMENT,
+        *FOR_RLLIB,
+        *changes.RARE_CALLBACKS,
+        *COVERED_BY,
+    }
     for key, file in COVERED_BY.items():
-        assert re.search(rf"\b{key.rpartition('.')[2]}\b", (jobs.ROOT / "tests" / file).read_text()), key
+        assert re.search(
+            rf"\b{key.rpartition('.')[2]}\b", next(jobs.ROOT.glob(f"tests/*/{file}")).read_text()
+        ), key
 
 
 @dataclass
@@ -116,14 +154,20 @@ class Outcome:
 
     def is_like(self, other):
         same_shape = self.weights.shape == other.weights.shape
-        return same_shape and np.allclose(self.weights, other.weights, 0, 1e-6) and self.figures == other.figures
+        return (
+            same_shape
+            and np.allclose(self.weights, other.weights, 0, 1e-6)
+            and self.figures == other.figures
+        )
 
 
 class Laboratory:
     """Runs each distinct job once."""
 
     def __init__(self, folder):
-        self._folder, self._specs, self._outcomes = folder, {}, {}
+        self._folder = folder
+        self._specs = {}
+        self._outcomes = {}
         self._logs = {
             real: str(record_noise(folder / f"log-{real}", functools.partial(Toy, {"real": real})))
             for real in (False, True)
@@ -135,7 +179,11 @@ class Laboratory:
         if "logged_data" in settings_of(scene.run):
             settings["logged_data"] = self._logs[settings.get("env_config.real", False)]
         config = nest((tuple(key.split(".")), value) for key, value in settings.items())
-        return make_plan({"training": {"run": scene.run, "config": config}, "launcher": {"fast": scene.fast}}, {}, 2)
+        return make_plan(
+            {"training": {"run": scene.run, "config": config}, "launcher": {"fast": scene.fast}},
+            {},
+            2,
+        )
 
     def spec(self, scene, settings):
         job = repr([scene, settings])
@@ -157,7 +205,9 @@ class Laboratory:
     def train(self, scene, settings):
         job = repr([scene, settings])
         if job not in self._outcomes:
-            self._outcomes[job] = self._train(self.spec(scene, settings), settings.get(changes.ITERATIONS, 1))
+            self._outcomes[job] = self._train(
+                self.spec(scene, settings), settings.get(changes.ITERATIONS, 1)
+            )
         return self._outcomes[job]
 
     def _train(self, spec, iterations):
@@ -167,7 +217,9 @@ class Laboratory:
             for _ in range(iterations):
                 result = trainer.iterate()
             policies = learner_of(trainer).module.values()
-            weights = torch.cat([part.detach().flatten() for policy in policies for part in policy.parameters()])
+            weights = torch.cat(
+                [part.detach().flatten() for policy in policies for part in policy.parameters()]
+            )
         finally:
             trainer.algorithm.stop()
         row = trainer.row
@@ -177,7 +229,10 @@ class Laboratory:
         figures["reported"] = {policy: sorted(losses) for policy, losses in row["learners"].items()}
         figures["has_usage"] = "perf" in result
         if spec.logged_data:
-            figures["for_the_manifest"] = (spec.algorithm_spec.creator.name, spec.algorithm_spec.env_setup)
+            figures["for_the_manifest"] = (
+                spec.algorithm_spec.creator.name,
+                spec.algorithm_spec.env_setup,
+            )
         return Outcome(weights.numpy(), figures)
 
     def culprits(self, scene, settings):
@@ -185,7 +240,11 @@ class Laboratory:
         before = self.train(scene, {})
         if self.train(scene, settings).is_like(before):
             return []
-        alone = [key for key, value in settings.items() if not self.train(scene, {key: value}).is_like(before)]
+        alone = [
+            key
+            for key, value in settings.items()
+            if not self.train(scene, {key: value}).is_like(before)
+        ]
         return alone or list(settings)
 
     def verdict(self, scene, key, change, beside):
@@ -198,7 +257,11 @@ class Laboratory:
         # A job that leaves the fast path differs for that alone, so both of the pair take RLlib's.
         if not self.spec(scene, settings).algorithm_spec.is_fast:
             scene = Scene(scene.run, scene.settings, fast=False)
-        return "ignored" if self.train(scene, settings).is_like(self.train(scene, beside)) else "change"
+        return (
+            "ignored"
+            if self.train(scene, settings).is_like(self.train(scene, beside))
+            else "change"
+        )
 
 
 def is_dropped(spec, key):
@@ -208,13 +271,22 @@ def is_dropped(spec, key):
 
 def update_at_once(learner, training_data, *, timesteps, return_state=False, **options):
     """APPO and IMPALA learn in a thread, which no seed can repeat."""
-    options = {key: options[key] for key in ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")}
+    options = {
+        key: options[key] for key in ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")
+    }
     results = Learner.update(learner, training_data=training_data, timesteps=timesteps, **options)
-    return {**results, "_rl_module_state_after_update": learner.get_state(components="rl_module", inference_only=True)}
+    return {
+        **results,
+        "_rl_module_state_after_update": learner.get_state(
+            components="rl_module", inference_only=True
+        ),
+    }
 
 
 def bare_stack():
-    """Each of RLlib's connectors asks for its caller, and looking up the stack's source takes a third of a run."""
+    """Each of RLlib's connectors asks for its caller, and looking up the stack's source takes a
+    third of a run.
+    """
     frames = traceback.walk_stack(inspect.currentframe().f_back)
     return [SimpleNamespace(frame=frame) for frame, _ in frames]
 
@@ -225,7 +297,9 @@ def laboratory(tmp_path_factory):
         # The export takes longer than these runs.
         patch.setattr(preflight, "_rehearse_export", lambda *_: {})
         patch.setattr(IMPALALearner, "update", update_at_once)
-        patch.setattr(connector_v2, "inspect", SimpleNamespace(**vars(inspect) | {"stack": bare_stack}))
+        patch.setattr(
+            connector_v2, "inspect", SimpleNamespace(**vars(inspect) | {"stack": bare_stack})
+        )
         gc.freeze()  # Or each collection would go through all of torch and Ray.
         yield Laboratory(tmp_path_factory.mktemp("each_setting"))
         gc.unfreeze()
@@ -248,7 +322,9 @@ def test_a_setting_changes_training_or_says_why_not(laboratory, key):
 @pytest.mark.parametrize("name", SCENES)
 def test_a_setting_whose_feature_is_off_gets_a_notice_that_is_true(laboratory, name):
     """Those that get a notice go into one run together, which must repeat the run without them."""
-    scene, dropped, silent = SCENES[name], {}, []
+    scene = SCENES[name]
+    dropped = {}
+    silent = []
     is_fast = laboratory.spec(scene, {}).algorithm_spec.is_fast
     keys = {key for key, (_, names) in TRAINED.items() if name in names} & settings_of(scene.run)
     for key in sorted(keys):
@@ -260,7 +336,11 @@ def test_a_setting_whose_feature_is_off_gets_a_notice_that_is_true(laboratory, n
             continue
         if not is_dropped(spec, key):
             needs_feature = change.beside and change.is_switch
-            silent += [key] if needs_feature and laboratory.verdict(scene, key, change, {}) == "ignored" else []
+            silent += (
+                [key]
+                if needs_feature and laboratory.verdict(scene, key, change, {}) == "ignored"
+                else []
+            )
         elif spec.algorithm_spec.is_fast == is_fast:
             dropped |= settings
     assert not silent
@@ -270,14 +350,20 @@ def test_a_setting_whose_feature_is_off_gets_a_notice_that_is_true(laboratory, n
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray")
 def test_evaluation_reads_the_keys_that_it_is_declared_to_and_no_others(laboratory):
-    scene, dropped = Scene("DQN", {**SCENES["DQN"].settings, "evaluation_interval": 1}), {}
+    scene = Scene("DQN", {**SCENES["DQN"].settings, "evaluation_interval": 1})
+    dropped = {}
     for key in sorted(settings_of("DQN").intersection(TRAINED) - {"evaluation_config"}):
         change = changes.IN_EVALUATION.get(key, TRAINED[key][0])
         beside = change.beside if key in changes.IN_EVALUATION else {}
-        settings = {**beside, f"evaluation_config.{key}": laboratory.changed(scene, key, change, beside)[key]}
+        settings = {
+            **beside,
+            f"evaluation_config.{key}": laboratory.changed(scene, key, change, beside)[key],
+        }
         if key in changes.IN_EVALUATION:
             assert not is_dropped(laboratory.spec(scene, settings), key)
-            assert not laboratory.train(scene, settings).is_like(laboratory.train(scene, beside)), key
+            assert not laboratory.train(scene, settings).is_like(laboratory.train(scene, beside)), (
+                key
+            )
             continue
         with contextlib.suppress(UserError):
             assert is_dropped(laboratory.spec(scene, settings), key), key
@@ -287,7 +373,8 @@ def test_evaluation_reads_the_keys_that_it_is_declared_to_and_no_others(laborato
 
 @pytest.mark.parametrize("key", changes.OF_PLACEMENT)
 def test_a_setting_changes_what_is_asked_of_ray(laboratory, key):
-    change, scene = changes.OF_PLACEMENT[key], SCENES["APPO"]
+    change = changes.OF_PLACEMENT[key]
+    scene = SCENES["APPO"]
     pair = (change.beside, laboratory.changed(scene, key, change, change.beside))
     before, after = (resources.placement(laboratory.plan(scene, settings)) for settings in pair)
     assert (before.bundles, before.strategy) != (after.bundles, after.strategy)
@@ -298,14 +385,20 @@ def test_a_setting_reaches_the_part_of_rllib_that_reads_it(laboratory, key):
     change, file = FOR_RLLIB[key]
     scene = SCENES["APPO" if "appo" in file else "IMPALA"]
     pair = (change.beside, laboratory.changed(scene, key, change, change.beside))
-    before, after = (build_config(laboratory.spec(scene, settings).algorithm_spec) for settings in pair)
+    before, after = (
+        build_config(laboratory.spec(scene, settings).algorithm_spec) for settings in pair
+    )
     assert getattr(before, key) != getattr(after, key)
-    assert re.search(rf"(config|self)\.{key}\b", (Path(ray.rllib.__file__).parent / file).read_text())
+    assert re.search(
+        rf"(config|self)\.{key}\b", (Path(ray.rllib.__file__).parent / file).read_text()
+    )
 
 
 @pytest.mark.parametrize("key", changes.RARE_CALLBACKS)
 def test_a_rare_callback_is_called(laboratory, key):
     CALLS.clear()
     spec = laboratory.spec(SCENES["PPO"], {key: changes.note})
-    getattr(build_config(spec.algorithm_spec).callbacks_class(), key.removeprefix("callbacks_"))(algorithm="it")
+    getattr(build_config(spec.algorithm_spec).callbacks_class(), key.removeprefix("callbacks_"))(
+        algorithm="it"
+    )
     assert CALLS == ["called"]

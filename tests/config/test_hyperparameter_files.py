@@ -9,7 +9,14 @@ from sagemaker_rl.config.hyperparameters import read_file
 from sagemaker_rl.errors import UserError
 
 EXPECTED = {"rl.training.config.lr": 1e-4, "note": "café", "country": "no", "sizes": [64, 64]}
-JSON = '{\n\t"rl.training.config.lr": 1e-4,\n\t"note": "café",\n\t"country": "no",\n\t"sizes": [64, 64]\n}\n'
+JSON = (
+    "{\n"
+    '\t"rl.training.config.lr": 1e-4,\n'
+    '\t"note": "café",\n'
+    '\t"country": "no",\n'
+    '\t"sizes": [64, 64]\n'
+    "}\n"
+)
 YAML = "# mine\n---\nrl.training.config.lr: 1e-4\nnote: café\ncountry: no\nsizes:\n  - 64\n  - 64\n"
 
 
@@ -24,7 +31,9 @@ def read(tmp_path_factory):
     return read
 
 
-@pytest.mark.parametrize("text", [JSON, JSON.replace("64]", "64],"), YAML, YAML.replace(" ", "\xa0")])
+@pytest.mark.parametrize(
+    "text", [JSON, JSON.replace("64]", "64],"), YAML, YAML.replace(" ", "\xa0")]
+)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, text, encoding, newline):
@@ -32,7 +41,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, text, encoding, n
 
 
 @given(
-    st.dictionaries(st.from_regex(r"[a-z][a-z._]{0,9}", fullmatch=True), st.integers() | st.booleans() | st.none()),
+    st.dictionaries(
+        st.from_regex(r"[a-z][a-z._]{0,9}", fullmatch=True),
+        st.integers() | st.booleans() | st.none(),
+    ),
     st.sampled_from([json.dumps, yaml.safe_dump]),
 )
 def test_round_trip(read, document, dump):

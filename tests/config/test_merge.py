@@ -15,12 +15,22 @@ from sagemaker_rl.training.prepare.experiment_dict import make_plan, tune_experi
 from sagemaker_rl.training.prepare.sweep import trial_plans
 
 # How the SDK's estimators, the tuner and ModelTrainer each write a value.
-ENCODINGS = [lambda v: v, json.dumps, str, lambda v: json.dumps(str(v)), lambda v: json.dumps(json.dumps(v))]
+ENCODINGS = [
+    lambda v: v,
+    json.dumps,
+    str,
+    lambda v: json.dumps(str(v)),
+    lambda v: json.dumps(json.dumps(v)),
+]
 
 
 def plan_of(config=None, hyperparameters=None, **training):
-    experiment = {"training": {"env": "CartPole-v1", "run": "PPO", "config": config or {}, **training}}
-    return make_plan(experiment, {f"rl.training.{k}": v for k, v in (hyperparameters or {}).items()}, cpus=4)
+    experiment = {
+        "training": {"env": "CartPole-v1", "run": "PPO", "config": config or {}, **training}
+    }
+    return make_plan(
+        experiment, {f"rl.training.{k}": v for k, v in (hyperparameters or {}).items()}, cpus=4
+    )
 
 
 @pytest.mark.parametrize("encode", ENCODINGS)
@@ -34,29 +44,46 @@ def plan_of(config=None, hyperparameters=None, **training):
         ("config.sgd_minibatch_size", 128.0, "config.minibatch_size", 128),
         ("config.grad_clip", None, "config.grad_clip", None),
         ("config.model.fcnet_hiddens", [64, 64], "config.model_config.fcnet_hiddens", [64, 64]),
-        ("config.model", {"fcnet_activation": "relu"}, "config.model_config.fcnet_activation", "relu"),
+        (
+            "config.model",
+            {"fcnet_activation": "relu"},
+            "config.model_config.fcnet_activation",
+            "relu",
+        ),
         ("config.lr_schedule", [[0, 0.1], [1e3, 0]], "config.lr", [[0, 0.1], [1000, 0.0]]),
         ("run", "DQN", "run", "DQN"),
         ("checkpoint_freq", 0, "checkpoint_freq", 0),
         ("config.env_config.MAX_Steps", 7, "config.env_config.MAX_Steps", 7),
     ],
 )
-def test_values_get_their_type_however_they_were_encoded(encode, key, given_value, canonical, expected):
-    value = plan_of(hyperparameters={key: encode(given_value)}).settings[("training", *canonical.split("."))].value
+def test_values_get_their_type_however_they_were_encoded(
+    encode, key, given_value, canonical, expected
+):
+    value = (
+        plan_of(hyperparameters={key: encode(given_value)})
+        .settings[("training", *canonical.split("."))]
+        .value
+    )
     assert repr(value) == repr(expected)
 
 
 SPELLINGS = {
     ("config", "num_epochs"): ["config.num_epochs", "config.num_sgd_iter"],
     ("config", "num_env_runners"): ["config.num_env_runners", "config.num_workers"],
-    ("config", "model_config", "max_seq_len"): ["config.model.max_seq_len", "config.model_config.max_seq_len"],
+    ("config", "model_config", "max_seq_len"): [
+        "config.model.max_seq_len",
+        "config.model_config.max_seq_len",
+    ],
     ("checkpoint_freq",): ["checkpoint_freq", "checkpoint_config.checkpoint_frequency"],
     ("stop", "timesteps_total"): ["stop.timesteps_total", "stop.num_env_steps_sampled_lifetime"],
 }
 
 
 def layers():
-    entries = {path: st.tuples(st.sampled_from(names), st.integers(1, 99)) for path, names in SPELLINGS.items()}
+    entries = {
+        path: st.tuples(st.sampled_from(names), st.integers(1, 99))
+        for path, names in SPELLINGS.items()
+    }
     return st.fixed_dictionaries({}, optional=entries)
 
 
@@ -75,17 +102,25 @@ def nested(entries):
 def test_the_highest_layer_wins_under_any_spelling(script, overrides, encode, as_one):
     dotted = {f"rl.training.{key}": encode(value) for key, value in overrides.values()}
     hyperparameters = {"rl": encode({"training": nested(overrides.values())})} if as_one else dotted
-    plan = make_plan({"training": {"env": "e", "run": "PPO", **nested(script.values())}}, hyperparameters, cpus=4)
+    plan = make_plan(
+        {"training": {"env": "e", "run": "PPO", **nested(script.values())}}, hyperparameters, cpus=4
+    )
     for path, (_, value) in (script | overrides).items():
         setting = plan.settings[("training", *path)]
-        assert (setting.value, setting.source) == (value, "hyperparameter" if path in overrides else "script")
+        assert (setting.value, setting.source) == (
+            value,
+            "hyperparameter" if path in overrides else "script",
+        )
     if ("checkpoint_freq",) not in script | overrides:
         assert plan.get("training", "checkpoint_freq") == 10
 
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner | st.text(), max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.text(max_size=4), inner | st.text(), max_size=3)
+    ),
     max_leaves=8,
 )
 
@@ -133,7 +168,8 @@ def test_any_value_gives_a_plan_or_a_clear_error(key, value):
     [
         (
             {"config.num_sgd_itr": 3},
-            "Unknown setting 'rl.training.config.num_sgd_itr' (from a hyperparameter). Did you mean 'num_sgd_iter'?",
+            "Unknown setting 'rl.training.config.num_sgd_itr' (from a hyperparameter). Did you "
+            "mean 'num_sgd_iter'?",
         ),
         ({"config.model.fcnet_hidden": [1]}, "Did you mean 'fcnet_hiddens'?"),
         ({"checkpoint_frq": 1}, "Did you mean 'checkpoint_freq'?"),
@@ -160,10 +196,19 @@ def test_mistakes_name_the_cause_and_the_fix(hyperparameters, message):
 
 
 def test_env_config_merges_by_key_and_follows_the_scripts_types():
-    script = {"env_config": {"Name": "007", "rate": 0.5, "deep": {"a": 1, "b": 2}, "kept": "true", 3: {}}}
+    script = {
+        "env_config": {"Name": "007", "rate": 0.5, "deep": {"a": 1, "b": 2}, "kept": "true", 3: {}}
+    }
     overrides = {"Name": 42, "rate": "2", "deep.b": "5", "NEW": "False"}
     plan = plan_of(script, {f"config.env_config.{key}": value for key, value in overrides.items()})
-    expected = {"Name": "42", "rate": 2.0, "deep": {"a": 1, "b": 5}, "kept": "true", 3: {}, "NEW": False}
+    expected = {
+        "Name": "42",
+        "rate": 2.0,
+        "deep": {"a": 1, "b": 5},
+        "kept": "true",
+        3: {},
+        "NEW": False,
+    }
     assert plan.config["env_config"] == expected
 
 
@@ -171,12 +216,19 @@ def test_a_hyperparameter_beats_the_scripts_other_way_of_saying_it():
     assert plan_of({"lr_schedule": [[0, 1], [9, 0]], "lr": 0.5}).option("lr") == [[0, 1], [9, 0]]
     assert plan_of({"lr_schedule": [[0, 1], [9, 0]]}, {"config.lr": 0.1}).option("lr") == 0.1
     assert plan_of(hyperparameters={"config.env": "Acrobot-v1"}).option("env") == "Acrobot-v1"
-    assert epsilon_schedule(plan_of({"exploration_final_eps": 0.3}, {"config.epsilon": 0.1}, run="DQN")) == 0.1
+    assert (
+        epsilon_schedule(
+            plan_of({"exploration_final_eps": 0.3}, {"config.epsilon": 0.1}, run="DQN")
+        )
+        == 0.1
+    )
 
 
 def test_null_removes_a_stop_key():
     stop = {"episode_reward_mean": 1, "training_iteration": 2}
-    assert plan_of(hyperparameters={"stop.episode_reward_mean": None}, stop=stop).limits == {"training_iteration": 2}
+    assert plan_of(hyperparameters={"stop.episode_reward_mean": None}, stop=stop).limits == {
+        "training_iteration": 2
+    }
 
 
 def test_keys_of_another_algorithm_are_dropped_with_a_reason():
@@ -186,7 +238,12 @@ def test_keys_of_another_algorithm_are_dropped_with_a_reason():
 
 
 def test_secrets_are_neither_printed_nor_stored():
-    env_config = {"api_key": "s3cr3t", "db": {"Password": "s3cr3t"}, "url": "redis://me:s3cr3t@host", "max_tokens": 5}
+    env_config = {
+        "api_key": "s3cr3t",
+        "db": {"Password": "s3cr3t"},
+        "url": "redis://me:s3cr3t@host",
+        "max_tokens": 5,
+    }
     plan = plan_of({"env_config": env_config})
     assert "s3cr3t" not in plan.describe() + json.dumps(plan.params())
     assert "max_tokens = 5" in plan.describe()
@@ -194,15 +251,27 @@ def test_secrets_are_neither_printed_nor_stored():
 
 
 def test_changes_by_an_overriding_hook_apply_under_old_names_too():
-    plan = plan_of({"num_sgd_iter": 3, "lr": 0.1}, stop={"training_iteration": 1}, checkpoint_freq=4)
+    plan = plan_of(
+        {"num_sgd_iter": 3, "lr": 0.1}, stop={"training_iteration": 1}, checkpoint_freq=4
+    )
     changed = tune_experiment(plan, "unused")
-    assert (changed["training"]["config"]["num_sgd_iter"], changed["training"]["checkpoint_freq"]) == (3, 4)
+    assert (
+        changed["training"]["config"]["num_sgd_iter"],
+        changed["training"]["checkpoint_freq"],
+    ) == (3, 4)
     changed["training"]["config"]["num_sgd_iter"] = 9
     changed["training"]["config"]["model"]["fcnet_hiddens"] = [3]
     changed["training"].update(checkpoint_freq=2, stop={"episodes_total": 5})
     final = with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4)
-    assert (final.option("num_epochs"), final.option("lr"), final.get("training", "checkpoint_freq")) == (9, 0.1, 2)
-    assert (final.limits, final.config["model_config"]) == ({"episodes_total": 5}, {"fcnet_hiddens": [3]})
+    assert (
+        final.option("num_epochs"),
+        final.option("lr"),
+        final.get("training", "checkpoint_freq"),
+    ) == (9, 0.1, 2)
+    assert (final.limits, final.config["model_config"]) == (
+        {"episodes_total": 5},
+        {"fcnet_hiddens": [3]},
+    )
 
 
 def test_search_spaces_expand_to_the_same_typed_trials_on_every_start():
@@ -228,14 +297,23 @@ def stop_function(trial, result):
 
 @given(encode=st.sampled_from(ENCODINGS), limit=st.integers(1, 99), as_one=st.booleans())
 def test_a_limit_from_a_hyperparameter_joins_the_scripts_stop_function(encode, limit, as_one):
-    given_limit = {"stop": encode({"timesteps_total": limit})} if as_one else {"stop.timesteps_total": encode(limit)}
+    given_limit = (
+        {"stop": encode({"timesteps_total": limit})}
+        if as_one
+        else {"stop.timesteps_total": encode(limit)}
+    )
     plan = plan_of(hyperparameters=given_limit, stop=stop_function)
-    plan = with_changes(plan, tune_experiment(plan, "unused"), tune_experiment(plan, "unused"), cpus=4)
+    plan = with_changes(
+        plan, tune_experiment(plan, "unused"), tune_experiment(plan, "unused"), cpus=4
+    )
     assert (plan.stopper, plan.limits) == (stop_function, {"timesteps_total": limit})
     assert plan.flat_json() == plan_of(hyperparameters=given_limit).flat_json()
     assert json.dumps(plan.params())
     for_tune = tune_experiment(plan, "unused")["training"]["stop"]
-    ends = [for_tune("trial", {"training_iteration": i, "timesteps_total": n}) for i, n in ((1, 0), (7, 0), (1, limit))]
+    ends = [
+        for_tune("trial", {"training_iteration": i, "timesteps_total": n})
+        for i, n in ((1, 0), (7, 0), (1, limit))
+    ]
     assert ends == [False, True, True]
 
 
@@ -245,7 +323,10 @@ def test_a_hook_replaces_the_stop_function(hyperparameters, run):
     plan = plan_of(hyperparameters=hyperparameters, stop=stop_function)
     changed = tune_experiment(plan, "unused")
     changed["training"]["run"] = run
-    assert with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4).stopper is stop_function
+    assert (
+        with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4).stopper
+        is stop_function
+    )
     changed["training"]["stop"] = {"episodes_total": 3}
     final = with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4)
     assert (final.stopper, final.limits) == (None, {"episodes_total": 3})
@@ -269,7 +350,8 @@ def td3_with(keys, hyperparameters=None):
 
 @given(script=SOME_DICTIONARIES, named=SOME_DICTIONARIES, encode=st.sampled_from(ENCODINGS))
 def test_null_removes_a_dictionary_as_if_the_script_had_never_set_it(script, named, encode):
-    plan, expected = td3_with(script, dict.fromkeys(named, encode(None))), td3_with(script - named)
+    plan = td3_with(script, dict.fromkeys(named, encode(None)))
+    expected = td3_with(script - named)
     assert (plan.config, plan.limits) == (expected.config, expected.limits)
 
 
@@ -283,7 +365,8 @@ def test_an_empty_dictionary_merges_nothing_and_says_so(script, named, encode):
 
 @pytest.mark.parametrize("encode", ENCODINGS)
 def test_null_removes_a_schedule_and_the_constant_holds_again(encode):
-    schedule, removal = [[0, 1], [9, 0]], {"config.lr_schedule": encode(None)}
+    schedule = [[0, 1], [9, 0]]
+    removal = {"config.lr_schedule": encode(None)}
     assert plan_of({"lr_schedule": schedule, "lr": 0.5}, removal).option("lr") == 0.5
     assert plan_of({"lr": 0.5}, removal).option("lr") == 0.5
     assert plan_of({"lr_schedule": schedule}, removal).flat_json() == plan_of().flat_json()
@@ -293,9 +376,15 @@ def test_null_removes_a_schedule_and_the_constant_holds_again(encode):
 
 
 def test_none_in_a_script_leaves_the_preset_alone_and_null_removes_the_preset():
-    script = {"training": {"config": {"lr_schedule": None, "model": None}}, "launcher": {"preset": "ppo-cartpole"}}
+    script = {
+        "training": {"config": {"lr_schedule": None, "model": None}},
+        "launcher": {"preset": "ppo-cartpole"},
+    }
     plan = make_plan(script, {}, cpus=4)
-    assert (plan.option("lr")[0], plan.config["model_config"]) == ([0, 0.001], {"fcnet_hiddens": [64, 64]})
+    assert (plan.option("lr")[0], plan.config["model_config"]) == (
+        [0, 0.001],
+        {"fcnet_hiddens": [64, 64]},
+    )
     script["training"] |= {"env": "e", "run": "PPO"}
     assert not make_plan(script, {"rl.launcher.preset": None}, cpus=4).limits
 
@@ -320,7 +409,8 @@ def test_a_key_for_one_part_of_epsilon_changes_only_that_part(steps, values, end
     points = [list(point) for point in zip([0, *sorted(steps)], values, strict=False)]
     length = {"epsilon_timesteps": max(steps) * stretch} if stretch else {}
     expected = [[step * (stretch or 1), value] for step, value in points]
-    expected[0][1], expected[-1][1] = ends.get("initial_epsilon", values[0]), ends.get("final_epsilon", points[-1][1])
+    expected[0][1] = ends.get("initial_epsilon", values[0])
+    expected[-1][1] = ends.get("final_epsilon", points[-1][1])
     assert epsilon_schedule(plan_of({"epsilon": points, **ends, **length}, run="DQN")) == expected
 
 
@@ -335,7 +425,12 @@ def test_a_key_for_one_part_of_epsilon_changes_only_that_part(steps, values, end
             {"timesteps_total": 2000},
             [[0, 1], [300, 0.05]],
         ),
-        ("DQN", {"epsilon": [[0, 1], [9, 0.5], [10, 0]], "epsilon_timesteps": 2}, {}, [[0, 1], [2, 0]]),
+        (
+            "DQN",
+            {"epsilon": [[0, 1], [9, 0.5], [10, 0]], "epsilon_timesteps": 2},
+            {},
+            [[0, 1], [2, 0]],
+        ),
         ("Rainbow", {"exploration_final_eps": 0}, {}, [[0, 0], [10_000, 0]]),
         ("Rainbow", {"exploration_final_eps": 0.1}, {}, [[0, 0.1], [10_000, 0.1]]),
         ("Rainbow", {"initial_epsilon": 0.5, "epsilon_timesteps": 9}, {}, [[0, 0.5], [9, 0]]),
@@ -350,7 +445,14 @@ def notices_for(hyperparameters):
 
 
 @given(
-    name=st.sampled_from(["training.config.lr", "training.config.model.use_lstm", "training.restore", "launcher.fast"]),
+    name=st.sampled_from(
+        [
+            "training.config.lr",
+            "training.config.model.use_lstm",
+            "training.restore",
+            "launcher.fast",
+        ]
+    ),
     head=st.sampled_from(["rl", "Rl", "RL", "r1", " rl", ""]),
     separator=st.sampled_from([".", "_", "__", "-", "/"]),
 )
@@ -362,9 +464,25 @@ def test_a_hyperparameter_that_nearly_names_a_setting_gets_a_notice(name, head, 
 
 
 def test_a_scripts_own_hyperparameters_get_no_notice():
-    own = ("lr", "gamma", "training_steps", "config_file", "model_dir", "stop_reward", "sagemaker_program", "rl_algo")
+    own = (
+        "lr",
+        "gamma",
+        "training_steps",
+        "config_file",
+        "model_dir",
+        "stop_reward",
+        "sagemaker_program",
+        "rl_algo",
+    )
     assert not notices_for(dict.fromkeys(own, 1))
-    assert len(notices_for(dict.fromkeys(("config.lr", "rl_training_config_lrr", "config.env_config.size"), 1))) == 3
+    assert (
+        len(
+            notices_for(
+                dict.fromkeys(("config.lr", "rl_training_config_lrr", "config.env_config.size"), 1)
+            )
+        )
+        == 3
+    )
 
 
 def test_of_a_setting_with_dots_and_without_the_winner_is_named():

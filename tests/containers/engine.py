@@ -2,7 +2,9 @@
 
 import subprocess
 
-TRAINING, SERVING, WORKER = "sagemaker-rl:cpu", "sagemaker-rl:serving", "sagemaker-rl:worker"
+TRAINING = "sagemaker-rl:cpu"
+SERVING = "sagemaker-rl:serving"
+WORKER = "sagemaker-rl:worker"
 CARTPOLE_OBSERVATIONS = [[0.1, -0.5, 0.2, 2.0], [-0.9, 0.7, -0.2, -2.0], [0.8, 0.8, 0.1, 1.0]]
 
 
@@ -13,4 +15,6 @@ def docker(*arguments, check=True):
 
 
 def containers_of(job):
-    return docker("ps", "--all", "--quiet", f"--filter=label=sagemaker-rl.output={job.folder}").split()
+    return docker(
+        "ps", "--all", "--quiet", f"--filter=label=sagemaker-rl.output={job.folder}"
+    ).split()

@@ -1,4 +1,7 @@
-"""The real SDK's local mode against the images. Its jobs share one network name, so these run one after another."""
+"""The real SDK's local mode against the images.
+
+Its jobs share one network name, so these run one after another.
+"""
 
 import json
 import re
@@ -32,7 +35,9 @@ def call(with_sdk, tmp_path):
 
 
 def containers_in(folder, *options):
-    listing = docker("ps", *options, '--format={{.ID}} {{.Label "com.docker.compose.project.working_dir"}}')
+    listing = docker(
+        "ps", *options, '--format={{.ID}} {{.Label "com.docker.compose.project.working_dir"}}'
+    )
     return [line.split()[0] for line in listing.splitlines() if str(folder) in line]
 
 
@@ -48,9 +53,20 @@ def answer_in(folder):
 @pytest.mark.parametrize("hosts", [1, 2])
 @pytest.mark.parametrize("kind", ["Estimator", "RLEstimator"])
 def test_version_2_fits_and_deploys(call, tmp_path, kind, hosts):
-    settings = ONE_ITERATION | {"rl.training.config.lr": 0.0001, "rl.training.config.num_workers": hosts - 1}
+    settings = ONE_ITERATION | {
+        "rl.training.config.lr": 0.0001,
+        "rl.training.config.num_workers": hosts - 1,
+    }
     asked = OBSERVATION if (kind, hosts) == ("RLEstimator", 1) else None
-    job = call(2, "fit", kind=kind, script="train_by_host.py", hyperparameters=settings, hosts=hosts, observation=asked)
+    job = call(
+        2,
+        "fit",
+        kind=kind,
+        script="train_by_host.py",
+        hyperparameters=settings,
+        hosts=hosts,
+        observation=asked,
+    )
     job.finish()
     archive = job.folder / "model.tar.gz"
     assert read_from(archive, "params.json")["lr"] == 0.0001
@@ -62,17 +78,26 @@ def test_version_2_fits_and_deploys(call, tmp_path, kind, hosts):
 
 def test_version_2_evaluates_deploys_and_transforms(call, tmp_path):
     (tmp_path / "model").mkdir()
-    archive = shutil.make_archive(tmp_path / "model/model", "gztar", jobs.FIXTURES / "format_1/model")
-    settings, channels = (
-        {"evaluate_episodes": 3},
-        {"model": f"file://{tmp_path}/model"},
+    archive = shutil.make_archive(
+        tmp_path / "model/model", "gztar", jobs.FIXTURES / "format_1/model"
     )
-    job = call(2, "fit", kind="RLEstimator", script="evaluate.py", hyperparameters=settings, channels=channels).finish()
+    settings = {"evaluate_episodes": 3}
+    channels = {"model": f"file://{tmp_path}/model"}
+    job = call(
+        2,
+        "fit",
+        kind="RLEstimator",
+        script="evaluate.py",
+        hyperparameters=settings,
+        channels=channels,
+    ).finish()
     assert job.log.count("Episode reward: ") == 3
     assert read_from(job.folder / "output.tar.gz", "data/evaluation.json")["episodes"] == 3
 
     rows = CARTPOLE_OBSERVATIONS
-    (tmp_path / "observations.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    (tmp_path / "observations.csv").write_text(
+        "".join(",".join(map(str, row)) + "\n" for row in rows)
+    )
     (tmp_path / "actions").mkdir()
     call(2, "host", archive=archive, observation=rows[0]).finish()
     policy = sagemaker_rl.load_policy(archive)
@@ -83,16 +108,30 @@ def test_version_2_evaluates_deploys_and_transforms(call, tmp_path):
 
 def test_version_3_with_an_entry_script_on_two_hosts(call, tmp_path):
     note = "it's $HOME `id`"
-    settings = ONE_ITERATION | {"rl.training.config.num_workers": 1, "rl.training.config.env_config": {"note": note}}
-    call(3, "train", script="train_by_host.py", hyperparameters=settings, way="entry_script", hosts=2).finish()
+    settings = ONE_ITERATION | {
+        "rl.training.config.num_workers": 1,
+        "rl.training.config.env_config": {"note": note},
+    }
+    call(
+        3, "train", script="train_by_host.py", hyperparameters=settings, way="entry_script", hosts=2
+    ).finish()
     archive = tmp_path / "compressed_artifacts/model.tar.gz"
     assert read_from(archive, "params.json")["env_config"] == {"note": note}
     assert read_from(archive, "manifest.json")["episode_reward_mean"] == 20
 
 
 def test_version_3_with_our_command_saves_when_it_is_stopped(call, tmp_path):
-    job = call(3, "train", script="train_toy.py", hyperparameters={"rl.launcher.saved_model": False}, way="command")
+    job = call(
+        3,
+        "train",
+        script="train_toy.py",
+        hyperparameters={"rl.launcher.saved_model": False},
+        way="command",
+    )
     job.wait_for("training_iteration: 2,")
     docker("stop", "-t", 120, *containers_in(tmp_path))
     job.process.wait(120)
-    assert read_from(tmp_path / "compressed_artifacts/model.tar.gz", "manifest.json")["status"] == "interrupted"
+    assert (
+        read_from(tmp_path / "compressed_artifacts/model.tar.gz", "manifest.json")["status"]
+        == "interrupted"
+    )

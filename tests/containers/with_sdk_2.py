@@ -1,4 +1,6 @@
-"""Run by the Python that has version 2 of the SDK, in a test's folder: with_sdk_2.py FUNCTION JSON_ARGUMENTS."""
+"""Run by the Python that has version 2 of the SDK, in a test's folder: with_sdk_2.py FUNCTION
+JSON_ARGUMENTS.
+"""
 
 import json
 import sys
@@ -18,7 +20,9 @@ from sagemaker_rl import sdk
 HERE = Path.cwd()
 ROLE = "arn:aws:iam::111111111111:role/nobody"
 session = LocalSession()
-session.config = {"local": {"local_code": True, "serving_port": int(sys.argv[3]), "container_root": str(HERE)}}
+session.config = {
+    "local": {"local_code": True, "serving_port": int(sys.argv[3]), "container_root": str(HERE)}
+}
 
 
 def fit(kind, script, hyperparameters, hosts=1, channels=None, observation=None):
@@ -37,7 +41,9 @@ def fit(kind, script, hyperparameters, hosts=1, channels=None, observation=None)
     )
     estimator.fit(channels)
     if observation:
-        estimator.deploy(1, "local", endpoint_name="own-image")  # With `image_uri`, it returns no predictor.
+        estimator.deploy(
+            1, "local", endpoint_name="own-image"
+        )  # With `image_uri`, it returns no predictor.
         predict(Predictor("own-image", session, JSONSerializer(), JSONDeserializer()), observation)
 
 
@@ -51,8 +57,12 @@ def predict(predictor, observation):
 def host(archive, observation):
     model = Model(SERVING, f"file://{archive}", ROLE, Predictor, sagemaker_session=session)
     predict(model.deploy(1, "local", JSONSerializer(), JSONDeserializer()), observation)
-    transformer = model.transformer(1, "local", assemble_with="Line", output_path=f"file://{HERE}/actions")
-    transformer.transform(f"file://{HERE}/observations.csv", content_type="text/csv", split_type="Line", logs=False)
+    transformer = model.transformer(
+        1, "local", assemble_with="Line", output_path=f"file://{HERE}/actions"
+    )
+    transformer.transform(
+        f"file://{HERE}/observations.csv", content_type="text/csv", split_type="Line", logs=False
+    )
 
 
 globals()[sys.argv[1]](**json.loads(sys.argv[2]))

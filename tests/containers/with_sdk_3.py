@@ -1,4 +1,6 @@
-"""Run by the Python that has version 3 of the SDK, in a test's folder: with_sdk_3.py FUNCTION JSON_ARGUMENTS."""
+"""Run by the Python that has version 3 of the SDK, in a test's folder: with_sdk_3.py FUNCTION
+JSON_ARGUMENTS.
+"""
 
 import json
 import sys

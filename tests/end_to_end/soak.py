@@ -1,4 +1,6 @@
-"""`make soak`: one job, ended 24 times at seeded random moments and in several ways, with files damaged in between."""
+"""`make soak`: one job, ended 24 times at seeded random moments and in several ways, with files
+damaged in between.
+"""
 
 import itertools
 import json
@@ -13,9 +15,14 @@ import pytest
 
 from sagemaker_rl import load_policy
 
-STARTS, BUDGET_STEPS, CHECKPOINT_FREQ = 24, 50_000, 2
+STARTS = 24
+BUDGET_STEPS = 50_000
+CHECKPOINT_FREQ = 2
 LONGEST_WAIT_S = {"start-up": 8, "training": 1, "publishing": 0.3}
-KILL, TERM, HUP, INT = signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT
+KILL = signal.SIGKILL
+TERM = signal.SIGTERM
+HUP = signal.SIGHUP
+INT = signal.SIGINT
 # The phase that each ending waits for, and its signals.
 ENDINGS = [
     *[("training", [KILL])] * 3,
@@ -59,8 +66,12 @@ def end(job, phase, signals, moments):
         job.wait_for("training_iteration: ")
     if phase == "publishing":
         job.process.send_signal(INT)
-        time.sleep(2.1 if signals == [INT] else 0)  # A Ctrl-C that follows at once counts as the same one.
-        job.wait_for(lambda: (job.model / ".publishing").exists() or "Published iteration" in job.log)
+        time.sleep(
+            2.1 if signals == [INT] else 0
+        )  # A Ctrl-C that follows at once counts as the same one.
+        job.wait_for(
+            lambda: (job.model / ".publishing").exists() or "Published iteration" in job.log
+        )
     time.sleep(moments.uniform(0, LONGEST_WAIT_S[phase]))
     for number in signals:
         job.process.send_signal(number)
@@ -80,12 +91,16 @@ def test_job_keeps_a_model_and_reaches_its_exact_budget_however_it_is_ended(tmp_
         "stop": {"timesteps_total": BUDGET_STEPS},
         "config": {"lr": 0.01, "observation_filter": "MeanStdFilter"},
         "env_config": {"step_s": 0.0005},
-        "settings": {"training.checkpoint_freq": CHECKPOINT_FREQ, "training.keep_checkpoints_num": 2},
+        "settings": {
+            "training.checkpoint_freq": CHECKPOINT_FREQ,
+            "training.keep_checkpoints_num": 2,
+        },
     }
     history = tmp_path / "ml/checkpoints/trial_000/metrics.jsonl"
     endings = ENDINGS * (STARTS // len(ENDINGS))
     moments.shuffle(endings)
-    damages, published = itertools.cycle(DAMAGES), 0
+    damages = itertools.cycle(DAMAGES)
+    published = 0
     for start, (phase, signals) in enumerate(endings, 1):
         job = jobs.train_toy(tmp_path / "ml", **options)
         end(job, phase, signals, moments)
@@ -101,8 +116,9 @@ def test_job_keeps_a_model_and_reaches_its_exact_budget_however_it_is_ended(tmp_
             assert published == trained
         damage = next(damages) if published and phase != "start-up" and start % 2 else None
         print(
-            f"Start {start}: {' and '.join(number.name for number in signals)} during {phase}. Trained {trained}, "
-            f"saved {saved}, published {published}.{f' Then {damage.__name__}.' if damage else ''}"
+            f"Start {start}: {' and '.join(number.name for number in signals)} during {phase}. "
+            f"Trained {trained}, saved {saved}, published "
+            f"{published}.{f' Then {damage.__name__}.' if damage else ''}"
         )
         if damage:
             damage(job)

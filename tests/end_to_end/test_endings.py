@@ -22,10 +22,18 @@ TOY_SCRIPTS = {"PYTHONPATH": str(jobs.SCRIPTS)}
 
 def train_with_output_to(descriptor, folder, **options):
     settings = ("rl.launcher.saved_model=false", "rl.training.config.env_config.step_s=0.002")
-    command = [jobs.BIN / "sagemaker-rl", "train", jobs.SCRIPTS / "train_toy.py", "--output", folder]
+    command = [
+        jobs.BIN / "sagemaker-rl",
+        "train",
+        jobs.SCRIPTS / "train_toy.py",
+        "--output",
+        folder,
+    ]
     command += [part for setting in settings for part in ("--set", setting)]
     streams = {"stdin": descriptor, "stdout": descriptor, "stderr": descriptor}
-    process = subprocess.Popen(command, env=jobs.user_environment(TERM="xterm"), **streams, **options)
+    process = subprocess.Popen(
+        command, env=jobs.user_environment(TERM="xterm"), **streams, **options
+    )
     os.close(descriptor)
     return process
 
@@ -89,7 +97,9 @@ def test_a_second_ctrl_c_while_publishing_leaves_the_earlier_model(tmp_path):
         "        time.sleep(600)\n"
         "Slow.train_main()\n"
     )
-    earlier = contents(jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).finish().model)
+    earlier = contents(
+        jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).finish().model
+    )
     job = jobs.train(tmp_path / "ml", script, env=TOY_SCRIPTS).wait_for("training_iteration: 2,")
     job.process.send_signal(signal.SIGINT)
     job.wait_for("exporting")
@@ -101,7 +111,11 @@ def test_a_second_ctrl_c_while_publishing_leaves_the_earlier_model(tmp_path):
 @pytest.mark.slow
 def test_a_job_that_was_frozen_is_not_taken_for_stalled(tmp_path):
     settings = {"launcher.stall_timeout_s": 6, "launcher.max_restarts": 0}
-    options = {"config": {"num_workers": 1}, "env_config": {"step_s": 0.02}, "stop": {"training_iteration": 4}}
+    options = {
+        "config": {"num_workers": 1},
+        "env_config": {"step_s": 0.02},
+        "stop": {"training_iteration": 4},
+    }
     job = jobs.train_toy(tmp_path / "ml", settings=settings, **options)
     driver = psutil.Process(job.process.pid)
     # First all of it, as when a machine is paused. Then only the main process, as Ctrl-Z does.
@@ -120,8 +134,9 @@ def test_a_job_that_was_frozen_is_not_taken_for_stalled(tmp_path):
 def test_the_clock_for_deadlines_leaves_out_the_time_that_its_process_was_frozen():
     code = (
         "import os, signal, time\n"
-        "from sagemaker_rl.clock import awake_s\n"
-        "began = awake_s(); os.kill(os.getpid(), signal.SIGSTOP); woke = awake_s(); time.sleep(1.5)\n"
+        "from sagemaker_rl.job.clock import awake_s\n"
+        "began = awake_s(); os.kill(os.getpid(), signal.SIGSTOP); woke = awake_s(); "
+        "time.sleep(1.5)\n"
         "print(woke - began, awake_s() - woke)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
@@ -133,7 +148,11 @@ def test_the_clock_for_deadlines_leaves_out_the_time_that_its_process_was_frozen
     assert asleep_s > 1.2
 
 
-LAUNCHER = "import sys\nfrom sagemaker_rl.ray_launcher import SageMakerRayLauncher\nclass Mine(SageMakerRayLauncher):\n"
+LAUNCHER = (
+    "import sys\n"
+    "from sagemaker_rl.ray_launcher import SageMakerRayLauncher\n"
+    "class Mine(SageMakerRayLauncher):\n"
+)
 
 
 @pytest.mark.parametrize(
@@ -141,12 +160,14 @@ LAUNCHER = "import sys\nfrom sagemaker_rl.ray_launcher import SageMakerRayLaunch
     [
         (
             "    pass\n",
-            "There is no model. train.py defines Mine but never starts it. End it with `Mine().train_main()`.",
+            "There is no model. train.py defines Mine but never starts it. End it with "
+            "`Mine().train_main()`.",
         ),
         ("    pass\nsys.exit()\n", "There is no model. train.py defines Mine but never starts it."),
         pytest.param(
             "    def get_experiment_config(self):\n        sys.exit(0)\nMine.train_main()\n",
-            "sys.exit(0) was called at {script}:5, in get_experiment_config, before there was a model.",
+            "sys.exit(0) was called at {script}:5, in get_experiment_config, before there was a "
+            "model.",
             marks=pytest.mark.slow,
         ),
         pytest.param(
@@ -159,21 +180,32 @@ LAUNCHER = "import sys\nfrom sagemaker_rl.ray_launcher import SageMakerRayLaunch
 def test_a_script_that_ends_with_no_model_fails(tmp_path, body, cause):
     script = tmp_path / "train.py"
     script.write_text(LAUNCHER + body)
-    assert jobs.train(tmp_path / "ml", script).finish(code=1).failure.startswith(cause.format(script=script))
+    assert (
+        jobs.train(tmp_path / "ml", script)
+        .finish(code=1)
+        .failure.startswith(cause.format(script=script))
+    )
 
 
 def test_a_script_with_a_launcher_may_do_other_work(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
-        LAUNCHER + "    pass\nimport os\nopen(os.environ['SM_OUTPUT_DATA_DIR'] + '/result', 'w').close()\n"
+        LAUNCHER
+        + "    pass\nimport os\nopen(os.environ['SM_OUTPUT_DATA_DIR'] + '/result', 'w').close()\n"
     )
-    assert "Warning: sagemaker_rl published no model." in jobs.train(tmp_path / "ml", script).finish().log
+    assert (
+        "Warning: sagemaker_rl published no model."
+        in jobs.train(tmp_path / "ml", script).finish().log
+    )
 
 
 def test_a_folder_that_cannot_be_written_is_a_clear_error(tmp_path, monkeypatch):
     job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path)})
     (tmp_path / "checkpoints").touch()
-    with pytest.raises(UserError, match=r"Cannot write to .*checkpoints is not a folder"), job.claimed():
+    with (
+        pytest.raises(UserError, match=r"Cannot write to .*checkpoints is not a folder"),
+        job.claimed(),
+    ):
         pass
     monkeypatch.setattr(os, "access", lambda *_: False)  # Root may write anywhere.
     with pytest.raises(UserError, match=r"Cannot write to .*model is read-only"), job.claimed():

@@ -10,7 +10,12 @@ BRIEFLY = {"training.stop.training_iteration": 1, "training.config.train_batch_s
     ("name", "settings", "env_arguments", "bar"),
     [
         ("cartpole", {}, (), 475),
-        ("knapsack", {"training.config.seed": 0}, ("--env", EXAMPLES / "knapsack.py:Knapsack"), 1.15),
+        (
+            "knapsack",
+            {"training.config.seed": 0},
+            ("--env", EXAMPLES / "knapsack.py:Knapsack"),
+            1.15,
+        ),
         ("signalling", {"training.config.seed": 0}, ("--script", EXAMPLES / "signalling.py"), 0.9),
         ("custom_model", BRIEFLY, (), 8),
         ("roboschool_reacher", BRIEFLY, ("--script", EXAMPLES / "roboschool_reacher.py"), -60),
@@ -26,8 +31,19 @@ def test_example_trains_and_evaluates(tmp_path, name, settings, env_arguments, b
 def test_bcq_balances_the_pole_from_logged_play_of_mixed_quality(tmp_path):
     rewards = []
     for seed, (epsilon, episodes) in enumerate([(1, 300), (0.7, 150), (0.3, 50)]):
-        playing = ("--env", "CartPole-v0", "--epsilon", epsilon, "--episodes", episodes, "--seed", seed)
-        rewards += jobs.evaluate(jobs.FIXTURES / "format_1/model", *playing, "--record", tmp_path / "logs")["rewards"]
+        playing = (
+            "--env",
+            "CartPole-v0",
+            "--epsilon",
+            epsilon,
+            "--episodes",
+            episodes,
+            "--seed",
+            seed,
+        )
+        rewards += jobs.evaluate(
+            jobs.FIXTURES / "format_1/model", *playing, "--record", tmp_path / "logs"
+        )["rewards"]
     assert sum(rewards) / len(rewards) < 75
     channel = ("--channel", f"train={tmp_path / 'logs'}")
     job = jobs.train(tmp_path / "ml", EXAMPLES / "logged_cartpole.py", *channel).finish()

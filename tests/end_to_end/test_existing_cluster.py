@@ -56,11 +56,16 @@ PaysByNode.train_main()
 
 
 class Cluster:
-    """Its head has no CPUs, as is usual under KubeRay. Episodes on another node earn 10 times its `bonus`."""
+    """Its head has no CPUs, as is usual under KubeRay.
+
+    Episodes on another node earn 10 times its `bonus`.
+    """
 
     def __init__(self, folder):
         port = jobs.free_port()
-        self.folder, self.address, self.nodes = folder, f"127.0.0.2:{port}", []
+        self.folder = folder
+        self.address = f"127.0.0.2:{port}"
+        self.nodes = []
         self.variables = TOKEN | {"RAY_ADDRESS": self.address}
         self.head = self._start("--head", f"--port={port}", "--num-cpus=0", bonus=0)
 
@@ -69,7 +74,13 @@ class Cluster:
 
     def _start(self, *options, bonus):
         ip = f"127.0.0.{len(self.nodes) + 2}"
-        command = [sys.executable, "-P", jobs.SCRIPTS / "ray_node.py", f"--node-ip-address={ip}", *options]
+        command = [
+            sys.executable,
+            "-P",
+            jobs.SCRIPTS / "ray_node.py",
+            f"--node-ip-address={ip}",
+            *options,
+        ]
         variables = TOKEN | NODE_VARIABLES | {"NODE_BONUS": str(bonus)}
         self.nodes.append(jobs.Job(self.folder / ip, command, variables, cwd=self.folder))
         return self.nodes[-1].wait_for("The node is up.")
@@ -90,17 +101,27 @@ def cluster(tmp_path_factory):
 
 @slow
 def test_job_ships_its_code_outlives_a_node_and_resumes_from_s3(cluster, s3_endpoint, tmp_path):
-    boto3.client("s3").create_bucket(Bucket="jobs", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
-    _, doomed = cluster.add_node(bonus=1), cluster.add_node(bonus=3)
+    boto3.client("s3").create_bucket(
+        Bucket="jobs", CreateBucketConfiguration={"LocationConstraint": "us-west-2"}
+    )
+    _ = cluster.add_node(bonus=1)
+    doomed = cluster.add_node(bonus=3)
     code = tmp_path / "code"
     code.mkdir()
     (code / "train.py").write_text(SCRIPT)
     (code / "sibling.py").write_text(SIBLING)
     for name in ("train_toy.py", "toy_envs.py"):
         shutil.copy(jobs.SCRIPTS / name, code)
-    # As `ray job submit` leaves it. Ray refuses a second working folder or PYTHONPATH from the script.
-    submitted = {"working_dir": "gcs://_ray_pkg_0.zip", "env_vars": {"FROM_SUBMISSION": "1", "PYTHONPATH": "/opt/lib"}}
-    options = {"env": cluster.variables | {SUBMITTED: json.dumps({"runtime_env": submitted})}, "cwd": code}
+    # As `ray job submit` leaves it. Ray refuses a second working folder or PYTHONPATH from the
+    # script.
+    submitted = {
+        "working_dir": "gcs://_ray_pkg_0.zip",
+        "env_vars": {"FROM_SUBMISSION": "1", "PYTHONPATH": "/opt/lib"},
+    }
+    options = {
+        "env": cluster.variables | {SUBMITTED: json.dumps({"runtime_env": submitted})},
+        "cwd": code,
+    }
     settings = {
         "launcher": {"checkpoint_uri": "s3://jobs/run", "max_restarts": 0},
         "launcher.model_uri": "s3://jobs/run",
@@ -118,7 +139,10 @@ def test_job_ships_its_code_outlives_a_node_and_resumes_from_s3(cluster, s3_endp
     reached = first.finish(code=143).manifest["training_iteration"]
     assert first.column("episode_reward_mean")[-1] == 10
 
-    settings |= {"training.stop.training_iteration": reached + 1, "training.config": {"num_workers": 0}}
+    settings |= {
+        "training.stop.training_iteration": reached + 1,
+        "training.config": {"num_workers": 0},
+    }
     second = jobs.train(tmp_path / "second", "train.py", settings=settings, **options).finish()
     assert f"Resuming from iteration {reached} " in second.log
     assert second.metrics[:-1] == first.metrics
@@ -134,12 +158,21 @@ def test_job_that_cannot_attach_says_why(cluster, tmp_path):
     elsewhere = f"import ray; ray._private.services.find_node_ids = set; {launch}"
     nowhere = f"127.0.0.2:{jobs.free_port()}"
     started = {
-        f"The token for the cluster at {cluster.address} is missing or wrong": (launch, {"RAY_AUTH_TOKEN": "other"}),
+        f"The token for the cluster at {cluster.address} is missing or wrong": (
+            launch,
+            {"RAY_AUTH_TOKEN": "other"},
+        ),
         f"Nothing answers at {nowhere}": (launch, {"RAY_ADDRESS": nowhere}),
         f"This machine is not a node of the cluster at {cluster.address}": (elsewhere, {}),
-        "RAY_ADDRESS names an existing cluster, but this job has several": (launch, {"SM_HOSTS": '["algo-1", "b"]'}),
+        "RAY_ADDRESS names an existing cluster, but this job has several": (
+            launch,
+            {"SM_HOSTS": '["algo-1", "b"]'},
+        ),
     }
-    running = [cluster.python(tmp_path / f"ml-{n}", code, **own) for n, (code, own) in enumerate(started.values())]
+    running = [
+        cluster.python(tmp_path / f"ml-{n}", code, **own)
+        for n, (code, own) in enumerate(started.values())
+    ]
     for cause, job in zip(started, running, strict=True):
         assert job.finish(code=1, timeout_s=60).failure.startswith(cause)
 
@@ -160,10 +193,13 @@ def report(pending):
         summary = dict.fromkeys(field.name for field in dataclasses.fields(AutoscalerSummary))
         summary["pending_nodes"] = [("127.0.0.3", "samplers", "starting")] * pending
         status = {{"autoscaler_report": dataclasses.asdict(AutoscalerSummary(**summary))}}
-        internal_kv._internal_kv_put(ray._private.ray_constants.DEBUG_AUTOSCALING_STATUS, json.dumps(status))
+        key = ray._private.ray_constants.DEBUG_AUTOSCALING_STATUS
+        internal_kv._internal_kv_put(key, json.dumps(status))
     else:
-        state = AutoscalingState(autoscaler_state_version=2 - pending, pending_instances=[PendingInstance()] * pending)
-        internal_kv.internal_kv_get_gcs_client().report_autoscaling_state(state.SerializeToString(), 5)
+        instances = [PendingInstance()] * pending
+        state = AutoscalingState(autoscaler_state_version=2 - pending, pending_instances=instances)
+        client = internal_kv.internal_kv_get_gcs_client()
+        client.report_autoscaling_state(state.SerializeToString(), 5)
 
 def report_once_grown():
     while not ray.cluster_resources().get("CPU"):
@@ -185,8 +221,14 @@ print("states:", {{group["state"] for group in ray.util.placement_group_table().
 @pytest.mark.parametrize(
     ("address", "advice"),
     [
-        ("ray://head:10001", "ray job submit --address http://head:8265 --working-dir . -- sagemaker-rl train a.py"),
-        ("https://head:443", "ray job submit --address https://head:443 --working-dir . -- sagemaker-rl train a.py"),
+        (
+            "ray://head:10001",
+            "ray job submit --address http://head:8265 --working-dir . -- sagemaker-rl train a.py",
+        ),
+        (
+            "https://head:443",
+            "ray job submit --address https://head:443 --working-dir . -- sagemaker-rl train a.py",
+        ),
         ("head", "must be `auto` or `host:port`"),
     ],
 )
@@ -197,12 +239,17 @@ def test_other_addresses_are_refused(address, advice):
 
 @pytest.mark.parametrize(("given", "address"), [("local", None), ("", None), ("auto", "auto")])
 def test_local_means_no_cluster(tmp_path, given, address):
-    assert Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path), "RAY_ADDRESS": given}).ray_address == address
+    assert (
+        Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path), "RAY_ADDRESS": given}).ray_address
+        == address
+    )
 
 
 @pytest.fixture
 def ship(tmp_path, monkeypatch):
-    """Writes the files, ships the folder `code`, and returns the runtime env and the archive's names."""
+    """Writes the files, ships the folder `code`, and returns the runtime env and the archive's
+    names.
+    """
     monkeypatch.setattr(startup, "scratch_dir", lambda: tmp_path)
 
     def ship(contents, submitted=None):
@@ -210,7 +257,9 @@ def ship(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content)
         monkeypatch.setenv(SUBMITTED, json.dumps({"runtime_env": submitted}))
-        monkeypatch.setattr(sys, "path", [str(tmp_path / "code"), str(tmp_path / "code/lib"), *sys.path])
+        monkeypatch.setattr(
+            sys, "path", [str(tmp_path / "code"), str(tmp_path / "code/lib"), *sys.path]
+        )
         job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path / "code/out")})
         shipping.ship(job, tmp_path / "code", Path(activation.STARTUP_DIR))
         runtime_env = json.loads(os.environ[SUBMITTED])["runtime_env"]
@@ -222,30 +271,56 @@ def ship(tmp_path, monkeypatch):
 
 def test_only_code_and_no_credentials_are_shipped(ship):
     code = ["train.py", "lib/helper.py", "maps/town.txt"]
-    others = ["runs/1/x", "out/model/x", "old/output/intermediate/x", "old/checkpoints/x", "env/pyvenv.cfg", "env/x.py"]
-    others += [".git/HEAD", ".env", "big.bin", "a.log", "sagemaker_rl/from_2019.py", "__pycache__/train.pyc"]
+    others = [
+        "runs/1/x",
+        "out/model/x",
+        "old/output/intermediate/x",
+        "old/checkpoints/x",
+        "env/pyvenv.cfg",
+        "env/x.py",
+    ]
+    others += [
+        ".git/HEAD",
+        ".env",
+        "big.bin",
+        "a.log",
+        "sagemaker_rl/from_2019.py",
+        "__pycache__/train.pyc",
+    ]
     ignoring = {"code/.rayignore": "*.bin", "code/.gitignore": "*.log"}
     runtime_env, names = ship({f"code/{name}": "" for name in code + others} | ignoring)
     assert {name for name in names if not (jobs.ROOT / name).is_file()} == set(code)
     assert "sagemaker_rl/compat/startup/sitecustomize.py" in names
     assert runtime_env["env_vars"]["PYTHONPATH"] == "sagemaker_rl/compat/startup:.:lib"
-    assert not [name for name in runtime_env["env_vars"] if name.startswith(("AWS_", "RAY_AUTH")) or "MARK" in name]
+    assert not [
+        name
+        for name in runtime_env["env_vars"]
+        if name.startswith(("AWS_", "RAY_AUTH")) or "MARK" in name
+    ]
 
 
 def test_submitted_folder_stays_the_workers_working_folder(ship, tmp_path, monkeypatch):
     (tmp_path / "sent").mkdir()
     monkeypatch.chdir(tmp_path / "sent")
-    submitted = {"working_dir": "gcs://_ray_pkg_0.zip", "pip": ["x"], "env_vars": {"PYTHONPATH": "/opt/lib"}}
+    submitted = {
+        "working_dir": "gcs://_ray_pkg_0.zip",
+        "pip": ["x"],
+        "env_vars": {"PYTHONPATH": "/opt/lib"},
+    }
     runtime_env, names = ship({"sent/town.txt": "", "code/train.py": ""}, submitted)
     assert {"town.txt", "_folder_1/train.py"} <= names
-    assert runtime_env["env_vars"]["PYTHONPATH"].startswith("sagemaker_rl/compat/startup:_folder_1:")
+    assert runtime_env["env_vars"]["PYTHONPATH"].startswith(
+        "sagemaker_rl/compat/startup:_folder_1:"
+    )
     assert runtime_env["env_vars"]["PYTHONPATH"].endswith(":/opt/lib")
     assert runtime_env["pip"] == ["x"]
 
 
 def test_folder_over_rays_limit_is_refused_with_its_largest_parts(ship, monkeypatch):
     monkeypatch.setattr(shipping.packaging, "GCS_STORAGE_MAX_SIZE", 4 * 2**20)
-    with pytest.raises(UserError, match=r"at most 4 MiB .* largest parts are data \(5 MiB\).*\.rayignore"):
+    with pytest.raises(
+        UserError, match=r"at most 4 MiB .* largest parts are data \(5 MiB\).*\.rayignore"
+    ):
         ship({"code/data/a": "x" * 5 * 2**20})
 
 
@@ -262,22 +337,31 @@ def test_rayjob_example_hangs_together():
         variables = {entry["name"]: entry for entry in container["env"]}
         assert container["image"] == "sagemaker-rl:cpu"
         assert variables["RAY_AUTH_MODE"]["value"] == "token"
-        assert variables["RAY_AUTH_TOKEN"]["valueFrom"] == {"secretKeyRef": {"name": "ray-token", "key": "token"}}
+        assert variables["RAY_AUTH_TOKEN"]["valueFrom"] == {
+            "secretKeyRef": {"name": "ray-token", "key": "token"}
+        }
         mounts = [mount["name"] for mount in container.get("volumeMounts", [])]
         assert mounts == [volume["name"] for volume in pod.get("volumes", [])]
 
     program, command, script, *options = spec["entrypoint"].split()
     assert (program, command, set(options[::2])) == ("sagemaker-rl", "train", {"--output", "--set"})
-    assert str(Path(script).parent) in [mount["mountPath"] for mount in head["containers"][0]["volumeMounts"]]
+    assert str(Path(script).parent) in [
+        mount["mountPath"] for mount in head["containers"][0]["volumeMounts"]
+    ]
     assert (jobs.ROOT / "examples" / Path(script).name).exists()
     hyperparameters = dict(parse_assignment(option) for option in options if "=" in option)
     plan = make_plan({"training": {"run": "PPO", "env": "CartPole-v1"}}, hyperparameters, cpus=1)
     assert plan.launcher.checkpoint_uri and plan.launcher.model_uri
     (group,) = cluster["workerGroupSpecs"]
-    assert plan.option("num_env_runners") == group["replicas"] * int(group["rayStartParams"]["num-cpus"])
+    assert plan.option("num_env_runners") == group["replicas"] * int(
+        group["rayStartParams"]["num-cpus"]
+    )
 
 
 def test_shipped_package_is_not_taken_for_the_users_code():
-    files = [f"/tmp/ray/working_dir_files/_ray_pkg_1f/{name}" for name in ("env.py", "sagemaker_rl/envs/adapter.py")]
+    files = [
+        f"/tmp/ray/working_dir_files/_ray_pkg_1f/{name}"
+        for name in ("env.py", "sagemaker_rl/envs/adapter.py")
+    ]
     stack = "".join(f'File "{file}", line 3, in step\n' for file in files)
     assert diagnosis.user_location(stack) == f"{files[0]}:3, in step"

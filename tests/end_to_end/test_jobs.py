@@ -28,31 +28,54 @@ TOY_ENV = ("--env", f"{jobs.SCRIPTS}/toy_envs.py:make_corridor")
 def network_ends(process):
     """Every address that the job's processes listen on or talk to."""
     ends = set()
-    for member in (psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)):
+    for member in (
+        psutil.Process(process.pid),
+        *psutil.Process(process.pid).children(recursive=True),
+    ):
         with contextlib.suppress(psutil.Error):
-            ends |= {end.ip for socket in member.net_connections() for end in (socket.laddr, socket.raddr) if end}
+            ends |= {
+                end.ip
+                for socket in member.net_connections()
+                for end in (socket.laddr, socket.raddr)
+                if end
+            }
     return {ipaddress.ip_address(end.removeprefix("::ffff:")) for end in ends}
 
 
 def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
-    job = jobs.Job(tmp_path / "log", [sys.executable, "-u", jobs.SCRIPTS / "train_hooks.py"], cwd=tmp_path)
-    ends, commands = set(), set()
+    job = jobs.Job(
+        tmp_path / "log", [sys.executable, "-u", jobs.SCRIPTS / "train_hooks.py"], cwd=tmp_path
+    )
+    ends = set()
+    commands = set()
 
     def watch():
         ends.update(network_ends(job.process))
         with contextlib.suppress(psutil.Error):
-            commands.update(" ".join(child.cmdline()) for child in psutil.Process(job.process.pid).children(True))
+            commands.update(
+                " ".join(child.cmdline())
+                for child in psutil.Process(job.process.pid).children(True)
+            )
         return "Published" in job.log
 
     job.wait_for(watch).finish()
     assert ends
     assert all(end.is_loopback for end in ends), ends
     assert any("raylet" in command for command in commands)
-    assert not any("UsageStatsHead" in command for command in commands), "this process asks the clouds who it is"
+    assert not any("UsageStatsHead" in command for command in commands), (
+        "this process asks the clouds who it is"
+    )
 
     assert re.findall(r"^hook (\w+)", job.log, re.MULTILINE) == [
-        *("__init__", "launch", "register_env_creator", "get_experiment_config", "customize_experiment_config"),
-        *("set_up_checkpoint", "get_all_host_names", "ray_init_config", "save_checkpoint_and_serving_model"),
+        "__init__",
+        "launch",
+        "register_env_creator",
+        "get_experiment_config",
+        "customize_experiment_config",
+        "set_up_checkpoint",
+        "get_all_host_names",
+        "ray_init_config",
+        "save_checkpoint_and_serving_model",
         *("save_experiment_config", "copy_checkpoints_to_model_output", "create_tf_serving_model"),
     ]
     assert "hook get_experiment_config False\n" in job.log
@@ -65,7 +88,11 @@ def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
     del hashes["manifest.json"]
     assert job.manifest["files"] == hashes
     assert {"mine.txt", "policy.onnx", "params.json", "checkpoint/checkpoint.json"} < set(hashes)
-    assert (job.manifest["status"], job.manifest["training_iteration"], job.checkpoints) == ("completed", 2, [2])
+    assert (job.manifest["status"], job.manifest["training_iteration"], job.checkpoints) == (
+        "completed",
+        2,
+        [2],
+    )
     scraped = [float(match[0]) for match in re.findall(SDK_REGEX, job.log)]
     rewards = job.column("episode_reward_mean")
     assert scraped == pytest.approx([*rewards, rewards[-1]], rel=1e-5)
@@ -80,10 +107,17 @@ def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
     workers = {"num_workers": int(run != "SAC"), "sgd_minibatch_size": None}
     settings = {"training.run": run, "training.env": env}
     job = jobs.train_toy(
-        tmp_path / "ml", stop={"training_iteration": 2}, config=SMALL[run] | workers, settings=settings
+        tmp_path / "ml",
+        stop={"training_iteration": 2},
+        config=SMALL[run] | workers,
+        settings=settings,
     )
     job.finish()
-    assert (job.manifest["algorithm"], job.manifest["env"], job.manifest["training_iteration"]) == (run, env, 2)
+    assert (job.manifest["algorithm"], job.manifest["env"], job.manifest["training_iteration"]) == (
+        run,
+        env,
+        2,
+    )
     assert job.metrics[-1]["num_steps_trained"] > 0
     assert "nan" not in job.log.lower().split("effective settings")[1]
     assert jobs.evaluate(job.model)["episodes"] == 2
@@ -102,17 +136,26 @@ def test_further_training_from_an_archive_with_other_workers(tmp_path):
 
     config |= {"num_workers": 2, "lr": 0}
     channel = ("--channel", f"checkpoint={tmp_path / 'model.tar.gz'}")
-    second = jobs.train_toy(tmp_path / "second", *channel, stop={"timesteps_total": 1300}, config=config).finish()
+    second = jobs.train_toy(
+        tmp_path / "second", *channel, stop={"timesteps_total": 1300}, config=config
+    ).finish()
     assert second.column("training_iteration") == [12, 13]
     assert jobs.evaluate(second.model, *TOY_ENV)["mean_reward"] == 10
-    assert jobs.evaluate(second.model, "--script", jobs.SCRIPTS / "train_toy.py")["mean_reward"] == 10
+    assert (
+        jobs.evaluate(second.model, "--script", jobs.SCRIPTS / "train_toy.py")["mean_reward"] == 10
+    )
 
 
 def test_sweep_publishes_the_best_trial(tmp_path):
     env_config = {"bonus": {"grid_search": [0, 5, 2]}}
-    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}, env_config=env_config).finish()
+    job = jobs.train_toy(
+        tmp_path / "ml", stop={"training_iteration": 1}, env_config=env_config
+    ).finish()
     assert sorted(job.column("trial")) == [0, 1, 2]
-    assert (job.manifest["trial"], job.params["training"]["config"]["env_config"]) == (1, {"bonus": 5})
+    assert (job.manifest["trial"], job.params["training"]["config"]["env_config"]) == (
+        1,
+        {"bonus": 5},
+    )
     assert float(re.findall(SDK_REGEX, job.log)[-1][0]) >= 50
     assert jobs.evaluate(job.model, *TOY_ENV)["min_reward"] >= 50
 
@@ -122,7 +165,10 @@ def test_sweep_publishes_the_best_trial(tmp_path):
     [
         ({"training.config.num_sgd_itr": 1}, "Unknown setting 'rl.training.config.num_sgd_itr'"),
         ({"training.env": "coridor"}, "Unknown env 'coridor'. Did you mean 'corridor'?"),
-        ({"training.config.sgd_minibatch_size": 500}, "The settings do not fit together: `minibatch_size` (500)"),
+        (
+            {"training.config.sgd_minibatch_size": 500},
+            "The settings do not fit together: `minibatch_size` (500)",
+        ),
     ],
 )
 def test_mistakes_fail_before_ray_starts(tmp_path, setting, message):
@@ -136,7 +182,10 @@ def test_mistakes_fail_before_ray_starts(tmp_path, setting, message):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("x = 1\nimport no_such_module\n", "ModuleNotFoundError: No module named 'no_such_module' (at {script}:2"),
+        (
+            "x = 1\nimport no_such_module\n",
+            "ModuleNotFoundError: No module named 'no_such_module' (at {script}:2",
+        ),
         (
             "from sagemaker_rl.ray_launcher import SageMakerRayLauncher as Base\n"
             "class L(Base):\n"
@@ -144,14 +193,19 @@ def test_mistakes_fail_before_ray_starts(tmp_path, setting, message):
             "        return {'training': {'env': 'CartPole-v1', 'run': 'PPO', 'config': {\n"
             "            'gama': 0.9}}}\n"
             "L.train_main()\n",
-            "Unknown setting 'rl.training.config.gama' (from the script). Did you mean 'gamma'? (at {script}:5)",
+            "Unknown setting 'rl.training.config.gama' (from the script). Did you mean 'gamma'? "
+            "(at {script}:5)",
         ),
     ],
 )
 def test_failure_file_begins_with_the_cause_and_the_users_line(tmp_path, body, cause):
     script = tmp_path / "train.py"
     script.write_text(body)
-    assert jobs.train(tmp_path / "ml", script).finish(code=1).failure.startswith(cause.format(script=script))
+    assert (
+        jobs.train(tmp_path / "ml", script)
+        .finish(code=1)
+        .failure.startswith(cause.format(script=script))
+    )
 
 
 def test_script_sees_what_the_real_toolkit_gives_it(tmp_path):
@@ -159,22 +213,41 @@ def test_script_sees_what_the_real_toolkit_gives_it(tmp_path):
     script = tmp_path / "source/show.py"
     script.write_text(
         "import json, os, sys\n"
-        "seen = {k: v for k, v in os.environ.items() if k.startswith(('SM_HP', 'SM_CHANNELS', 'SM_USER'))}\n"
+        "seen = {k: v for k, v in os.environ.items() if k.startswith(('SM_HP', 'SM_CHANNELS', "
+        "'SM_USER'))}\n"
         "print('seen', json.dumps([sys.argv[1:], seen], sort_keys=True))\n"
     )
-    values = {"rl.a.b": 1e-4, "flag": False, "none": None, "list": ["a", 2], "map": {"b": [2], "a": 1}, "d": "it's"}
+    values = {
+        "rl.a.b": 1e-4,
+        "flag": False,
+        "none": None,
+        "list": ["a", 2],
+        "map": {"b": [2], "a": 1},
+        "d": "it's",
+    }
     (tmp_path / "values.json").write_text(json.dumps(values))
     ours = jobs.cli(
-        *("train", script, "--output", tmp_path / "ours", "--hyperparameters", tmp_path / "values.json"),
+        *(
+            "train",
+            script,
+            "--output",
+            tmp_path / "ours",
+            "--hyperparameters",
+            tmp_path / "values.json",
+        ),
         *("--channel", f"data={tmp_path / 'source'}"),
     )
-    real = jobs.toolkit_train(tmp_path / "real", script, values, {"data": tmp_path / "source"}).finish()
+    real = jobs.toolkit_train(
+        tmp_path / "real", script, values, {"data": tmp_path / "source"}
+    ).finish()
     (seen,) = re.findall("^seen .*", real.log, re.MULTILINE)
     assert seen in ours.stdout
 
 
 def test_a_validator_that_died_while_it_waited_is_replaced(tmp_path):
-    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).wait_for("Effective settings")
+    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).wait_for(
+        "Effective settings"
+    )
     script = psutil.Process(job.process.pid)
     (spare,) = (child for child in script.children() if child.cmdline() == script.cmdline())
     spare.kill()
@@ -188,14 +261,23 @@ def test_model_that_fails_validation_leaves_the_earlier_one_and_the_checkpoints(
         "from sagemaker_rl.ray_launcher import MODEL_OUTPUT_DIR\n"
         "class Vandal(Launcher):\n"
         "    def create_tf_serving_model(self, *_):\n"
-        "        open(MODEL_OUTPUT_DIR + '/checkpoint/learner_group/learner/state.pkl', 'w').close()\n"
+        "        open(MODEL_OUTPUT_DIR + '/checkpoint/learner_group/learner/state.pkl', "
+        "'w').close()\n"
         "Vandal.train_main()\n"
     )
     earlier = contents(shutil.copytree(jobs.FIXTURES / "format_1/model", tmp_path / "ml/model"))
     config = {"model": {"fcnet_hiddens": [16]}, "observation_filter": "MeanStdFilter"}
-    settings = {"training.stop.training_iteration": 15, "training.env": "CartPole-v1", "training.config": config}
-    job = jobs.train(tmp_path / "ml", script, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)}).finish(code=1)
-    assert job.failure.startswith("The model could not be published. The model failed validation: EOFError")
+    settings = {
+        "training.stop.training_iteration": 15,
+        "training.env": "CartPole-v1",
+        "training.config": config,
+    }
+    job = jobs.train(
+        tmp_path / "ml", script, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)}
+    ).finish(code=1)
+    assert job.failure.startswith(
+        "The model could not be published. The model failed validation: EOFError"
+    )
     assert "The earlier model stays" in job.failure
     assert contents(job.model) == earlier
     assert job.checkpoints == [14, 15]
@@ -210,8 +292,15 @@ def test_lunar_lander_under_the_real_train_command(tmp_path, in_script, override
     script = tmp_path / "source/train.py"
     example = (jobs.ROOT / "examples/lunar_lander.py").read_text()
     script.write_text(example.replace('"checkpoint_freq": 10', f'"checkpoint_freq": {in_script}'))
-    hyperparameters = {"rl.training.stop.training_iteration": 3, "rl.training.config.train_batch_size": "1024"}
-    hyperparameters |= {"rl.training.checkpoint_freq": override} if override else {"rl.launcher.saved_model": False}
+    hyperparameters = {
+        "rl.training.stop.training_iteration": 3,
+        "rl.training.config.train_batch_size": "1024",
+    }
+    hyperparameters |= (
+        {"rl.training.checkpoint_freq": override}
+        if override
+        else {"rl.launcher.saved_model": False}
+    )
     job = jobs.toolkit_train(tmp_path / "ml", script, hyperparameters).finish()
     assert job.checkpoints == expected
     assert (job.folder / "output/success").exists()
@@ -220,9 +309,18 @@ def test_lunar_lander_under_the_real_train_command(tmp_path, in_script, override
 
 def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):
     ours, theirs = pty.openpty()
-    command = [jobs.BIN / "sagemaker-rl", "train", jobs.SCRIPTS / "train_toy.py", "--output", tmp_path]
+    command = [
+        jobs.BIN / "sagemaker-rl",
+        "train",
+        jobs.SCRIPTS / "train_toy.py",
+        "--output",
+        tmp_path,
+    ]
     settings = {
-        "training": {"stop": {"timesteps_total": 300}, "config": {"env_config": {"step_s": 0.01, "length": 150}}}
+        "training": {
+            "stop": {"timesteps_total": 300},
+            "config": {"env_config": {"step_s": 0.01, "length": 150}},
+        }
     }
     command += ["--set", f"rl={json.dumps(settings)}", "--set", "rl.launcher.saved_model=false"]
     variables = jobs.user_environment(TERM="xterm", COLUMNS="100")
@@ -242,13 +340,28 @@ def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):
 
     (file,) = tmp_path.glob("output/intermediate/tensorboard/*/events.out.tfevents.*")
     events = summary_iterator(str(file))
-    assert [e.step for e in events for value in e.summary.value if value.tag == "episode_reward_mean"] == [200, 300]
+    assert [
+        e.step for e in events for value in e.summary.value if value.tag == "episode_reward_mean"
+    ] == [200, 300]
 
 
 def test_set_adds_to_the_hyperparameter_file(tmp_path):
     (tmp_path / "show.py").write_text("import os; print(os.environ['SM_HPS'])")
-    (tmp_path / "values.yaml").write_text("rl:\n  training: {run: DQN, env: a}\nrl.training.config.lr: 1e-4\n")
-    arguments = ("--hyperparameters", "values.yaml", "--set", 'rl={"training": {"env": "b"}}', "--set", "name=007")
+    (tmp_path / "values.yaml").write_text(
+        "rl:\n  training: {run: DQN, env: a}\nrl.training.config.lr: 1e-4\n"
+    )
+    arguments = (
+        "--hyperparameters",
+        "values.yaml",
+        "--set",
+        'rl={"training": {"env": "b"}}',
+        "--set",
+        "name=007",
+    )
     result = jobs.cli("train", "show.py", *arguments, cwd=tmp_path)
-    expected = {"rl": {"training": {"run": "DQN", "env": "b"}}, "rl.training.config.lr": 1e-4, "name": "007"}
+    expected = {
+        "rl": {"training": {"run": "DQN", "env": "b"}},
+        "rl.training.config.lr": 1e-4,
+        "name": "007",
+    }
     assert json.loads(result.stdout.splitlines()[-1]) == expected

@@ -36,7 +36,9 @@ def start(tmp_path, redis, gate):
             started.append(jobs.Job(tmp_path / "worker", command, WITH_PASSWORD))
         else:
             settings = {"launcher.redis_url": redis.url, "launcher.policy_store": STORE, **settings}
-            started.append(jobs.train(tmp_path / "ml", *arguments, settings=settings, env=WITH_PASSWORD))
+            started.append(
+                jobs.train(tmp_path / "ml", *arguments, settings=settings, env=WITH_PASSWORD)
+            )
         return started[-1]
 
     yield start
@@ -47,7 +49,11 @@ def start(tmp_path, redis, gate):
 
 
 def members(job, word):
-    return [p for p in psutil.Process(job.process.pid).children() if p.status() != "zombie" and word in p.cmdline()]
+    return [
+        p
+        for p in psutil.Process(job.process.pid).children()
+        if p.status() != "zombie" and word in p.cmdline()
+    ]
 
 
 def after_more_iterations(job, count=2):
@@ -55,12 +61,16 @@ def after_more_iterations(job, count=2):
     job.wait_for(lambda: job.log.count("training_iteration: ") >= seen + count)
 
 
-def test_two_workers_train_cartpole_though_a_worker_the_trainer_redis_and_s3_fail(start, redis, gate):
+def test_two_workers_train_cartpole_though_a_worker_the_trainer_redis_and_s3_fail(
+    start, redis, gate
+):
     workers = [start("worker").wait_for("Waiting for a first policy"), start("worker")]
     stop = {"episode_reward_mean": 475, "timesteps_total": 300_000}
     settings = {"training.stop": stop, "training.checkpoint_freq": 1, "training.config.lr": 5e-4}
     settings["training.config.metrics_num_episodes_for_smoothing"] = 20
-    job = start("trainer", "--preset=ppo-cartpole", settings=settings).wait_for("training_iteration: 1,")
+    job = start("trainer", "--preset=ppo-cartpole", settings=settings).wait_for(
+        "training_iteration: 1,"
+    )
     workers[0].process.kill()
     after_more_iterations(job, 1)
     workers[0] = start("worker")
@@ -102,7 +112,9 @@ def test_two_workers_train_pendulum_with_sac(start):
 
 
 def test_local_workers_and_redis_are_restarted_and_end_with_the_job(tmp_path):
-    job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config={"api_key": "x", "bonus": 5, "pay": 0})
+    job = jobs.train_toy(
+        tmp_path / "ml", "--rollout-workers", 1, env_config={"api_key": "x", "bonus": 5, "pay": 0}
+    )
     job.wait_for("training_iteration: 2,")
     (redis,) = (p for p in psutil.Process(job.process.pid).children() if p.name() == "redis-server")
     assert {connection.laddr.ip for connection in redis.net_connections()} == {"127.0.0.1"}
@@ -120,7 +132,9 @@ def test_local_workers_and_redis_are_restarted_and_end_with_the_job(tmp_path):
 
 
 def test_a_killed_job_leaves_no_redis_or_worker(tmp_path):
-    job = jobs.train(tmp_path / "ml", "--preset=ppo-cartpole", "--rollout-workers", 2).wait_for("Waiting for a first")
+    job = jobs.train(tmp_path / "ml", "--preset=ppo-cartpole", "--rollout-workers", 2).wait_for(
+        "Waiting for a first"
+    )
     children = psutil.Process(job.process.pid).children(recursive=True)
     assert "redis-server" in [child.name() for child in children]
     job.process.kill()
@@ -128,22 +142,31 @@ def test_a_killed_job_leaves_no_redis_or_worker(tmp_path):
 
 
 def test_an_env_that_breaks_in_every_worker_fails_the_job_with_its_error(tmp_path):
-    fault, settings = {"fault": "raise", "fault_at": 350}, {"launcher.max_restarts": 0}
-    job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings).finish(code=1)
+    fault = {"fault": "raise", "fault_at": 350}
+    settings = {"launcher.max_restarts": 0}
+    job = jobs.train_toy(
+        tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings
+    ).finish(code=1)
     assert job.failure.startswith("The rollout workers keep failing.")
     assert "ValueError: the simulator broke (at " in job.failure
     assert job.manifest["status"] == "failed"
 
 
 def test_a_worker_stuck_in_its_env_says_where(tmp_path):
-    fault, settings = {"fault": "hang", "fault_at": 250}, {"launcher.stall_timeout_s": 4}
-    job = jobs.train_toy(tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings).finish(code=1)
+    fault = {"fault": "hang", "fault_at": 250}
+    settings = {"launcher.stall_timeout_s": 4}
+    job = jobs.train_toy(
+        tmp_path / "ml", "--rollout-workers", 1, env_config=fault, settings=settings
+    ).finish(code=1)
     assert re.search(r"The env has been stuck for 4 s at \S+toy_envs.py:\d+, in step", job.failure)
     assert job.manifest["timesteps_total"] >= 100
 
 
 def test_the_other_hosts_of_a_job_become_workers(tmp_path):
-    settings = {"training.stop.training_iteration": 2, "launcher.policy_store": str(tmp_path / "store")}
+    settings = {
+        "training.stop.training_iteration": 2,
+        "launcher.policy_store": str(tmp_path / "store"),
+    }
     arguments = (jobs.SCRIPTS / "train_by_host.py", "--hosts", 2, "--rollout-workers", 1)
     job = jobs.train(tmp_path / "ml", *arguments, settings=settings).wait_for("Published")
     children = psutil.Process(job.process.pid).children(recursive=True)

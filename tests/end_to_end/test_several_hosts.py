@@ -19,11 +19,16 @@ TWO_WORKERS = {"num_workers": 2, "env_config": {"step_s": 0.01}}
 @pytest.fixture
 def host(tmp_path):
     """Starts one host of a job of two."""
-    port, started = str(jobs.free_port()), []
+    port = str(jobs.free_port())
+    started = []
 
-    def start(name, hosts=tuple(ADDRESSES), stop=None, deadline_s=300, hyperparameters=None, **variables):
+    def start(
+        name, hosts=tuple(ADDRESSES), stop=None, deadline_s=300, hyperparameters=None, **variables
+    ):
         launcher = {"saved_model": False, "startup_timeout_s": deadline_s, "max_restarts": 0}
-        settings = {"rl": {"launcher": launcher, "training": {"stop": stop or {}, "config": TWO_WORKERS}}}
+        settings = {
+            "rl": {"launcher": launcher, "training": {"stop": stop or {}, "config": TWO_WORKERS}}
+        }
         folder = tmp_path / f"host-{len(started)}"
         own = {
             "SAGEMAKER_BASE_DIR": str(folder),
@@ -34,7 +39,9 @@ def host(tmp_path):
             "SAGEMAKER_RL_HOST_ADDRESSES": json.dumps(ADDRESSES),
             "SAGEMAKER_RL_RAY_PORT": port,
         }
-        started.append(jobs.Job(folder, [sys.executable, "-u", jobs.SCRIPTS / "train_toy.py"], own | variables))
+        started.append(
+            jobs.Job(folder, [sys.executable, "-u", jobs.SCRIPTS / "train_toy.py"], own | variables)
+        )
         return started[-1]
 
     yield start
@@ -57,7 +64,9 @@ def socket_folders(base):
 @pytest.mark.slow
 def test_local_mode_samples_on_the_second_host_and_leaves_nothing_behind(tmp_path):
     settings = {"training.stop.training_iteration": 1, "training.config.num_workers": 1}
-    job = jobs.train(tmp_path / "ml", jobs.SCRIPTS / "train_by_host.py", "--hosts", 2, settings=settings)
+    job = jobs.train(
+        tmp_path / "ml", jobs.SCRIPTS / "train_by_host.py", "--hosts", 2, settings=settings
+    )
     job.wait_for("Published")
     children = psutil.Process(job.process.pid).children(recursive=True)
     assert job.finish().column("episode_reward_mean") == [20]
@@ -78,10 +87,15 @@ def test_late_head_without_a_token_and_the_worker_outlasts_publishing(host):
 @slow
 def test_dead_worker_host_does_not_end_training_but_a_dead_head_ends_the_worker(host):
     hosts = ("algo-1", "algo-2", "algo-3")
-    token = {"RAY_AUTH_TOKEN": "shared", "SAGEMAKER_RL_HOST_ADDRESSES": json.dumps(ADDRESSES | {"algo-3": "127.0.0.4"})}
+    token = {
+        "RAY_AUTH_TOKEN": "shared",
+        "SAGEMAKER_RL_HOST_ADDRESSES": json.dumps(ADDRESSES | {"algo-3": "127.0.0.4"}),
+    }
     head, doomed, survivor = (host(name, hosts, **token) for name in hosts)
     head.wait_for("training_iteration: 2,", timeout_s=300)
-    assert len(socket_folders(head.folder.parent)) == 3  # In one folder, nodes would race for a name.
+    assert (
+        len(socket_folders(head.folder.parent)) == 3
+    )  # In one folder, nodes would race for a name.
     doomed.process.kill()
     head.wait_for("Lost the host primary:algo-2")
     reached = len(head.metrics)
@@ -95,19 +109,26 @@ def test_dead_worker_host_does_not_end_training_but_a_dead_head_ends_the_worker(
 def test_wrong_token_is_refused_and_the_missing_host_is_named(host):
     head = host("algo-1", deadline_s=30, RAY_AUTH_TOKEN="right-token")
     worker = host("algo-2", RAY_AUTH_TOKEN="wrong-token")
-    assert worker.finish(code=1).failure.startswith("The head at 127.0.0.2 refused this host's token.")
-    assert head.finish(code=1).failure.startswith("The host primary:algo-2 did not join within 30 s.")
+    assert worker.finish(code=1).failure.startswith(
+        "The head at 127.0.0.2 refused this host's token."
+    )
+    assert head.finish(code=1).failure.startswith(
+        "The host primary:algo-2 did not join within 30 s."
+    )
     assert "-token" not in head.log + worker.log
 
 
 @slow
-def test_two_jobs_meet_over_s3_despite_a_stale_signal_with_a_token_from_secrets_manager(host, s3_endpoint):
+def test_two_jobs_meet_over_s3_despite_a_stale_signal_with_a_token_from_secrets_manager(
+    host, s3_endpoint
+):
     s3 = boto3.client("s3")
     s3.create_bucket(Bucket="meet", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
     stale = json.dumps({"IP": "127.0.0.9", "HOST_NAME": "primary:algo-1"})
     s3.put_object(Bucket="meet", Key="run/dist-ray/config/MASTER_IP.json", Body=stale)
     boto3.client("secretsmanager").create_secret(Name="ray", SecretString="kept-secret")
-    place, stop = {"s3_bucket": "meet", "s3_prefix": "run"}, {"training_iteration": 1}
+    place = {"s3_bucket": "meet", "s3_prefix": "run"}
+    stop = {"training_iteration": 1}
     secondary = host(
         "algo-1",
         ["algo-1"],
@@ -116,7 +137,9 @@ def test_two_jobs_meet_over_s3_despite_a_stale_signal_with_a_token_from_secrets_
         SAGEMAKER_RL_HOST_ADDRESSES=json.dumps({"algo-1": "127.0.0.3"}),
     ).wait_for("Waiting for the head")
     two_jobs = place | {"rl_num_instances_secondary": 1}
-    primary = host("algo-1", ["algo-1"], stop, hyperparameters=two_jobs, SAGEMAKER_RL_TOKEN_SECRET="ray")
+    primary = host(
+        "algo-1", ["algo-1"], stop, hyperparameters=two_jobs, SAGEMAKER_RL_TOKEN_SECRET="ray"
+    )
     assert "secondary:algo-1 has joined the head at 127.0.0.2" in secondary.finish().log
     assert primary.finish().manifest["timesteps_total"] == 100
     assert "Scaled" not in primary.log
@@ -139,12 +162,24 @@ def test_communicator(s3_endpoint, tmp_path):
     assert "test_communicator" in (tmp_path / "copy").read_text()
 
 
-@pytest.mark.parametrize(("second_type", "head"), [("ml.g5.xlarge", "algo-2"), ("ml.m5.large", "algo-1")])
+@pytest.mark.parametrize(
+    ("second_type", "head"), [("ml.g5.xlarge", "algo-2"), ("ml.m5.large", "algo-1")]
+)
 def test_head_is_in_the_gpu_group(tmp_path, second_type, head):
     groups = [
-        {"instance_group_name": "learn", "instance_type": second_type, "hosts": ["algo-3", "algo-2"]},
+        {
+            "instance_group_name": "learn",
+            "instance_type": second_type,
+            "hosts": ["algo-3", "algo-2"],
+        },
         {"instance_group_name": "sample", "instance_type": "ml.c5.xlarge", "hosts": ["algo-1"]},
     ]
-    resources = {"current_host": "algo-1", "hosts": ["algo-1", "algo-2", "algo-3"], "instance_groups": groups}
-    job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path), "SM_RESOURCE_CONFIG": json.dumps(resources)})
+    resources = {
+        "current_host": "algo-1",
+        "hosts": ["algo-1", "algo-2", "algo-3"],
+        "instance_groups": groups,
+    }
+    job = Job.from_variables(
+        {"SAGEMAKER_BASE_DIR": str(tmp_path), "SM_RESOURCE_CONFIG": json.dumps(resources)}
+    )
     assert job.head_host == head

@@ -44,7 +44,10 @@ def test_ctrl_c_saves_then_the_job_resumes_spends_the_rest_and_stays_finished(tm
     channel = ("--channel", f"checkpoint={jobs.FIXTURES / 'format_1/model'}")
     second = jobs.train_toy(folder, *channel, **options).finish()
     assert f"Resuming from iteration {reached} " in second.log
-    assert "Changed since the checkpoint: rl.training.config.lr was 5e-05 and is now 0.01." in second.log
+    assert (
+        "Changed since the checkpoint: rl.training.config.lr was 5e-05 and is now 0.01."
+        in second.log
+    )
     assert second.log.count("training_iteration: ") == 2
     assert second.column("timesteps_total") == list(range(100, (reached + 3) * 100, 100))
     assert second.column("time_total_s") == sorted(second.column("time_total_s"))
@@ -63,7 +66,10 @@ def test_ctrl_c_saves_then_the_job_resumes_spends_the_rest_and_stays_finished(tm
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param({"env_config": {"step_s": 1, "slow_from": 201}, "config": {"num_workers": 1}}, id="worker"),
+        pytest.param(
+            {"env_config": {"step_s": 1, "slow_from": 201}, "config": {"num_workers": 1}},
+            id="worker",
+        ),
         pytest.param({"env_config": {"step_s": 999, "slow_from": 201}}, id="local env"),
     ],
 )
@@ -77,7 +83,9 @@ def test_sigterm_in_the_middle_of_a_long_iteration_takes_a_new_checkpoint(tmp_pa
 
 
 def test_sigterm_in_the_middle_of_a_long_update_keeps_its_steps(tmp_path):
-    job = jobs.train_toy(tmp_path / "ml", config={"num_sgd_iter": 10**6}).wait_for("Effective settings")
+    job = jobs.train_toy(tmp_path / "ml", config={"num_sgd_iter": 10**6}).wait_for(
+        "Effective settings"
+    )
     job.wait_for(lambda: (job.folder / "checkpoints/trial_000/metrics.jsonl").exists())
     time.sleep(8)
     job.process.terminate()
@@ -86,7 +94,10 @@ def test_sigterm_in_the_middle_of_a_long_update_keeps_its_steps(tmp_path):
 
 
 def test_trial_that_cannot_be_interrupted_falls_back_to_its_last_checkpoint(tmp_path):
-    options = {"env_config": {"fault": "freeze", "fault_at": 350}, "settings": {"training.checkpoint_freq": 2}}
+    options = {
+        "env_config": {"fault": "freeze", "fault_at": 350},
+        "settings": {"training.checkpoint_freq": 2},
+    }
     job = jobs.train_toy(tmp_path / "ml", **options).wait_for("training_iteration: 3,")
     time.sleep(2)
     job.process.terminate()
@@ -104,28 +115,46 @@ def test_sigterm_before_training_exits_143_with_no_failure_file(tmp_path):
     jobs.assert_all_gone(processes)
 
 
-def test_sigterm_reaches_the_script_under_the_toolkit_and_intermediate_output_is_uploaded(tmp_path, s3_endpoint):
+def test_sigterm_reaches_the_script_under_the_toolkit_and_intermediate_output_is_uploaded(
+    tmp_path, s3_endpoint
+):
     s3 = boto3.client("s3")
     s3.create_bucket(Bucket="output", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
     hyperparameters = {
         "sagemaker_s3_output": "s3://output/",
         "sagemaker_region": "us-west-2",
-        "rl": {"launcher": {"saved_model": False}, "training": {"env": "CartPole-v1", "config": {"monitor": True}}},
+        "rl": {
+            "launcher": {"saved_model": False},
+            "training": {"env": "CartPole-v1", "config": {"monitor": True}},
+        },
     }
     variables = {**TOOLKIT_HOOK, "S3_ENDPOINT_URL": s3_endpoint, "TRAINING_JOB_NAME": "job"}
-    job = jobs.toolkit_train(tmp_path / "ml", jobs.SCRIPTS / "train_toy.py", hyperparameters, env=variables)
+    job = jobs.toolkit_train(
+        tmp_path / "ml", jobs.SCRIPTS / "train_toy.py", hyperparameters, env=variables
+    )
 
     def uploaded():
         keys = [item["Key"] for item in s3.list_objects_v2(Bucket="output").get("Contents", [])]
         return {key.removeprefix("job/output/intermediate/"): key for key in keys}
 
-    job.wait_for(lambda: all(any(part in name for name in uploaded()) for part in ("metrics", "tfevents", ".mp4")))
+    job.wait_for(
+        lambda: all(
+            any(part in name for name in uploaded()) for part in ("metrics", "tfevents", ".mp4")
+        )
+    )
     job.process.terminate()
     assert_interrupted(job, 143)
     assert not (job.folder / "output/success").exists()
     folder = job.folder / "output/intermediate"
-    in_s3 = {name: s3.get_object(Bucket="output", Key=key)["Body"].read() for name, key in uploaded().items()}
-    assert in_s3 == {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    in_s3 = {
+        name: s3.get_object(Bucket="output", Key=key)["Body"].read()
+        for name, key in uploaded().items()
+    }
+    assert in_s3 == {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
@@ -141,8 +170,13 @@ def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
     (whole.parent / "algorithm_state.pkl.sagemaker-uploading").touch()
     start = json.loads(whole.read_text())["metrics"]["training_iteration"]
 
-    second = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": start + 2}, settings=settings).finish()
-    assert f"Skipped the incomplete checkpoint {torn.parent}: 'learner_group/learner/state.pkl'" in second.log
+    second = jobs.train_toy(
+        tmp_path / "ml", stop={"training_iteration": start + 2}, settings=settings
+    ).finish()
+    assert (
+        f"Skipped the incomplete checkpoint {torn.parent}: 'learner_group/learner/state.pkl'"
+        in second.log
+    )
     assert f"Resuming from iteration {start} " in second.log
     assert second.column("training_iteration") == list(range(1, start + 3))
 
@@ -156,12 +190,17 @@ def test_sweep_resumes_with_the_same_draws(tmp_path):
         "    def get_experiment_config(self):\n"
         "        experiment = super().get_experiment_config()\n"
         "        experiment['training'].update(num_samples=2, stop={'training_iteration': 12})\n"
-        "        experiment['training']['config'].update(lr=tune.uniform(0, 0.01), env_config={'step_s': 0.01})\n"
+        "        experiment['training']['config'].update(lr=tune.uniform(0, 0.01), "
+        "env_config={'step_s': 0.01})\n"
         "        return experiment\n"
         "Sweep.train_main()\n"
     )
     start = lambda: jobs.train(tmp_path / "ml", script, env={"PYTHONPATH": str(jobs.SCRIPTS)})  # noqa: E731
-    first = start().wait_for("trial 0, training_iteration: 1,").wait_for("trial 1, training_iteration: 1,")
+    first = (
+        start()
+        .wait_for("trial 0, training_iteration: 1,")
+        .wait_for("trial 1, training_iteration: 1,")
+    )
     first.process.terminate()
     assert_interrupted(first, 143)
     second = start().finish()
@@ -178,7 +217,8 @@ def test_stop_function_ends_the_job_for_good(tmp_path):
         "class Stops(Launcher):\n"
         "    def get_experiment_config(self):\n"
         "        experiment = super().get_experiment_config()\n"
-        "        experiment['training']['stop'] = lambda trial_id, result: result['episodes_total'] >= 30\n"
+        "        experiment['training']['stop'] = lambda trial_id, result: "
+        "result['episodes_total'] >= 30\n"
         "        return experiment\n"
         "Stops.train_main()\n"
     )

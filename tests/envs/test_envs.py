@@ -14,11 +14,14 @@ from sagemaker_rl.evaluation import evaluate
 class OldEnv(gym.Env):
     """Its observation is a pair that ends in a dictionary, like the new API's `reset` result."""
 
-    observation_space = gym.spaces.Tuple((gym.spaces.Box(0, 1, (2,)), gym.spaces.Dict(k=gym.spaces.Discrete(2))))
+    observation_space = gym.spaces.Tuple(
+        (gym.spaces.Box(0, 1, (2,)), gym.spaces.Dict(k=gym.spaces.Discrete(2)))
+    )
     action_space = gym.spaces.Discrete(2)
 
     def __init__(self, ends_at=None):
-        self.ends_at, self.random = ends_at, np.random.default_rng()
+        self.ends_at = ends_at
+        self.random = np.random.default_rng()
 
     def seed(self, seed=None):
         self.random = np.random.default_rng(seed)
@@ -29,13 +32,19 @@ class OldEnv(gym.Env):
 
     def step(self, action):
         self.t += 1
-        return (self.random.random(2), {"k": 0}), np.array([self.random.random()]), self.t == self.ends_at, {}
+        return (
+            (self.random.random(2), {"k": 0}),
+            np.array([self.random.random()]),
+            self.t == self.ends_at,
+            {},
+        )
 
 
 class Duck:
     """No base class, old spaces, and the new API."""
 
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(-1, 1, (1,))
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Box(-1, 1, (1,))
 
     def reset(self, seed=None):
         return [0.5], {}
@@ -64,8 +73,13 @@ def test_either_api_trains_publishes_and_evaluates_repeatably(bench, make):
 def test_ids_registered_by_the_script_and_retired_ids(bench):
     gymnasium.register("Corridor-v7", Corridor, max_episode_steps=4)
     gym.register("OldCorridor-v0", entry_point=OldEnv, max_episode_steps=6)
-    assert [bench.trained(name).row["episode_len_mean"] for name in ("Corridor-v7", "OldCorridor-v0")] == [4, 6]
-    assert "The env id Pendulum-v0 is retired, so Pendulum-v1 is used." in bench.spec("Pendulum-v0").plan.notices
+    assert [
+        bench.trained(name).row["episode_len_mean"] for name in ("Corridor-v7", "OldCorridor-v0")
+    ] == [4, 6]
+    assert (
+        "The env id Pendulum-v0 is retired, so Pendulum-v1 is used."
+        in bench.spec("Pendulum-v0").plan.notices
+    )
     with pytest.raises(UserError, match=r"Unknown env 'CartPol-v1'\. Did you mean 'CartPole-v1'\?"):
         bench.spec("CartPol-v1")
 
@@ -78,7 +92,8 @@ class WrongShape(Spaces):
 
 def test_wrong_shape_names_the_key_and_both_shapes(bench):
     message = (
-        r"step 1 .*test_envs.py:\d+, in step\): observation\['z pos'\] has shape \(3,\), but its space has shape \(2,\)"
+        r"step 1 .*test_envs.py:\d+, in step\): observation\['z pos'\] "
+        r"has shape \(3,\), but its space has shape \(2,\)"
     )
     with pytest.raises(UserError, match=message):
         bench.spec(WrongShape, env_config={"observations": "nested"})
@@ -86,7 +101,9 @@ def test_wrong_shape_names_the_key_and_both_shapes(bench):
 
 @pytest.mark.slow
 def test_each_worker_and_env_has_its_own_stream_and_no_episode_repeats(bench):
-    trainer = bench.trainer(Corridor, num_workers=2, num_envs_per_worker=2, batch_mode="complete_episodes")
+    trainer = bench.trainer(
+        Corridor, num_workers=2, num_envs_per_worker=2, batch_mode="complete_episodes"
+    )
     workers = trainer.algorithm.env_runner_group._worker_manager.actors().values()
     batches = ray.get([worker.sample.remote() for worker in workers for _ in range(2)])
     starts = [tuple(episode.get_observations(0)) for batch in batches for episode in batch]
@@ -95,7 +112,8 @@ def test_each_worker_and_env_has_its_own_stream_and_no_episode_repeats(bench):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("run", "config"), [("PPO", {"num_workers": 1}), ("DQN", {}), ("SAC", {}), ("DQN", {"prioritized_replay": False})]
+    ("run", "config"),
+    [("PPO", {"num_workers": 1}), ("DQN", {}), ("SAC", {}), ("DQN", {"prioritized_replay": False})],
 )
 @pytest.mark.usefixtures("on_both_paths")
 def test_a_seed_repeats_the_numbers(bench, run, config):

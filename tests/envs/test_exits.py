@@ -46,7 +46,9 @@ def headline_of(function, *arguments, **options):
     return diagnosis.headline(caught.value)
 
 
-@pytest.mark.parametrize(("method", "code"), [("__init__", 0), ("reset", "no licence"), ("step", 143)])
+@pytest.mark.parametrize(
+    ("method", "code"), [("__init__", 0), ("reset", "no licence"), ("step", 143)]
+)
 def test_in_the_env_before_training(bench, method, code):
     headline = headline_of(bench.spec, Leaves, env_config={"method": method, "code": code})
     assert headline == f"ExitCalled: Your code called sys.exit({code!r}) {WHERE}"
@@ -55,10 +57,14 @@ def test_in_the_env_before_training(bench, method, code):
 @pytest.mark.parametrize("method", ["reset", "step"])
 @pytest.mark.usefixtures("on_both_paths")
 def test_in_the_env_during_training(bench, method):
-    assert headline_of(bench.trained, Leaves, env_config={"method": method, "after": 5}).endswith(f"exit() {WHERE}")
+    assert headline_of(bench.trained, Leaves, env_config={"method": method, "after": 5}).endswith(
+        f"exit() {WHERE}"
+    )
 
 
-@pytest.mark.parametrize("hook", ["__init__", "on_algorithm_init", "on_episode_end", "on_train_result"])
+@pytest.mark.parametrize(
+    "hook", ["__init__", "on_algorithm_init", "on_episode_end", "on_train_result"]
+)
 def test_in_a_callback(bench, hook):
     callbacks = type("Callbacks", (RLlibCallback,), {hook: lambda self, **_: leave()})
     assert headline_of(bench.trained, Corridor, callbacks=callbacks).endswith(WHERE)
@@ -86,14 +92,17 @@ def test_in_a_remote_runner_of_a_real_job(tmp_path):
     )
     config = {"env": f"{tmp_path / 'leaving.py'}:Leaving", "num_workers": 1}
     settings = {"launcher.max_restarts": 0}
-    job = jobs.train_toy(tmp_path / "job", config=config, settings=settings, env={"PYTHONPATH": str(tmp_path)})
+    job = jobs.train_toy(
+        tmp_path / "job", config=config, settings=settings, env={"PYTHONPATH": str(tmp_path)}
+    )
     assert job.finish(code=1).failure.splitlines()[0].endswith("leaving.py:5, in step)")
     assert "Your code called sys.exit(0)" in job.failure
 
 
 def test_the_exit_of_our_own_signal_handler_passes_through_the_env():
     listener = StopSignal()
-    listener.number, listener._received_at = signal.SIGINT, time.monotonic() - 60
+    listener.number = signal.SIGINT
+    listener._received_at = time.monotonic() - 60
     listener.listen()
     try:
         with pytest.raises(SystemExit, match="130"):

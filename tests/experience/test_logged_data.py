@@ -33,11 +33,18 @@ def episodes_at(location, agent=None):
 
 
 def steps_at(location, agent=None):
-    """The episode, the first leaf of the observation, the action, the reward and the action's probability."""
+    """The episode, the first leaf of the observation, the action, the reward and the action's
+    probability.
+    """
     episodes = episodes_at(location, agent)
     table = episodes.rows[episodes.steps]
     columns = (table["episode"], table["observation0"], table["action"], table["reward"])
-    return list(zip(*(c.tolist() for c in (*columns, np.exp(table["log_probability"]).round(6))), strict=True))
+    return list(
+        zip(
+            *(c.tolist() for c in (*columns, np.exp(table["log_probability"]).round(6))),
+            strict=True,
+        )
+    )
 
 
 def written(folder, content, name="log.csv"):
@@ -68,7 +75,10 @@ def test_recorders_share_a_folder_and_a_killed_one_loses_only_its_last_part(tmp_
     closed.close()
     written(tmp_path, b"PAR1 and half", "x.parquet.sagemaker-ignore")
     episodes = episodes_at(tmp_path)
-    assert sorted(zip(episodes.lengths, episodes.is_whole, strict=True)) == [(3, False), *[(5, True)] * 3]
+    assert sorted(zip(episodes.lengths, episodes.is_whole, strict=True)) == [
+        (3, False),
+        *[(5, True)] * 3,
+    ]
     assert episodes.rows["observation0"][:, 0].tolist() == episodes.times().tolist()
     assert not Source.at(tmp_path).other_files
 
@@ -79,11 +89,15 @@ def test_a_lost_part_splits_its_episode(tmp_path, monkeypatch):
     sorted(tmp_path.iterdir())[2].unlink()
     episodes = episodes_at(tmp_path)
     assert (episodes.lengths.tolist(), episodes.is_whole.any()) == ([2, 3], False)
-    assert episodes.rows["observation0"][:, 0].tolist() == episodes.times().tolist() == list(range(7))
+    assert (
+        episodes.rows["observation0"][:, 0].tolist() == episodes.times().tolist() == list(range(7))
+    )
 
 
 def _with_column(name, values):
-    return lambda table: table.set_column(table.schema.get_field_index(name), name, pa.array(values))
+    return lambda table: table.set_column(
+        table.schema.get_field_index(name), name, pa.array(values)
+    )
 
 
 def _described(**changes):
@@ -104,7 +118,10 @@ def _described(**changes):
         (lambda table: table.drop_columns("step"), "has no column 'step'"),
         (lambda table: table.replace_schema_metadata(), "was not written by `--record`"),
         (_described(format_version=2), "Upgrade sagemaker_rl"),
-        (_described(action_space=choice(3).to_json()), r"discrete\[3\], but the job has .*discrete\[2\]"),
+        (
+            _described(action_space=choice(3).to_json()),
+            r"discrete\[3\], but the job has .*discrete\[2\]",
+        ),
         (_described(action_space=None), "z.parquet is damaged"),
     ],
 )
@@ -119,9 +136,13 @@ def test_a_bad_parquet_file_is_named(tmp_path, change, message):
 
 @pytest.mark.parametrize(("sample", "epsilon"), [(False, 0), (False, 0.6), (True, 0), (True, 0.5)])
 def test_recorded_probabilities_are_those_of_the_actions(tmp_path, sample, epsilon):
-    result = evaluate(MODEL, episodes=20, horizon=50, seed=0, record=tmp_path, sample=sample, epsilon=epsilon)
-    table, policy = parquet.read_table(tmp_path).to_pydict(), load_policy(MODEL)
-    shares, actions = np.array(table["all_action_probabilities"]), np.array(table["actions"])
+    result = evaluate(
+        MODEL, episodes=20, horizon=50, seed=0, record=tmp_path, sample=sample, epsilon=epsilon
+    )
+    table = parquet.read_table(tmp_path).to_pydict()
+    policy = load_policy(MODEL)
+    shares = np.array(table["all_action_probabilities"])
+    actions = np.array(table["actions"])
     best = np.array([policy.act(observation) for observation in table["observations"]])
     steps = np.arange(len(actions))
     assert episodes_at(tmp_path).lengths.tolist() == result.lengths
@@ -131,11 +152,18 @@ def test_recorded_probabilities_are_those_of_the_actions(tmp_path, sample, epsil
 
 
 def test_exploring_keeps_to_masks_and_bounds(bench, tmp_path):
-    for name, env in {"masked": noise_env(MASKED, Discrete(4)), "real": noise_env(VECTOR, REALS)}.items():
+    for name, env in {
+        "masked": noise_env(MASKED, Discrete(4)),
+        "real": noise_env(VECTOR, REALS),
+    }.items():
         # The env asserts that each action is allowed.
-        evaluate(bench.publish(bench.trained(env)), env=env, seed=0, epsilon=1, record=tmp_path / name)
+        evaluate(
+            bench.publish(bench.trained(env)), env=env, seed=0, epsilon=1, record=tmp_path / name
+        )
     table = parquet.read_table(tmp_path / "masked").to_pydict()
-    for mask, shares in zip(table["observations_action_mask"], table["all_action_probabilities"], strict=True):
+    for mask, shares in zip(
+        table["observations_action_mask"], table["all_action_probabilities"], strict=True
+    ):
         assert shares == pytest.approx(np.divide(mask, sum(mask)) if any(mask) else [0.25] * 4)
     assert np.ptp(episodes_at(tmp_path / "real").rows["action"]) > 4.5
     assert not Inventory.of(Source.at(tmp_path / "real")).steps_with_probability
@@ -169,8 +197,15 @@ def test_several_files_keep_their_episodes_apart(tmp_path):
 
 
 def test_features_go_by_their_numbers_and_real_actions_need_a_declared_space(tmp_path):
-    path = written(tmp_path, 'episode_id,state_feature_10,state_feature_2,action,reward\n0,10,2,"[0.5, -1]",3\n')
-    assert steps_at(path, AgentSpaces(box(0, 10, 2), box(-1, 1, 2)))[0][1:4] == ([2, 10], [0.5, -1], 3)
+    path = written(
+        tmp_path,
+        'episode_id,state_feature_10,state_feature_2,action,reward\n0,10,2,"[0.5, -1]",3\n',
+    )
+    assert steps_at(path, AgentSpaces(box(0, 10, 2), box(-1, 1, 2)))[0][1:4] == (
+        [2, 10],
+        [0.5, -1],
+        3,
+    )
     with pytest.raises(UserError, match=r"line 2: .* set `observation_space` and `action_space`"):
         steps_at(path)
     with pytest.raises(UserError, match=r"line 2: .* is not in `action_space`"):
@@ -194,9 +229,18 @@ def test_features_go_by_their_numbers_and_real_actions_need_a_declared_space(tmp
         (PLAIN + "8,0,,,\n", "line 4: action is empty in the first row"),
         (PLAIN + ",0,0,0,\n", "line 4: episode_id is empty"),
         (PLAIN + PLAIN, "line 4: the header comes again"),
-        (PLAIN.replace("reward", "rewards"), "line 1: the header has no column 'reward'. Rename 'rewards'"),
-        (PLAIN.replace("all_action_probabilities", "reward"), "line 1: the header has 'reward' twice"),
-        ("transition_number," + HEADER + "1,0,0,0,0,\n0,0,0,0,0,\n", "line 3: transition_number is 0 after 1"),
+        (
+            PLAIN.replace("reward", "rewards"),
+            "line 1: the header has no column 'reward'. Rename 'rewards'",
+        ),
+        (
+            PLAIN.replace("all_action_probabilities", "reward"),
+            "line 1: the header has 'reward' twice",
+        ),
+        (
+            "transition_number," + HEADER + "1,0,0,0,0,\n0,0,0,0,0,\n",
+            "line 3: transition_number is 0 after 1",
+        ),
         (PLAIN.encode("utf-16"), "line 1: this is not UTF-8"),
         (HEADER, "has a header and no rows"),
         ("", "has no header"),
@@ -210,21 +254,43 @@ def test_a_bad_csv_row_is_named(tmp_path, content, message):
 REALS_32 = st.floats(width=32, allow_nan=False, allow_infinity=False)
 
 
-@given(st.lists(st.tuples(st.sampled_from("abc"), REALS_32, st.integers(0, 1), REALS_32), min_size=1, max_size=12))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("abc"), REALS_32, st.integers(0, 1), REALS_32),
+        min_size=1,
+        max_size=12,
+    )
+)
 def test_any_interleaving_gives_each_episode_its_rows_in_order(tmp_path_factory, steps):
-    text = HEADER + "".join(f'{name},{x},{action},{reward},"[0.5, 0.5]"\n' for name, x, action, reward in steps)
+    text = HEADER + "".join(
+        f'{name},{x},{action},{reward},"[0.5, 0.5]"\n' for name, x, action, reward in steps
+    )
     names = list(dict.fromkeys(step[0] for step in steps))
-    expected = [(n, [x], a, r, 0.5) for n, name in enumerate(names) for own, x, a, r in steps if own == name]
+    expected = [
+        (n, [x], a, r, 0.5) for n, name in enumerate(names) for own, x, a, r in steps if own == name
+    ]
     assert steps_at(written(tmp_path_factory.getbasetemp(), text)) == expected
 
 
 @given(
-    st.sampled_from(["csv", "parquet"]), st.floats(0, 1), st.integers(0, 9), st.binary() | st.text(',;"[]()\n.-e019')
+    st.sampled_from(["csv", "parquet"]),
+    st.floats(0, 1),
+    st.integers(0, 9),
+    st.binary() | st.text(',;"[]()\n.-e019'),
 )
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, kind, where, cut, noise):
-    whole = PLAIN.encode() if kind == "csv" else (jobs.FIXTURES / "format_1/logged.parquet").read_bytes()
-    start, noise = int(where * len(whole)), noise.encode() if isinstance(noise, str) else noise
-    path = written(tmp_path_factory.getbasetemp(), whole[:start] + noise + whole[start + cut :], f"damaged.{kind}")
+    whole = (
+        PLAIN.encode()
+        if kind == "csv"
+        else (jobs.FIXTURES / "format_1/logged.parquet").read_bytes()
+    )
+    start = int(where * len(whole))
+    noise = noise.encode() if isinstance(noise, str) else noise
+    path = written(
+        tmp_path_factory.getbasetemp(),
+        whole[:start] + noise + whole[start + cut :],
+        f"damaged.{kind}",
+    )
     try:
         assert np.isfinite(Inventory.of(Source.at(path)).observations).all()
     except UserError as error:

@@ -29,9 +29,22 @@ from sagemaker_rl.model.manifest import EnvSetup
 AGENT = AgentSpaces.from_gym(Dict({"kind": Discrete(3), "place": Box(-1, 1, (2,))}), Discrete(2))
 EXPLORATION = Sampling([], [2], True, 0).to_json()
 TASK = Task(
-    "env", EnvSetup(False), AGENT.observation, AGENT.action, True, False, False, EXPLORATION, 2, False, 9, 3, 60
+    "env",
+    EnvSetup(False),
+    AGENT.observation,
+    AGENT.action,
+    True,
+    False,
+    False,
+    EXPLORATION,
+    2,
+    False,
+    9,
+    3,
+    60,
 )
-CODEC, HEADER = Codec(TASK), Header("worker-1", 1, 1, False)
+CODEC = Codec(TASK)
+HEADER = Header("worker-1", 1, 1, False)
 STEPS = Steps(
     observations=[np.array([0, 1, 2]), np.float32([[0.5, 1], [2, 3], [4, 5]])],
     actions=np.array([1, 0, 1]),
@@ -65,12 +78,21 @@ def changed(**columns):
         (FIELDS | {b"header": b'{"format_version": 2}'}, "format version is 2"),
         (CODEC.encode(replace(HEADER, worker="a\nb"), STEPS), "header is missing or malformed"),
         (CODEC.encode(replace(HEADER, number="1"), STEPS), "header is missing or malformed"),
-        ({name: value for name, value in FIELDS.items() if name != b"rewards"}, "it has no 'rewards'"),
+        (
+            {name: value for name, value in FIELDS.items() if name != b"rewards"},
+            "it has no 'rewards'",
+        ),
         (FIELDS | {b"rewards": FIELDS[b"rewards"][:-1]}, "'rewards' is .* in 11 bytes"),
-        (changed(outputs=np.zeros((2, 3))), r"'outputs' is \['<f4', \[2, 3\]\].* must be \['<f4', \[3, 2\]\]"),
+        (
+            changed(outputs=np.zeros((2, 3))),
+            r"'outputs' is \['<f4', \[2, 3\]\].* must be \['<f4', \[3, 2\]\]",
+        ),
         (changed(rewards=[1, np.nan, 2]), "'rewards' holds NaN"),
         (changed(actions=[0, 2, 0]), "outside the action space"),
-        (changed(observations=[[0, 3, 0], STEPS.observations[1]]), "expected whole numbers from 0 to 2"),
+        (
+            changed(observations=[[0, 3, 0], STEPS.observations[1]]),
+            "expected whole numbers from 0 to 2",
+        ),
         (changed(lengths=[4, -1]), "do not add up"),
         (changed(terminated=[False, True]), "episode ends do not fit"),
     ],
@@ -85,7 +107,9 @@ def test_an_oversized_message_is_refused():
         CODEC.decode(FIELDS | {b"padding": bytes(messages.MAX_BYTES)})
 
 
-@given(st.sampled_from(sorted(FIELDS)), st.integers(0, 600), st.integers(0, 8), st.binary(max_size=8))
+@given(
+    st.sampled_from(sorted(FIELDS)), st.integers(0, 600), st.integers(0, 8), st.binary(max_size=8)
+)
 def test_any_damage_gives_a_refusal_or_a_consistent_batch(name, position, removed, inserted):
     position %= len(FIELDS[name])
     try:
@@ -102,21 +126,29 @@ def test_any_damage_gives_a_refusal_or_a_consistent_batch(name, position, remove
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 4)), min_size=1, max_size=8))
 def test_fragments_of_an_episode_are_joined_in_order(fragments):
     ids, lengths = map(np.array, zip(*fragments, strict=True))
-    rows, flags = np.arange(lengths.sum()), np.zeros(len(ids), bool)
-    joined = Experience(rows, rows, rows, rows, lengths, np.cumsum(lengths), flags, flags, ids).by_episode()
+    rows = np.arange(lengths.sum())
+    flags = np.zeros(len(ids), bool)
+    joined = Experience(
+        rows, rows, rows, rows, lengths, np.cumsum(lengths), flags, flags, ids
+    ).by_episode()
     owners = np.repeat(ids, lengths)
     expected = [rows[owners == episode].tolist() for episode in sorted(set(ids))]
-    assert [part.tolist() for part in np.split(joined.rewards, np.cumsum(joined.lengths)[:-1])] == expected
+    assert [
+        part.tolist() for part in np.split(joined.rewards, np.cumsum(joined.lengths)[:-1])
+    ] == expected
     assert joined.last_observations.tolist() == [own[-1] + 1 for own in expected]
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_store_prunes_only_its_own_old_versions(place, tmp_path, request):
     base = str(tmp_path) if place == "folder" else request.getfixturevalue("gate") and "s3://jobs"
-    store, neighbour = PolicyStore(f"{base}/run-1", 1), PolicyStore(f"{base}/run-10", 1)
+    store = PolicyStore(f"{base}/run-1", 1)
+    neighbour = PolicyStore(f"{base}/run-10", 1)
     assert store.pointer() is None
     theirs = neighbour.publish(Pointer("b", version=1), b"theirs")
-    pointers = [store.publish(Pointer("a", version=number), b"%d" % number) for number in range(1, 9)]
+    pointers = [
+        store.publish(Pointer("a", version=number), b"%d" % number) for number in range(1, 9)
+    ]
     assert store.pointer() == pointers[-1]
     assert store.graph(pointers[-KEPT_VERSIONS]) == b"4"
     with pytest.raises(StoreError):
@@ -129,7 +161,9 @@ def test_store_prunes_only_its_own_old_versions(place, tmp_path, request):
 def test_a_failed_upload_leaves_the_pointer_and_a_damaged_policy_is_not_loaded(gate):
     store = PolicyStore("s3://jobs/run-1", 0)
     first = store.publish(Pointer("a", version=1), b"first")
-    gate.refuse = lambda method, path, _: (403, "AccessDenied") if method == "PUT" and "policy-" in path else None
+    gate.refuse = lambda method, path, _: (
+        (403, "AccessDenied") if method == "PUT" and "policy-" in path else None
+    )
     with pytest.raises(StoreError, match="AccessDenied"):
         store.publish(Pointer("a", version=2), b"second")
     assert store.pointer() == first
@@ -156,16 +190,21 @@ def test_a_store_and_a_message_of_format_1_still_open():
     pointer = store.pointer()
     assert store.graph(pointer)
     saved = json.loads((jobs.FIXTURES / "format_1/message.json").read_text())
-    header, steps = Codec(Task.from_json(pointer.task)).decode({k.encode(): bytes.fromhex(v) for k, v in saved.items()})
+    header, steps = Codec(Task.from_json(pointer.task)).decode(
+        {k.encode(): bytes.fromhex(v) for k, v in saved.items()}
+    )
     assert (header.policy_version, steps.rewards.tolist()) == (pointer.version, [1.0] * 5)
 
 
 def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):
-    stream, other_run = Stream(redis.server, "a"), Stream(redis.server, "b")
+    stream = Stream(redis.server, "a")
+    other_run = Stream(redis.server, "b")
     inbox = Inbox(stream, CODEC, {"batches": 10})
 
     def send(number, version=1):
-        return stream.send("worker-1", number, CODEC.encode(Header("worker-1", number, version, True), STEPS), 3)
+        return stream.send(
+            "worker-1", number, CODEC.encode(Header("worker-1", number, version, True), STEPS), 3
+        )
 
     assert not send(1), "there is no trainer"
     stream.beat()
@@ -179,14 +218,25 @@ def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):
     (_, after_gap), refused, (_, stale) = (inbox.receive({1}) for _ in range(3))
     assert after_gap[0] != second[-1]
     assert (refused, stale, inbox.receive({1})) == (None, None, None)
-    counts = {"batches": 13, "steps": 9, "stale_steps": 3, "repeated_batches": 1, "refused_messages": 1}
+    counts = {
+        "batches": 13,
+        "steps": 9,
+        "stale_steps": 3,
+        "repeated_batches": 1,
+        "refused_messages": 1,
+    }
     assert inbox.figures == {"workers": 1, **counts}
     assert "Refused a message (1 so far): its header is missing" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     "url",
-    ["redis://:hush@h:1", "rediss://me:hush@hush/hush #@h/0", "redis://h?db=1&password=hush", "http://a:hush@hush@h"],
+    [
+        "redis://:hush@h:1",
+        "rediss://me:hush@hush/hush #@h/0",
+        "redis://h?db=1&password=hush",
+        "http://a:hush@hush@h",
+    ],
 )
 def test_a_password_in_a_url_is_hidden_however_it_is_written(url):
     text = shown(("redis_url",), url)
@@ -217,7 +267,9 @@ def test_tls_and_passwords(tmp_path):
         redis.kill()
 
 
-def test_a_live_job_keeps_its_store_and_an_ended_one_leaves_nothing_in_redis(redis, tmp_path, monkeypatch):
+def test_a_live_job_keeps_its_store_and_an_ended_one_leaves_nothing_in_redis(
+    redis, tmp_path, monkeypatch
+):
     monkeypatch.setattr(claim, "ALIVE_FOR_S", 0)
     monkeypatch.setattr(claim, "_LOOK_AT_STORE_S", 0.05)
     first = Claim(redis.server, str(tmp_path), 1, bool)

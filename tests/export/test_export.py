@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
-from ray.rllib.connectors.env_to_module.observation_preprocessor import SingleAgentObservationPreprocessor
+from ray.rllib.connectors.env_to_module.observation_preprocessor import (
+    SingleAgentObservationPreprocessor,
+)
 from reference import assert_same_actions
 from toy_envs import ACTION_SPACES, OBSERVATION_SPACES, Spaces
 
@@ -31,7 +33,12 @@ CASES = [
     ("PPO", "vector", "uneven", {"model": {"free_log_std": True, **LSTM}}),
     ("PPO", "vector", "discrete", {"model": {"free_log_std": True}}),
     ("PPO", "vector", "uneven", {"normalize_actions": False, "clip_actions": True}),
-    ("PPO", "nested", "tuple", {"env_to_module_connector": lambda *_: [FlattenObservations(), MeanStdFilter()]}),
+    (
+        "PPO",
+        "nested",
+        "tuple",
+        {"env_to_module_connector": lambda *_: [FlattenObservations(), MeanStdFilter()]},
+    ),
     ("DQN", "vector", "offset", {"num_atoms": 5, "n_step": 2}),
     ("DQN", "vector", "discrete", {"dueling": False, "double_q": False}),
     ("DQN", "vector", "discrete", {"model": LSTM, "num_envs_per_worker": 2}),
@@ -46,7 +53,9 @@ def test_graph_acts_as_rllib_does(bench, run, observations, actions, config):
     trainer = bench.trained(Spaces, run, env_config=env_config, **config)
     policy = load_policy(bench.publish(trainer))
     assert trainer.row["learners"], "nothing was learned"
-    assert all(ACTION_SPACES[actions].contains(action) for action in assert_same_actions(trainer, policy))
+    assert all(
+        ACTION_SPACES[actions].contains(action) for action in assert_same_actions(trainer, policy)
+    )
     env = Spaces(env_config)
     observation, _ = env.reset(seed=0)
     for _ in range(11):
@@ -55,27 +64,34 @@ def test_graph_acts_as_rllib_does(bench, run, observations, actions, config):
 
 def test_sac_serves_the_middle_of_what_it_explores(bench):
     trainer = bench.trained(Spaces, "SAC", iterations=3, env_config={"actions": "uneven"})
-    policy, observation = load_policy(bench.publish(trainer)), np.float32([0.9, -0.9, 0.9])
+    policy = load_policy(bench.publish(trainer))
+    observation = np.float32([0.9, -0.9, 0.9])
     policy.reset(seed=0)
-    explored = np.median([policy.act(observation, deterministic=False) for _ in range(4000)], axis=0)
+    explored = np.median(
+        [policy.act(observation, deterministic=False) for _ in range(4000)], axis=0
+    )
     np.testing.assert_allclose(policy.act(observation), explored, atol=0.1)
 
 
 def test_recurrent_state_is_explicit_and_matters(bench):
     trainer = bench.trained(Spaces, env_config={"actions": "uneven"}, model=LSTM)
-    policy, observation = load_policy(bench.publish(trainer)), np.ones(3)
+    policy = load_policy(bench.publish(trainer))
+    observation = np.ones(3)
     first, state = policy.step(observation)
     second, _ = policy.step(observation, state)
     assert policy.is_recurrent
     assert not np.allclose(first, second)
-    np.testing.assert_array_equal([policy.act(observation), policy.act(observation)], [first, second])
+    np.testing.assert_array_equal(
+        [policy.act(observation), policy.act(observation)], [first, second]
+    )
     policy.reset()
     np.testing.assert_array_equal(policy.act(observation), first)
 
 
 def test_comparison_notices_a_graph_without_the_filter_statistics(bench):
     trainer = bench.trained(Spaces, env_config={"observations": "far"}, **FILTER)
-    checkpoint, reference = trainer.save(), ReferenceRunner(trainer.spec.algorithm_spec, trainer.spec.recording)
+    checkpoint = trainer.save()
+    reference = ReferenceRunner(trainer.spec.algorithm_spec, trainer.spec.recording)
     reference.module("default_policy").restore_from_path(
         checkpoint.folder / "learner_group/learner/rl_module/default_policy"
     )
@@ -98,7 +114,12 @@ def test_connector_that_cannot_be_exported_is_refused_before_training(bench):
 @pytest.mark.parametrize(
     ("run", "env_config", "config", "message"),
     [
-        ("DQN", {"actions": "uneven"}, {}, r"DQN cannot take the action space box\[2\]. SAC, PPO, APPO and IMPALA can"),
+        (
+            "DQN",
+            {"actions": "uneven"},
+            {},
+            r"DQN cannot take the action space box\[2\]. SAC, PPO, APPO and IMPALA can",
+        ),
         ("SAC", {"actions": "multi_discrete"}, {}, "SAC cannot take .* PPO, APPO and IMPALA can"),
         ("SAC", {"observations": "masked"}, {}, "SAC cannot apply an action mask. DQN, PPO"),
         ("SAC", {}, {"model": LSTM}, "SAC cannot train a recurrent policy"),

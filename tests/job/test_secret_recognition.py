@@ -22,10 +22,11 @@ from sagemaker_rl.job.secrecy.redaction import scrub
 
 S = "Zq7madeUp41"
 SECRET_KEYS = (
-    "pwd PWD db_pwd password dbPassword PGPASSWORD passwd pass db_pass passphrase secret client_secret credentials "
-    "cookie Set-Cookie cookies ssh_key sshKey api_key APIKey api.key X-Api-Key private_key licence_key signing_key "
-    "AccountKey aws_secret_access_key token hf_token authToken token_value auth auth_header Authorization jwt "
-    "webhook_url api_tokens password2"
+    "pwd PWD db_pwd password dbPassword PGPASSWORD passwd pass db_pass passphrase secret "
+    "client_secret credentials cookie Set-Cookie cookies ssh_key sshKey api_key APIKey api.key "
+    "X-Api-Key private_key licence_key signing_key AccountKey aws_secret_access_key token "
+    "hf_token authToken token_value auth auth_header Authorization jwt webhook_url api_tokens "
+    "password2"
 )
 SECRET_TEXTS = [
     "https://b.s3.test/o?X-Amz-Date=20200101&X-Amz-Signature={}&X-Amz-Expires=60",
@@ -70,24 +71,69 @@ SECRET_VALUES = [
     {"password": f"{S}${{env:MORE}}"},
 ]
 ORDINARY = {
-    **{"key_size": 32, "num_tokens": 5, "max_token": 100_000, "has_key": True, "cookie_count": 3, "cookie": 2},
-    **{"token": 1, "tokens": ["a", "b"], "pad_token": "<pad>", "tokenizer": "bpe", "key": "red", "door_key": "blue"},
-    **{"obs_key": "pixels_0", "keys": ["w", "a"], "use_auth": False, "author": "me", "render_pass": "depth"},
-    **{"secretary": "a", "secret_door_reward": 5.0, "num_secrets": 3, "password_length": 8, "password": None},
-    **{"items": [["cookie", "milk"]], "passengers": 4, "private_key_file": "/keys/a.pem", "compass": "north"},
-    **{"url": "https://h.test:80/a@b?page=2&key=a", "repo": "ssh://git@h.test/r", "env": "my_sim:make"},
-    **{"image": "sim:1@sha256:0a1b", "dsn": "host=x user=me", "arn": "arn:aws:secretsmanager:r:1:secret:name"},
+    **{
+        "key_size": 32,
+        "num_tokens": 5,
+        "max_token": 100_000,
+        "has_key": True,
+        "cookie_count": 3,
+        "cookie": 2,
+    },
+    **{
+        "token": 1,
+        "tokens": ["a", "b"],
+        "pad_token": "<pad>",
+        "tokenizer": "bpe",
+        "key": "red",
+        "door_key": "blue",
+    },
+    **{
+        "obs_key": "pixels_0",
+        "keys": ["w", "a"],
+        "use_auth": False,
+        "author": "me",
+        "render_pass": "depth",
+    },
+    **{
+        "secretary": "a",
+        "secret_door_reward": 5.0,
+        "num_secrets": 3,
+        "password_length": 8,
+        "password": None,
+    },
+    **{
+        "items": [["cookie", "milk"]],
+        "passengers": 4,
+        "private_key_file": "/keys/a.pem",
+        "compass": "north",
+    },
+    **{
+        "url": "https://h.test:80/a@b?page=2&key=a",
+        "repo": "ssh://git@h.test/r",
+        "env": "my_sim:make",
+    },
+    **{
+        "image": "sim:1@sha256:0a1b",
+        "dsn": "host=x user=me",
+        "arn": "arn:aws:secretsmanager:r:1:secret:name",
+    },
 }
 REFERENCES = {
     "password": "${env:PW}",
     "headers": [["Authorization", "Bearer ${env:TOKEN}"], "Cookie: id=${env:ID}"],
     "auth": ["me", "${env:PW}"],
     "credentials": {"user": "me", "pwd": "${env:PW}"},
-    "urls": ["redis://:${env:PW}@h:1", "https://h.test/o?sv=1&sig=${env:SIG}", "Server=x;Pwd=${env:PW};Port=1"],
+    "urls": [
+        "redis://:${env:PW}@h:1",
+        "https://h.test/o?sv=1&sig=${env:SIG}",
+        "Server=x;Pwd=${env:PW};Port=1",
+    ],
 }
 
 
-@pytest.mark.parametrize("value", [{key: S} for key in SECRET_KEYS.split()] + SECRET_VALUES, ids=str)
+@pytest.mark.parametrize(
+    "value", [{key: S} for key in SECRET_KEYS.split()] + SECRET_VALUES, ids=str
+)
 def test_a_secret_is_hidden_and_left_out_of_the_manifest(value):
     assert S not in json.dumps(shown(("env_config", "entry"), value))
     assert not survives_json("entry", value)
@@ -106,7 +152,10 @@ def test_only_the_secret_is_hidden():
     assert scrub(f"Server=x;Pwd={S};Port=1") == "Server=x;Pwd=<hidden>;Port=1"
     assert scrub(f"https://h.test/o?date=1&sig={S} is gone") == "https://h.test/o?<hidden> is gone"
     config = {"pwd": S, "pin_password": 1234, "dsn": f"host=x password={S}", "size": 3}
-    expected = "{'pwd': '<hidden>', 'pin_password': <hidden>, 'dsn': 'host=x password=<hidden>', 'size': 3}"
+    expected = (
+        "{'pwd': '<hidden>', 'pin_password': <hidden>, 'dsn': 'host=x password=<hidden>', "
+        "'size': 3}"
+    )
     assert scrub(repr(config)) == expected
 
 
@@ -121,7 +170,8 @@ def test_ordinary_settings_and_references_are_kept(key, value):
 @pytest.mark.parametrize(
     "line",
     [
-        "training_iteration: 2, timesteps_total: 4000, episode_reward_mean: 0.4000, cookie: 3.0, token: 1e-05, a: 1",
+        "training_iteration: 2, timesteps_total: 4000, episode_reward_mean: 0.4000, cookie: 3.0, "
+        "token: 1e-05, a: 1",
         "botocore.exceptions.NoCredentialsError: Unable to locate credentials",
         "ExpiredToken: The provided token has expired. Cannot read the secret: it is gone.",
         "    token = line.split()[0] if token == last else None",
@@ -162,7 +212,12 @@ def test_a_known_secret_is_hidden_in_every_spelling(noise, around, spell):
     assert "Xv9" not in text
 
 
-@given(st.lists(st.sampled_from([*"\"'\\=:;,&?@/ \n[]{}", "pwd", "--token", "://", "a", "1", "<hidden>"]), max_size=25))
+@given(
+    st.lists(
+        st.sampled_from([*"\"'\\=:;,&?@/ \n[]{}", "pwd", "--token", "://", "a", "1", "<hidden>"]),
+        max_size=25,
+    )
+)
 def test_any_text_can_be_scrubbed_and_none_without_a_label_changes(parts):
     text = "".join(parts)
     assert scrub(text) == text or any(label in text for label in ("pwd", "token", "@"))
@@ -170,8 +225,14 @@ def test_any_text_can_be_scrubbed_and_none_without_a_label_changes(parts):
 
 @given(
     st.recursive(
-        st.none() | st.booleans() | st.integers() | st.text(string.ascii_lowercase + " /_", max_size=5),
-        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["size", "key", "a"]), inner),
+        st.none()
+        | st.booleans()
+        | st.integers()
+        | st.text(string.ascii_lowercase + " /_", max_size=5),
+        lambda inner: (
+            st.lists(inner, max_size=3)
+            | st.dictionaries(st.sampled_from(["size", "key", "a"]), inner)
+        ),
     )
 )
 def test_plain_data_is_shown_as_it_is(value):
@@ -179,8 +240,16 @@ def test_plain_data_is_shown_as_it_is(value):
 
 
 def test_parts_of_a_secret_and_encoded_hyperparameters_are_known():
-    redaction.learn({"rl.training.config.env_config": json.dumps(repr({"h": [["Authorization", f"Bearer {S}"]]}))})
-    redaction.learn({"url": "https://me:p%40ss-word@h.test", "ssh_key": "first-line-1\nsecond-line-2"})
+    redaction.learn(
+        {
+            "rl.training.config.env_config": json.dumps(
+                repr({"h": [["Authorization", f"Bearer {S}"]]})
+            )
+        }
+    )
+    redaction.learn(
+        {"url": "https://me:p%40ss-word@h.test", "ssh_key": "first-line-1\nsecond-line-2"}
+    )
     text = f"{S} {base64.b64encode(S.encode()).decode().rstrip('=')} p@ss-word second-line-2"
     assert scrub(text) == " ".join(["<hidden>"] * 4)
     assert shown(("note",), f"use {S}") == "use <hidden>"
@@ -189,17 +258,39 @@ def test_parts_of_a_secret_and_encoded_hyperparameters_are_known():
 def test_a_variable_with_a_connection_string_hides_no_other_setting(monkeypatch):
     monkeypatch.setenv("SIM_DSN", f"Server=sim-1.test;Pwd={S}")
     redaction.learn({"dsn": "${env:SIM_DSN}", "cookie": "theme=dark; session=made-up-id"})
-    assert scrub(f"sim-1.test refused {S} and made-up-id") == "sim-1.test refused <hidden> and <hidden>"
+    assert (
+        scrub(f"sim-1.test refused {S} and made-up-id")
+        == "sim-1.test refused <hidden> and <hidden>"
+    )
 
 
 @pytest.mark.parametrize(
     "unit",
-    [*"a\\?' -", "a://:", "redis://:", "://a:/", "pwd=", "pwd='", "pwd={", "pwd=1 ", "?&a", "a_key=", "eyJ-", "a=a."],
+    [
+        *"a\\?' -",
+        "a://:",
+        "redis://:",
+        "://a:/",
+        "pwd=",
+        "pwd='",
+        "pwd={",
+        "pwd=1 ",
+        "?&a",
+        "a_key=",
+        "eyJ-",
+        "a=a.",
+    ],
 )
 def test_long_text_takes_linear_time(unit):
     def seconds(length):
-        text, started = unit * (length // len(unit)), time.process_time()
-        shown(("a",), f"pwd={text}"), shown(("key",), text), shown(("pwd",), text), redaction.learn(text)
+        text = unit * (length // len(unit))
+        started = time.process_time()
+        (
+            shown(("a",), f"pwd={text}"),
+            shown(("key",), text),
+            shown(("pwd",), text),
+            redaction.learn(text),
+        )
         return time.process_time() - started
 
     assert seconds(40_000) < 30 * seconds(4_000) + 0.1
@@ -207,7 +298,10 @@ def test_long_text_takes_linear_time(unit):
 
 def test_what_others_leave_of_a_shortened_secret_is_hidden():
     redaction.learn({"pwd": (secret := f"{S}-{string.ascii_letters}")})
-    assert scrub(f"Waiting... {reprlib.repr(secret)} ...{secret[-17:]}") == "Waiting... '<hidden>' <hidden>"
+    assert (
+        scrub(f"Waiting... {reprlib.repr(secret)} ...{secret[-17:]}")
+        == "Waiting... '<hidden>' <hidden>"
+    )
 
 
 def test_an_error_is_scrubbed_before_it_is_cut(tmp_path):
@@ -224,7 +318,8 @@ def test_an_error_is_scrubbed_before_it_is_cut(tmp_path):
 
 def test_a_logging_handler_that_holds_the_stream_already_is_scrubbed(monkeypatch):
     monkeypatch.setenv("SIMULATOR_TOKEN", S)
-    stream, logger = io.TextIOWrapper(io.BytesIO(), write_through=True), logging.Logger("env")
+    stream = io.TextIOWrapper(io.BytesIO(), write_through=True)
+    logger = logging.Logger("env")
     logger.addHandler(logging.StreamHandler(stream))
     redaction.protect_output(stream)
     logger.error("refused %s", S)

@@ -58,11 +58,18 @@ def files_with(folder, text):
 
 def test_the_env_gets_the_values_and_the_config_keeps_the_references(monkeypatch):
     monkeypatch.setenv("SIM_LOGIN", LOGIN)
-    pair, shared = namedtuple("Pair", "name value"), [1]
-    config = EnvConfig(a=[{"b": pair("x", "<${env:SIM_LOGIN}>")}], text="$${env:NOT_SET} ${HOME}", shared=shared)
+    pair = namedtuple("Pair", "name value")
+    shared = [1]
+    config = EnvConfig(
+        a=[{"b": pair("x", "<${env:SIM_LOGIN}>")}], text="$${env:NOT_SET} ${HOME}", shared=shared
+    )
     config.worker_index = 3
     got = find_creator(lambda config: config).make(config)
-    assert (got["a"][0]["b"].value, got["text"], got.worker_index) == (f"<{LOGIN}>", "${env:NOT_SET} ${HOME}", 3)
+    assert (got["a"][0]["b"].value, got["text"], got.worker_index) == (
+        f"<{LOGIN}>",
+        "${env:NOT_SET} ${HOME}",
+        3,
+    )
     assert got["shared"] is shared
     assert LOGIN not in repr(config)
 
@@ -70,19 +77,29 @@ def test_the_env_gets_the_values_and_the_config_keeps_the_references(monkeypatch
 @pytest.mark.parametrize(
     ("key", "message"),
     [
-        ("training.config.env_config.db.pwd", "`rl.training.config.env_config.db.pwd` names .* NOT_SET, which is not"),
-        ("training.config.evaluation_config.env_config.pwd", "evaluation_config.env_config.pwd` names .* NOT_SET"),
+        (
+            "training.config.env_config.db.pwd",
+            "`rl.training.config.env_config.db.pwd` names .* NOT_SET, which is not",
+        ),
+        (
+            "training.config.evaluation_config.env_config.pwd",
+            "evaluation_config.env_config.pwd` names .* NOT_SET",
+        ),
         ("launcher.redis_url", "redis_url` names .* NOT_SET"),
         ("launcher.policy_store", "only `env_config` and `rl.launcher.redis_url` can"),
     ],
 )
 def test_a_reference_that_cannot_be_read_is_refused_in_the_plan(key, message):
-    plan = make_plan({"training": {"run": "PPO", "env": "CartPole-v1"}}, {f"rl.{key}": "${env:NOT_SET}"}, cpus=1)
+    plan = make_plan(
+        {"training": {"run": "PPO", "env": "CartPole-v1"}}, {f"rl.{key}": "${env:NOT_SET}"}, cpus=1
+    )
     with pytest.raises(UserError, match=message):
         plan_secrets.check(plan)
 
 
-def test_a_model_stores_only_the_reference_and_evaluates_from_its_manifest(bench, monkeypatch, capsys):
+def test_a_model_stores_only_the_reference_and_evaluates_from_its_manifest(
+    bench, monkeypatch, capsys
+):
     monkeypatch.setenv("SIM_LOGIN", LOGIN)
     config = config_for(LOGIN, pay=0, bonus=2, max_token=5, has_key=True)
     model = bench.publish(bench.trained("leaky_env:Leaky", env_config=config))
@@ -101,7 +118,9 @@ def test_a_ray_worker_hides_a_value_that_only_its_host_has(shared_ray):
     @ray.remote(runtime_env={"env_vars": {"SIM_LOGIN": LOGIN}})
     def own_log():
         importlib.import_module("sagemaker_rl.cluster.quiet")
-        find_creator(lambda config: print("Got", config["a"], flush=True)).make({"a": "${env:SIM_LOGIN}"})
+        find_creator(lambda config: print("Got", config["a"], flush=True)).make(
+            {"a": "${env:SIM_LOGIN}"}
+        )
         return Path(f"/proc/self/fd/{sys.stdout.fileno()}").read_text()
 
     assert "Got <hidden>" in ray.get(own_log.remote())
@@ -109,15 +128,23 @@ def test_a_ray_worker_hides_a_value_that_only_its_host_has(shared_ray):
 
 def test_only_the_user_can_give_an_env_their_cloud_credentials():
     config = {"note": "${env:AWS_SECRET_ACCESS_KEY}"}
-    setup, env = EnvSetup(custom=True, config=config), "toy_envs:Corridor"
-    with pytest.raises(UserError, match="AWS_SECRET_ACCESS_KEY, which holds credentials of your own"):
+    setup = EnvSetup(custom=True, config=config)
+    env = "toy_envs:Corridor"
+    with pytest.raises(
+        UserError, match="AWS_SECRET_ACCESS_KEY, which holds credentials of your own"
+    ):
         make_env("corridor", setup, EnvChoice(env))
     assert make_env("corridor", setup, EnvChoice(env, config)).env.config == {"note": "test"}
 
 
 def test_evaluate_hides_what_the_env_prints_and_raises():
     config = json.dumps(config_for(LOGIN, cookie="Zq7-literal"))
-    arguments = ("evaluate", jobs.FIXTURES / "format_1/model", "--env=leaky_env:Leaky", f"--env-config={config}")
+    arguments = (
+        "evaluate",
+        jobs.FIXTURES / "format_1/model",
+        "--env=leaky_env:Leaky",
+        f"--env-config={config}",
+    )
     result = jobs.cli(*arguments, cwd=jobs.SCRIPTS, env=jobs.user_environment(SIM_LOGIN=LOGIN))
     assert "Connecting with" in result.stderr
     assert "Zq7" not in result.stdout + result.stderr
@@ -145,7 +172,9 @@ def test_kubernetes_keeps_a_script_with_a_secret_in_a_secret_and_wants_named_var
     def manifests(hyperparameters):
         script = tmp_path / "train.py"
         script.write_text(SCRIPT)
-        return Deployment("a", script, [], hyperparameters, "s3://bucket/a", "i", None, "r", 1, None, []).manifests()
+        return Deployment(
+            "a", script, [], hyperparameters, "s3://bucket/a", "i", None, "r", 1, None, []
+        ).manifests()
 
     assert "onfigMap" not in manifests({})
     assert manifests({}).count("secretName: a-code") == 2
@@ -155,16 +184,27 @@ def test_kubernetes_keeps_a_script_with_a_secret_in_a_secret_and_wants_named_var
 
 def test_the_report_of_an_older_run_hides_what_its_files_hold(tmp_path):
     run = shutil.copytree(jobs.FIXTURES / "format_1/intermediate", tmp_path / "run")
-    plan = {"event": "plan", "trial": 0, "settings": {"rl.training.config.env_config.pwd": ["Zq7-old", "script"]}}
+    plan = {
+        "event": "plan",
+        "trial": 0,
+        "settings": {"rl.training.config.env_config.pwd": ["Zq7-old", "script"]},
+    }
     with (run / "events.jsonl").open("a") as events:
-        print(json.dumps(plan), json.dumps({"event": "end", "reason": "refused Zq7-old"}), sep="\n", file=events)
+        print(
+            json.dumps(plan),
+            json.dumps({"event": "end", "reason": "refused Zq7-old"}),
+            sep="\n",
+            file=events,
+        )
     assert jobs.cli("report", run, cwd=tmp_path).returncode == 0
     assert "refused \\u003chidden>" in (page := (tmp_path / "report.html").read_text())
     assert "Zq7" not in page
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampling", ["rl.training.config.num_workers=1", "rl.launcher.rollout_workers=1"])
+@pytest.mark.parametrize(
+    "sampling", ["rl.training.config.num_workers=1", "rl.launcher.rollout_workers=1"]
+)
 def test_a_job_whose_env_quotes_its_config_writes_no_secret(tmp_path, sampling):
     (tmp_path / "train.py").write_text(SCRIPT)
     config = config_for(
@@ -175,10 +215,16 @@ def test_a_job_whose_env_quotes_its_config_writes_no_secret(tmp_path, sampling):
         cookie="Zq7-'cookie\"é",
         breaks_with=str(tmp_path / "broken"),
     )
-    settings = {"training.config.env_config": config, "training.checkpoint_freq": 1, "launcher.max_restarts": 0}
+    settings = {
+        "training.config.env_config": config,
+        "training.checkpoint_freq": 1,
+        "launcher.max_restarts": 0,
+    }
     arguments = ("--set", sampling, "--set", "api_key=Zq7-argument")
     variables = {"PYTHONPATH": str(jobs.SCRIPTS), "SIM_LOGIN": LOGIN}
-    job = jobs.train(tmp_path / "ml", tmp_path / "train.py", *arguments, settings=settings, env=variables)
+    job = jobs.train(
+        tmp_path / "ml", tmp_path / "train.py", *arguments, settings=settings, env=variables
+    )
     job.wait_for("training_iteration: 2,", timeout_s=300)
     head = psutil.Process(job.process.pid)
     commands = []

@@ -17,8 +17,14 @@ import sagemaker_rl.model.graph
 
 
 def test_telemetry_is_off_before_onnxruntime_loads():
-    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    environment = {
+        name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"
+    }
     result = subprocess.run(
-        [sys.executable, "-c", WATCH_THE_IMPORT], env=environment, capture_output=True, text=True, check=True
+        [sys.executable, "-c", WATCH_THE_IMPORT],
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=True,
     )
     assert result.stdout == "1\n"

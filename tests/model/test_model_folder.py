@@ -1,4 +1,7 @@
-"""Loading and evaluating a stored model. The fixture is a real job's output in format 1, and must never change."""
+"""Loading and evaluating a stored model.
+
+The fixture is a real job's output in format 1, and must never change.
+"""
 
 import io
 import json
@@ -16,7 +19,8 @@ from sagemaker_rl import load_policy
 from sagemaker_rl.errors import InputError, ModelError
 
 STORED = jobs.FIXTURES / "format_1/model"
-FALLING_RIGHT, FALLING_LEFT = [0, 0, 0.1, 1], [0, 0, -0.1, -1]
+FALLING_RIGHT = [0, 0, 0.1, 1]
+FALLING_LEFT = [0, 0, -0.1, -1]
 
 
 @pytest.fixture
@@ -39,20 +43,26 @@ def test_format_1_still_balances_the_pole_and_a_seed_repeats():
 
 
 def test_another_seed_gives_other_episodes():
-    plays = [jobs.evaluate(STORED, "--env", "wobbly:make", "--seed", seed, cwd=jobs.SCRIPTS) for seed in (1, 1, 2)]
+    plays = [
+        jobs.evaluate(STORED, "--env", "wobbly:make", "--seed", seed, cwd=jobs.SCRIPTS)
+        for seed in (1, 1, 2)
+    ]
     assert plays[0]["rewards"] == plays[1]["rewards"] != plays[2]["rewards"]
 
 
 def test_evaluation_imports_neither_ray_nor_torch():
     code = (
         "import sys; sys.modules.update(ray=None, torch=None, tensorflow=None)\n"
-        f"import sagemaker_rl; print(sagemaker_rl.load_policy({str(STORED)!r}).act({FALLING_RIGHT}))\n"
+        "import sagemaker_rl; "
+        f"print(sagemaker_rl.load_policy({str(STORED)!r}).act({FALLING_RIGHT}))\n"
         "from sagemaker_rl.cli.main import main; main()"
     )
-    result = subprocess.run([sys.executable, "-c", code, "evaluate", STORED], capture_output=True, text=True)
-    assert re.match(r"1\n(Episode reward: [\d.]+\. Episode steps: \d+\n){10}Mean Reward: ", result.stdout), (
-        result.stderr
+    result = subprocess.run(
+        [sys.executable, "-c", code, "evaluate", STORED], capture_output=True, text=True
     )
+    assert re.match(
+        r"1\n(Episode reward: [\d.]+\. Episode steps: \d+\n){10}Mean Reward: ", result.stdout
+    ), result.stderr
 
 
 def test_archive_and_s3_uri_load(model, tmp_path, s3_endpoint):
@@ -75,13 +85,19 @@ def edit_manifest(model, **changes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda m: (m / "policy.onnx").write_bytes(b"x"), "'policy.onnx' does not match its SHA-256"),
+        (
+            lambda m: (m / "policy.onnx").write_bytes(b"x"),
+            "'policy.onnx' does not match its SHA-256",
+        ),
         (lambda m: (m / "params.json").unlink(), "'params.json' is missing"),
         (lambda m: (m / "manifest.json").unlink(), "has no manifest.json"),
         (lambda m: (m / "manifest.json").write_text('{"format'), "manifest.json is damaged"),
         (lambda m: (m / "manifest.json").write_text("[" * 100_000), "manifest.json is damaged"),
         (lambda m: edit_manifest(m, files={}), "no SHA-256 for policy.onnx"),
-        (lambda m: edit_manifest(m, format_version=2), "manifest.json has format version 2.*Upgrade"),
+        (
+            lambda m: edit_manifest(m, format_version=2),
+            "manifest.json has format version 2.*Upgrade",
+        ),
     ],
 )
 def test_damaged_model_is_refused_with_the_files_name(model, damage, message):
@@ -108,7 +124,8 @@ def test_archive_cannot_write_outside_its_folder(tmp_path, kind):
     with tarfile.open(tmp_path / "bad.tar.gz", "w:gz") as tar:
         if kind not in names:
             link = tarfile.TarInfo("door")
-            link.type, link.linkname = tarfile.SYMTYPE if kind == "symlink" else tarfile.LNKTYPE, str(tmp_path)
+            link.type = tarfile.SYMTYPE if kind == "symlink" else tarfile.LNKTYPE
+            link.linkname = str(tmp_path)
             tar.addfile(link)
         tar.addfile(tarfile.TarInfo(names.get(kind, "door/escaped")), io.BytesIO())
     with pytest.raises(ModelError, match="is refused"):
@@ -159,9 +176,16 @@ def test_evaluation_job_under_the_real_train_command(model, tmp_path, packed):
     (tmp_path / "packed").mkdir()
     channel = pack(model, tmp_path / "packed/model.tar.gz").parent if packed else model
     hyperparameters = {"evaluate_episodes": 3, "algorithm": "PPO", "env": "CartPole-v1"}
-    job = jobs.toolkit_train(tmp_path / "ml", jobs.ROOT / "examples/evaluate.py", hyperparameters, {"model": channel})
+    job = jobs.toolkit_train(
+        tmp_path / "ml", jobs.ROOT / "examples/evaluate.py", hyperparameters, {"model": channel}
+    )
     job.finish()
-    rewards = [float(r) for r in re.findall(r"^Episode reward: (\S+)\. Episode steps: \d+$", job.log, re.MULTILINE)]
-    assert json.loads((job.folder / "output/data/evaluation.json").read_text())["rewards"] == rewards
+    rewards = [
+        float(r)
+        for r in re.findall(r"^Episode reward: (\S+)\. Episode steps: \d+$", job.log, re.MULTILINE)
+    ]
+    assert (
+        json.loads((job.folder / "output/data/evaluation.json").read_text())["rewards"] == rewards
+    )
     assert len(rewards) == 3
     assert f"Max Reward: {max(rewards)}\nMin Reward: {min(rewards)}" in job.log

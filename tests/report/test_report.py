@@ -31,7 +31,10 @@ def browser():
 
 @pytest.fixture
 def opened(browser, tmp_path):
-    """Opens a page, or makes one for folders with the real command. Afterwards checks that each was clean."""
+    """Opens a page, or makes one for folders with the real command.
+
+    Afterwards checks that each was clean.
+    """
     pages = []
 
     def opened(*paths):
@@ -49,8 +52,17 @@ def opened(browser, tmp_path):
 
 
 def row(iteration, reward, trial=0, **more):
-    counters = {"training_iteration": iteration, "timesteps_total": 100 * iteration, "episodes_total": 3 * iteration}
-    times = {"time_total_s": 2.0 * iteration, "time_this_iter_s": 2, "sampling_s": 1.5, "learning_s": 0.25}
+    counters = {
+        "training_iteration": iteration,
+        "timesteps_total": 100 * iteration,
+        "episodes_total": 3 * iteration,
+    }
+    times = {
+        "time_total_s": 2.0 * iteration,
+        "time_this_iter_s": 2,
+        "sampling_s": 1.5,
+        "learning_s": 0.25,
+    }
     scores = {"episode_reward_mean": reward, "episode_len_mean": 7, "total_loss": 1 / iteration}
     return {
         **counters,
@@ -69,7 +81,9 @@ def write_run(folder, rows, *events, **settings):
     first += [{"event": "plan", "trial": 0, "settings": settings, "notices": [MARKUP]}]
     (folder / "output/intermediate").mkdir(parents=True)
     for name, documents in (("metrics", rows), ("events", [*first, *events])):
-        (folder / f"output/intermediate/{name}.jsonl").write_text("".join(json.dumps(d) + "\n" for d in documents))
+        (folder / f"output/intermediate/{name}.jsonl").write_text(
+            "".join(json.dumps(d) + "\n" for d in documents)
+        )
     return folder
 
 
@@ -93,7 +107,8 @@ def test_controls_change_what_is_drawn_and_users_text_stays_text(opened, tmp_pat
     assert shown.text("#title").startswith("<b>run")
     assert shown.tab.locator("img").count() == 0
     assert re.search(
-        r"Start-up 3.0 s\s+Sampling 30.0 s\s+Learning 5.0 s\s+Saving 2.0 s\s+Other 5.0 s", shown.text("#time")
+        r"Start-up 3.0 s\s+Sampling 30.0 s\s+Learning 5.0 s\s+Saving 2.0 s\s+Other 5.0 s",
+        shown.text("#time"),
     )
     assert "Sampling took 67% of the time" in shown.text("#time")
 
@@ -112,7 +127,13 @@ def test_controls_change_what_is_drawn_and_users_text_stays_text(opened, tmp_pat
 def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
     levels = {(0.1, 1): 10, (0.1, 2): 20, (0.1, 3): 30, (0.5, 1): 50}
     folders = [
-        write_run(tmp_path / f"run-{level}", [row(i, level) for i in (1, 2, 3)], lr=lr, seed=seed, gamma=0.9)
+        write_run(
+            tmp_path / f"run-{level}",
+            [row(i, level) for i in (1, 2, 3)],
+            lr=lr,
+            seed=seed,
+            gamma=0.9,
+        )
         for (lr, seed), level in levels.items()
     ]
     shown = opened(*folders)
@@ -130,14 +151,22 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
 
 
 def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):
-    rows = (row(i, i, **({"evaluation_return_mean": 1} if i % 1000 == 0 else {})) for i in range(1, 100_001))
+    rows = (
+        row(i, i, **({"evaluation_return_mean": 1} if i % 1000 == 0 else {}))
+        for i in range(1, 100_001)
+    )
     folder = write_run(tmp_path / "long", rows)
     with (folder / "output/intermediate/metrics.jsonl").open("a") as file:
         file.write('{"training_iteration": 1000')
     shown = opened(folder)
     assert (tmp_path / "report.html").stat().st_size < 500_000
     steps, rewards = shown.data("reward")
-    assert (len(steps) <= 2001, steps[0], steps[-1], rewards[-1]) == (True, 100, 10_000_000, 100_000)
+    assert (len(steps) <= 2001, steps[0], steps[-1], rewards[-1]) == (
+        True,
+        100,
+        10_000_000,
+        100_000,
+    )
     assert "unreadable" not in shown.text("#outcomes")
     assert "One iteration in 64" in shown.text("#key")
     shown.tab.select_option("#metric", "evaluation_return_mean")
@@ -145,8 +174,15 @@ def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):
 
 
 def test_training_from_logged_data_shows_its_estimate_for_the_reward(opened, tmp_path):
-    rows = [row(i, None, episode_len_mean=None, epochs=i, estimates={"direct_method": 7 * i}) for i in (1, 2)]
-    shown = opened(write_run(tmp_path / "run", rows, {"event": "published", "trial": 0, "training_iteration": 2}))
+    rows = [
+        row(i, None, episode_len_mean=None, epochs=i, estimates={"direct_method": 7 * i})
+        for i in (1, 2)
+    ]
+    shown = opened(
+        write_run(
+            tmp_path / "run", rows, {"event": "published", "trial": 0, "training_iteration": 2}
+        )
+    )
     assert shown.data("reward")[1] == [7, 14]
     assert re.search(r"14\s+its estimated", shown.text("#outcomes"))
     assert "episode" not in shown.text("#curves .grid").replace("episodes_total", "")
@@ -157,30 +193,41 @@ def test_of_a_large_sweep_the_best_trials_are_shown_and_thinned(tmp_path):
     content = content_of(write_run(tmp_path / "sweep", rows))
     assert [trial["index"] for trial in content["trials"]] == list(range(209, 9, -1))
     assert {len(trial["columns"]["timesteps_total"]) for trial in content["trials"]} == {76}
-    assert content["warnings"] == ["Of 210 trials, the 200 with the highest final reward are shown."]
+    assert content["warnings"] == [
+        "Of 210 trials, the 200 with the highest final reward are shown."
+    ]
 
 
 def test_lines_as_editors_save_them_are_read_and_bad_ones_named(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 3000)
-    file, warnings = tmp_path / "metrics.jsonl", []
+    file = tmp_path / "metrics.jsonl"
+    warnings = []
     file.write_bytes(b'\xef\xbb\xbf{"a": 1}\r\n\r\nnonsense\n[1]\n' + b"[" * 9000 + b'\n{"a": 2}')
     assert list(lines.objects_in(file, warnings)) == [{"a": 1}, {"a": 2}]
     assert warnings == ["Skipped 3 unreadable line(s) of metrics.jsonl, the first at line 3."]
 
 
-KEYS = st.sampled_from([*row(1, 1), "settings", "notices", "seconds", "pid", "reason", "ranked_by", "process_started"])
+KEYS = st.sampled_from(
+    [*row(1, 1), "settings", "notices", "seconds", "pid", "reason", "ranked_by", "process_started"]
+)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+    ),
     max_leaves=4,
 )
-EVENTS = st.sampled_from(["start", "plan", "checkpoint", "resume", "published", "end", "trained", "watchdog"])
+EVENTS = st.sampled_from(
+    ["start", "plan", "checkpoint", "resume", "published", "end", "trained", "watchdog"]
+)
 
 
 @given(st.lists(st.tuples(EVENTS, st.dictionaries(KEYS, VALUES, max_size=5)), max_size=5))
 def test_any_json_in_the_files_gives_a_page(tmp_path_factory, entries):
     events = [{"event": kind, "host": socket.gethostname(), **fields} for kind, fields in entries]
-    content = content_of(write_run(tmp_path_factory.mktemp("run"), [fields for _, fields in entries], *events))
+    content = content_of(
+        write_run(tmp_path_factory.mktemp("run"), [fields for _, fields in entries], *events)
+    )
     json.dumps(content, allow_nan=False)
     assert page.html_of(content).count(b"</script>") == 2
 
@@ -188,9 +235,9 @@ def test_any_json_in_the_files_gives_a_page(tmp_path_factory, entries):
 def test_a_run_with_no_end_is_running_or_was_killed(tmp_path):
     def status(name, **process):
         start = {"event": "start", "host": socket.gethostname(), **process}
-        return content_of(write_run(tmp_path / name, [], {"event": "end", "status": "failed"}, start))["runs"][0][
-            "status"
-        ]
+        return content_of(
+            write_run(tmp_path / name, [], {"event": "end", "status": "failed"}, start)
+        )["runs"][0]["status"]
 
     started = psutil.Process().create_time()
     assert status("alive", pid=os.getpid(), process_started=started) == "running"
@@ -212,7 +259,11 @@ def test_what_is_not_a_run_is_named(tmp_path):
 
 def test_a_run_of_format_1_still_opens():
     (run,) = (content := content_of(jobs.FIXTURES / "format_1/intermediate"))["runs"]
-    assert (run["status"], run["starts"], run["published"]["training_iteration"]) == ("completed", 2, 3)
+    assert (run["status"], run["starts"], run["published"]["training_iteration"]) == (
+        "completed",
+        2,
+        3,
+    )
     assert content["trials"][0]["columns"]["timesteps_total"] == [100, 200, 300]
 
 
@@ -221,11 +272,16 @@ def test_watch_keeps_the_page_current_and_its_controls_as_they_are(browser, tmp_
     server = jobs.Job(tmp_path / "watch", [jobs.BIN / "sagemaker-rl", "report", folder, "--watch"])
     try:
         url = re.search(r"http://\S+", server.wait_for("until Ctrl-C").log)[0]
-        assert {own.laddr.ip for own in psutil.Process(server.process.pid).net_connections()} == {"127.0.0.1"}
+        assert {own.laddr.ip for own in psutil.Process(server.process.pid).net_connections()} == {
+            "127.0.0.1"
+        }
         assert httpx.get(url, headers={"Host": "other.test"}).status_code == 403
         shown = Page(browser, url)
         shown.tab.select_option("#axis", "episodes_total")
-        for name, document in (("metrics", row(2, 9)), ("events", {"event": "end", "status": "completed"})):
+        for name, document in (
+            ("metrics", row(2, 9)),
+            ("events", {"event": "end", "status": "completed"}),
+        ):
             with (folder / f"output/intermediate/{name}.jsonl").open("a") as file:
                 file.write(json.dumps(document) + "\n")
         shown.tab.wait_for_selector(".outcome.completed")
@@ -264,7 +320,9 @@ def test_the_latest_video_plays(opened, tmp_path):
 
 
 def test_a_script_that_fails_before_its_launcher_leaves_a_report(opened, tmp_path):
-    (tmp_path / "train.py").write_text("import os; os.environ\nimport not_there\nLauncher().train_main()\n")
+    (tmp_path / "train.py").write_text(
+        "import os; os.environ\nimport not_there\nLauncher().train_main()\n"
+    )
     job = jobs.train(tmp_path / "ml", tmp_path / "train.py").finish(code=1)
     top = opened(job.folder / "output/data/report.html").text("#outcomes")
     assert re.search(r"(?s)Failed.*No module named 'not_there' \(at .*train.py:2.*no model", top)
@@ -272,5 +330,7 @@ def test_a_script_that_fails_before_its_launcher_leaves_a_report(opened, tmp_pat
 
 def test_the_report_needs_neither_ray_nor_torch(tmp_path):
     shutil.copytree(jobs.FIXTURES / "format_1/intermediate", tmp_path / "run")
-    subprocess.run([sys.executable, "-c", jobs.WITHOUT_RAY_OR_TORCH, "report", "run"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-c", jobs.WITHOUT_RAY_OR_TORCH, "report", "run"], cwd=tmp_path, check=True
+    )
     assert (tmp_path / "report.html").exists()

@@ -1,4 +1,6 @@
-"""Stands in for the `docker` command. Like the real client, `run` dies when its output is closed."""
+"""Stands in for the `docker` command. Like the real client, `run` dies when its output
+is closed.
+"""
 
 import json
 import os
@@ -17,10 +19,16 @@ elif command == "kill":
     (STATE / "signal").write_text(arguments[0])
 elif command == "run":
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    (config,) = (argument.split(",")[1] for argument in arguments if "target=/opt/ml/input/config" in argument)
+    (config,) = (
+        argument.split(",")[1]
+        for argument in arguments
+        if "target=/opt/ml/input/config" in argument
+    )
     hyperparameters = Path(config.removeprefix("source="), "hyperparameters.json")
     seen = {"arguments": arguments, "variables": dict(os.environ), "file": str(hyperparameters)}
-    (STATE / "run.json").write_text(json.dumps(seen | {"hyperparameters": json.loads(hyperparameters.read_text())}))
+    (STATE / "run.json").write_text(
+        json.dumps(seen | {"hyperparameters": json.loads(hyperparameters.read_text())})
+    )
     if "--env=RUN_UNTIL_STOPPED" in arguments:
         deadline = time.monotonic() + 30
         while not (STATE / "signal").exists() and time.monotonic() < deadline:

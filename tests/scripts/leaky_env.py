@@ -17,9 +17,15 @@ class Leaky(Corridor):
 
     def step(self, action):
         if os.path.exists(self.config.get("breaks_with", "")):
-            raise ConnectionError(f"Refused {self.config['db']['password']} of {dict(self.config)!r}")
+            raise ConnectionError(
+                f"Refused {self.config['db']['password']} of {dict(self.config)!r}"
+            )
         return super().step(action)
 
 
 def config_for(password, **more):
-    return {"db": {"password": "${env:SIM_LOGIN}"}, "digest": hashlib.sha256(password.encode()).hexdigest(), **more}
+    return {
+        "db": {"password": "${env:SIM_LOGIN}"},
+        "digest": hashlib.sha256(password.encode()).hexdigest(),
+        **more,
+    }

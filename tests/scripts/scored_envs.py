@@ -11,7 +11,8 @@ LENGTH = 20
 class Course(gymnasium.Env):
     """Pays for pointing at the largest of three numbers, and a little for each action by its step.
 
-    `offset` moves the numbers far from zero, `masked` forbids one action a step, and `real` makes actions a Box.
+    `offset` moves the numbers far from zero, `masked` forbids one action a step, and `real` makes
+    actions a Box.
     """
 
     def __init__(self, config=None):
@@ -46,9 +47,14 @@ class TwoCourses(MultiAgentEnv):
 
     def __init__(self, config=None):
         super().__init__()
-        self.courses = {"near": Course({**config, "offset": 5}), "far": Course({**config, "offset": 100})}
+        self.courses = {
+            "near": Course({**config, "offset": 5}),
+            "far": Course({**config, "offset": 100}),
+        }
         self.agents = self.possible_agents = list(self.courses)
-        self.observation_spaces = {agent: course.observation_space for agent, course in self.courses.items()}
+        self.observation_spaces = {
+            agent: course.observation_space for agent, course in self.courses.items()
+        }
         self.action_spaces = {agent: course.action_space for agent, course in self.courses.items()}
 
     def reset(self, *, seed=None, options=None):
@@ -56,7 +62,9 @@ class TwoCourses(MultiAgentEnv):
 
     def step(self, actions):
         steps = {agent: self.courses[agent].step(action) for agent, action in actions.items()}
-        observations, rewards = ({agent: step[part] for agent, step in steps.items()} for part in (0, 1))
+        observations, rewards = (
+            {agent: step[part] for agent, step in steps.items()} for part in (0, 1)
+        )
         return observations, rewards, {"__all__": steps["near"][2]}, {"__all__": False}, {}
 
 

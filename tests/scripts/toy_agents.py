@@ -21,8 +21,11 @@ class Parallel(pettingzoo.ParallelEnv):
         return Box(2, 3, (1,)) if agent == "flyer" else Discrete(3)
 
     def reset(self, seed=None, options=None):
-        self.agents, self.t = list(self.possible_agents), 0
-        return {a: self.observation_space(a).sample() for a in self.agents}, {a: {} for a in self.agents}
+        self.agents = list(self.possible_agents)
+        self.t = 0
+        return {a: self.observation_space(a).sample() for a in self.agents}, {
+            a: {} for a in self.agents
+        }
 
     def step(self, actions):
         assert set(actions) == set(self.agents)
@@ -31,7 +34,8 @@ class Parallel(pettingzoo.ParallelEnv):
         terminated = {agent: agent == "walker_1" and self.t == 3 for agent in actions}
         self.agents = [agent for agent in actions if not terminated[agent] and self.t < 6]
         observations = {agent: self.observation_space(agent).sample() for agent in actions}
-        truncated, infos = dict.fromkeys(actions, self.t == 6), {agent: {} for agent in actions}
+        truncated = dict.fromkeys(actions, self.t == 6)
+        infos = {agent: {} for agent in actions}
         return observations, dict.fromkeys(actions, 1), terminated, truncated, infos
 
 
@@ -48,9 +52,13 @@ class Turns(pettingzoo.AECEnv):
         return Discrete(6)
 
     def reset(self, seed=None, options=None):
-        self.agents, self.agent_selection, self.stones = list(self.possible_agents), "white", np.ones(6, np.int8)
-        self.rewards, self._cumulative_rewards = dict.fromkeys(self.agents, 0), dict.fromkeys(self.agents, 0)
-        self.terminations, self.truncations = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, False)
+        self.agents = list(self.possible_agents)
+        self.agent_selection = "white"
+        self.stones = np.ones(6, np.int8)
+        self.rewards = dict.fromkeys(self.agents, 0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0)
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
         self.infos = {agent: {} for agent in self.agents}
 
     def observe(self, agent):

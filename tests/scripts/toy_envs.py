@@ -11,7 +11,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 
 class Corridor(gymnasium.Env):
-    """Action 1 earns `pay`. `fault` strikes at step `fault_at` of each copy, or only once if `marker` names a file."""
+    """Action 1 earns `pay`.
+
+    `fault` strikes at step `fault_at` of each copy, or only once if `marker` names a file.
+    """
 
     observation_space = Box(-1, 1, (3,), np.float32)
     action_space = Discrete(2)
@@ -26,8 +29,10 @@ class Corridor(gymnasium.Env):
         return self._observation(), {}
 
     def step(self, action):
-        self.t, self.steps = self.t + 1, self.steps + 1
-        observation, reward = self._observation(), self.config.get("pay", 1.0) * action + self.config.get("bonus", 0)
+        self.t = self.t + 1
+        self.steps = self.steps + 1
+        observation = self._observation()
+        reward = self.config.get("pay", 1.0) * action + self.config.get("bonus", 0)
         if self.steps >= self.config.get("slow_from", 0):
             time.sleep(self.config.get("step_s", 0))
         fault = self._due_fault()
@@ -78,7 +83,12 @@ OBSERVATION_SPACES = {
     "nested": Dict(
         {
             "z pos": Box(-1, 1, (2,)),
-            "parts": Tuple((Discrete(3), Dict({"flags": MultiBinary(2), "eye": Box(0, 255, (4, 4, 1), np.uint8)}))),
+            "parts": Tuple(
+                (
+                    Discrete(3),
+                    Dict({"flags": MultiBinary(2), "eye": Box(0, 255, (4, 4, 1), np.uint8)}),
+                )
+            ),
         }
     ),
     "masked": Dict({"action_mask": Box(0, 1, (5,), np.float32), "state": Box(100, 101, (3,))}),
@@ -92,7 +102,9 @@ ACTION_SPACES = {
     "matrix": Box(0.1, 0.7, (2, 2), np.float64),
     "whole": Box(-3, 3, (2,), np.int64),
     "half_open": Box(0, np.inf, (1,)),
-    "dict": Dict({"turn": Box(-2, 4, (1,)), "fire": Discrete(2), "more": Tuple((MultiDiscrete([2, 2]),))}),
+    "dict": Dict(
+        {"turn": Box(-2, 4, (1,)), "fire": Discrete(2), "more": Tuple((MultiDiscrete([2, 2]),))}
+    ),
     "tuple": Tuple((Discrete(3), Box(0, 9, (2,)))),
 }
 
@@ -103,7 +115,9 @@ class Spaces(gymnasium.Env):
     def __init__(self, config):
         import copy
 
-        self.observation_space = copy.deepcopy(OBSERVATION_SPACES[config.get("observations", "vector")])
+        self.observation_space = copy.deepcopy(
+            OBSERVATION_SPACES[config.get("observations", "vector")]
+        )
         self.action_space = ACTION_SPACES[config.get("actions", "discrete")]
         self.is_masked = config.get("observations") == "masked"
 
@@ -132,13 +146,16 @@ class Spaces(gymnasium.Env):
 
 
 class Counting(gymnasium.Env):
-    """Shows which copy it is and how many steps it has taken, so that a lost or repeated step can be seen."""
+    """Shows which copy it is and how many steps it has taken, so that a lost or repeated step can
+    be seen.
+    """
 
     observation_space = Box(0, np.inf, (2,), np.float32)
     action_space = Discrete(2)
 
     def __init__(self, config):
-        self.index, self.steps = config.worker_index, 0
+        self.index = config.worker_index
+        self.steps = 0
 
     def reset(self, *, seed=None, options=None):
         return np.float32([self.index, self.steps]), {}

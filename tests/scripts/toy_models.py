@@ -19,7 +19,9 @@ class MaskingModel(TorchModelV2, torch.nn.Module):
 
     def forward(self, input_dict, state, seq_lens):
         self.output = self.layer(input_dict["obs"]["state"] - self.offset)
-        return self.output[:, 1:] + torch.clamp(torch.log(input_dict["obs"]["action_mask"]), min=-1e9), state
+        return self.output[:, 1:] + torch.clamp(
+            torch.log(input_dict["obs"]["action_mask"]), min=-1e9
+        ), state
 
     def value_function(self):
         return self.output[:, 0]
@@ -50,8 +52,11 @@ class DictModule(TorchRLModule, ValueFunctionAPI):
     def setup(self):
         width = self.model_config["width"]
         self.embedding = torch.nn.Embedding(3, width)
-        self.body = torch.nn.Sequential(torch.nn.Linear(2, width), torch.nn.LayerNorm(width), torch.nn.GELU())
-        self.policy, self.value = torch.nn.Linear(width, self.action_space.n), torch.nn.Linear(width, 1)
+        self.body = torch.nn.Sequential(
+            torch.nn.Linear(2, width), torch.nn.LayerNorm(width), torch.nn.GELU()
+        )
+        self.policy = torch.nn.Linear(width, self.action_space.n)
+        self.value = torch.nn.Linear(width, 1)
 
     def _features(self, batch):
         return self.body(batch["obs"]["z pos"]) + self.embedding(batch["obs"]["parts"][0].long())
@@ -65,7 +70,9 @@ class DictModule(TorchRLModule, ValueFunctionAPI):
 
 class BranchingModule(DictModule):
     def _forward(self, batch, **_):
-        return {"action_dist_inputs": self.policy(self._features(batch))[: len(batch["obs"]["z pos"])]}
+        return {
+            "action_dist_inputs": self.policy(self._features(batch))[: len(batch["obs"]["z pos"])]
+        }
 
 
 class SummingModule(DictModule):

@@ -1,4 +1,6 @@
-"""Each step pays the number of the host that it runs on, so the score tells where the sampling was."""
+"""Each step pays the number of the host that it runs on, so the score tells where the
+sampling was.
+"""
 
 import os
 

@@ -10,15 +10,29 @@ from sagemaker_rl.ray_launcher import MODEL_OUTPUT_DIR, SageMakerRayLauncher
 class Launcher(SageMakerRayLauncher):
     def __init__(self, epochs):
         super().__init__()
-        print("hook __init__", json.dumps([sys.argv[1:], json.loads(os.environ.get("SM_HPS", "{}"))]))
+        print(
+            "hook __init__", json.dumps([sys.argv[1:], json.loads(os.environ.get("SM_HPS", "{}"))])
+        )
         self.epochs = epochs
 
     def get_experiment_config(self):
         import ray
 
         print("hook get_experiment_config", ray.is_initialized())
-        config = {"train_batch_size": 200, "num_workers": 1, "evaluation_interval": 1, "evaluation_num_episodes": 1}
-        return {"training": {"env": "CartPole-v1", "run": "PPO", "stop": {"training_iteration": 2}, "config": config}}
+        config = {
+            "train_batch_size": 200,
+            "num_workers": 1,
+            "evaluation_interval": 1,
+            "evaluation_num_episodes": 1,
+        }
+        return {
+            "training": {
+                "env": "CartPole-v1",
+                "run": "PPO",
+                "stop": {"training_iteration": 2},
+                "config": config,
+            }
+        }
 
     def customize_experiment_config(self, config):
         print("hook customize_experiment_config")

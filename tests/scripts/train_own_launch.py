@@ -24,8 +24,17 @@ class MyLauncher(SageMakerRayLauncher):
     def get_experiment_config(self):
         config = ppo.DEFAULT_CONFIG.copy()
         config["model"]["fcnet_hiddens"] = [self.width]
-        config.update(num_workers=self.num_cpus - 1, train_batch_size=config["sgd_minibatch_size"] * 2, num_sgd_iter=1)
-        training = {"env": "Pendulum-v0", "run": "PPO", "stop": {"timesteps_total": 700}, "checkpoint_freq": 2}
+        config.update(
+            num_workers=self.num_cpus - 1,
+            train_batch_size=config["sgd_minibatch_size"] * 2,
+            num_sgd_iter=1,
+        )
+        training = {
+            "env": "Pendulum-v0",
+            "run": "PPO",
+            "stop": {"timesteps_total": 700},
+            "checkpoint_freq": 2,
+        }
         return {"training": {**training, "config": config}}, "unused", 3
 
     def create_tf_serving_model(self, algorithm=None, env_string=None):
@@ -44,7 +53,9 @@ class MyLauncher(SageMakerRayLauncher):
         experiment["training"]["config"]["num_sgd_iter"] = 2
         run_experiments(experiment)
         training = experiment["training"]
-        self.save_checkpoint_and_serving_model(algorithm=training["run"], env_string=training["config"]["env"])
+        self.save_checkpoint_and_serving_model(
+            algorithm=training["run"], env_string=training["config"]["env"]
+        )
 
 
 if __name__ == "__main__":

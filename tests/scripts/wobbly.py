@@ -6,4 +6,6 @@ import numpy as np
 
 def make():
     print("this must not reach the JSON")
-    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: np.random.rand())
+    return gymnasium.wrappers.TransformReward(
+        gymnasium.make("CartPole-v1"), lambda reward: np.random.rand()
+    )

@@ -21,13 +21,18 @@ ROWS = [[0, 0, 0.1, 1], [0, 0, -0.1, -1.5], [0.5, 0, 0.1, 1]]
 ACTIONS = [1, 0, 1]
 PREDICTIONS = {"predictions": [{"actions": action} for action in ACTIONS]}
 CSV = "0,0,0.1,1\n0,0,-0.1,-1.5\n0.5,0,0.1,1\n"
-JSON, LINES, NPY = "application/json", "application/jsonlines", "application/x-npy"
+JSON = "application/json"
+LINES = "application/jsonlines"
+NPY = "application/x-npy"
 
 
 def start_server(folder, model, *arguments):
     port = jobs.free_port()
-    server = jobs.Job(folder / "server", [jobs.BIN / "sagemaker-rl", "serve", model, "--port", port, *arguments])
-    server.port, server.client = port, httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+    server = jobs.Job(
+        folder / "server", [jobs.BIN / "sagemaker-rl", "serve", model, "--port", port, *arguments]
+    )
+    server.port = port
+    server.client = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
 
     def answers():
         try:
@@ -50,7 +55,9 @@ def server(tmp_path_factory):
 def post(server):
     def post(body, content_type=JSON, **headers):
         content = body if isinstance(body, str | bytes) else json.dumps(body)
-        return server.client.post("/invocations", content=content, headers={"Content-Type": content_type, **headers})
+        return server.client.post(
+            "/invocations", content=content, headers={"Content-Type": content_type, **headers}
+        )
 
     return post
 
@@ -62,7 +69,10 @@ def npy(array, **options):
 
 
 def test_routes(server, post):
-    assert server.client.get("/execution-parameters").json() == {"MaxConcurrentTransforms": 2, "MaxPayloadInMB": 6}
+    assert server.client.get("/execution-parameters").json() == {
+        "MaxConcurrentTransforms": 2,
+        "MaxPayloadInMB": 6,
+    }
     metadata = server.client.get("/metadata").json()
     assert metadata["policies"]["default_policy"]["observation_space"]["shape"] == [4]
     assert len(post(metadata["example_request"]).json()["predictions"]) == 1
@@ -71,15 +81,22 @@ def test_routes(server, post):
 def test_processes_listen_on_loopback_and_load_neither_ray_nor_torch(server):
     parent = psutil.Process(server.process.pid)
     for process in (parent, *parent.children()):
-        assert not [m.path for m in process.memory_maps() if "/ray/" in m.path or "/torch/" in m.path]
-    assert {end.laddr.ip for end in parent.net_connections() if end.status == "LISTEN"} == {"127.0.0.1"}
+        assert not [
+            m.path for m in process.memory_maps() if "/ray/" in m.path or "/torch/" in m.path
+        ]
+    assert {end.laddr.ip for end in parent.net_connections() if end.status == "LISTEN"} == {
+        "127.0.0.1"
+    }
 
 
 @pytest.mark.parametrize(
     ("body", "content_type"),
     [
         ({"instances": ROWS}, JSON),
-        ({"instances": [{"observations": row, "prev_reward": -1} for row in ROWS]}, "Application/JSON; charset=utf-8"),
+        (
+            {"instances": [{"observations": row, "prev_reward": -1} for row in ROWS]},
+            "Application/JSON; charset=utf-8",
+        ),
         (ROWS, JSON),
         (json.dumps({"instances": ROWS}).encode("utf-16"), JSON),
         (json.dumps({"instances": ROWS}).encode("utf-8-sig"), JSON),
@@ -98,21 +115,31 @@ def test_every_format_gives_the_same_actions(post, body, content_type):
 
 
 @pytest.mark.parametrize(
-    ("body", "content_type"), [(ROWS[0], JSON), ({"observations": ROWS[0]}, JSON), (npy(ROWS[0]), NPY)]
+    ("body", "content_type"),
+    [(ROWS[0], JSON), ({"observations": ROWS[0]}, JSON), (npy(ROWS[0]), NPY)],
 )
 def test_an_observation_alone_is_enough(post, body, content_type):
     assert post(body, content_type).json() == {"predictions": [{"actions": 1}]}
 
 
 def test_2019_notebook_request(post):
-    dummies = {"prev_action": [0, 0], "is_training": False, "prev_reward": -1, "seq_lens": -1, "timestep": 1}
+    dummies = {
+        "prev_action": [0, 0],
+        "is_training": False,
+        "prev_reward": -1,
+        "seq_lens": -1,
+        "timestep": 1,
+    }
     reply = post({"inputs": {"observations": ROWS, **dummies}})
     assert reply.json() == {"outputs": {"actions": ACTIONS, "actions_0": ACTIONS}}
 
 
 def test_accept_is_honoured_and_text_formats_answer_line_for_line(post):
     assert post(CSV, "text/csv").text == "1\n0\n1\n"
-    assert post("\n".join(map(json.dumps, ROWS)), LINES).text == '{"actions":1}\n{"actions":0}\n{"actions":1}\n'
+    assert (
+        post("\n".join(map(json.dumps, ROWS)), LINES).text
+        == '{"actions":1}\n{"actions":0}\n{"actions":1}\n'
+    )
     assert np.load(io.BytesIO(post(ROWS, Accept=NPY).content)).tolist() == ACTIONS
     reply = post(ROWS, Accept="application/json;q=0.2, text/*;q=0.9")
     assert (reply.headers["content-type"], reply.text) == ("text/csv", "1\n0\n1\n")
@@ -123,13 +150,20 @@ def test_accept_is_honoured_and_text_formats_answer_line_for_line(post):
 def test_sampling_repeats_with_a_seed_and_reports_true_probabilities(post):
     request = {"instances": [[0, 0, 0, 0]] * 4000, "deterministic": False, "seed": 7}
     predictions = post(request).json()["predictions"]
-    assert predictions == post(request).json()["predictions"] != post(request | {"seed": 8}).json()["predictions"]
+    assert (
+        predictions
+        == post(request).json()["predictions"]
+        != post(request | {"seed": 8}).json()["predictions"]
+    )
     for action in (0, 1):
         drawn = [prediction for prediction in predictions if prediction["actions"] == action]
         assert len(drawn) / 4000 == pytest.approx(drawn[0]["action_prob"], abs=0.03)
         assert np.log(drawn[0]["action_prob"]) == pytest.approx(drawn[0]["action_logp"])
     attributes = {"X-Amzn-SageMaker-Custom-Attributes": "trace=1,deterministic=false,seed=7"}
-    assert post("0,0,0,0\n" * 4000, "text/csv", Accept=JSON, **attributes).json()["predictions"] == predictions
+    assert (
+        post("0,0,0,0\n" * 4000, "text/csv", Accept=JSON, **attributes).json()["predictions"]
+        == predictions
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,13 +172,21 @@ def test_sampling_repeats_with_a_seed_and_reports_true_probabilities(post):
         ("{", JSON, "not valid JSON"),
         ("", JSON, "not valid JSON"),
         (b"\xff\x00", JSON, "not UTF-8"),
-        ({"instances": [ROWS[0], [1, 2]]}, JSON, "instances[1] has shape (2,), but its space has shape (4,)"),
+        (
+            {"instances": [ROWS[0], [1, 2]]},
+            JSON,
+            "instances[1] has shape (2,), but its space has shape (4,)",
+        ),
         ({"instances": []}, JSON, "has 0 observations; expected from 1"),
         ({"instances": 3}, JSON, "must be a list"),
         ({"instances": [["a", 0, 0, 0]]}, JSON, "must be numbers of shape (4,)"),
         ('{"instances": [[NaN, 0, 0, 0]]}', JSON, "NaN and Infinity are not allowed"),
         ({"instances": [[1e39, 0, 0, 0]]}, JSON, "too large for float32"),
-        ({"instances": ROWS, "policy": "other"}, JSON, "Unknown policy 'other'. This model has: default_policy"),
+        (
+            {"instances": ROWS, "policy": "other"},
+            JSON,
+            "Unknown policy 'other'. This model has: default_policy",
+        ),
         ({"instances": ROWS, "determinstic": False}, JSON, "Unknown field 'determinstic'"),
         ({"instances": ROWS, "deterministic": "no"}, JSON, "must be true or false"),
         ({"instances": [{"observations": ROWS[0], "state": [0]}]}, JSON, "not recurrent"),
@@ -164,9 +206,16 @@ def test_bad_request_gets_400_with_what_was_expected(post, body, content_type, m
     assert (reply.status_code, message in reply.json()["error"]) == (400, True), reply.text
 
 
-FIELDS = st.sampled_from(["instances", "inputs", "observations", "state", "policy", "seed", "deterministic", "x"])
+FIELDS = st.sampled_from(
+    ["instances", "inputs", "observations", "state", "policy", "seed", "deterministic", "x"]
+)
 DOCUMENTS = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3) | st.sampled_from([ROWS, ROWS[0]]),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=3)
+    | st.sampled_from([ROWS, ROWS[0]]),
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(FIELDS, inner, max_size=3),
     max_leaves=8,
 )
@@ -175,7 +224,9 @@ DOCUMENTS = st.recursive(
 @given(
     st.tuples(DOCUMENTS.map(json.dumps), st.sampled_from([JSON, LINES]))
     | st.tuples(st.text('01.,;-e"\n\t x', max_size=24), st.just("text/csv"))
-    | st.tuples(st.binary(max_size=8).map(lambda junk: npy(ROWS)[:50] + junk + npy(ROWS)[58:]), st.just(NPY))
+    | st.tuples(
+        st.binary(max_size=8).map(lambda junk: npy(ROWS)[:50] + junk + npy(ROWS)[58:]), st.just(NPY)
+    )
 )
 def test_no_request_is_a_server_error(post, request_and_type):
     assert post(*request_and_type).status_code in (200, 400)
@@ -188,7 +239,10 @@ def test_unknown_type_gets_415(post):
 
 @pytest.mark.parametrize(
     "rest",
-    [b"Content-Length: 999999999\r\n\r\n[", b"Transfer-Encoding: chunked\r\n\r\nfffffff\r\n" + b" " * 6_400_000],
+    [
+        b"Content-Length: 999999999\r\n\r\n[",
+        b"Transfer-Encoding: chunked\r\n\r\nfffffff\r\n" + b" " * 6_400_000,
+    ],
     ids=["declared", "streamed"],
 )
 def test_large_body_gets_413_before_it_has_all_arrived(server, post, rest):
@@ -200,7 +254,8 @@ def test_large_body_gets_413_before_it_has_all_arrived(server, post, rest):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_lets_a_request_in_flight_finish(tmp_path, workers):
-    server, body = start_server(tmp_path, STORED, "--workers", workers), json.dumps(ROWS).encode()
+    server = start_server(tmp_path, STORED, "--workers", workers)
+    body = json.dumps(ROWS).encode()
     with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
         connection.sendall(b"POST /invocations HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\n")
         connection.sendall(b"Content-Length: %d\r\n\r\n" % len(body))
@@ -215,7 +270,10 @@ def test_sigterm_lets_a_request_in_flight_finish(tmp_path, workers):
 def test_damaged_model_and_busy_port_fail_at_the_start(server, tmp_path):
     model = shutil.copytree(STORED, tmp_path / "model")
     (model / "policy.onnx").write_bytes(b"")
-    for arguments, message in (([model], "'policy.onnx' does not match"), ([STORED], "Cannot listen on 127.0.0.1:")):
+    for arguments, message in (
+        ([model], "'policy.onnx' does not match"),
+        ([STORED], "Cannot listen on 127.0.0.1:"),
+    ):
         result = jobs.cli("serve", *arguments, "--port", server.port, timeout=60)
         assert (result.returncode, message in result.stderr) == (1, True), result.stderr
 

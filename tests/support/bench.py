@@ -17,7 +17,12 @@ from sagemaker_rl.training.trials.trainer import Trainer
 
 SMALL = {
     "PPO": {"train_batch_size": 120, "minibatch_size": 40, "num_epochs": 2, "lr": 0.01},
-    "DQN": {"learning_starts": 30, "timesteps_per_iteration": 60, "rollout_fragment_length": 4, "lr": 0.01},
+    "DQN": {
+        "learning_starts": 30,
+        "timesteps_per_iteration": 60,
+        "rollout_fragment_length": 4,
+        "lr": 0.01,
+    },
     "SAC": {
         "learning_starts": 30,
         "timesteps_per_iteration": 60,
@@ -32,7 +37,10 @@ SMALL = {
         for name in ("APPO", "IMPALA")
     },
 }
-SMALL |= {name: {"train_batch_size": 40, "timesteps_per_iteration": 80, "lr": 0.01} for name in ("A2C", "PG", "ACER")}
+SMALL |= {
+    name: {"train_batch_size": 40, "timesteps_per_iteration": 80, "lr": 0.01}
+    for name in ("A2C", "PG", "ACER")
+}
 SMALL |= {"Rainbow": SMALL["DQN"], "QRDQN": SMALL["DQN"], "TD3": SMALL["SAC"], "DDPG": SMALL["SAC"]}
 SMALL["NEC"] = SMALL["DQN"] | {"n_step": 4, "memory_size": 50, "num_neighbors": 5}
 SMALL["ACER"] |= {"replay_start": 40}
@@ -48,24 +56,43 @@ class InProcessValidator:
 
 class Bench:
     def __init__(self, folder):
-        self.folder, self.fast = folder, "auto"
+        self.folder = folder
+        self.fast = "auto"
         self._trainers = []
         self._numbers = itertools.count()
 
-    def spec(self, env, run="PPO", folder=None, restore=None, training=None, launcher=None, host=None, **config):
-        small = {} if config.pop("bare", False) else {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
+    def spec(
+        self,
+        env,
+        run="PPO",
+        folder=None,
+        restore=None,
+        training=None,
+        launcher=None,
+        host=None,
+        **config,
+    ):
+        small = (
+            {} if config.pop("bare", False) else {"num_workers": 0, "seed": 1, **SMALL.get(run, {})}
+        )
         if "model" not in config and "model_config" not in config:
             small["model"] = {"fcnet_hiddens": [16]}
-        own = plain_experiment({"training": {"env": env, "run": run, "config": config, **(training or {})}})
+        own = plain_experiment(
+            {"training": {"env": env, "run": run, "config": config, **(training or {})}}
+        )
         layers = [
             Layer("the test bench", ((("training", "config"), small),)),
             Layer(SCRIPT, (((), own), (("launcher",), {"fast": self.fast, **(launcher or {})}))),
         ]
         plan = resolve(
-            layers, algorithm_settings.find_algorithm, lambda schema: algorithm_settings.config_defaults(schema, cpus=2)
+            layers,
+            algorithm_settings.find_algorithm,
+            lambda schema: algorithm_settings.config_defaults(schema, cpus=2),
         )
         folder = folder or self.folder / f"job-{next(self._numbers)}"
-        return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(0, plan, restore)
+        return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(
+            0, plan, restore
+        )
 
     def trainer(self, *arguments, **options):
         return self.keep(Trainer(self.spec(*arguments, **options)))

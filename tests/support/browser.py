@@ -7,7 +7,10 @@ from playwright.sync_api import sync_playwright
 
 # Without these, Chromium itself looks up its maker's hosts.
 _OFFLINE = [
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 _COLOURED_PIXELS = """canvas => {
@@ -15,14 +18,19 @@ _COLOURED_PIXELS = """canvas => {
   copy.drawImage(canvas, 0, 0);
   const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
   let count = 0;
-  for (let i = 0; i < data.length; i += 4) count += data[i + 3] > 0 && Math.abs(data[i] - data[i + 2]) > 60;
+  for (let i = 0; i < data.length; i += 4)
+    count += data[i + 3] > 0 && Math.abs(data[i] - data[i + 2]) > 60;
   return count;
 }"""
 
 
 @contextlib.contextmanager
 def chromium():
-    program = shutil.which("chromium") or shutil.which("google-chrome") or shutil.which("chromium-browser")
+    program = (
+        shutil.which("chromium")
+        or shutil.which("google-chrome")
+        or shutil.which("chromium-browser")
+    )
     assert program, "Install Chromium, such as with `apt-get install chromium`."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
@@ -31,7 +39,8 @@ def chromium():
 class Page:
     def __init__(self, browser, url, **options):
         self.tab = browser.new_page(viewport={"width": 1280, "height": 900}, **options)
-        self.errors, self.requests = [], []
+        self.errors = []
+        self.requests = []
         self.tab.on("console", lambda message: self.errors.append(message.text))
         self.tab.on("pageerror", lambda error: self.errors.append(str(error)))
         self.tab.on("request", lambda request: self.requests.append(request.url))

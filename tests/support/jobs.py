@@ -16,9 +16,15 @@ SCRIPTS = ROOT / "tests/scripts"
 FIXTURES = ROOT / "tests/fixtures"
 BIN = Path(sys.executable).parent
 WITHOUT_RAY_OR_TORCH = (
-    "import sys; sys.modules['ray'] = sys.modules['torch'] = None; from sagemaker_rl.cli.main import main; main()"
+    "import sys; sys.modules['ray'] = sys.modules['torch'] = None; from sagemaker_rl.cli.main "
+    "import main; main()"
 )
-TINY_PPO = {"train_batch_size": 100, "minibatch_size": 50, "num_epochs": 1, "model": {"fcnet_hiddens": [8]}}
+TINY_PPO = {
+    "train_batch_size": 100,
+    "minibatch_size": 50,
+    "num_epochs": 1,
+    "model": {"fcnet_hiddens": [8]},
+}
 
 
 def user_environment(**extra):
@@ -29,7 +35,9 @@ def user_environment(**extra):
 
 def cli(*arguments, **options):
     command = [BIN / "sagemaker-rl", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, **{"env": user_environment(), **options})
+    return subprocess.run(
+        command, capture_output=True, text=True, **{"env": user_environment(), **options}
+    )
 
 
 def evaluate(model, *arguments, **options):
@@ -128,25 +136,52 @@ def _refuse(constant):
 def train(folder, script, *arguments, settings=None, prefix=(), **options):
     """Starts `sagemaker-rl train`. The keys of `settings` follow `rl.`."""
     settings = {"launcher.saved_model": False, **(settings or {})}
-    assignments = [part for key, value in settings.items() for part in ("--set", f"rl.{key}={json.dumps(value)}")]
-    command = [*prefix, BIN / "sagemaker-rl", "train", script, "--output", folder, *assignments, *arguments]
+    assignments = [
+        part
+        for key, value in settings.items()
+        for part in ("--set", f"rl.{key}={json.dumps(value)}")
+    ]
+    command = [
+        *prefix,
+        BIN / "sagemaker-rl",
+        "train",
+        script,
+        "--output",
+        folder,
+        *assignments,
+        *arguments,
+    ]
     return Job(folder, command, **options)
 
 
-def train_toy(folder, *arguments, stop=None, config=None, env_config=None, settings=None, **options):
+def train_toy(
+    folder, *arguments, stop=None, config=None, env_config=None, settings=None, **options
+):
     """Starts tests/scripts/train_toy.py, which is PPO on `Corridor` with 100 steps an iteration."""
-    given = {"training.stop": stop, "training.config": config, "training.config.env_config": env_config}
+    given = {
+        "training.stop": stop,
+        "training.config": config,
+        "training.config.env_config": env_config,
+    }
     settings = {**{key: value for key, value in given.items() if value}, **(settings or {})}
     return train(folder, SCRIPTS / "train_toy.py", *arguments, settings=settings, **options)
 
 
 def write_inputs(folder, program, source, hyperparameters, channels=()):
     """Lays a job's inputs out as SageMaker does."""
-    encoded = {"sagemaker_program": program, "sagemaker_submit_directory": str(source), **hyperparameters}
+    encoded = {
+        "sagemaker_program": program,
+        "sagemaker_submit_directory": str(source),
+        **hyperparameters,
+    }
     documents = {
         "hyperparameters": {key: json.dumps(value) for key, value in encoded.items()},
         "inputdataconfig": {name: {"TrainingInputMode": "File"} for name in channels},
-        "resourceconfig": {"current_host": "localhost", "hosts": ["localhost"], "network_interface_name": "lo"},
+        "resourceconfig": {
+            "current_host": "localhost",
+            "hosts": ["localhost"],
+            "network_interface_name": "lo",
+        },
     }
     for name in ("input/config", "input/data", "output", "model"):
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -159,7 +194,11 @@ def toolkit_train(folder, script, hyperparameters, channels=(), env=None):
     write_inputs(folder, Path(script).name, Path(script).parent, hyperparameters, channels)
     for name in channels:
         (folder / "input/data" / name).symlink_to(channels[name])
-    return Job(folder, [BIN / "train"], {"SAGEMAKER_BASE_DIR": str(folder), "USE_SMDEBUG": "0", **(env or {})})
+    return Job(
+        folder,
+        [BIN / "train"],
+        {"SAGEMAKER_BASE_DIR": str(folder), "USE_SMDEBUG": "0", **(env or {})},
+    )
 
 
 def assert_all_gone(processes):

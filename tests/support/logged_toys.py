@@ -18,7 +18,8 @@ def detour_value(policy, gamma):
 
 
 def write_detour(path, episodes=4000, with_probabilities=True):
-    random, lines = np.random.default_rng(0), [HEADER]
+    random = np.random.default_rng(0)
+    lines = [HEADER]
     for episode in range(episodes):
         for state in (0, 1):
             action = random.choice(3, p=DETOUR_LOGGED[state])
@@ -40,11 +41,18 @@ def choice(count):
 
 def record_aiming(folder, spread):
     """One-step episodes with actions from -2 to 4. The best is 1 more than the observation."""
-    random, recorder = np.random.default_rng(0), Recorder(folder, box(-1, 1), box(-2, 4))
+    random = np.random.default_rng(0)
+    recorder = Recorder(folder, box(-1, 1), box(-2, 4))
     for _ in range(2000):
         seen = random.uniform(-1, 1, 1).astype(np.float32)
-        action = random.uniform(-2, 4, 1) if spread is None else (seen + 1 + spread * random.normal()).clip(-2, 4)
-        recorder.add([seen], action, -5 * abs(action - seen - 1).item(), True, False, [seen], None, None)
+        action = (
+            random.uniform(-2, 4, 1)
+            if spread is None
+            else (seen + 1 + spread * random.normal()).clip(-2, 4)
+        )
+        recorder.add(
+            [seen], action, -5 * abs(action - seen - 1).item(), True, False, [seen], None, None
+        )
     recorder.close()
     return folder
 
@@ -55,10 +63,16 @@ def record_noise(folder, env_class, episodes=12):
     agent = AgentSpaces.from_gym(env.observation_space, env.action_space)
     recorder = Recorder(folder, agent.observation, agent.action)
     for episode in range(episodes):
-        seen, ends = env.reset(seed=episode)[0], ()
+        seen = env.reset(seed=episode)[0]
+        ends = ()
         while not any(ends):
-            mask = seen["action_mask"] if isinstance(seen, dict) and seen["action_mask"].any() else None
-            action, before = env.action_space.sample(mask), read(agent.observation, seen)
+            mask = (
+                seen["action_mask"]
+                if isinstance(seen, dict) and seen["action_mask"].any()
+                else None
+            )
+            action = env.action_space.sample(mask)
+            before = read(agent.observation, seen)
             seen, reward, *ends, _ = env.step(action)
             recorder.add(before, action, reward, *ends, read(agent.observation, seen), -1.0, None)
     recorder.close()

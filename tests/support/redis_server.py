@@ -12,12 +12,18 @@ PASSWORD = 'not "logged" #1'
 
 class RedisServer:
     def __init__(self, folder):
-        self.port, self._folder, self.process = jobs.free_port(), folder, None
-        self.url, self._listening = f"redis://127.0.0.1:{self.port}", ["--port", self.port]
+        self.port = jobs.free_port()
+        self._folder = folder
+        self.process = None
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self._listening = ["--port", self.port]
 
     def with_tls(self):
-        certificate, key = self._folder / "redis.crt", self._folder / "redis.key"
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1"
+        certificate = self._folder / "redis.crt"
+        key = self._folder / "redis.key"
+        request = (
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1"
+        )
         names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
         subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
         self.url = f"rediss://127.0.0.1:{self.port}?ssl_ca_certs={certificate}"
@@ -30,8 +36,19 @@ class RedisServer:
         return Server(self.url, PASSWORD)
 
     def start(self):
-        command = ["redis-server", *self._listening, "--bind", "127.0.0.1", "--save", "", "--requirepass", PASSWORD]
-        self.process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=self._folder)
+        command = [
+            "redis-server",
+            *self._listening,
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--requirepass",
+            PASSWORD,
+        ]
+        self.process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.DEVNULL, cwd=self._folder
+        )
         while True:
             try:
                 Stream(self.server, "0").has_trainer()

@@ -23,21 +23,31 @@ def assert_same_actions(trainer, policies):
 
 
 def assert_close(action, expected):
-    tree.map_structure(lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-4), action, expected)
+    tree.map_structure(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-4), action, expected
+    )
 
 
 def rllib_episodes(trainer, steps):
-    """Episodes of at least `steps` in all. Each maps an agent to its (raw observation, env action) pairs."""
+    """Episodes of at least `steps` in all.
+
+    Each maps an agent to its (raw observation, env action) pairs.
+    """
     runner = trainer.algorithm.env_runner
     # An asynchronous learner has moved on since the checkpoint was taken.
     for policy in trainer.spec.algorithm_spec.policies:
-        module = runner.module[policy] if trainer.spec.algorithm_spec.is_multi_agent else runner.module
+        module = (
+            runner.module[policy] if trainer.spec.algorithm_spec.is_multi_agent else runner.module
+        )
         module.restore_from_path(trainer.saved.folder / "learner_group/learner/rl_module" / policy)
     for connector in runner._env_to_module.connectors:
         connector._update = False
     adapter = runner.env.unwrapped.envs[0].unwrapped.checked.adapter
-    episodes, latest = [], {}
-    reset, step, play = adapter._reset, adapter._step, adapter.play
+    episodes = []
+    latest = {}
+    reset = adapter._reset
+    step = adapter._step
+    play = adapter.play
 
     def note(result):
         latest.update(copy.deepcopy(result.observations))
@@ -58,8 +68,12 @@ def rllib_episodes(trainer, steps):
         latest[SOLO] = copy.deepcopy(result[0])
         return result
 
-    adapter._reset, adapter._step, adapter.play = spy_reset, spy_step, spy_play
+    adapter._reset = spy_reset
+    adapter._step = spy_step
+    adapter.play = spy_play
     while sum(max(map(len, episode.values()), default=0) for episode in episodes) < steps:
         runner.sample(num_episodes=1, explore=False)
-    adapter._reset, adapter._step, adapter.play = reset, step, play
+    adapter._reset = reset
+    adapter._step = step
+    adapter.play = play
     return [episode for episode in episodes if episode]

@@ -12,19 +12,32 @@ from sagemaker_rl.training.trials.trainer import Trainer
 
 class Run:
     def __init__(self, bench, redis, store):
-        self.bench, self.redis, self.store = bench, redis, str(store)
+        self.bench = bench
+        self.redis = redis
+        self.store = str(store)
         self.claim = Claim(redis.server, self.store, 5, bool)
-        self.threads, self.workers = ThreadPoolExecutor(8), []
+        self.threads = ThreadPoolExecutor(8)
+        self.workers = []
 
     def trainer(self, env, run="PPO", launcher=None, **config):
-        launcher = {"redis_url": self.redis.url, "startup_timeout_s": 30, "stall_timeout_s": 30, **(launcher or {})}
+        launcher = {
+            "redis_url": self.redis.url,
+            "startup_timeout_s": 30,
+            "stall_timeout_s": 30,
+            **(launcher or {}),
+        }
         spec = self.bench.spec(env, run, launcher=launcher, **config)
         return self.bench.keep(Trainer(replace(spec, rendezvous=self.claim.rendezvous)))
 
     def worker(self, env, timeout_s=30, waits_for_resume=False, record=None):
-        choice, patience = EnvChoice(env, worker_index=len(self.workers) + 1), Patience(timeout_s, waits_for_resume)
+        choice = EnvChoice(env, worker_index=len(self.workers) + 1)
+        patience = Patience(timeout_s, waits_for_resume)
         worker = Worker(
-            self.redis.server, self.store, patience, lambda task: make_env(task.env, task.env_setup, choice), record
+            self.redis.server,
+            self.store,
+            patience,
+            lambda task: make_env(task.env, task.env_setup, choice),
+            record,
         )
         self.workers.append(self.threads.submit(worker.run))
         return self.workers[-1]

@@ -14,16 +14,26 @@ class Gate(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def answer(self):
-        gate, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        gate = self.server
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         key = re.search(r"Credential=(\w+)", self.headers["Authorization"])[1]
         if refusal := gate.refuse(self.command, self.path, key):
-            status, headers, content = refusal[0], [], f"<Error><Code>{refusal[1]}</Code></Error>".encode()
+            status = refusal[0]
+            headers = []
+            content = f"<Error><Code>{refusal[1]}</Code></Error>".encode()
         else:
             gate.passed.append((self.command, self.path.removeprefix("/jobs/run-1/"), key))
             upstream = http.client.HTTPConnection(gate.upstream)
-            upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
+            upstream.request(
+                self.command,
+                self.path,
+                body,
+                {k: v for k, v in self.headers.items() if k != "Expect"},
+            )
             reply = upstream.getresponse()
-            status, headers, content = reply.status, reply.getheaders(), reply.read()
+            status = reply.status
+            headers = reply.getheaders()
+            content = reply.read()
         self.send_response_only(status)
         for name, value in (dict(headers) | {"Content-Length": len(content)}).items():
             self.send_header(name, value)
@@ -45,12 +55,17 @@ def moto():
 
 @pytest.fixture
 def gate(moto, monkeypatch):
-    """`gate.refuse(method, path, key)` may return a status and an error code. `gate.passed` lists the rest."""
+    """`gate.refuse(method, path, key)` may return a status and an error code.
+
+    `gate.passed` lists the rest.
+    """
     reset = http.client.HTTPConnection(moto)
     reset.request("POST", "/moto-api/reset")
     reset.getresponse().read()
     gate = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Gate)
-    gate.upstream, gate.passed, gate.refuse = moto, [], lambda *_: None
+    gate.upstream = moto
+    gate.passed = []
+    gate.refuse = lambda *_: None
     threading.Thread(target=gate.serve_forever, args=(0.02,), daemon=True).start()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{gate.server_port}")
     boto3.Session().client("s3").create_bucket(

@@ -20,10 +20,15 @@ class Toy(gymnasium.Env):
     """Rewards depend on both the observation and the action, and episodes end after 5 steps."""
 
     def __init__(self, config):
-        self.bonus, self.decimals = config.get("bonus", 0), -1 if config.get("blind") else 5
-        self.observation_space = gymnasium.spaces.Box(-1, 1, (8, 8, 1) if config.get("image") else (3,))
+        self.bonus = config.get("bonus", 0)
+        self.decimals = -1 if config.get("blind") else 5
+        self.observation_space = gymnasium.spaces.Box(
+            -1, 1, (8, 8, 1) if config.get("image") else (3,)
+        )
         self.action_space = (
-            gymnasium.spaces.Box(-0.5, 0.3, (1,)) if config.get("real") else gymnasium.spaces.Discrete(3)
+            gymnasium.spaces.Box(-0.5, 0.3, (1,))
+            if config.get("real")
+            else gymnasium.spaces.Discrete(3)
         )
 
     def reset(self, *, seed=None, options=None):
@@ -37,7 +42,11 @@ class Toy(gymnasium.Env):
         return self._observe(), reward, self.t == 5, False, {}
 
     def _observe(self):
-        self.seen = self.np_random.uniform(-1, 1, self.observation_space.shape).round(self.decimals).astype(np.float32)
+        self.seen = (
+            self.np_random.uniform(-1, 1, self.observation_space.shape)
+            .round(self.decimals)
+            .astype(np.float32)
+        )
         return self.seen
 
 
@@ -95,9 +104,20 @@ class Scene:
     fast: object = "auto"
 
 
-_ALL = {"seed": 1, "num_env_runners": 0, "num_envs_per_env_runner": 1, "model_config.fcnet_hiddens": [4]}
+_ALL = {
+    "seed": 1,
+    "num_env_runners": 0,
+    "num_envs_per_env_runner": 1,
+    "model_config.fcnet_hiddens": [4],
+}
 _BATCHES = {**_ALL, "train_batch_size": 12, "min_sample_timesteps_per_iteration": 36, "lr": 0.05}
-_PPO = {**_BATCHES, "minibatch_size": 6, "num_epochs": 2, "lambda": 0.9, "min_sample_timesteps_per_iteration": 24}
+_PPO = {
+    **_BATCHES,
+    "minibatch_size": 6,
+    "num_epochs": 2,
+    "lambda": 0.9,
+    "min_sample_timesteps_per_iteration": 24,
+}
 _VTRACE = {**_BATCHES, "rollout_fragment_length": 6, "min_time_s_per_iteration": 0}
 _REPLAY = {
     **_ALL,
@@ -129,9 +149,13 @@ SCENES = {
     "IMPALA": Scene("IMPALA", _VTRACE),
     "A2C": Scene("A2C", _BATCHES | {"lambda": 0.9}),
     "PG": Scene("PG", _BATCHES),
-    "ACER": Scene("ACER", _BATCHES | {"replay_start": 12, "replay_ratio": 1, "max_kl_divergence": 0.01}),
+    "ACER": Scene(
+        "ACER", _BATCHES | {"replay_start": 12, "replay_ratio": 1, "max_kl_divergence": 0.01}
+    ),
     "QRDQN": Scene("QRDQN", _DQN | {"num_quantiles": 3}),
-    "NEC": Scene("NEC", _Q | {"epsilon": _DQN["epsilon"], "n_step": 3, "memory_size": 20, "num_neighbors": 3}),
+    "NEC": Scene(
+        "NEC", _Q | {"epsilon": _DQN["epsilon"], "n_step": 3, "memory_size": 20, "num_neighbors": 3}
+    ),
     "TD3": Scene("TD3", _CRITICS),
     "BC": Scene("BC", _LOGGED),
     "MARWIL": Scene("MARWIL", _LOGGED),
@@ -147,7 +171,10 @@ class Change:
     beside: dict = field(default_factory=dict)
     """What the job needs for the setting to show."""
     is_switch: bool = True
-    """Whether `beside` switches the setting's feature on. If not, it only lets so short a run show the effect."""
+    """Whether `beside` switches the setting's feature on.
+
+    If not, it only lets so short a run show the effect.
+    """
 
 
 FLIP = operator.not_
@@ -172,9 +199,16 @@ def _initializers(part, beside):
     return changes
 
 
-_REAL, _IMAGE, _AGENTS = {"env_config.real": True}, {"env_config.image": True}, {"env": Pair}
-_LSTM = {"model_config.use_lstm": True, "model_config.lstm_cell_size": 3, "model_config.max_seq_len": 4}
-_HEAD, _FUSION = {"model_config.head_fcnet_hiddens": [3]}, {"model_config.fusionnet_hiddens": [3, 3]}
+_REAL = {"env_config.real": True}
+_IMAGE = {"env_config.image": True}
+_AGENTS = {"env": Pair}
+_LSTM = {
+    "model_config.use_lstm": True,
+    "model_config.lstm_cell_size": 3,
+    "model_config.max_seq_len": 4,
+}
+_HEAD = {"model_config.head_fcnet_hiddens": [3]}
+_FUSION = {"model_config.fusionnet_hiddens": [3, 3]}
 _EVALUATES = {"evaluation_interval": 1, "evaluation_duration": 2}
 _FALLING = {"initial_epsilon": 0.9, "final_epsilon": 0.1}
 _APART = {**_AGENTS, "policies": ["a", "b"]}
@@ -215,16 +249,29 @@ OF_LEARNERS = {
     **_each("burn_in_len", 1, _LSTM),
     **_subtle("target_entropy", 20.0, {"alpha_lr": 0.5}),
     **_each("target_noise target_noise_clip", 0.01, {"smooth_target_policy": True}),
-    **_each("moving_average_sqd_adv_norm_update_rate moving_average_sqd_adv_norm_start bcq_threshold", 0.99),
+    **_each(
+        "moving_average_sqd_adv_norm_update_rate moving_average_sqd_adv_norm_start bcq_threshold",
+        0.99,
+    ),
     **_each("bc_iters", 0),
     **_each("softmax_temperature", 0.01, _ESTIMATES),
     **_each("replay_buffer_config.capacity", 14),
     **_each(
         "replay_buffer_config.type",
-        lambda now: "EpisodeReplayBuffer" if "Prioritized" in now else "PrioritizedEpisodeReplayBuffer",
+        lambda now: (
+            "EpisodeReplayBuffer" if "Prioritized" in now else "PrioritizedEpisodeReplayBuffer"
+        ),
     ),
-    **_each("replay_buffer_config.alpha", 3.0, {"replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer"}),
-    **_each("replay_buffer_config.beta", 1.0, {"replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer"}),
+    **_each(
+        "replay_buffer_config.alpha",
+        3.0,
+        {"replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer"},
+    ),
+    **_each(
+        "replay_buffer_config.beta",
+        1.0,
+        {"replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer"},
+    ),
 }
 
 # The runners and the training step read these, and several algorithms share one.
@@ -236,7 +283,10 @@ OF_SAMPLING = {
     **_each("normalize_actions", FLIP, _REAL),
     **_each("clip_actions", FLIP, {**_REAL, "normalize_actions": False}),
     **_each("num_envs_per_env_runner", 2),
-    **_each("batch_mode", lambda now: "truncate_episodes" if now == "complete_episodes" else "complete_episodes"),
+    **_each(
+        "batch_mode",
+        lambda now: "truncate_episodes" if now == "complete_episodes" else "complete_episodes",
+    ),
     **_each("rollout_fragment_length", 3, {"batch_mode": "truncate_episodes"}),
     **_each("min_sample_timesteps_per_iteration", 50),
     **_subtle("min_train_timesteps_per_iteration", 70, {"num_epochs": 1, "minibatch_size": None}),
@@ -255,7 +305,10 @@ OF_SAMPLING = {
 
 # Each family has its own catalog of networks.
 OF_NETWORKS = {
-    **_each("model_config.fcnet_hiddens model_config.head_fcnet_hiddens model_config.critic_hiddens", [5]),
+    **_each(
+        "model_config.fcnet_hiddens model_config.head_fcnet_hiddens model_config.critic_hiddens",
+        [5],
+    ),
     **_each("model_config.fcnet_activation model_config.critic_activation", "elu"),
     **_each("model_config.fcnet_use_layernorm model_config.vf_share_layers", True),
     **_initializers("fcnet", {}),
@@ -286,14 +339,22 @@ OF_ALL = {
     **_each("count_steps_by", "agent_steps", _AGENTS),
     **_each("rl_module_spec", RLModuleSpec(model_config={"fcnet_hiddens": [7]})),
     **_each("model_config.custom_model", lambda now: GruModel),
-    **_each("env_to_module_connector module_to_env_connector learner_connector", lambda now: lambda *_: Noting()),
+    **_each(
+        "env_to_module_connector module_to_env_connector learner_connector",
+        lambda now: lambda *_: Noting(),
+    ),
     **_each("learner_class", lambda now: NotingLearner),
     **_each("learner_config_dict", {"rate": 2}, {"learner_class": NotingLearner}),
     **_each("_torch_lr_scheduler_classes", [halving]),
     **_each("log_gradients", FLIP),
     **_each("callbacks", {"on_train_result": note}),
-    **_each("callbacks_on_algorithm_init callbacks_on_environment_created callbacks_on_train_result", [note]),
-    **_each("callbacks_on_episode_created callbacks_on_episode_start callbacks_on_episode_step", [note]),
+    **_each(
+        "callbacks_on_algorithm_init callbacks_on_environment_created callbacks_on_train_result",
+        [note],
+    ),
+    **_each(
+        "callbacks_on_episode_created callbacks_on_episode_start callbacks_on_episode_step", [note]
+    ),
     **_each("callbacks_on_episode_end callbacks_on_sample_end", [note]),
     **_each("callbacks_on_evaluate_start callbacks_on_evaluate_end", [note], _EVALUATES),
     **_each("evaluation_interval", 1),
@@ -307,19 +368,27 @@ OF_ALL = {
     **_each("log_sys_usage", True),
 }
 
-# Nothing reads these in a job with an env and the default network, so they must get a notice or a refusal.
+# Nothing reads these in a job with an env and the default network, so they must get a notice or a
+# refusal.
 UNREAD = {
     **_each("torch_compile_worker vtrace disable_env_checking", FLIP),
-    **_each("torch_compile_worker_dynamo_backend torch_compile_worker_dynamo_mode gym_env_vectorize_mode", "other"),
+    **_each(
+        "torch_compile_worker_dynamo_backend torch_compile_worker_dynamo_mode "
+        "gym_env_vectorize_mode",
+        "other",
+    ),
     **_each("timeout_s_aggregator_manager target_worker_clipping", 3.0),
     **_each("observation_space action_space", gymnasium.spaces.Discrete(7)),
     **_each("model_config.custom_model_config", {"offset": 1}),
 }
 
 # These change what a trial asks Ray for.
-_RUNNER, _LEARNER = {"num_env_runners": 1}, {"num_learners": 1}
+_RUNNER = {"num_env_runners": 1}
+_LEARNER = {"num_learners": 1}
 OF_PLACEMENT = {
-    **_each("num_env_runners num_learners num_gpus num_gpus_per_learner num_cpus_for_main_process", 2),
+    **_each(
+        "num_env_runners num_learners num_gpus num_gpus_per_learner num_cpus_for_main_process", 2
+    ),
     **_each("num_cpus_per_env_runner num_gpus_per_env_runner", 2, _RUNNER),
     **_each("num_cpus_per_learner", 2, _LEARNER),
     **_each("num_aggregator_actors_per_learner", 1),
@@ -330,19 +399,31 @@ OF_PLACEMENT = {
     **_each("custom_resources_per_learner", {"licence": 1}, _LEARNER),
 }
 
-# These leave the numbers alone: faults, timeouts, queues, compiling and plumbing. RLlib acts on them, in that file.
+# These leave the numbers alone: faults, timeouts, queues, compiling and plumbing. RLlib acts on
+# them, in that file.
 FOR_RLLIB = {
     "env/env_runner_group.py": {
         **_each("validate_env_runners_after_construction create_env_on_local_worker", FLIP),
-        **_each("restart_failed_env_runners ignore_env_runner_failures broadcast_env_runner_states", FLIP),
+        **_each(
+            "restart_failed_env_runners ignore_env_runner_failures broadcast_env_runner_states",
+            FLIP,
+        ),
         **_each("merge_env_runner_states", False),
         **_each("max_num_env_runner_restarts max_requests_in_flight_per_env_runner", 7),
         **_each("env_runner_health_probe_timeout_s sync_filters_on_rollout_workers_timeout_s", 7),
     },
     "algorithms/algorithm.py": {
-        **_each("num_consecutive_env_runner_failures_tolerance env_runner_restore_timeout_s sample_timeout_s", 7),
+        **_each(
+            "num_consecutive_env_runner_failures_tolerance env_runner_restore_timeout_s "
+            "sample_timeout_s",
+            7,
+        ),
         **_each("evaluation_sample_timeout_s evaluation_unhealthy_workers_timeout_s", 7),
-        **_each("evaluation_error_after_n_consecutive_skips max_requests_in_flight_per_aggregator_actor", 7),
+        **_each(
+            "evaluation_error_after_n_consecutive_skips "
+            "max_requests_in_flight_per_aggregator_actor",
+            7,
+        ),
         **_each("evaluation_auto_duration_min_env_steps_per_sample", 7),
         **_each("evaluation_auto_duration_max_env_steps_per_sample", 700),
         **_each("evaluation_force_reset_envs_before_iteration", FLIP),
@@ -359,10 +440,14 @@ FOR_RLLIB = {
         **_each("use_env_runner_state_server", FLIP),
         **_each("env_runner_state_server_max_concurrency timeout_s_sampler_manager", 7),
     },
-    "algorithms/impala/impala_learner.py": _each("learner_queue_size num_gpu_loader_threads broadcast_interval", 7),
+    "algorithms/impala/impala_learner.py": _each(
+        "learner_queue_size num_gpu_loader_threads broadcast_interval", 7
+    ),
     "algorithms/appo/appo_learner.py": {
         **_each("use_circular_buffer", FLIP),
-        **_each("simple_queue_size circular_buffer_num_batches circular_buffer_iterations_per_batch", 7),
+        **_each(
+            "simple_queue_size circular_buffer_num_batches circular_buffer_iterations_per_batch", 7
+        ),
     },
     "core/learner/learner.py": _each("never_skip_update", FLIP),
     "core/learner/learner_group.py": _each("max_requests_in_flight_per_learner", 7),
@@ -374,7 +459,10 @@ FOR_RLLIB = {
         **_each("torch_ddp_kwargs", {"find_unused_parameters": True}),
         **_each("_torch_grad_scaler_class", lambda now: torch.amp.GradScaler),
     },
-    "env/single_agent_env_runner.py": {**_each("episodes_to_numpy", FLIP), **_each("episode_lookback_horizon", 7)},
+    "env/single_agent_env_runner.py": {
+        **_each("episodes_to_numpy", FLIP),
+        **_each("episode_lookback_horizon", 7),
+    },
     "env/env_runner.py": _each("restart_failed_sub_environments", FLIP),
     "utils/actor_manager.py": _each("delay_between_env_runner_restarts_s", 7),
     "utils/framework.py": _each("local_gpu_idx", 1),

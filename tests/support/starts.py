@@ -1,4 +1,6 @@
-"""Starts of a job on one output folder, with the job's own steps but in the test's process and without Tune."""
+"""Starts of a job on one output folder, with the job's own steps but in the test's process and
+without Tune.
+"""
 
 import json
 
@@ -12,12 +14,19 @@ from sagemaker_rl.training.trials.metrics_log import MetricsLog
 from sagemaker_rl.training.trials.trainer import Trainer
 
 PPO = {"train_batch_size": 40, "minibatch_size": 40, "num_epochs": 1}
-OFF_POLICY = {"learning_starts": 20, "timesteps_per_iteration": 40, "train_batch_size": 8, "buffer_size": 500}
+OFF_POLICY = {
+    "learning_starts": 20,
+    "timesteps_per_iteration": 40,
+    "train_batch_size": 8,
+    "buffer_size": 500,
+}
 
 
 class Output:
     def __init__(self, folder):
-        self.folder, self.model, self.checkpoints = folder, folder / "model", folder / "checkpoints"
+        self.folder = folder
+        self.model = folder / "model"
+        self.checkpoints = folder / "checkpoints"
         self.is_interrupted_at_once = False
         self.trained = []
         """The trials that the latest start trained."""
@@ -27,14 +36,21 @@ class Output:
         config = {"num_workers": 0, "model": {"fcnet_hiddens": [4]}, **small, **config}
         stop = stop if isinstance(stop, dict) else {"training_iteration": stop}
         experiment = {
-            "training": {"env": env, "run": run, "stop": stop, "config": config, **(training or {})},
+            "training": {
+                "env": env,
+                "run": run,
+                "stop": stop,
+                "config": config,
+                **(training or {}),
+            },
             "launcher": {"saved_model": False},
         }
         return self.start_experiment(experiment, variables)
 
     def start_experiment(self, experiment, variables=None):
         job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(self.folder), **(variables or {})})
-        run, self.trained = Run(job, has_own_hooks=False), []
+        run = Run(job, has_own_hooks=False)
+        self.trained = []
         run._validator = InProcessValidator()
         with job.claimed(), run.cleanup:
             run.prepare(experiment, Host(2, 0))
@@ -43,7 +59,9 @@ class Output:
             for spec in run.specs:
                 if not run_trials.is_finished(spec):
                     self._train(spec)
-            run_trials.rewrite_metrics(run.specs, MetricsLog(job.intermediate_dir), only_saved=False)
+            run_trials.rewrite_metrics(
+                run.specs, MetricsLog(job.intermediate_dir), only_saved=False
+            )
             run._status = "interrupted" if self.is_interrupted_at_once else "completed"
             if run.has_checkpoint:
                 run.publisher.write_params()
@@ -54,7 +72,9 @@ class Output:
     def _train(self, spec):
         self.trained.append(spec)
         self.trainer = trainer = Trainer(spec)
-        self.buffer_at_start = (buffer := trainer.algorithm.local_replay_buffer) and buffer.get_num_timesteps()
+        self.buffer_at_start = (
+            buffer := trainer.algorithm.local_replay_buffer
+        ) and buffer.get_num_timesteps()
         while not self.is_interrupted_at_once and not trainer.is_finished:
             trainer.iterate()
             trainer.save_if_due()
@@ -79,4 +99,8 @@ class Output:
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }

@@ -16,15 +16,27 @@ from sagemaker_rl.config.plan import Score
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.checkpoints import replay_file
 from sagemaker_rl.training.checkpoints.starting_point import check_same_network
-from sagemaker_rl.training.checkpoints.store import REPLAY_BUFFER, CheckpointStore, Record, read_checkpoint
+from sagemaker_rl.training.checkpoints.store import (
+    REPLAY_BUFFER,
+    CheckpointStore,
+    Record,
+    read_checkpoint,
+)
 
 SCHEDULE = [[0, 0.01], [1000, 0.0]]
 
 
 def state_of(trainer):
-    learner, runner, buffer = learner_of(trainer), trainer.algorithm.env_runner, trainer.algorithm.local_replay_buffer
-    optimisers = {name: optimiser.state_dict() for name, optimiser in learner._named_optimizers.items()}
-    tuned = {name: dict(getattr(learner, name, {})) for name in ("curr_kl_coeffs_per_module", "curr_log_alpha")}
+    learner = learner_of(trainer)
+    runner = trainer.algorithm.env_runner
+    buffer = trainer.algorithm.local_replay_buffer
+    optimisers = {
+        name: optimiser.state_dict() for name, optimiser in learner._named_optimizers.items()
+    }
+    tuned = {
+        name: dict(getattr(learner, name, {}))
+        for name in ("curr_kl_coeffs_per_module", "curr_log_alpha")
+    }
     schedules = getattr(learner, "entropy_coeff_schedulers_per_module", {})
     state = {
         "weights and targets": learner.module.get_state(),
@@ -39,8 +51,13 @@ def state_of(trainer):
     if isinstance(buffer, ArrayReplay):
         state["buffer"] = buffer.get_state()
     elif buffer is not None:
-        state["buffer"] = [episode.get_observations() for episode in buffer.episodes], buffer._sum_segment.sum()
-    return tree.map_structure(lambda value: np.array(value.detach() if hasattr(value, "detach") else value), state)
+        state["buffer"] = (
+            [episode.get_observations() for episode in buffer.episodes],
+            buffer._sum_segment.sum(),
+        )
+    return tree.map_structure(
+        lambda value: np.array(value.detach() if hasattr(value, "detach") else value), state
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,12 +70,17 @@ def state_of(trainer):
 )
 @pytest.mark.usefixtures("on_both_paths")
 def test_resume_keeps_all_state_and_goes_on(bench, tmp_path, run, actions, config):
-    options = {"env_config": {"observations": "far", "actions": actions}, "observation_filter": "MeanStdFilter"}
+    options = {
+        "env_config": {"observations": "far", "actions": actions},
+        "observation_filter": "MeanStdFilter",
+    }
     first = bench.trained(Spaces, run, iterations=2, folder=tmp_path, **options, **config)
     first.save()
     second = bench.trainer(Spaces, run, folder=tmp_path, **options, **config)
     tree.map_structure_with_path(
-        lambda path, old, new: np.testing.assert_equal(new, old, str(path)), state_of(first), state_of(second)
+        lambda path, old, new: np.testing.assert_equal(new, old, str(path)),
+        state_of(first),
+        state_of(second),
     )
     second.iterate()
     for counter in ("training_iteration", "timesteps_total", "episodes_total"):
@@ -69,16 +91,27 @@ def test_resume_keeps_all_state_and_goes_on(bench, tmp_path, run, actions, confi
 def test_a_changed_learning_rate_wins_over_the_saved_optimiser(bench, tmp_path):
     bench.trained(Corridor, folder=tmp_path, lr=0.5).save()
     optimiser = learner_of(bench.trainer(Corridor, folder=tmp_path, lr=0.125)).get_optimizer()
-    assert (optimiser.param_groups[0]["lr"], optimiser.state_dict()["state"][0]["step"] > 0) == (0.125, True)
+    assert (optimiser.param_groups[0]["lr"], optimiser.state_dict()["state"][0]["step"] > 0) == (
+        0.125,
+        True,
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("on_both_paths")
 def test_filter_counts_each_observation_once_across_workers_and_a_resume(bench, tmp_path):
     def count(trainer):
-        return trainer.algorithm.env_runner._env_to_module.connectors[0]._totals["default_policy"].count
+        return (
+            trainer.algorithm.env_runner._env_to_module.connectors[0]
+            ._totals["default_policy"]
+            .count
+        )
 
-    options = {"folder": tmp_path, "observation_filter": "MeanStdFilter", "env_config": {"length": 10_000}}
+    options = {
+        "folder": tmp_path,
+        "observation_filter": "MeanStdFilter",
+        "env_config": {"length": 10_000},
+    }
     first = bench.trained(Corridor, iterations=3, num_workers=2, **options)
     ahead = (
         0 if first.spec.algorithm_spec.is_fast else 1
@@ -152,7 +185,9 @@ def fill(store, scores, keep, score=None):
         (None, None, [7, 8, 9, 10, 11], 11),
     ],
 )
-def test_retention_keeps_the_last_and_the_best_and_never_ranks_a_missing_score(tmp_path, keep, score, kept, published):
+def test_retention_keeps_the_last_and_the_best_and_never_ranks_a_missing_score(
+    tmp_path, keep, score, kept, published
+):
     store = CheckpointStore(tmp_path, 0)
     assert fill(store, {7: None, 8: -1, 9: -5, 10: -2, 11: None}, keep, score) == kept
     assert (store.best(score).iteration, store.latest().iteration) == (published, 11)
@@ -166,7 +201,10 @@ def test_marker_files_postpone_deletion_and_are_never_copied(tmp_path):
     first = store.latest()
     (first.folder / "weights.sagemaker-uploading").touch()
     store.latest().copy_to(tmp_path / "copy")
-    assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == ["checkpoint.json", "weights"]
+    assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == [
+        "checkpoint.json",
+        "weights",
+    ]
     assert fill(store, {2: 0}, keep=1) == [1, 2]
     (first.folder / "weights.sagemaker-uploaded").touch()
     assert fill(store, {3: 0}, keep=1) == [3]

@@ -23,7 +23,10 @@ from sagemaker_rl.training.sources import logged_checks
 from sagemaker_rl.training.trials.progress import log_line
 
 GAMMA = 0.9
-ESTIMATORS = "importance_sampling weighted_importance_sampling direct_method doubly_robust sequential_doubly_robust"
+ESTIMATORS = (
+    "importance_sampling weighted_importance_sampling direct_method doubly_robust "
+    "sequential_doubly_robust"
+)
 
 
 @pytest.fixture(scope="module")
@@ -56,17 +59,30 @@ def seen(observations):
         ("BCQ", {"softmax_temperature": 3.0, "bcq_threshold": 0}, [1, 2]),
     ],
 )
-def test_it_learns_the_detour_and_every_estimate_is_near_the_exact_value(bench, detour, run, config, actions):
+def test_it_learns_the_detour_and_every_estimate_is_near_the_exact_value(
+    bench, detour, run, config, actions
+):
     model = {"fcnet_hiddens": [32], "fcnet_activation": "relu", "head_fcnet_hiddens": []}
-    trainer = trained(bench, run, detour, 100_000, lr=0.005, holdout_fraction=0.5, model=model, **config)
+    trainer = trained(
+        bench, run, detour, 100_000, lr=0.005, holdout_fraction=0.5, model=model, **config
+    )
     graph = load_model(bench.publish(trainer)).graph(None)
     prediction = graph.run([np.array([[0], [1]], np.float32)], None, None)
     assert prediction.action_parts[0].tolist() == actions
-    policy = torch.tensor(prediction.parameters / config.get("softmax_temperature", 1)).softmax(1).numpy()
-    exact, estimates = detour_value(policy, GAMMA), trainer.row["estimates"]
+    policy = (
+        torch.tensor(prediction.parameters / config.get("softmax_temperature", 1))
+        .softmax(1)
+        .numpy()
+    )
+    exact = detour_value(policy, GAMMA)
+    estimates = trainer.row["estimates"]
     for name in ESTIMATORS.split():
-        assert estimates[name] == pytest.approx(exact, rel=0.2 if "importance" in name else 0.05), name
-        assert estimates[f"{name}_low"] <= estimates[name] + 1e-9 <= estimates[f"{name}_high"] + 2e-9
+        assert estimates[name] == pytest.approx(exact, rel=0.2 if "importance" in name else 0.05), (
+            name
+        )
+        assert (
+            estimates[f"{name}_low"] <= estimates[name] + 1e-9 <= estimates[f"{name}_high"] + 2e-9
+        )
         assert f"estimates[{name}]: " in log_line(trainer.row, False)
     assert estimates["episodes"] == pytest.approx(2000, abs=2)
     assert 50 < estimates["effective_sample_size"] <= estimates["episodes"]
@@ -78,13 +94,19 @@ def test_it_learns_the_detour_and_every_estimate_is_near_the_exact_value(bench, 
     ("run", "spread", "config"),
     [
         ("BC", 0.3, {}),
-        ("CQL", None, {"bc_iters": 20, "min_q_weight": 0.5, "num_actions": 3, "initial_alpha": 0.1}),
+        (
+            "CQL",
+            None,
+            {"bc_iters": 20, "min_q_weight": 0.5, "num_actions": 3, "initial_alpha": 0.1},
+        ),
     ],
 )
 def test_it_learns_to_aim_with_real_actions(bench, tmp_path, run, spread, config):
     model = {"fcnet_hiddens": [32, 32], "fcnet_activation": "relu"}
     data = record_aiming(tmp_path / "log", spread)
-    trainer = trained(bench, run, data, 32_000, lr=0.005, train_batch_size=64, model=model, **config)
+    trainer = trained(
+        bench, run, data, 32_000, lr=0.005, train_batch_size=64, model=model, **config
+    )
     policy = load_policy(bench.publish(trainer))
     assert [policy.act([x]).item() for x in (-0.7, 0, 0.7)] == pytest.approx([0.3, 1, 1.7], abs=0.3)
 
@@ -100,11 +122,15 @@ def test_cql_imitates_for_bc_iters_updates_over_several_iterations(bench, tmp_pa
 
 
 def test_cql_draws_its_random_actions_in_the_range_that_its_critics_take(bench, tmp_path):
-    trainer = trainer_of(bench, "CQL", record_aiming(tmp_path / "log", None), 64, train_batch_size=64)
+    trainer = trainer_of(
+        bench, "CQL", record_aiming(tmp_path / "log", None), 64, train_batch_size=64
+    )
     critics_input = []
     for layer in learner_of(trainer).policy.qf_encoder.modules():
         if isinstance(layer, torch.nn.Linear) and layer.in_features == 2:
-            layer.register_forward_pre_hook(lambda _, inputs: critics_input.append(inputs[0].detach().reshape(-1, 2)))
+            layer.register_forward_pre_hook(
+                lambda _, inputs: critics_input.append(inputs[0].detach().reshape(-1, 2))
+            )
     trainer.iterate()
     assert 0.9 < torch.cat(critics_input)[:, 1].abs().max() <= 1
 
@@ -116,25 +142,40 @@ def test_a_limit_on_epochs_ends_the_iteration(bench, detour):
 
 def test_bc_loss(bench, tmp_path):
     trainer = trained(bench, "BC", record_noise(tmp_path / "log", noise_env(VECTOR, REALS)))
-    (batch, _), learner = trainer.algorithm.data.batch_at(0), learner_of(trainer)
-    outputs = learner.policy.forward_inference(seen(batch.observations))["action_dist_inputs"].detach().numpy()
-    mean, std = outputs[:, :2], np.exp(outputs[:, 2:])
+    (batch, _) = trainer.algorithm.data.batch_at(0)
+    learner = learner_of(trainer)
+    outputs = (
+        learner.policy.forward_inference(seen(batch.observations))["action_dist_inputs"]
+        .detach()
+        .numpy()
+    )
+    mean = outputs[:, :2]
+    std = np.exp(outputs[:, 2:])
     densities = np.exp(-0.5 * ((batch.actions - mean) / std) ** 2) / (std * np.sqrt(2 * np.pi))
-    assert learner.differentiate(batch) == pytest.approx(-np.log(densities.prod(axis=1)).mean(), rel=1e-4)
+    assert learner.differentiate(batch) == pytest.approx(
+        -np.log(densities.prod(axis=1)).mean(), rel=1e-4
+    )
 
 
 def test_bcq_loss(bench, tmp_path):
     data = record_noise(tmp_path / "log", noise_env(VECTOR, Discrete(4)))
     trainer = trained(bench, "BCQ", data, 1000, lr=0.02, bcq_threshold=0.8, holdout_fraction=0)
-    (batch, _), learner = trainer.algorithm.data.batch_at(0), learner_of(trainer)
-    module, losses, constrained = learner.policy, [], 0
+    (batch, _) = trainer.algorithm.data.batch_at(0)
+    learner = learner_of(trainer)
+    module = learner.policy
+    losses = []
+    constrained = 0
     with torch.no_grad():
         for now, action, reward, after, discount, _ in zip(*vars(batch).values(), strict=True):
             shares = module.imitation_logits(seen([after])).softmax(1)[0].tolist()
             values = module.unconstrained_q_values(seen([after]))[0].tolist()
-            best = max((a for a in range(4) if shares[a] / max(shares) >= 0.8), key=values.__getitem__)
+            best = max(
+                (a for a in range(4) if shares[a] / max(shares) >= 0.8), key=values.__getitem__
+            )
             constrained += best != np.argmax(values)
-            target = reward + discount * module.forward_target(seen([after]))["qf_preds"][0, best].item()
+            target = (
+                reward + discount * module.forward_target(seen([after]))["qf_preds"][0, best].item()
+            )
             error = module.unconstrained_q_values(seen([now]))[0, action].item() - target
             imitation = -np.log(module.imitation_logits(seen([now])).softmax(1)[0, action].item())
             losses.append(error**2 + imitation)
@@ -146,7 +187,11 @@ def test_bcq_loss(bench, tmp_path):
     ("run", "config", "expected"),
     [
         ("BCQ", {}, [(0, 1, 1, 0.5), (1, 2, 2, 0.5), (2, 4, 2, 0), (7, -3, 8, 0)]),
-        ("BCQ", {"no_done_at_end": True, "clip_rewards": 1.5}, [(0, 1, 1, 0.5), (1, 1.5, 2, 0.5), (7, -1.5, 8, 0.5)]),
+        (
+            "BCQ",
+            {"no_done_at_end": True, "clip_rewards": 1.5},
+            [(0, 1, 1, 0.5), (1, 1.5, 2, 0.5), (7, -1.5, 8, 0.5)],
+        ),
         ("MARWIL", {}, [(0, 3, 2, 0), (1, 4, 2, 0), (2, 4, 2, 0), (7, -3, 8, 0)]),
         ("MARWIL", {"no_done_at_end": True}, [(0, 2, 2, 0.25), (1, 2, 2, 0.5), (7, -3, 8, 0.5)]),
     ],
@@ -155,33 +200,53 @@ def test_transitions_of_interleaved_episodes(bench, tmp_path, run, config, expec
     (tmp_path / "log.csv").write_text(HEADER + "a,0,0,1,\nb,7,1,-3,\na,1,0,2,\nb,8,,,\na,2,1,4,\n")
     trainer = trainer_of(bench, run, tmp_path / "log.csv", gamma=0.5, holdout_fraction=0, **config)
     batch, episodes = trainer.algorithm.data.batch_at(0)
-    columns = (batch.observations[:, 0], batch.rewards, batch.next_observations[:, 0], batch.discounts)
+    columns = (
+        batch.observations[:, 0],
+        batch.rewards,
+        batch.next_observations[:, 0],
+        batch.discounts,
+    )
     assert (sorted(zip(*columns, strict=True)), episodes) == (expected, 2)
 
 
 @pytest.mark.parametrize("memory_mb", [100, 0.02])
-def test_an_epoch_uses_every_step_once_and_a_resumed_job_goes_on_with_it(bench, tmp_path, memory_mb):
+def test_an_epoch_uses_every_step_once_and_a_resumed_job_goes_on_with_it(
+    bench, tmp_path, memory_mb
+):
     data = tmp_path / "log.csv"
     data.write_text(HEADER + "".join(f"{row // 5},{row},{row % 2},0,\n" for row in range(250)))
-    options = {"folder": tmp_path / "job", "train_batch_size": 32, "holdout_fraction": 0, "data_memory_mb": memory_mb}
+    options = {
+        "folder": tmp_path / "job",
+        "train_batch_size": 32,
+        "holdout_fraction": 0,
+        "data_memory_mb": memory_mb,
+    }
     batches = []
     for steps in (100, 150):
-        trainer = trainer_of(bench, "BC", data, steps - max(0, sum(map(len, batches)) - 100), **options)
+        trainer = trainer_of(
+            bench, "BC", data, steps - max(0, sum(map(len, batches)) - 100), **options
+        )
         learner = learner_of(trainer)
         differentiate = learner.differentiate
-        learner.differentiate = lambda b, f=differentiate: batches.append(b.observations[:, 0]) or f(b)
+        learner.differentiate = lambda b, f=differentiate: (
+            batches.append(b.observations[:, 0]) or f(b)
+        )
         trainer.iterate()
         trainer.save()
     rows = np.concatenate(batches).tolist()
     assert sorted(rows) == list(range(250)) != rows
     assert len(batches[-1]) < 32
-    counts = [trainer.row[key] for key in ("timesteps_total", "num_steps_trained", "episodes_total", "epochs")]
+    counts = [
+        trainer.row[key]
+        for key in ("timesteps_total", "num_steps_trained", "episodes_total", "epochs")
+    ]
     assert counts == [250, 250, 50, 1]
 
 
 @pytest.mark.slow
 def test_data_ten_times_the_memory_limit_is_streamed(bench, tmp_path):
-    recorder, seen = Recorder(tmp_path / "log", box(0, 1, 1000), choice(2)), [np.ones(1000, np.float32)]
+    recorder = Recorder(tmp_path / "log", box(0, 1, 1000), choice(2))
+    seen = [np.ones(1000, np.float32)]
     for step in range(10_500):
         recorder.add(seen, step % 2, 1.0, step % 10 == 9, False, seen, -0.7, None)
     recorder.close()
@@ -201,7 +266,11 @@ def test_data_ten_times_the_memory_limit_is_streamed(bench, tmp_path):
 
 def test_a_resumed_marwil_job_ends_as_an_unbroken_one(bench, tmp_path):
     data = record_noise(tmp_path / "log", noise_env(VECTOR, REALS))
-    options = {"observation_filter": "MeanStdFilter", "moving_average_sqd_adv_norm_update_rate": 0.5, "lr": 0.01}
+    options = {
+        "observation_filter": "MeanStdFilter",
+        "moving_average_sqd_adv_norm_update_rate": 0.5,
+        "lr": 0.01,
+    }
     unbroken = trained(bench, "MARWIL", data, folder=tmp_path / "job", **options)
     unbroken.save()
     resumed = trained(bench, "MARWIL", data, folder=tmp_path / "job", **options)
@@ -230,47 +299,94 @@ def test_other_spaces_train_and_play(bench, tmp_path, run, observations, actions
 
 def test_a_named_env_is_made_only_for_evaluation(bench, tmp_path):
     data = record_noise(tmp_path / "log", lambda: gymnasium.make("CartPole-v1"), episodes=2)
-    trainer = trained(bench, "BC", data, env="CartPole-v1", evaluation_interval=1, evaluation_duration=2)
+    trainer = trained(
+        bench, "BC", data, env="CartPole-v1", evaluation_interval=1, evaluation_duration=2
+    )
     assert trainer.row["evaluation_return_mean"] >= 8
     assert trainer.row["episode_reward_mean"] is None
     assert evaluate(bench.publish(trainer), episodes=1).rewards[0] >= 8
-    assert bench.spec("NotHere-v0", "BC", logged_data=str(data)).algorithm_spec.creator.name == "NotHere-v0"
+    assert (
+        bench.spec("NotHere-v0", "BC", logged_data=str(data)).algorithm_spec.creator.name
+        == "NotHere-v0"
+    )
 
 
 def test_an_estimate_ranks_checkpoints(bench, detour):
     key = "estimates/sequential_doubly_robust_low"
-    trainer = trainer_of(bench, "BCQ", detour, 2000, training={"checkpoint_score_attr": f"min-{key}"}, lr=0.01)
+    trainer = trainer_of(
+        bench, "BCQ", detour, 2000, training={"checkpoint_score_attr": f"min-{key}"}, lr=0.01
+    )
     scores = [trainer.iterate() and trainer.save() and trainer.row[key] for _ in range(2)]
     assert scores[0] < scores[1] == trainer.row["estimates"]["sequential_doubly_robust_low"]
     assert trainer.spec.store.best(trainer.spec.plan.score).iteration == 1
 
 
 def test_settings_for_playing_are_dropped_with_a_reason(bench, detour):
-    dropped = {"num_workers": 3, "buffer_size": 5, "epsilon": 0.1, "input_evaluation": ["is"], "input_read_method": "x"}
+    dropped = {
+        "num_workers": 3,
+        "buffer_size": 5,
+        "epsilon": 0.1,
+        "input_evaluation": ["is"],
+        "input_read_method": "x",
+    }
     plan = bench.spec(None, "BCQ", input=[str(detour)], **dropped).plan
     for key in dropped:
-        assert any(notice.startswith(f"Dropped 'rl.training.config.{key}'") for notice in plan.notices), key
+        assert any(
+            notice.startswith(f"Dropped 'rl.training.config.{key}'") for notice in plan.notices
+        ), key
     assert plan.option("num_env_runners") == 0
 
 
 @pytest.mark.parametrize(
     ("run", "options", "message"),
     [
-        ("BC", {"training": {"stop": {"episode_reward_mean": 9}}}, "plays no episodes, so it never reports"),
-        ("BC", {"training": {"checkpoint_score_attr": "episode_len_mean"}}, "never reports 'episode_len_mean'"),
-        ("BC", {"training": {"stop": {"estimates/doubly_robust": 9}}}, "needs the action probabilities"),
-        ("BC", {"training": {"stop": {"estimates/direct_method": 9}}, "holdout_fraction": 0}, "holds out"),
-        ("BC", {"training": {"stop": {"estimates/direct_methods": 9}}}, "Did you mean 'estimates/direct_method'"),
+        (
+            "BC",
+            {"training": {"stop": {"episode_reward_mean": 9}}},
+            "plays no episodes, so it never reports",
+        ),
+        (
+            "BC",
+            {"training": {"checkpoint_score_attr": "episode_len_mean"}},
+            "never reports 'episode_len_mean'",
+        ),
+        (
+            "BC",
+            {"training": {"stop": {"estimates/doubly_robust": 9}}},
+            "needs the action probabilities",
+        ),
+        (
+            "BC",
+            {"training": {"stop": {"estimates/direct_method": 9}}, "holdout_fraction": 0},
+            "holds out",
+        ),
+        (
+            "BC",
+            {"training": {"stop": {"estimates/direct_methods": 9}}},
+            "Did you mean 'estimates/direct_method'",
+        ),
         ("BC", {"launcher": {"rollout_workers": 2}}, "takes no rollout workers"),
         ("BC", {"evaluation_interval": 1}, "needs an env to play in"),
-        ("BC", {"evaluation_interval": 1, "env": "CartPole-v1"}, r"has 1 state column\(s\), but .* box\[4\]"),
+        (
+            "BC",
+            {"evaluation_interval": 1, "env": "CartPole-v1"},
+            r"has 1 state column\(s\), but .* box\[4\]",
+        ),
         ("BC", {"num_learners": 2}, "has a single learner"),
         ("BC", {"model": {"use_lstm": True}}, "the policy is recurrent"),
         ("BC", {"data_memory_mb": 1e-6}, "needs a `data_memory_mb` above"),
         ("BCQ", {"bcq_threshold": 2}, "bcq_threshold"),
         ("CQL", {}, "cannot take the action space discrete.*BC and MARWIL can"),
-        ("PPO", {"env": "CartPole-v1", "input": "/data"}, "only BC, BCQ, MARWIL and CQL learn from logged data"),
-        ("PPO", {"env": "CartPole-v1", "training": {"stop": {"epochs": 1}}}, "only in training from logged data"),
+        (
+            "PPO",
+            {"env": "CartPole-v1", "input": "/data"},
+            "only BC, BCQ, MARWIL and CQL learn from logged data",
+        ),
+        (
+            "PPO",
+            {"env": "CartPole-v1", "training": {"stop": {"epochs": 1}}},
+            "only in training from logged data",
+        ),
     ],
 )
 def test_mistakes_fail_in_the_checks(bench, tmp_path, run, options, message):
@@ -281,7 +397,9 @@ def test_mistakes_fail_in_the_checks(bench, tmp_path, run, options, message):
 
 def test_which_channel_holds_the_data(bench, tmp_path, monkeypatch):
     def steps(names, **config):
-        channels = {name: write_detour(tmp_path / f"{name}.csv", episodes=len(name)) for name in names}
+        channels = {
+            name: write_detour(tmp_path / f"{name}.csv", episodes=len(name)) for name in names
+        }
         job = types.SimpleNamespace(channels=channels, caller_dir=tmp_path)
         monkeypatch.setattr(logged_checks, "current_job", lambda: job)
         return bench.spec(None, "BC", **config).logged_data.episodes
@@ -299,7 +417,10 @@ def test_which_channel_holds_the_data(bench, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_stopped_job_publishes_and_resumes(tmp_path, detour):
     def train(steps):
-        settings = {"training.stop": {"timesteps_total": steps}, "training.config.timesteps_per_iteration": 50_000}
+        settings = {
+            "training.stop": {"timesteps_total": steps},
+            "training.config.timesteps_per_iteration": 50_000,
+        }
         script = jobs.ROOT / "examples/logged_cartpole.py"
         return jobs.train(tmp_path / "ml", script, "--channel", f"logs={detour}", settings=settings)
 

@@ -17,7 +17,12 @@ from sagemaker_rl.training.publishing import model_swap
 
 STORED = jobs.FIXTURES / "format_1/model"
 MINE = {"README.md": b"mine", "1/notes.txt": b"mine"}
-NEW = {"policy.onnx": b"new graph", "params.json": b"new", "checkpoint/state.pkl": b"new", "1/saved_model.pb": b"new"}
+NEW = {
+    "policy.onnx": b"new graph",
+    "params.json": b"new",
+    "checkpoint/state.pkl": b"new",
+    "1/saved_model.pb": b"new",
+}
 
 
 class Killed(BaseException):
@@ -33,7 +38,13 @@ def write(folder, entries):
 def old_model(folder):
     """The stored manifest, over few files."""
     write(
-        folder, {"policy.onnx": b"old graph", "params.json": b"old", "checkpoint/old.pkl": b"old", "hook.txt": b"old"}
+        folder,
+        {
+            "policy.onnx": b"old graph",
+            "params.json": b"old",
+            "checkpoint/old.pkl": b"old",
+            "hook.txt": b"old",
+        },
     )
     manifest = json.loads((STORED / "manifest.json").read_text())
     files.write_json(folder / "manifest.json", manifest | {"files": files.hash_tree(folder)})
@@ -57,8 +68,12 @@ def graph_in(folder):
 
 @contextlib.contextmanager
 def killed_at(step, monkeypatch):
-    """From that change to the file system on, none happens. Gives a list that is empty if the kill never came."""
-    steps, kills = itertools.count(), []
+    """From that change to the file system on, none happens.
+
+    Gives a list that is empty if the kill never came.
+    """
+    steps = itertools.count()
+    kills = []
 
     def failing(function):
         def call(*arguments, **options):
@@ -76,9 +91,12 @@ def killed_at(step, monkeypatch):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_kill_at_any_step_of_the_swap_or_of_its_repair_leaves_one_whole_model(tmp_path, monkeypatch, in_place):
+def test_a_kill_at_any_step_of_the_swap_or_of_its_repair_leaves_one_whole_model(
+    tmp_path, monkeypatch, in_place
+):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    old, seen = contents(old_model(tmp_path / "old")), set()
+    old = contents(old_model(tmp_path / "old"))
+    seen = set()
     for step in itertools.count():
         folder = shutil.copytree(tmp_path / "old", tmp_path / str(step))
         with killed_at(step, monkeypatch) as kills:
@@ -92,7 +110,10 @@ def test_a_kill_at_any_step_of_the_swap_or_of_its_repair_leaves_one_whole_model(
         if graph == b"old graph":
             assert contents(folder) == old
         else:
-            assert contents(folder) | {"manifest.json": b""} == NEW | MINE | {"hook.txt": b"old", "manifest.json": b""}
+            assert contents(folder) | {"manifest.json": b""} == NEW | MINE | {
+                "hook.txt": b"old",
+                "manifest.json": b"",
+            }
             assert set(read_manifest(folder).files) == set(NEW)
         if not kills:
             break
@@ -120,6 +141,8 @@ def test_a_file_of_the_users_that_appeared_during_training_is_not_overwritten(tm
 @pytest.mark.parametrize("manifest", [None, '{"format_ver'])
 def test_a_model_that_lost_its_manifest_is_still_known_for_ours(tmp_path, manifest):
     folder = shutil.copytree(STORED, tmp_path / "model")
-    (folder / "manifest.json").write_text(manifest) if manifest else (folder / "manifest.json").unlink()
+    (folder / "manifest.json").write_text(manifest) if manifest else (
+        folder / "manifest.json"
+    ).unlink()
     publish(folder, in_place=False)
     assert set(contents(folder)) == {*NEW, "manifest.json"}

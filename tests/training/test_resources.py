@@ -20,9 +20,14 @@ from sagemaker_rl.training.hosts.resources import Host
         ({"num_workers": 9, "num_learners": 2}, 2, 0),
     ],
 )
-def test_too_many_workers_are_scaled_down_to_a_placement_that_fits(bench, config, workers, evaluators):
+def test_too_many_workers_are_scaled_down_to_a_placement_that_fits(
+    bench, config, workers, evaluators
+):
     plan = bench.spec(Corridor, host=Host(4, 0), **config).plan
-    assert (plan.option("num_env_runners"), plan.option("evaluation_num_env_runners")) == (workers, evaluators)
+    assert (plan.option("num_env_runners"), plan.option("evaluation_num_env_runners")) == (
+        workers,
+        evaluators,
+    )
     assert resources.placement(plan).required_resources["CPU"] <= 5
     assert any("Scaled" in notice for notice in plan.notices) == (workers != config["num_workers"])
 
@@ -30,11 +35,23 @@ def test_too_many_workers_are_scaled_down_to_a_placement_that_fits(bench, config
 @pytest.mark.parametrize(
     ("run", "config", "message"),
     [
-        ("PPO", {"num_workers": 1, "num_cpus_per_worker": 64}, r"asks for 64 CPUs .* but this host has 2\."),
+        (
+            "PPO",
+            {"num_workers": 1, "num_cpus_per_worker": 64},
+            r"asks for 64 CPUs .* but this host has 2\.",
+        ),
         ("PPO", {"num_gpus": 1}, re.escape("asks for 1 GPU(s), but this host has 0.")),
         ("PPO", {"num_learners": 5}, "ask for 6 CPUs, but this host has 2"),
-        ("PPO", {"num_workers": 1, "custom_resources_per_worker": {"TPU": 1}}, "this host has 0 of them"),
-        ("DQN", {"buffer_size": 10**10}, r"10,000,000,000 steps needs about [\d,.]+ GiB .* this host has [\d.]+ GiB"),
+        (
+            "PPO",
+            {"num_workers": 1, "custom_resources_per_worker": {"TPU": 1}},
+            "this host has 0 of them",
+        ),
+        (
+            "DQN",
+            {"buffer_size": 10**10},
+            r"10,000,000,000 steps needs about [\d,.]+ GiB .* this host has [\d.]+ GiB",
+        ),
     ],
 )
 def test_what_cannot_fit_is_refused_with_both_numbers(bench, run, config, message):
@@ -45,7 +62,14 @@ def test_what_cannot_fit_is_refused_with_both_numbers(bench, run, config, messag
 @pytest.mark.parametrize(
     ("own", "limits"),
     [
-        ("0::/job/inner", {"job/cpu.max": "50000 100000", "job/inner/cpu.max": "max 100000", "job/memory.max": "999"}),
+        (
+            "0::/job/inner",
+            {
+                "job/cpu.max": "50000 100000",
+                "job/inner/cpu.max": "max 100000",
+                "job/memory.max": "999",
+            },
+        ),
         (
             "4:cpu,cpuacct:/gone\n5:memory:/gone",
             {
@@ -68,9 +92,14 @@ def test_cgroup_limits_count(tmp_path, monkeypatch, own, limits):
 @pytest.mark.usefixtures("on_both_paths")
 def test_nan_action_and_nan_weights_are_named_and_not_saved(bench):
     trainer = bench.trained(Spaces, env_config={"actions": "uneven"})
-    for module in (trainer.algorithm.get_module(), trainer.algorithm.learner_group._learner.module["default_policy"]):
+    for module in (
+        trainer.algorithm.get_module(),
+        trainer.algorithm.learner_group._learner.module["default_policy"],
+    ):
         module.pi.net.mlp[0].bias.data[0] = float("nan")
-    with pytest.raises(NotFiniteFault, match=r"weights default_policy/pi\.net\.mlp\.0\.bias became NaN by step 120"):
+    with pytest.raises(
+        NotFiniteFault, match=r"weights default_policy/pi\.net\.mlp\.0\.bias became NaN by step 120"
+    ):
         trainer.save()
     with pytest.raises((RuntimeError, NotFiniteFault)) as raised:
         trainer.iterate()

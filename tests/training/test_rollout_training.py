@@ -23,8 +23,11 @@ from sagemaker_rl.model.graph import open_session
 
 @pytest.fixture
 def received(monkeypatch):
-    decode, messages = Codec.decode, []
-    monkeypatch.setattr(Codec, "decode", lambda *arguments: messages.append(decode(*arguments)) or messages[-1])
+    decode = Codec.decode
+    messages = []
+    monkeypatch.setattr(
+        Codec, "decode", lambda *arguments: messages.append(decode(*arguments)) or messages[-1]
+    )
     return messages
 
 
@@ -47,8 +50,12 @@ FILTER = {"observation_filter": "MeanStdFilter"}
         ("DDPG", "vector", "whole", {}),
     ],
 )
-def test_each_algorithm_learns_from_a_worker_whose_graph_is_its_network(run, algorithm, observations, actions, config):
-    trainer = run.trainer(Spaces, algorithm, env_config={"observations": observations, "actions": actions}, **config)
+def test_each_algorithm_learns_from_a_worker_whose_graph_is_its_network(
+    run, algorithm, observations, actions, config
+):
+    trainer = run.trainer(
+        Spaces, algorithm, env_config={"observations": observations, "actions": actions}, **config
+    )
     before = learner_of(trainer).optimizers[0].weights.clone()
     run.worker(Spaces)
     trainer.iterate()
@@ -56,21 +63,31 @@ def test_each_algorithm_learns_from_a_worker_whose_graph_is_its_network(run, alg
     assert not torch.equal(before, learner_of(trainer).optimizers[0].weights)
     assert trainer.row["episode_len_mean"] == 12
 
-    runner, encoding = trainer.algorithm.env_runner, trainer.spec.algorithm_spec.policies["default_policy"].encoding
+    runner = trainer.algorithm.env_runner
+    encoding = trainer.spec.algorithm_spec.policies["default_policy"].encoding
     raw = list(map(np.array, zip(*runner.checked_envs()[0].recent["agent"], strict=True)))
     encoded = encoding.encode_batch(raw)
-    _, expected = runner.make_actor(0).act(runner.filter.normalised(encoded) if runner.filter else encoded, 0, [])
+    _, expected = runner.make_actor(0).act(
+        runner.filter.normalised(encoded) if runner.filter else encoded, 0, []
+    )
     session = open_session(trainer._feed._graph.current(), "The graph")
-    (outputs,) = session.run(None, {given.name: part for given, part in zip(session.get_inputs(), raw, strict=True)})
-    if algorithm == "DQN":  # Runners skip a dueling network's value, which is the same for each action.
-        outputs, expected = (np.maximum(q - q.max(axis=1, keepdims=True), -1e6) for q in (outputs, expected))
+    (outputs,) = session.run(
+        None, {given.name: part for given, part in zip(session.get_inputs(), raw, strict=True)}
+    )
+    if (
+        algorithm == "DQN"
+    ):  # Runners skip a dueling network's value, which is the same for each action.
+        outputs, expected = (
+            np.maximum(q - q.max(axis=1, keepdims=True), -1e6) for q in (outputs, expected)
+        )
     np.testing.assert_allclose(outputs, expected, atol=2e-3, rtol=1e-3)
     assert (run.bench.publish(trainer) / "manifest.json").exists()
 
 
 def test_ppo_learns_only_from_its_current_policy(run, received):
     trainer = run.trainer(Spaces, env_config={"observations": "far"}, **FILTER)
-    algorithm, gaps = trainer.algorithm, []
+    algorithm = trainer.algorithm
+    gaps = []
     learn_from = algorithm.learn_from
 
     def checked(batch):
@@ -90,12 +107,15 @@ def test_ppo_learns_only_from_its_current_policy(run, received):
     assert trainer.row["rollouts"]["stale_steps"] > 0
     assert trainer.row["rollouts"]["steps"] == trainer.row["timesteps_total"]
     _, steps = received[-1]
-    expected = torch.distributions.Categorical(logits=torch.tensor(steps.outputs)).log_prob(torch.tensor(steps.actions))
+    expected = torch.distributions.Categorical(logits=torch.tensor(steps.outputs)).log_prob(
+        torch.tensor(steps.actions)
+    )
     np.testing.assert_allclose(steps.log_probabilities, expected, atol=1e-5)
 
 
 def test_complete_episodes_waits_for_a_slow_workers_long_episode(run):
-    trainer, lengths = run.trainer(Corridor, batch_mode="complete_episodes", env_config={"step_s": 0.004}), []
+    trainer = run.trainer(Corridor, batch_mode="complete_episodes", env_config={"step_s": 0.004})
+    lengths = []
     trainer.algorithm.learn_from = lambda batch: lengths.extend(batch.lengths[batch.terminated])
     run.worker(Corridor)
     run.worker(lambda config: Corridor({"length": 130, "step_s": 0.01}))
@@ -105,8 +125,15 @@ def test_complete_episodes_waits_for_a_slow_workers_long_episode(run):
 
 
 def test_no_step_is_lost_or_repeated_over_restarts_of_redis(run, capsys):
-    sizes = {"timesteps_per_iteration": 600, "rollout_fragment_length": 20, "train_batch_size": 10, "lr": 1e-9}
-    trainer = run.trainer(Counting, "DQN", {"max_staleness_steps": 100_000}, training_intensity=1, **sizes)
+    sizes = {
+        "timesteps_per_iteration": 600,
+        "rollout_fragment_length": 20,
+        "train_batch_size": 10,
+        "lr": 1e-9,
+    }
+    trainer = run.trainer(
+        Counting, "DQN", {"max_staleness_steps": 100_000}, training_intensity=1, **sizes
+    )
     run.worker(Counting)
     run.worker(Counting)
 
@@ -141,7 +168,8 @@ def test_no_step_is_lost_or_repeated_over_restarts_of_redis(run, capsys):
 
 def test_steps_past_the_staleness_limit_are_dropped(run):
     trainer = run.trainer(Counting, "DQN", {"max_staleness_steps": 64}, lr=1e-9)
-    has_begun, go_on = threading.Event(), threading.Event()
+    has_begun = threading.Event()
+    go_on = threading.Event()
 
     class Late(Counting):
         def step(self, action):
@@ -164,8 +192,14 @@ def test_steps_past_the_staleness_limit_are_dropped(run):
 
 @pytest.mark.parametrize("by_network", [False, True])
 def test_workers_heat_up_and_then_explore_as_the_algorithm_does(run, received, by_network):
-    config = {"learning_starts": 600, "timesteps_per_iteration": 1500, "heatup_using_network_decisions": by_network}
-    trainer = run.trainer("Pendulum-v1", "TD3", rollout_fragment_length=100, lr=1e-6, noise_std=0.05, **config)
+    config = {
+        "learning_starts": 600,
+        "timesteps_per_iteration": 1500,
+        "heatup_using_network_decisions": by_network,
+    }
+    trainer = run.trainer(
+        "Pendulum-v1", "TD3", rollout_fragment_length=100, lr=1e-6, noise_std=0.05, **config
+    )
     run.worker("Pendulum-v1")
     trainer.iterate()
     noise = np.concatenate([steps.actions - np.tanh(steps.outputs) for _, steps in received])
@@ -174,20 +208,28 @@ def test_workers_heat_up_and_then_explore_as_the_algorithm_does(run, received, b
     assert noise[-200:].std() == pytest.approx(0.05, rel=0.25)
 
 
-def test_a_worker_records_what_it_sends_with_the_probabilities_that_it_played_by(run, received, tmp_path):
-    trainer = run.trainer(Spaces, "DQN", env_config={"actions": "offset"}, learning_starts=0, epsilon=0.3)
+def test_a_worker_records_what_it_sends_with_the_probabilities_that_it_played_by(
+    run, received, tmp_path
+):
+    trainer = run.trainer(
+        Spaces, "DQN", env_config={"actions": "offset"}, learning_starts=0, epsilon=0.3
+    )
     run.worker(Spaces, record=tmp_path / "logged")
     trainer.iterate()
     assert run.end() == [0]
     sent = np.concatenate([steps.actions for _, steps in received])
     table = parquet.read_table(tmp_path / "logged").slice(0, len(sent)).to_pydict()
     assert table["actions"] == (sent + 7).tolist()
-    np.testing.assert_allclose(np.sort(table["all_action_probabilities"]), [[0.1, 0.1, 0.8]] * len(sent))
+    np.testing.assert_allclose(
+        np.sort(table["all_action_probabilities"]), [[0.1, 0.1, 0.8]] * len(sent)
+    )
 
 
 def test_noisy_nets_explore_in_a_worker(run, received):
     trainer = run.trainer(Corridor, "Rainbow", learning_starts=0)
-    run.worker(lambda config: gymnasium.wrappers.TransformObservation(Corridor(), np.zeros_like, None))
+    run.worker(
+        lambda config: gymnasium.wrappers.TransformObservation(Corridor(), np.zeros_like, None)
+    )
     trainer.iterate()
     outputs = received[0][1].outputs
     assert len(np.unique(outputs, axis=0)) == len(outputs) > 1
@@ -207,13 +249,19 @@ def test_noisy_nets_explore_in_a_worker(run, received):
 def test_log_probabilities_match_how_often_actions_are_drawn(kind, outputs):
     outputs = np.float32([outputs] * 200_000)
     actions = kind.act(outputs, 0, [], np.random.default_rng(0))
-    claimed, width = np.exp(kind.log_probabilities(outputs, actions, 0)), 1 if kind.counts else 0.02
+    claimed = np.exp(kind.log_probabilities(outputs, actions, 0))
+    width = 1 if kind.counts else 0.02
     for row in range(5):
-        assert np.mean(np.abs(actions - actions[row]) < width / 2) / width == pytest.approx(claimed[row], rel=0.15)
+        assert np.mean(np.abs(actions - actions[row]) < width / 2) / width == pytest.approx(
+            claimed[row], rel=0.15
+        )
 
 
 def test_with_declared_spaces_the_trainer_needs_no_env(run):
-    spaces = {"observation_space": Corridor.observation_space, "action_space": Corridor.action_space}
+    spaces = {
+        "observation_space": Corridor.observation_space,
+        "action_space": Corridor.action_space,
+    }
     trainer = run.trainer("OnlyInTheWorkersImage-v0", **spaces)
     run.worker(Corridor)
     trainer.iterate()
@@ -222,32 +270,45 @@ def test_with_declared_spaces_the_trainer_needs_no_env(run):
 
 
 def test_trainer_without_workers_says_why_and_names_the_worker_that_failed(run):
-    trainer, worker = run.trainer(Corridor, launcher={"startup_timeout_s": 2}), run.worker("CartPole-v1")
-    with pytest.raises(UserError, match=r"(?s)No rollout worker .* for 2 s.*startup_timeout_s.*space is box\[4\]"):
+    trainer = run.trainer(Corridor, launcher={"startup_timeout_s": 2})
+    worker = run.worker("CartPole-v1")
+    with pytest.raises(
+        UserError, match=r"(?s)No rollout worker .* for 2 s.*startup_timeout_s.*space is box\[4\]"
+    ):
         trainer.iterate()
     assert "Give the worker the trainer's env" in str(worker.exception(5))
 
 
 def test_worker_says_what_it_waits_for_and_gives_up(run, capsys):
-    with pytest.raises(SageMakerRLError, match="Gave up after 1 s of waiting for a first policy in"):
+    with pytest.raises(
+        SageMakerRLError, match="Gave up after 1 s of waiting for a first policy in"
+    ):
         run.worker(Corridor, timeout_s=1).result(10)
     assert "Waiting for a first policy" in capsys.readouterr().out
 
-    trainer, worker = run.trainer(Corridor), run.worker(Corridor, timeout_s=3)
+    trainer = run.trainer(Corridor)
+    worker = run.worker(Corridor, timeout_s=3)
     trainer.iterate()
     run.redis.kill()
-    with pytest.raises(SageMakerRLError, match=r"Gave up after 3 s of waiting for Redis\. Redis at 127\.0\.0\.1"):
+    with pytest.raises(
+        SageMakerRLError, match=r"Gave up after 3 s of waiting for Redis\. Redis at 127\.0\.0\.1"
+    ):
         worker.result(10)
 
 
 @pytest.mark.parametrize("status", ["interrupted", "failed"])
 def test_workers_end_with_the_job_unless_they_wait_for_it_to_resume(run, received, status):
-    plain, patient = run.worker(Corridor), run.worker(Corridor, waits_for_resume=True)
+    plain = run.worker(Corridor)
+    patient = run.worker(Corridor, waits_for_resume=True)
     trainer = run.trainer(Corridor, env_config={"step_s": 0.002})
     while len({header.worker for header, _ in received}) < 2:
         trainer.iterate()
     run.claim.end(status)
-    assert plain.result(10) == 0 if status == "interrupted" else "job failed" in str(plain.exception(10))
+    assert (
+        plain.result(10) == 0
+        if status == "interrupted"
+        else "job failed" in str(plain.exception(10))
+    )
     run.claim = Claim(run.redis.server, run.store, 5, bool)
     assert run.trainer(Corridor).iterate()
     run.claim.end("completed")
@@ -264,7 +325,10 @@ def test_a_run_resumes_with_or_without_workers(run, tmp_path, algorithm):
         trainer.iterate()
         trainer.save()
         steps.append(trainer.row["timesteps_total"])
-        assert algorithm == "PPO" or trainer.algorithm.local_replay_buffer.get_num_timesteps() == steps[-1]
+        assert (
+            algorithm == "PPO"
+            or trainer.algorithm.local_replay_buffer.get_num_timesteps() == steps[-1]
+        )
     assert steps == sorted(set(steps))
 
 
@@ -286,6 +350,9 @@ def test_what_workers_cannot_do_is_refused(bench, algorithm, config, message):
 def test_settings_that_workers_cannot_honour_are_named(bench):
     config = {"num_workers": 1, "monitor": True, "callbacks": {"on_episode_end": print}}
     notices = " ".join(bench.spec(Corridor, launcher={"rollout_workers": 1}, **config).plan.notices)
-    assert all(text in notices for text in ("take the place of Ray's", "record no video", "episode callbacks"))
+    assert all(
+        text in notices
+        for text in ("take the place of Ray's", "record no video", "episode callbacks")
+    )
     with pytest.raises(UserError, match="applies only to rollout workers"):
         bench.spec(Corridor, launcher={"policy_store": "here"})

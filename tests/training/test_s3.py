@@ -1,4 +1,6 @@
-"""Checkpoints and the model on S3, against a local server behind a gate that can refuse requests."""
+"""Checkpoints and the model on S3, against a local server behind a gate that can refuse
+requests.
+"""
 
 import json
 import tarfile
@@ -43,12 +45,20 @@ def mirror_of(folder):
 
 
 def tree(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def test_mirror_follows_saving_and_pruning_and_touches_nothing_else(gate, tmp_path):
     bucket = S3Folder("s3://jobs")
-    others = {"run-10/trial_000/checkpoint_000009/checkpoint.json", "run-1/model.tar.gz", "run-1/trial_000/notes.txt"}
+    others = {
+        "run-10/trial_000/checkpoint_000009/checkpoint.json",
+        "run-1/model.tar.gz",
+        "run-1/trial_000/notes.txt",
+    }
     for name in (*others, "run-1/trial_000/checkpoint_000007/torn.pkl"):
         bucket.write(name, b"")
     mirror = mirror_of(tmp_path / "a")
@@ -60,7 +70,11 @@ def test_mirror_follows_saving_and_pruning_and_touches_nothing_else(gate, tmp_pa
     mirror.push()
 
     assert set(bucket.names()) == others | {f"run-1/{name}" for name in tree(tmp_path / "a")}
-    second = [(method, path.rpartition("/")[2]) for method, path, _ in gate.passed if "checkpoint_000002" in path]
+    second = [
+        (method, path.rpartition("/")[2])
+        for method, path, _ in gate.passed
+        if "checkpoint_000002" in path
+    ]
     assert second[2:4] == [("PUT", "checkpoint.json"), ("DELETE", "checkpoint.json")]
     fresh = mirror_of(tmp_path / "b")
     assert tree(tmp_path / "b") == tree(tmp_path / "a")
@@ -70,7 +84,8 @@ def test_mirror_follows_saving_and_pruning_and_touches_nothing_else(gate, tmp_pa
 
 
 def test_a_checkpoint_that_cannot_be_read_is_kept_on_s3_too(gate, tmp_path):
-    mirror, store = mirror_of(tmp_path / "a"), save(tmp_path / "a", 1)
+    mirror = mirror_of(tmp_path / "a")
+    store = save(tmp_path / "a", 1)
     save(tmp_path / "a", 2)
     mirror.push()
     (store.folder / "checkpoint_000002/weights.pkl").write_text("damaged")
@@ -106,12 +121,15 @@ def test_checkpoint_that_is_pruned_during_its_upload_still_arrives_whole(gate, t
 
 
 def test_the_side_that_is_further_along_wins_but_two_runs_are_never_mixed(gate, tmp_path):
-    behind, ahead = save(tmp_path / "behind", 1), save(tmp_path / "ahead", 1)
+    behind = save(tmp_path / "behind", 1)
+    ahead = save(tmp_path / "ahead", 1)
     mirror_of(tmp_path / "behind").push()
     save(tmp_path / "ahead", 2)
     gate.passed.clear()
     mirror_of(tmp_path / "ahead").push()
-    assert not [path for method, path, _ in gate.passed if method == "PUT" and "checkpoint_000001" in path]
+    assert not [
+        path for method, path, _ in gate.passed if method == "PUT" and "checkpoint_000001" in path
+    ]
     mirror_of(tmp_path / "behind")
     assert (behind.latest().iteration, behind.history()) == (2, ahead.history())
     save(tmp_path / "other", 5, began=1000)
@@ -131,7 +149,9 @@ def without_keys(monkeypatch, tmp_path):
 def test_expired_credentials_are_replaced(gate, without_keys, tmp_path, source):
     def issue(key):
         if source == "file":
-            (tmp_path / "credentials").write_text(f"[default]\naws_access_key_id={key}\naws_secret_access_key=s\n")
+            (tmp_path / "credentials").write_text(
+                f"[default]\naws_access_key_id={key}\naws_secret_access_key=s\n"
+            )
             return
         # Far off, so that boto3 sees no reason of its own to ask again.
         expiry = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
@@ -164,13 +184,21 @@ def test_access_is_checked_at_the_start(gate, tmp_path):
         kept.open(LauncherSettings(model_uri="s3://absent/run"))
     gate.refuse = lambda method, *_: method == "DELETE" and (403, "AccessDenied")
     kept.open(LauncherSettings(model_uri=URI))
-    with pytest.raises(UserError, match=r"`rl.launcher.checkpoint_uri` cannot be used. Cannot delete.*AccessDenied"):
+    with pytest.raises(
+        UserError, match=r"`rl.launcher.checkpoint_uri` cannot be used. Cannot delete.*AccessDenied"
+    ):
         kept.open(LauncherSettings(checkpoint_uri=URI))
     with pytest.raises(SettingError, match="s3://bucket/folder"):
-        make_plan({"training": {"run": "PPO", "env": "CartPole-v1"}}, {"rl.launcher.model_uri": "/tmp/model"}, 1)
+        make_plan(
+            {"training": {"run": "PPO", "env": "CartPole-v1"}},
+            {"rl.launcher.model_uri": "/tmp/model"},
+            1,
+        )
 
 
-def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(gate, tmp_path, monkeypatch, capsys):
+def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(
+    gate, tmp_path, monkeypatch, capsys
+):
     def wait_for(text):
         deadline = time.monotonic() + 30
         while text not in capsys.readouterr().out:
@@ -191,7 +219,9 @@ def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(gate, t
 
     save(tmp_path / "checkpoints", 2)
     (failure,) = kept.flush(with_model=True, in_a_hurry=False)
-    assert failure.startswith(f"S3 did not get all of {tmp_path}/model. Cannot write {URI}/best.tar.gz")
+    assert failure.startswith(
+        f"S3 did not get all of {tmp_path}/model. Cannot write {URI}/best.tar.gz"
+    )
     assert "trial_000/checkpoint_000002/checkpoint.json" in S3Folder(URI).names()
     gate.refuse = lambda *_: None
     assert kept.flush(with_model=True, in_a_hurry=False) == []
@@ -204,6 +234,8 @@ def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(gate, t
 def test_job_on_one_machine_fails_if_its_model_does_not_arrive(gate, tmp_path):
     gate.refuse = lambda _method, path, _key: path.endswith(".tar.gz") and (403, "AccessDenied")
     settings = {"launcher.checkpoint_uri": URI, "launcher.model_uri": URI}
-    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}, settings=settings).finish(code=1)
+    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}, settings=settings).finish(
+        code=1
+    )
     assert job.failure.startswith(f"S3 did not get all of {job.model}.")
     assert "trial_000/checkpoint_000001/checkpoint.json" in S3Folder(URI).names()

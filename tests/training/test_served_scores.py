@@ -23,7 +23,9 @@ FEATURES = {
     "unmerged": {"num_workers": 1, "merge_env_runner_states": False},
     "evaluator": {"evaluation_num_env_runners": 1},
     "parallel": {"evaluation_num_env_runners": 1, "evaluation_parallel_to_training": True},
-    "lstm": {"model": {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 5}},
+    "lstm": {
+        "model": {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 5}
+    },
     "envs": {"num_envs_per_worker": 2},
     "agents": {"policies": ["near", "far"]},
     "learner": {"num_learners": 1},
@@ -34,7 +36,8 @@ IN_ENV = {"filter": {"offset": 100}, "mask": {"masked": True}, "real": {"real": 
 
 def settings_for(features):
     # With no discount, two iterations are enough for the actions to depend on the observations.
-    config, env_config = EVALUATED | {"gamma": 0}, {}
+    config = EVALUATED | {"gamma": 0}
+    env_config = {}
     for name in features.split():
         assert name in FEATURES | IN_ENV
         config |= FEATURES.get(name, {})
@@ -92,7 +95,8 @@ def test_evaluation_in_training_agrees_with_evaluate(bench, algorithm, features)
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "features"), [("BC", ""), ("MARWIL", "filter mask"), ("BCQ", "filter mask"), ("CQL", "filter real")]
+    ("algorithm", "features"),
+    [("BC", ""), ("MARWIL", "filter mask"), ("BCQ", "filter mask"), ("CQL", "filter real")],
 )
 @pytest.mark.slow
 def test_they_agree_on_logged_data(bench, tmp_path, algorithm, features):
@@ -131,7 +135,10 @@ def test_evaluation_explores_when_the_user_says_so(bench, algorithm):
 def test_parallel_evaluation_is_dropped_with_its_reason(bench):
     config = {"evaluation_interval": 1, "evaluation_duration": "auto", **FEATURES["parallel"]}
     plan = bench.spec(Course, **config).plan
-    assert (plan.option("evaluation_parallel_to_training"), plan.option("evaluation_duration")) == (False, 10)
+    assert (plan.option("evaluation_parallel_to_training"), plan.option("evaluation_duration")) == (
+        False,
+        10,
+    )
     assert "it would score the weights of the iteration before" in "".join(plan.notices)
 
 
@@ -154,18 +161,28 @@ class Rising(Corridor):
 
 
 def test_short_episodes_count_no_more_than_long_ones(bench):
-    config = {"evaluation_interval": 1, "evaluation_duration": 4, "evaluation_config": {"num_envs_per_worker": 2}}
+    config = {
+        "evaluation_interval": 1,
+        "evaluation_duration": 4,
+        "evaluation_config": {"num_envs_per_worker": 2},
+    }
     assert bench.trained(Uneven, **config).row["evaluation_return_mean"] == 16
 
 
 def test_the_score_is_of_all_this_evaluations_episodes_and_no_others(bench):
-    trainer = bench.trained(Rising, evaluation_interval=1, evaluation_duration=5, metrics_num_episodes_for_smoothing=2)
+    trainer = bench.trained(
+        Rising, evaluation_interval=1, evaluation_duration=5, metrics_num_episodes_for_smoothing=2
+    )
     assert trainer.row["evaluation_return_mean"] == 3
     trainer.iterate()
     assert trainer.row["evaluation_return_mean"] == 8
 
 
-IN_STEPS = {"evaluation_interval": 1, "evaluation_duration": 3, "evaluation_duration_unit": "timesteps"}
+IN_STEPS = {
+    "evaluation_interval": 1,
+    "evaluation_duration": 3,
+    "evaluation_duration_unit": "timesteps",
+}
 
 
 def test_an_evaluation_shorter_than_an_episode_plays_that_to_its_end(bench):
@@ -192,13 +209,26 @@ def test_episodes_that_only_a_callbacks_wrapper_ends_are_scored(bench):
 
 def by_sampling(algorithm, group):
     (episodes,) = group.foreach_env_runner(lambda runner: runner.sample(num_episodes=3))
-    return {"env_runners": {"episode_return_mean": np.mean([e.get_return() for e in episodes])}, "sharpe": 1.5}, 30, 30
+    return (
+        {
+            "env_runners": {"episode_return_mean": np.mean([e.get_return() for e in episodes])},
+            "sharpe": 1.5,
+        },
+        30,
+        30,
+    )
 
 
 def as_in_rllibs_example(algorithm, group):
-    reports = group.foreach_env_runner(lambda runner: (runner.sample(num_episodes=3), runner.get_metrics())[1])
+    reports = group.foreach_env_runner(
+        lambda runner: (runner.sample(num_episodes=3), runner.get_metrics())[1]
+    )
     algorithm.metrics.aggregate(reports, key=("evaluation", "env_runners"))
-    return algorithm.metrics.peek(("evaluation", "env_runners")) | {"sharpe": np.float32(1.5)}, 30, 30
+    return (
+        algorithm.metrics.peek(("evaluation", "env_runners")) | {"sharpe": np.float32(1.5)},
+        30,
+        30,
+    )
 
 
 def in_the_old_form(algorithm, group):
@@ -213,7 +243,11 @@ def test_the_results_of_a_users_function_are_kept(bench, function):
     assert not trainer.is_finished
     trainer.iterate()
     own = {key: value for key, value in trainer.row.items() if key.startswith("evaluation/")}
-    assert (trainer.row["evaluation_return_mean"], own, trainer.is_finished) == (70, {"evaluation/sharpe": 1.5}, True)
+    assert (trainer.row["evaluation_return_mean"], own, trainer.is_finished) == (
+        70,
+        {"evaluation/sharpe": 1.5},
+        True,
+    )
     assert "evaluation[sharpe]: 1.5" in log_line(trainer.row, with_trial=False)
     trainer.iterate()
     assert trainer.row["evaluation/sharpe"] is None
@@ -221,11 +255,16 @@ def test_the_results_of_a_users_function_are_kept(bench, function):
 
 def test_a_function_that_returns_no_dictionary_is_told_so(bench):
     with pytest.raises(UserError, match="returned float for its results"):
-        bench.trained(Corridor, evaluation_interval=1, custom_eval_function=lambda algorithm, group: 1.5)
+        bench.trained(
+            Corridor, evaluation_interval=1, custom_eval_function=lambda algorithm, group: 1.5
+        )
 
 
 def test_a_function_without_the_score_that_ranks_checkpoints_gets_a_warning(bench, capsys):
-    config = {"evaluation_interval": 1, "training": {"checkpoint_score_attr": "evaluation_return_mean"}}
+    config = {
+        "evaluation_interval": 1,
+        "training": {"checkpoint_score_attr": "evaluation_return_mean"},
+    }
     bench.trained(Corridor, custom_eval_function=lambda algorithm, group: {"sharpe": 1}, **config)
     assert "The evaluation function returns no `episode_return_mean`" in capsys.readouterr().out
 
@@ -236,9 +275,13 @@ def test_what_callbacks_report_in_evaluation_is_kept(bench):
             metrics_logger.log_value("steps", len(episode))
 
         def on_evaluate_end(self, *, evaluation_metrics, **_):
-            evaluation_metrics["double"] = 2 * evaluation_metrics["env_runners"]["episode_return_mean"]
+            evaluation_metrics["double"] = (
+                2 * evaluation_metrics["env_runners"]["episode_return_mean"]
+            )
 
-    row = bench.trained(Corridor, callbacks=Judge, env_config={"pay": 0, "bonus": 1}, **EVALUATED).row
+    row = bench.trained(
+        Corridor, callbacks=Judge, env_config={"pay": 0, "bonus": 1}, **EVALUATED
+    ).row
     assert (row["evaluation/double"], row["evaluation/steps_mean"]) == (20, 10)
 
 
@@ -251,5 +294,7 @@ def test_an_evaluation_function_that_gets_changed_rewards_is_warned(bench, capsy
         (episodes,) = runners.foreach_env_runner(lambda runner: runner.sample(num_episodes=2))
         return {"episode_return_mean": episodes[0].get_return()}
 
-    bench.trained(Corridor, evaluation_interval=1, custom_eval_function=judge, callbacks_on_episode_step=shape)
+    bench.trained(
+        Corridor, evaluation_interval=1, custom_eval_function=judge, callbacks_on_episode_step=shape
+    )
     assert ("its scores are not the env's own" in capsys.readouterr().out) == bool(bonus)

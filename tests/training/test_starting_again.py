@@ -1,4 +1,6 @@
-"""A job started again, with changes or after damage, loses nothing and describes its model by what trained it."""
+"""A job started again, with changes or after damage, loses nothing and describes its model by what
+trained it.
+"""
 
 import json
 import shutil
@@ -36,7 +38,9 @@ class Hallway(Corridor):
 class Dial(Corridor):
     def __init__(self, config):
         super().__init__(config)
-        self.action_space = gymnasium.spaces.Box(-config["reach"], config["reach"], (1,), np.float32)
+        self.action_space = gymnasium.spaces.Box(
+            -config["reach"], config["reach"], (1,), np.float32
+        )
 
     def step(self, action):
         return super().step(float(action[0]))
@@ -52,26 +56,37 @@ def as_the_first_release_wrote_them(output):
         record = json.loads(file.read_text())
         del record["description"], record["identity"]
         stored = read_checkpoint(jobs.FIXTURES / "format_1/model/checkpoint").record.network
-        record["network"] = {key: value for key, value in record["network"].items() if key in stored}
+        record["network"] = {
+            key: value for key, value in record["network"].items() if key in stored
+        }
         file.write_text(json.dumps(record))
     shutil.rmtree(output.model)
 
 
 @pytest.mark.parametrize("is_old", [False, True])
-def test_a_finished_job_with_other_settings_keeps_the_description_of_what_trained_it(output, capsys, is_old):
+def test_a_finished_job_with_other_settings_keeps_the_description_of_what_trained_it(
+    output, capsys, is_old
+):
     output.start(Corridor, 1, lr=0.01, env_config={"bonus": 3}, horizon=8)
-    manifest, config, graph = output.manifest, output.params["training"]["config"], output.graph
+    manifest = output.manifest
+    config = output.params["training"]["config"]
+    graph = output.graph
     if is_old:
         as_the_first_release_wrote_them(output)
     output.start(Hallway, 1, lr=0.5, env_config={"pay": 2})
     assert (output.trained, output.graph) == ([], graph)
     assert {**output.manifest, "files": None} == {**manifest, "files": None}
     assert output.params["training"]["config"] == config
-    assert "Warning: nothing is left to train, so these changes have no effect." in capsys.readouterr().out
+    assert (
+        "Warning: nothing is left to train, so these changes have no effect."
+        in capsys.readouterr().out
+    )
 
 
 def test_a_setting_that_is_part_of_the_graph_is_the_checkpoints_too(output):
-    first = output.start(Dial, 1, env_config={"reach": 2}, model={"fcnet_hiddens": [4], "log_std_clip_param": 0.001})
+    first = output.start(
+        Dial, 1, env_config={"reach": 2}, model={"fcnet_hiddens": [4], "log_std_clip_param": 0.001}
+    )
     graph = first.graph
     assert output.start(Dial, 1, env_config={"reach": 2}).graph == graph
 
@@ -87,10 +102,16 @@ def test_scores_of_an_earlier_env_neither_win_nor_stop_training_nor_enter_the_me
     best = {"checkpoint_score_attr": "episode_reward_mean"}
     stop = {"episode_reward_mean": 900, "training_iteration": 3}
     output.start(Corridor, stop, training=best, env_config={"pay": 0, "bonus": 100})
-    assert (output.manifest["training_iteration"], output.manifest["episode_reward_mean"]) == (1, 1000)
+    assert (output.manifest["training_iteration"], output.manifest["episode_reward_mean"]) == (
+        1,
+        1000,
+    )
     output.start(Corridor, stop, training=best, env_config={"pay": 0, "bonus": 1})
     assert output.column("episode_reward_mean") == [1000, 10, 10]
-    assert (output.manifest["episode_reward_mean"], output.manifest["env_setup"]["config"]["bonus"]) == (10, 1)
+    assert (
+        output.manifest["episode_reward_mean"],
+        output.manifest["env_setup"]["config"]["bonus"],
+    ) == (10, 1)
 
 
 def test_steps_of_an_earlier_env_are_not_replayed(output):
@@ -101,16 +122,33 @@ def test_steps_of_an_earlier_env_are_not_replayed(output):
 @pytest.mark.parametrize(
     ("env", "run", "first", "second", "message"),
     [
-        (Dial, "PPO", {"env_config": {"reach": 2}}, {"env_config": {"reach": 200}}, r"bounds was \[\[-2, 2\]\]"),
-        (Corridor, "DQN", {"num_atoms": 5}, {"num_atoms": 5, "v_min": -1}, "v_min was -10.0 and is now -1.0"),
+        (
+            Dial,
+            "PPO",
+            {"env_config": {"reach": 2}},
+            {"env_config": {"reach": 200}},
+            r"bounds was \[\[-2, 2\]\]",
+        ),
+        (
+            Corridor,
+            "DQN",
+            {"num_atoms": 5},
+            {"num_atoms": 5, "v_min": -1},
+            "v_min was -10.0 and is now -1.0",
+        ),
         (
             *(Dial, "SAC", {"env_config": {"reach": 2}}),
-            {"env_config": {"reach": 2}, "model": {"fcnet_hiddens": [4], "critic_activation": "elu"}},
+            {
+                "env_config": {"reach": 2},
+                "model": {"fcnet_hiddens": [4], "critic_activation": "elu"},
+            },
             "critic_activation was null",
         ),
     ],
 )
-def test_a_change_in_what_the_weights_mean_is_refused_and_touches_nothing(output, env, run, first, second, message):
+def test_a_change_in_what_the_weights_mean_is_refused_and_touches_nothing(
+    output, env, run, first, second, message
+):
     before = contents(output.start(env, 1, run, **first).model), contents(output.checkpoints)
     with pytest.raises(UserError, match=message):
         output.start(env, 2, run, **second)
@@ -155,8 +193,14 @@ def test_trials_are_matched_by_their_settings(output, is_old):
         as_the_first_release_wrote_them(output)
 
     output.start(Corridor, 1, **bonuses(2, 1, 5))
-    assert [(spec.index, spec.plan.config["env_config"]["bonus"]) for spec in output.trained] == [(2, 2)]
-    assert (output.graph, output.manifest["trial"], output.params["env_config"]["bonus"]) == (winner, 1, 5)
+    assert [(spec.index, spec.plan.config["env_config"]["bonus"]) for spec in output.trained] == [
+        (2, 2)
+    ]
+    assert (output.graph, output.manifest["trial"], output.params["env_config"]["bonus"]) == (
+        winner,
+        1,
+        5,
+    )
 
     output.start(Corridor, 1, env_config={"pay": 0, "bonus": 5})
     assert (output.trained, output.graph, output.column("trial")) == ([], winner, [1])
@@ -165,15 +209,21 @@ def test_trials_are_matched_by_their_settings(output, is_old):
     assert (output.manifest["trial"], output.manifest["episode_reward_mean"]) == (3, 70)
 
 
-def test_a_sweep_goes_on_with_its_own_draws_when_another_setting_changes_and_even_from_its_model(output):
+def test_a_sweep_goes_on_with_its_own_draws_when_another_setting_changes_and_even_from_its_model(
+    output,
+):
     sweep = {"training": {"num_samples": 2}, "lr": tune.uniform(0, 0.01)}
     drawn = [spec.plan.option("lr") for spec in output.start(Corridor, 1, **sweep).trained]
     output.start(Corridor, 2, gamma=0.5, **sweep)
-    assert [(spec.index, spec.plan.option("lr")) for spec in output.trained] == list(enumerate(drawn))
+    assert [(spec.index, spec.plan.option("lr")) for spec in output.trained] == list(
+        enumerate(drawn)
+    )
     winner = output.manifest["trial"]
     shutil.rmtree(output.checkpoints)
     output.start(Corridor, 2, gamma=0.5, **sweep)
-    assert [(spec.index, spec.plan.option("lr")) for spec in output.trained] == [(1 - winner, drawn[1 - winner])]
+    assert [(spec.index, spec.plan.option("lr")) for spec in output.trained] == [
+        (1 - winner, drawn[1 - winner])
+    ]
 
 
 def test_a_new_trial_that_is_broken_off_at_once_does_not_replace_the_model(output):
@@ -187,13 +237,22 @@ def test_restored_weights_keep_their_description_until_they_are_trained_on(outpu
     other = Output(tmp_path / "other").start(Corridor, 1, lr=0.01)
     output.is_interrupted_at_once = True
     output.start(Hallway, 2, training={"restore": str(other.model)}, lr=0.5)
-    assert (output.graph, output.manifest["env"], output.params["lr"]) == (other.graph, "Corridor", 0.01)
+    assert (output.graph, output.manifest["env"], output.params["lr"]) == (
+        other.graph,
+        "Corridor",
+        0.01,
+    )
 
 
 def test_repeats_get_seeds_of_their_own(output):
     output.start(Corridor, 1, training={"num_samples": 2}, seed=tune.grid_search([5, 6]))
     assert [spec.plan.option("seed") for spec in output.trained] == [5, 6, 7, 8]
-    assert output.start(Corridor, 1, training={"num_samples": 2}, seed=tune.grid_search([5, 6])).trained == []
+    assert (
+        output.start(
+            Corridor, 1, training={"num_samples": 2}, seed=tune.grid_search([5, 6])
+        ).trained
+        == []
+    )
 
 
 def test_two_jobs_cannot_share_a_checkpoint_folder_but_one_job_may_move(output, tmp_path):
@@ -201,7 +260,10 @@ def test_two_jobs_cannot_share_a_checkpoint_folder_but_one_job_may_move(output, 
     other = Output(tmp_path / "other")
     other.folder.mkdir()
     other.checkpoints.symlink_to(output.checkpoints)
-    with Job.from_variables({"SAGEMAKER_BASE_DIR": str(output.folder)}).claimed(), pytest.raises(FolderInUse):
+    with (
+        Job.from_variables({"SAGEMAKER_BASE_DIR": str(output.folder)}).claimed(),
+        pytest.raises(FolderInUse),
+    ):
         other.start(Corridor, 1, lr=0.01)
     with pytest.raises(UserError, match=r"checkpoints of another job.*lr is 0\.01 and not 0\.5"):
         other.start(Corridor, 1, lr=0.5)
@@ -234,14 +296,21 @@ def test_training_goes_on_from_the_published_model_when_the_checkpoints_are_gone
     output.start(Corridor, 3, variables={CHECK_VARIABLE: "1"})
     assert (contents(output.model), contents(output.checkpoints)) == (before, {})
     output.start(Corridor, 3)
-    assert (output.column("training_iteration"), output.column("timestamp")[:2]) == ([1, 2, 3], timestamps)
+    assert (output.column("training_iteration"), output.column("timestamp")[:2]) == (
+        [1, 2, 3],
+        timestamps,
+    )
 
 
 def test_a_model_of_the_first_release_is_resumed_from(output):
     shutil.copytree(jobs.FIXTURES / "format_1/model", output.model)
     config = {"model": {"fcnet_hiddens": [16]}, "observation_filter": "MeanStdFilter"}
     output.start("CartPole-v1", {"timesteps_total": 100}, **config)
-    assert (output.trained, output.manifest["timesteps_total"], output.params["lr"]) == ([], 28707, 0.01)
+    assert (output.trained, output.manifest["timesteps_total"], output.params["lr"]) == (
+        [],
+        28707,
+        0.01,
+    )
     assert load_policy(output.model).act([0, 0, 0.1, 1]) == 1
 
 
@@ -265,7 +334,12 @@ def test_a_lost_replay_file_costs_only_its_steps(output):
 
 
 def test_the_users_files_stay_and_are_no_part_of_the_model(output):
-    names = ("model/README.md", "model/1/notes.txt", "model/checkpoint/notes.txt", "model/policies/rule.py")
+    names = (
+        "model/README.md",
+        "model/1/notes.txt",
+        "model/checkpoint/notes.txt",
+        "model/policies/rule.py",
+    )
     names += ("checkpoints/sweep.json", "checkpoints/trial_000/checkpoint_000009/weights.pt")
     mine = dict.fromkeys(names, b"mine")
     for name in mine:
@@ -311,16 +385,27 @@ def scoring(*scores):
 def test_the_best_iteration_is_saved_and_published_whatever_the_checkpoint_interval(output):
     ranked = {"checkpoint_score_attr": "profit", "checkpoint_freq": 4, "keep_checkpoints_num": None}
     output.start(Corridor, 5, "DQN", ranked, callbacks=scoring(1, 0, 7, None, 3))
-    saved = {int(file.parent.name[-1]): file.parent for file in output.checkpoints.rglob("checkpoint.json")}
+    saved = {
+        int(file.parent.name[-1]): file.parent
+        for file in output.checkpoints.rglob("checkpoint.json")
+    }
     assert (output.manifest["training_iteration"], sorted(saved)) == (3, [1, 3, 4, 5])
-    assert sorted(number for number, folder in saved.items() if (folder / REPLAY_BUFFER).exists()) == [4, 5]
+    assert sorted(
+        number for number, folder in saved.items() if (folder / REPLAY_BUFFER).exists()
+    ) == [4, 5]
 
 
 def test_a_stop_right_after_a_best_score_still_saves_the_replay_buffer(bench):
-    trainer = bench.trained(Corridor, "DQN", training={"checkpoint_score_attr": "episode_reward_mean"})
+    trainer = bench.trained(
+        Corridor, "DQN", training={"checkpoint_score_attr": "episode_reward_mean"}
+    )
     trainer.save_if_due()
     assert not trainer.saved.has_replay_buffer
-    assert trainer.save() == trainer.spec.store.latest() == trainer.spec.store.with_replay_buffer(print)
+    assert (
+        trainer.save()
+        == trainer.spec.store.latest()
+        == trainer.spec.store.with_replay_buffer(print)
+    )
 
 
 def test_an_untrained_model_says_so_in_the_log_the_manifest_and_the_report(output, capsys):
@@ -339,7 +424,13 @@ def test_a_model_is_untrained_only_if_its_learning_rate_was_always_0(output):
 
 
 def test_a_checkpoint_holds_neither_the_config_nor_a_class_of_ours(output):
-    output.start(Corridor, 1, "DQN", observation_filter="MeanStdFilter", env_config={"password": "made-up-1234"})
+    output.start(
+        Corridor,
+        1,
+        "DQN",
+        observation_filter="MeanStdFilter",
+        env_config={"password": "made-up-1234"},
+    )
     for name, content in (contents(output.checkpoints) | contents(output.model)).items():
         assert b"made-up-1234" not in content, name
         assert not name.endswith(".pkl") or b"sagemaker_rl." not in content, name

@@ -26,25 +26,44 @@ def stored(tmp_path_factory):
 def outputs_of(model):
     outputs = []
     for graph in load_model(model).graphs.values():
-        parts = [leaf.example()[np.newaxis] for _, leaf in spaces.leaves(graph.entry.observation_space)]
+        parts = [
+            leaf.example()[np.newaxis] for _, leaf in spaces.leaves(graph.entry.observation_space)
+        ]
         prediction = graph.run(parts, graph.read_states([None]), None)
-        outputs += [*prediction.action_parts, *([] if prediction.parameters is None else [prediction.parameters])]
+        outputs += [
+            *prediction.action_parts,
+            *([] if prediction.parameters is None else [prediction.parameters]),
+        ]
     return np.concatenate([np.ravel(output) for output in outputs])
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_stored_job_publishes_the_same_model_and_trains_on(shared_ray, stored, tmp_path, capsys, kind):
+def test_a_stored_job_publishes_the_same_model_and_trains_on(
+    shared_ray, stored, tmp_path, capsys, kind
+):
     output = Output(shutil.copytree(stored / kind, tmp_path / "ml"))
     before = output.manifest
     output.start_experiment(experiment(kind))
     assert output.trained == []
-    np.testing.assert_allclose(outputs_of(output.model), outputs_of(stored / kind / "model"), rtol=1e-4, atol=1e-5)
-    for key in ("algorithm", "env", "env_setup", "policies", "trial", "timesteps_total", "episode_reward_mean"):
+    np.testing.assert_allclose(
+        outputs_of(output.model), outputs_of(stored / kind / "model"), rtol=1e-4, atol=1e-5
+    )
+    for key in (
+        "algorithm",
+        "env",
+        "env_setup",
+        "policies",
+        "trial",
+        "timesteps_total",
+        "episode_reward_mean",
+    ):
         assert output.manifest[key] == before[key]
 
     output.start_experiment(experiment(kind, iterations=2))
     assert output.manifest["training_iteration"] == 2
     assert output.manifest["timesteps_total"] > before["timesteps_total"]
     if output.trainer.algorithm.local_replay_buffer is not None:
-        assert output.buffer_at_start >= before["timesteps_total"] - 4  # NEC holds back the steps of an n-step return.
+        assert (
+            output.buffer_at_start >= before["timesteps_total"] - 4
+        )  # NEC holds back the steps of an n-step return.
     assert "Changed since the checkpoint: rl.training.config" not in capsys.readouterr().out

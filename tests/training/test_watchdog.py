@@ -15,19 +15,41 @@ FOUR_ITERATIONS = {"timesteps_total": 400}
 
 def line_of(comment):
     lines = ENVS.read_text().splitlines()
-    return next(f"{ENVS}:{number}" for number, line in enumerate(lines, 1) if line.endswith(f"# line of the {comment}"))
+    return next(
+        f"{ENVS}:{number}"
+        for number, line in enumerate(lines, 1)
+        if line.endswith(f"# line of the {comment}")
+    )
 
 
-def faulty_job(tmp_path, fault, workers, once=False, at=250, restarts=0, stop=FOUR_ITERATIONS, config=None, **settings):
-    env_config = {"fault": fault, "fault_at": at, "marker": str(tmp_path / "marker") if once else None}
+def faulty_job(
+    tmp_path,
+    fault,
+    workers,
+    once=False,
+    at=250,
+    restarts=0,
+    stop=FOUR_ITERATIONS,
+    config=None,
+    **settings,
+):
+    env_config = {
+        "fault": fault,
+        "fault_at": at,
+        "marker": str(tmp_path / "marker") if once else None,
+    }
     settings = {"launcher.max_restarts": restarts, "launcher.stall_timeout_s": 600, **settings}
     config = {"num_workers": workers, **(config or {})}
-    return jobs.train_toy(tmp_path / "ml", stop=stop, env_config=env_config, config=config, settings=settings)
+    return jobs.train_toy(
+        tmp_path / "ml", stop=stop, env_config=env_config, config=config, settings=settings
+    )
 
 
 def test_exception_in_a_remote_env_restarts_then_fails_with_the_users_line_and_publishes(tmp_path):
     job = faulty_job(tmp_path, "raise", workers=1, at=150, restarts=1).finish(code=1)
-    assert job.failure.startswith(f"ValueError: the simulator broke (at {line_of('exception')}, in step)")
+    assert job.failure.startswith(
+        f"ValueError: the simulator broke (at {line_of('exception')}, in step)"
+    )
     assert "Training restarts from the checkpoint of iteration 1 (restart 1 of 1)." in job.log
     assert "Training was restarted 1 time(s)" in job.failure
     assert (job.manifest["status"], job.manifest["timesteps_total"]) == ("failed", 200)
@@ -54,20 +76,37 @@ def test_stall_dumps_the_stacks_and_names_the_users_line(tmp_path, fault, worker
         ("inf_reward", 1, "The env returned a reward of infinity at step 10 of an episode"),
     ],
 )
-def test_non_finite_value_from_the_env_is_named_and_training_restarts(tmp_path, fault, workers, message):
-    job = faulty_job(tmp_path, fault, workers, once=True, restarts=2, **{"training.checkpoint_freq": 1}).finish()
+def test_non_finite_value_from_the_env_is_named_and_training_restarts(
+    tmp_path, fault, workers, message
+):
+    job = faulty_job(
+        tmp_path, fault, workers, once=True, restarts=2, **{"training.checkpoint_freq": 1}
+    ).finish()
     assert message in job.log
     assert "restarts from the checkpoint of iteration 2 (restart 1 of 2)" in job.log
-    assert (job.column("timesteps_total"), job.manifest["status"]) == ([100, 200, 300, 400], "completed")
+    assert (job.column("timesteps_total"), job.manifest["status"]) == (
+        [100, 200, 300, 400],
+        "completed",
+    )
 
 
 @pytest.mark.parametrize("run", ["PPO", "APPO"])
 def test_non_finite_loss_is_named_and_never_checkpointed(tmp_path, run):
-    config = {"min_iter_time_s": 0, "vf_clip_param": 1e30} | ({"sgd_minibatch_size": None} if run == "APPO" else {})
-    settings = {"training.checkpoint_freq": 1, "training.run": run, "training.config.env_config.bonus": 0}
+    config = {"min_iter_time_s": 0, "vf_clip_param": 1e30} | (
+        {"sgd_minibatch_size": None} if run == "APPO" else {}
+    )
+    settings = {
+        "training.checkpoint_freq": 1,
+        "training.run": run,
+        "training.config.env_config.bonus": 0,
+    }
     stop = {"timesteps_total": 10**6}
-    job = faulty_job(tmp_path, "huge_reward", 0, stop=stop, config=config, **settings).finish(code=1)
-    assert job.failure.startswith("The learner's total_loss for the policy 'default_policy' became ")
+    job = faulty_job(tmp_path, "huge_reward", 0, stop=stop, config=config, **settings).finish(
+        code=1
+    )
+    assert job.failure.startswith(
+        "The learner's total_loss for the policy 'default_policy' became "
+    )
     assert job.manifest["status"] == "failed"
     if run == "PPO":
         assert "at step 300." in job.failure
@@ -82,13 +121,17 @@ def test_killed_worker_is_simply_replaced(tmp_path):
 
 
 def test_killed_trainer_restarts_from_its_checkpoint(tmp_path):
-    job = faulty_job(tmp_path, "die", workers=0, once=True, restarts=1, **{"training.checkpoint_freq": 1}).finish()
+    job = faulty_job(
+        tmp_path, "die", workers=0, once=True, restarts=1, **{"training.checkpoint_freq": 1}
+    ).finish()
     assert "The trainer's process died." in job.log
     assert job.column("timesteps_total") == [100, 200, 300, 400]
 
 
 def test_worker_that_keeps_dying_is_a_stall(tmp_path):
-    job = faulty_job(tmp_path, "die", workers=1, at=5, **{"launcher.stall_timeout_s": 25}).finish(code=1)
+    job = faulty_job(tmp_path, "die", workers=1, at=5, **{"launcher.stall_timeout_s": 25}).finish(
+        code=1
+    )
     assert job.failure.startswith("Training stalled")
     assert "worker(s) died" in job.failure
 
@@ -102,13 +145,19 @@ def test_slow_env_that_makes_progress_is_no_stall(tmp_path):
     config = {"train_batch_size": 12, "sgd_minibatch_size": 12, "num_workers": 1}
     settings = {"launcher.stall_timeout_s": 5, "launcher.max_restarts": 0}
     job = jobs.train_toy(
-        tmp_path / "ml", stop={"training_iteration": 1}, config=config, env_config={"step_s": 1}, settings=settings
+        tmp_path / "ml",
+        stop={"training_iteration": 1},
+        config=config,
+        env_config={"step_s": 1},
+        settings=settings,
     )
     assert job.finish().metrics[0]["time_this_iter_s"] >= 12
 
 
 def test_endless_episodes_get_a_warning_and_no_reward(tmp_path):
-    job = jobs.train_toy(tmp_path / "ml", config={"batch_mode": "complete_episodes"}, env_config={"length": -1})
+    job = jobs.train_toy(
+        tmp_path / "ml", config={"batch_mode": "complete_episodes"}, env_config={"length": -1}
+    )
     job.wait_for("set `rl.training.config.horizon`").process.terminate()
     job.finish(143)
     assert "episode_reward_mean: " not in job.log
@@ -119,7 +168,9 @@ def run_variant(tmp_path, body, **settings):
     script = tmp_path / "train.py"
     script.write_text(f"import time\nfrom train_toy import *\n{body}\nVariant.train_main()\n")
     settings = {"launcher.max_restarts": 0, "training.stop.training_iteration": 2, **settings}
-    return jobs.train(tmp_path / "ml", script, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)}), script
+    return jobs.train(
+        tmp_path / "ml", script, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)}
+    ), script
 
 
 @pytest.mark.parametrize(
@@ -133,7 +184,8 @@ def test_start_up_has_its_own_deadline(tmp_path, hangs_if, deadline_s, message):
     body = (
         "class Variant(Launcher):\n"
         "    def register_env_creator(self):\n"
-        f"        register_env('corridor', lambda config: time.sleep(9999) if {hangs_if} else Corridor(config))"
+        f"        register_env('corridor', lambda config: time.sleep(9999) if {hangs_if} else "
+        "Corridor(config))"
     )
     settings = {"launcher.startup_timeout_s": deadline_s, "training.config.num_workers": 1}
     job, script = run_variant(tmp_path, body, **settings)
@@ -164,7 +216,8 @@ def test_full_object_store_is_named(tmp_path):
         "        register_env('corridor', Hoarder)\n"
         "    def ray_init_config(self):\n"
         "        no_room_to_spill = {'local_fs_capacity_threshold': 0.0001}\n"
-        "        return super().ray_init_config() | {'object_store_memory': 10**8, '_system_config': no_room_to_spill}"
+        "        return super().ray_init_config() | {'object_store_memory': 10**8, "
+        "'_system_config': no_room_to_spill}"
     )
     job, _ = run_variant(tmp_path, body)
     assert job.finish(code=1).failure.startswith("Ray's object store is full")
@@ -172,8 +225,18 @@ def test_full_object_store_is_named(tmp_path):
 
 def with_small_mount(path, size):
     """A command prefix under which `path` is a file system of that size."""
-    prefix = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"', path]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+    prefix = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"',
+        path,
+    ]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*prefix, "true"], capture_output=True).returncode
+    ):
         pytest.skip("needs the right to mount a file system")
     return prefix
 
@@ -181,7 +244,9 @@ def with_small_mount(path, size):
 def test_full_disk_fails_clearly_and_the_last_good_checkpoint_is_published(tmp_path):
     (tmp_path / "ml/checkpoints").mkdir(parents=True)
     prefix = with_small_mount(tmp_path / "ml/checkpoints", "1m")
-    job = jobs.train_toy(tmp_path / "ml", settings={"training.checkpoint_freq": 1}, prefix=prefix).finish(code=1)
+    job = jobs.train_toy(
+        tmp_path / "ml", settings={"training.checkpoint_freq": 1}, prefix=prefix
+    ).finish(code=1)
     assert job.failure.startswith("The disk is full.")
     assert "restarts from" not in job.log
     assert job.manifest["status"] == "failed"
@@ -189,7 +254,14 @@ def test_full_disk_fails_clearly_and_the_last_good_checkpoint_is_published(tmp_p
 
 
 def test_one_cpu_and_a_small_dev_shm_still_train(tmp_path):
-    prefix = [*with_small_mount("/dev/shm", "64m"), "taskset", "--cpu-list", min(os.sched_getaffinity(0))]
-    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 2}, config={"num_workers": 8}, prefix=prefix)
+    prefix = [
+        *with_small_mount("/dev/shm", "64m"),
+        "taskset",
+        "--cpu-list",
+        min(os.sched_getaffinity(0)),
+    ]
+    job = jobs.train_toy(
+        tmp_path / "ml", stop={"training_iteration": 2}, config={"num_workers": 8}, prefix=prefix
+    )
     assert "down from 8 to 1 workers: this host has 1 CPU(s)" in job.finish().log
     assert job.manifest["timesteps_total"] == 200

@@ -1,1 +1,3 @@
-"""Private. The fast path: RLlib's algorithms, with arrays in place of its episodes and connectors."""
+"""Private. The fast path: RLlib's algorithms, with arrays in place of its episodes and
+connectors.
+"""

@@ -27,23 +27,36 @@ def choice_counts(action_space: Any) -> list[int] | None:
 
 def mask_out(scores: Array, observations: Array, mask_size: int) -> Array:
     """Both have a row for each sample. The mask is the end of the observation."""
-    return np.where(observations[:, -mask_size:] < 0.5, np.float32(MASKED_OUT), scores) if mask_size else scores
+    return (
+        np.where(observations[:, -mask_size:] < 0.5, np.float32(MASKED_OUT), scores)
+        if mask_size
+        else scores
+    )
 
 
 class Actor:
     def __init__(self, module: Any, config: Any, random: np.random.Generator) -> None:
-        self.module, self.config, self.random = module, config, random
+        self.module = module
+        self.config = config
+        self.random = random
         self._mask_size = module.model_config.get("action_mask_size") or 0
         self._device = next(module.parameters()).device
-        space, random_steps = module.action_space, module.model_config.get(RANDOM_STEPS, 0)
-        self.exploration = self.make_exploration(list(space.shape), choice_counts(space), config.explore, random_steps)
+        space = module.action_space
+        random_steps = module.model_config.get(RANDOM_STEPS, 0)
+        self.exploration = self.make_exploration(
+            list(space.shape), choice_counts(space), config.explore, random_steps
+        )
         parts = self.layers()
         self._network: Callable[[Array], Array] = self._with_torch
         if parts and can_mirror(*parts):
-            self._dense, self._network = Head(*parts), self._with_numpy
+            self._dense = Head(*parts)
+            self._network = self._with_numpy
 
     def act(self, observations: Array, steps: int, envs: Sequence[int]) -> tuple[Array, Array]:
-        """The actions for `envs`, and the network's outputs. `steps` is how many all runners have taken so far."""
+        """The actions for `envs`, and the network's outputs.
+
+        `steps` is how many all runners have taken so far.
+        """
         outputs = self._network(observations)
         return self.exploration.act(outputs, steps, envs, self.random), outputs
 
@@ -52,7 +65,9 @@ class Actor:
         raise NotImplementedError
 
     def layers(self) -> tuple[Any, ...]:
-        """The encoder and the head that give the outputs, if nothing else is between them and an action."""
+        """The encoder and the head that give the outputs, if nothing else is between them and an
+        action.
+        """
         raise NotImplementedError
 
     def described(self, outputs: Array, actions: Array) -> dict[str, Array]:
@@ -68,7 +83,9 @@ class Actor:
     def _with_torch(self, observations: Array) -> Array:
         with torch.no_grad():
             outputs: Array = (
-                self.torch_outputs({Columns.OBS: torch.from_numpy(observations).to(self._device)}).cpu().numpy()
+                self.torch_outputs({Columns.OBS: torch.from_numpy(observations).to(self._device)})
+                .cpu()
+                .numpy()
             )
         return outputs
 
@@ -79,7 +96,10 @@ class StochasticActor(Actor):
 
     def layers(self) -> tuple[Any, ...]:
         encoders = self.module.encoder
-        return encoders.encoder if encoders.config.shared else encoders.actor_encoder, self.module.pi
+        return (
+            encoders.encoder if encoders.config.shared else encoders.actor_encoder,
+            self.module.pi,
+        )
 
     def described(self, outputs: Array, actions: Array) -> dict[str, Array]:
         logp = self.exploration.log_probabilities(outputs, actions, 0).astype(np.float32)
@@ -100,7 +120,9 @@ class SquashedActor(Actor):
 class GreedyActor(Actor):
     def make_exploration(self, *common: Any) -> Exploration:
         epsilon = self.config.epsilon
-        return EpsilonGreedy(*common, epsilon if isinstance(epsilon, list | tuple) else [(0, epsilon)])  # type: ignore[call-arg]
+        return EpsilonGreedy(
+            *common, epsilon if isinstance(epsilon, list | tuple) else [(0, epsilon)]
+        )  # type: ignore[call-arg]
 
     def layers(self) -> tuple[Any, ...]:
         # A dueling network adds the same to every action's advantage, so that alone ranks them.

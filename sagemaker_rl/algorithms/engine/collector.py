@@ -41,12 +41,16 @@ class Collector:
         seed: int | None,
     ) -> None:
         self._lanes = [_Lane(index, env) for index, env in enumerate(envs)]
-        self._actor, self._filter, self._views, self._seed = actor, filtering, views, seed
+        self._actor = actor
+        self._filter = filtering
+        self._views = views
+        self._seed = seed
         self._episode_ids = itertools.count(secrets.randbits(62))
 
     def collect(self, length: int | None, steps_before: int, runners: int) -> Experience:
         """`length` steps of each env, or with None one whole episode of each."""
-        lanes, taken = self._lanes, 0
+        lanes = self._lanes
+        taken = 0
         columns: list[tuple[Array, Array, Array]] = []
         owners: list[int] = []
         rewards: list[float] = []
@@ -54,7 +58,10 @@ class Collector:
         while lanes and len(columns) != length:
             interruption.safe_point()
             observations = np.array(
-                [self._reset(lane) if lane.observation is None else lane.observation for lane in lanes]
+                [
+                    self._reset(lane) if lane.observation is None else lane.observation
+                    for lane in lanes
+                ]
             )
             if self._filter:
                 self._filter.add(observations)
@@ -64,7 +71,9 @@ class Collector:
             )
             columns.append((observations, actions, outputs))
             described = self._actor.described(outputs, actions) if self._views else {}
-            for row, (lane, action) in enumerate(zip(lanes, lanes[0].env.env_actions(actions), strict=True)):
+            for row, (lane, action) in enumerate(
+                zip(lanes, lanes[0].env.env_actions(actions), strict=True)
+            ):
                 lane.observation, reward, terminated, truncated, _ = result = lane.env.play(action)
                 lane.steps += 1
                 owners.append(lane.index)
@@ -95,7 +104,9 @@ class Collector:
             # The observation at a cut is counted when it is acted on.
             self._filter.add(last[terminated | truncated])
             last = self._filter.normalised(last)
-        return Experience(observations, actions, rewards, outputs, lengths, last, terminated, truncated, ids)
+        return Experience(
+            observations, actions, rewards, outputs, lengths, last, terminated, truncated, ids
+        )
 
     def _reset(self, lane: _Lane) -> Array:
         observation, info = lane.env.start(None if self._seed is None else self._seed + lane.index)
@@ -109,7 +120,8 @@ class Collector:
         return self._filter.normalised(observation[None])[0] if self._filter else observation
 
     def _close_fragment(self, lane: _Lane, terminated: bool, truncated: bool) -> tuple[Any, ...]:
-        length, lane.steps = lane.steps, 0
+        length = lane.steps
+        lane.steps = 0
         if self._views:
             self._views.close_fragment(lane.index, length)
         return lane.index, length, lane.observation, terminated, truncated, lane.episode_id

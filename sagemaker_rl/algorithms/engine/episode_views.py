@@ -1,4 +1,7 @@
-"""RLlib's episode objects, kept up only when there are callbacks to show them to. The callbacks may change them."""
+"""RLlib's episode objects, kept up only when there are callbacks to show them to.
+
+The callbacks may change them.
+"""
 
 from __future__ import annotations
 
@@ -32,12 +35,18 @@ class EpisodeViews:
         self._observations[index] = [observation]
         self._call("on_episode_start", index)
 
-    def step(self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]) -> tuple[bool, bool]:
-        """Returns whether the episode is terminated and truncated, once the callbacks have had their say."""
+    def step(
+        self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]
+    ) -> tuple[bool, bool]:
+        """Returns whether the episode is terminated and truncated, once the callbacks have had
+        their say.
+        """
         observation, reward, terminated, truncated, info = result
         episode = self._episodes[index]
         ends = {"terminated": terminated, "truncated": truncated}
-        episode.add_env_step(observation.copy(), action, reward, info, **ends, extra_model_outputs=outputs)
+        episode.add_env_step(
+            observation.copy(), action, reward, info, **ends, extra_model_outputs=outputs
+        )
         self._observations[index].append(observation)
         if Columns.ACTION_LOGP in outputs:
             self._log_probabilities[index].append(outputs[Columns.ACTION_LOGP])
@@ -53,14 +62,16 @@ class EpisodeViews:
         self._fragments[index].append((episode, length))
         self._closed_observations[index].append(self._observations[index])
         self._observations[index] = self._observations[index][-1:]
-        shown, self._log_probabilities[index] = self._log_probabilities[index], []
+        shown = self._log_probabilities[index]
+        self._log_probabilities[index] = []
         if shown and not self._has_warned:
             now = episode.get_extra_model_outputs(Columns.ACTION_LOGP, slice(-length, None))
             if not np.array_equal(shown, now, equal_nan=True):
                 self._has_warned = True
                 print(
-                    "Warning: a callback changes `action_logp`, which the fast path works out anew from the action "
-                    "and `action_dist_inputs`. Change those, or set `rl.launcher.fast` to false.",
+                    "Warning: a callback changes `action_logp`, which the fast path works out "
+                    "anew from the action and `action_dist_inputs`. Change those, or set "
+                    "`rl.launcher.fast` to false.",
                     flush=True,
                 )
 
@@ -68,10 +79,13 @@ class EpisodeViews:
         """`played` holds the fragments that were closed since the last call, env by env."""
         fragments = [fragment for own in self._fragments for fragment in own]
         shown = [observations for own in self._closed_observations for observations in own]
-        self._fragments, self._closed_observations = [[] for _ in self._episodes], [[] for _ in self._episodes]
+        self._fragments = [[] for _ in self._episodes]
+        self._closed_observations = [[] for _ in self._episodes]
         left = experience_of(fragments, played.episode_ids, played)
-        # Callbacks see an observation before the filter has counted it, so it is not quite the one that was acted on.
-        before, last = [row for own in shown for row in own[:-1]], [own[-1] for own in shown]
+        # Callbacks see an observation before the filter has counted it, so it is not quite the one
+        # that was acted on.
+        before = [row for own in shown for row in own[:-1]]
+        last = [own[-1] for own in shown]
         return replace(
             left,
             observations=_with_changes(played.observations, before, left.observations),
@@ -86,9 +100,18 @@ def _with_changes(played: Array, shown: list[Array], left: Array) -> Array:
     return np.where(np.array(shown) == left, played, left)
 
 
-def experience_of(fragments: Sequence[Fragment], episode_ids: Array, played: Experience | None = None) -> Experience:
-    """`played` is the same steps as the envs gave them, if that is known. It has the types and the ends to keep."""
-    observations, actions, rewards, outputs, last_observations = [], [], [], [], []
+def experience_of(
+    fragments: Sequence[Fragment], episode_ids: Array, played: Experience | None = None
+) -> Experience:
+    """`played` is the same steps as the envs gave them, if that is known.
+
+    It has the types and the ends to keep.
+    """
+    observations = []
+    actions = []
+    rewards = []
+    outputs = []
+    last_observations = []
     for episode, length in fragments:
         *before, last = episode.get_observations(slice(-length - 1, None))
         steps = slice(-length, None)
@@ -102,12 +125,18 @@ def experience_of(fragments: Sequence[Fragment], episode_ids: Array, played: Exp
     kind = played.observations.dtype if played else fragments[0][0].observation_space.dtype
     return Experience(
         observations=np.array(observations, kind),
-        actions=np.array(actions, played.actions.dtype if played else fragments[0][0].action_space.dtype),
+        actions=np.array(
+            actions, played.actions.dtype if played else fragments[0][0].action_space.dtype
+        ),
         rewards=np.array(rewards, np.float32),
         outputs=np.array(outputs, np.float32) if outputs else no_outputs,
         lengths=np.array([length for _, length in fragments]),
         last_observations=np.array(last_observations, kind),
-        terminated=played.terminated if played else np.array([episode.is_terminated for episode, _ in fragments]),
-        truncated=played.truncated if played else np.array([episode.is_truncated for episode, _ in fragments]),
+        terminated=played.terminated
+        if played
+        else np.array([episode.is_terminated for episode, _ in fragments]),
+        truncated=played.truncated
+        if played
+        else np.array([episode.is_truncated for episode, _ in fragments]),
         episode_ids=episode_ids,
     )

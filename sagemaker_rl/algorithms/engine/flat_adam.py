@@ -11,12 +11,21 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class FlatAdam(torch.optim.Optimizer):
-    """One fused call updates every layer. Its saved state is that of `torch.optim.Adam`, so each loads the other's."""
+    """One fused call updates every layer.
+
+    Its saved state is that of `torch.optim.Adam`, so each loads the other's.
+    """
 
     def __init__(self, parameters: Sequence[torch.Tensor], eps: float = 1e-8) -> None:
         # Not the base's constructor, which takes two seconds to import torch's compiler.
         self.parameters = list(parameters)
-        options = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": eps, "weight_decay": 0, "amsgrad": False}
+        options = {
+            "lr": 1e-3,
+            "betas": (0.9, 0.999),
+            "eps": eps,
+            "weight_decay": 0,
+            "amsgrad": False,
+        }
         self.param_groups = [{"params": self.parameters, **options}]
         self.weights = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
         self.gradient = torch.zeros_like(self.weights)
@@ -32,7 +41,9 @@ class FlatAdam(torch.optim.Optimizer):
 
     def differentiate(self, loss: torch.Tensor) -> None:
         """Works out only what leads to this optimiser's own weights."""
-        gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
+        gradients = torch.autograd.grad(
+            loss, self.parameters, allow_unused=True, materialize_grads=True
+        )
         torch._foreach_copy_(self.gradients, gradients)
 
     def clip(self, limit: float, by: str) -> None:
@@ -45,7 +56,8 @@ class FlatAdam(torch.optim.Optimizer):
                 part.mul_(limit / norm)
 
     def step(self) -> None:  # type: ignore[override]
-        group, (first, second) = self.param_groups[0], self._moments
+        group = self.param_groups[0]
+        (first, second) = self._moments
         self._steps += 1
         torch._fused_adam_(
             [self.weights],
@@ -73,7 +85,10 @@ class FlatAdam(torch.optim.Optimizer):
             for index, own in enumerate(moments)
         }
         group = self.param_groups[0]
-        return {"state": state, "param_groups": [{**group, "lr": float(group["lr"]), "params": list(state)}]}
+        return {
+            "state": state,
+            "param_groups": [{**group, "lr": float(group["lr"]), "params": list(state)}],
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Torch's own has no entry for a weight that never had a gradient."""
@@ -86,4 +101,7 @@ class FlatAdam(torch.optim.Optimizer):
 
     def _by_parameter(self, flat: torch.Tensor) -> list[torch.Tensor]:
         parts = flat.split([parameter.numel() for parameter in self.parameters])
-        return [part.view(parameter.shape) for part, parameter in zip(parts, self.parameters, strict=True)]
+        return [
+            part.view(parameter.shape)
+            for part, parameter in zip(parts, self.parameters, strict=True)
+        ]

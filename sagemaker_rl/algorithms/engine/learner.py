@@ -1,4 +1,6 @@
-"""What the fast learners share: flat optimisers, several learners in step, and metrics once for many updates."""
+"""What the fast learners share: flat optimisers, several learners in step, and metrics once for
+many updates.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +26,9 @@ _THREADS_TO_BEAT_NUMPY = 4
 
 
 class FastLearner(Guarded):
-    """Goes before one of RLlib's learners, which still builds the module, and saves and restores it."""
+    """Goes before one of RLlib's learners, which still builds the module, and saves and restores
+    it.
+    """
 
     may_use_closed_form = True
 
@@ -49,11 +53,17 @@ class FastLearner(Guarded):
         work = size * sum(len(optimizer.weights) for optimizer in self.optimizers)
         pays = work >= _WORK_FOR_THREADS or len(self.policy.observation_space.shape) > 1
         torch.set_num_threads(config.learner_config_dict[THREADS_KEY] if pays else 1)
-        self.prefers_numpy = self.may_use_closed_form and torch.get_num_threads() < _THREADS_TO_BEAT_NUMPY
+        self.prefers_numpy = (
+            self.may_use_closed_form and torch.get_num_threads() < _THREADS_TO_BEAT_NUMPY
+        )
 
-    def add_optimizer(self, name: str, parameters: Iterable[torch.Tensor], rate: Any, eps: float = 1e-8) -> None:
+    def add_optimizer(
+        self, name: str, parameters: Iterable[torch.Tensor], rate: Any, eps: float = 1e-8
+    ) -> None:
         """Under RLlib's own name for it, so that checkpoints fit both."""
-        optimizer = FlatAdam([parameter for parameter in parameters if parameter.requires_grad], eps)
+        optimizer = FlatAdam(
+            [parameter for parameter in parameters if parameter.requires_grad], eps
+        )
         self.register_optimizer(
             module_id=DEFAULT_POLICY,
             optimizer_name=name,
@@ -96,7 +106,8 @@ class FastLearner(Guarded):
 
     def report(self) -> Any:
         """RLlib's metrics for the updates since the last report."""
-        steps, self._unreported_steps = self._unreported_steps, 0
+        steps = self._unreported_steps
+        self._unreported_steps = 0
         for owner, name in (
             (DEFAULT_POLICY, names.NUM_MODULE_STEPS_TRAINED),
             (ALL_MODULES, names.NUM_MODULE_STEPS_TRAINED),
@@ -110,6 +121,7 @@ class FastLearner(Guarded):
         return [self.report()] if self._unreported_steps else []
 
     def log_latest(self) -> None:
-        latest, self.latest = self.latest, {}
+        latest = self.latest
+        self.latest = {}
         for name, value in latest.items():
             self.metrics.log_value((DEFAULT_POLICY, name), float(value), window=1)

@@ -1,4 +1,6 @@
-"""What the fast algorithms share: asking runners and learners for work, whether they are here or remote."""
+"""What the fast algorithms share: asking runners and learners for work, whether they are here or
+remote.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +21,10 @@ else:
 
 
 class Feed(Protocol):
-    """Experience that is made outside Ray. Both methods take how many steps have been collected so far."""
+    """Experience that is made outside Ray.
+
+    Both methods take how many steps have been collected so far.
+    """
 
     def collect(self, steps: int) -> list[Experience]: ...
 
@@ -43,14 +48,19 @@ class FastAlgorithm(Algorithm):
         self._is_sampling_here = not self.env_runner_group.num_remote_workers()
 
     def training_step(self) -> None:
-        self.steps = int(self.metrics.peek((names.ENV_RUNNER_RESULTS, names.NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
+        self.steps = int(
+            self.metrics.peek(
+                (names.ENV_RUNNER_RESULTS, names.NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0
+            )
+        )
         self._seconds: Counter[str] = Counter()
         self._runner_reports: list[Any] = []
         self._is_learning = False
         try:
             self.sample_and_learn()
         except BaseException:
-            # A stopped job saves what has been learned, so that must be counted. Remote learners may be busy.
+            # A stopped job saves what has been learned, so that must be counted. Remote learners
+            # may be busy.
             if self.keeps_every_step or self._seconds[names.LEARNER_UPDATE_TIMER]:
                 self._report(with_learners=self.learner_group.is_local or not self._is_learning)
             raise
@@ -83,7 +93,8 @@ class FastAlgorithm(Algorithm):
         self._is_learning = True
         with self._timed(names.LEARNER_UPDATE_TIMER):
             answers = self.ask_learners(
-                "learn", [{"batch": shard, "env_steps": self.steps, **arguments} for shard in shards]
+                "learn",
+                [{"batch": shard, "env_steps": self.steps, **arguments} for shard in shards],
             )
         self._is_learning = False
         return answers
@@ -91,7 +102,9 @@ class FastAlgorithm(Algorithm):
     def hand_out_weights(self) -> None:
         if not (self._shares_weights and self._is_sampling_here):
             with self._timed(names.SYNCH_WORKER_WEIGHTS_TIMER):
-                self.env_runner_group.sync_weights(from_worker_or_learner_group=self.learner_group, inference_only=True)
+                self.env_runner_group.sync_weights(
+                    from_worker_or_learner_group=self.learner_group, inference_only=True
+                )
         if self.feed:
             with self._timed(names.SYNCH_WORKER_WEIGHTS_TIMER):
                 self.feed.weights_changed(self.steps)
@@ -99,7 +112,9 @@ class FastAlgorithm(Algorithm):
     @property
     def lacks_runners(self) -> bool:
         """Then the step must end, since RLlib replaces lost runners between two steps."""
-        return bool(self.env_runner_group.num_healthy_remote_workers() < self.config.num_env_runners)
+        return bool(
+            self.env_runner_group.num_healthy_remote_workers() < self.config.num_env_runners
+        )
 
     @property
     def learner_count(self) -> int:
@@ -109,13 +124,19 @@ class FastAlgorithm(Algorithm):
         group = self.learner_group
         if group.is_local:
             return [getattr(group._learner, method)(**arguments[0])]
-        return list(group._get_results(group._worker_manager.foreach_actor(method, kwargs=arguments)))
+        return list(
+            group._get_results(group._worker_manager.foreach_actor(method, kwargs=arguments))
+        )
 
     def _report(self, with_learners: bool) -> None:
-        reports = [self.env_runner.get_metrics()] if self._is_sampling_here else self._runner_reports
+        reports = (
+            [self.env_runner.get_metrics()] if self._is_sampling_here else self._runner_reports
+        )
         self.metrics.aggregate(reports, key=names.ENV_RUNNER_RESULTS)
         if with_learners and self._seconds[names.LEARNER_UPDATE_TIMER]:
-            self.metrics.aggregate(self.ask_learners("report", [{}] * self.learner_count), key=names.LEARNER_RESULTS)
+            self.metrics.aggregate(
+                self.ask_learners("report", [{}] * self.learner_count), key=names.LEARNER_RESULTS
+            )
         for name, seconds in self._seconds.items():
             self.metrics.log_value((names.TIMERS, name), seconds, reduce="sum")
 

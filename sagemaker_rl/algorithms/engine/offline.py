@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
     from sagemaker_rl.training.sources.logged_feed import LoggedFeed
 
-REPLAY_SETTINGS = ("replay_buffer_config", "num_steps_sampled_before_learning_starts", "training_intensity", "n_step")
+REPLAY_SETTINGS = (
+    "replay_buffer_config",
+    "num_steps_sampled_before_learning_starts",
+    "training_intensity",
+    "n_step",
+)
 
 
 class OfflineConfig(EngineConfig):
@@ -26,11 +31,14 @@ class OfflineConfig(EngineConfig):
         self.logged_data: str | None = None
         self.holdout_fraction = 0.2
         self.data_memory_mb = 1024.0
-        self.min_sample_timesteps_per_iteration, self.min_train_timesteps_per_iteration = 100_000, 0
+        self.min_sample_timesteps_per_iteration = 100_000
+        self.min_train_timesteps_per_iteration = 0
         self.min_time_s_per_iteration = None
         self.evaluation_config = {"explore": False}
-        # Ray Data is never started. The local env runner stays, since checkpoints and the export go through it.
-        self._is_online, self.dataset_num_iters_per_learner = True, 1
+        # Ray Data is never started. The local env runner stays, since checkpoints and the export go
+        # through it.
+        self._is_online = True
+        self.dataset_num_iters_per_learner = 1
 
 
 class OfflineAlgorithm(FastAlgorithm):

@@ -35,13 +35,19 @@ class PriorityTree:
         self._minima[0].reshape(-1)[rows] = self.priorities[rows]
         for level in range(1, len(self._sums)):
             rows = rows // _FAN_OUT
-            self._sums[level].reshape(-1)[rows] = self._sums[level - 1].take(rows, axis=0).sum(axis=1)
-            self._minima[level].reshape(-1)[rows] = self._minima[level - 1].take(rows, axis=0).min(axis=1)
+            self._sums[level].reshape(-1)[rows] = (
+                self._sums[level - 1].take(rows, axis=0).sum(axis=1)
+            )
+            self._minima[level].reshape(-1)[rows] = (
+                self._minima[level - 1].take(rows, axis=0).min(axis=1)
+            )
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         rows = np.zeros(count, np.int64)
         # A new draw at each level, so that rounding can never lead to an empty row.
-        for sums, shares in zip(reversed(self._sums), random.random((len(self._sums), count, 1)), strict=True):
+        for sums, shares in zip(
+            reversed(self._sums), random.random((len(self._sums), count, 1)), strict=True
+        ):
             running = sums.take(rows, axis=0).cumsum(axis=1)
             rows = rows * _FAN_OUT + (running > shares * running[:, -1:]).argmax(axis=1)
         return rows

@@ -30,11 +30,15 @@ class Transitions:
 
 
 class ArrayReplay:
-    """A ring of steps, each of which points to the next of its episode. That one is newer, so it is always there."""
+    """A ring of steps, each of which points to the next of its episode.
+
+    That one is newer, so it is always there.
+    """
 
     def __init__(self, capacity: int, alpha: float | None) -> None:
         """`alpha` is None for uniform draws."""
-        self.capacity, self._alpha = capacity, alpha
+        self.capacity = capacity
+        self._alpha = alpha
         self.rng = np.random.default_rng()
         self._added = 0
         self._columns: dict[str, Array] = {}
@@ -58,17 +62,22 @@ class ArrayReplay:
         rows = (self._added + np.arange(len(batch))) % self.capacity
         for row in rows[columns["next"][rows] == _NONE].tolist():
             del self._last_observations[row]
-        columns["observations"][rows], columns["actions"][rows] = batch.observations, batch.actions
-        columns["rewards"][rows], columns["terminated"][rows] = batch.rewards, False
+        columns["observations"][rows] = batch.observations
+        columns["actions"][rows] = batch.actions
+        columns["rewards"][rows] = batch.rewards
+        columns["terminated"][rows] = False
         columns["next"][rows] = (rows + 1) % self.capacity
         oldest = self._added + len(batch) - self.capacity
-        for index, (episode, length) in enumerate(zip(batch.episode_ids.tolist(), batch.lengths.tolist(), strict=True)):
+        for index, (episode, length) in enumerate(
+            zip(batch.episode_ids.tolist(), batch.lengths.tolist(), strict=True)
+        ):
             if (earlier := self._open.pop(episode, _NONE)) >= max(oldest, 0):
                 columns["next"][earlier % self.capacity] = self._added % self.capacity
                 del self._last_observations[earlier % self.capacity]
             self._added += length
             last = (self._added - 1) % self.capacity
-            columns["next"][last], columns["terminated"][last] = _NONE, batch.terminated[index]
+            columns["next"][last] = _NONE
+            columns["terminated"][last] = batch.terminated[index]
             self._last_observations[last] = batch.last_observations[index].copy()
             if not (batch.terminated[index] or batch.truncated[index]):
                 self._open[episode] = self._added - 1
@@ -76,28 +85,42 @@ class ArrayReplay:
             self._tree.set(rows, self._max_priority ** (self._alpha or 0))
 
     def sample(
-        self, size: int, n_step: int | tuple[int, int], gamma: float, beta: float, clip_rewards: Any = None
+        self,
+        size: int,
+        n_step: int | tuple[int, int],
+        gamma: float,
+        beta: float,
+        clip_rewards: Any = None,
     ) -> Transitions:
         columns = self._columns
         if self._tree:
             rows = self._drawn = self._tree.draw(size, self.rng)
-            weights = ((self._tree.priorities[rows] / self._tree.smallest) ** -beta).astype(np.float32)
+            weights = ((self._tree.priorities[rows] / self._tree.smallest) ** -beta).astype(
+                np.float32
+            )
         else:
-            rows, weights = self.rng.integers(self.get_num_timesteps(), size=size), np.ones(size, np.float32)
-        rewards, discounts = clipped_rewards(columns["rewards"][rows], clip_rewards), np.full(size, gamma, np.float32)
-        last, following = rows, columns["next"][rows]
+            rows = self.rng.integers(self.get_num_timesteps(), size=size)
+            weights = np.ones(size, np.float32)
+        rewards = clipped_rewards(columns["rewards"][rows], clip_rewards)
+        discounts = np.full(size, gamma, np.float32)
+        last = rows
+        following = columns["next"][rows]
         steps: Any = n_step if isinstance(n_step, int) else self.rng.integers(*n_step, size=size)
         for step in range(1, n_step if isinstance(n_step, int) else n_step[1]):
             goes_on = (following != _NONE) & (step < steps)
             last = np.where(goes_on, following, last)
-            rewards = rewards + goes_on * discounts * clipped_rewards(columns["rewards"][last], clip_rewards)
+            rewards = rewards + goes_on * discounts * clipped_rewards(
+                columns["rewards"][last], clip_rewards
+            )
             discounts[goes_on] *= gamma
             following = columns["next"][last]
         next_observations = columns["observations"].take(following, axis=0)
         for index in (following == _NONE).nonzero()[0].tolist():
             next_observations[index] = self._last_observations[int(last[index])]
         discounts[columns["terminated"][last]] = 0
-        observations, actions = (columns[name].take(rows, axis=0) for name in ("observations", "actions"))
+        observations, actions = (
+            columns[name].take(rows, axis=0) for name in ("observations", "actions")
+        )
         return Transitions(observations, actions, rewards, next_observations, discounts, weights)
 
     def update_priorities(self, errors: Array) -> None:
@@ -119,8 +142,10 @@ class ArrayReplay:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self._added, self._max_priority = state["added"], state["max_priority"]
-        self._last_observations, self._open = dict(state["last_observations"]), {}
+        self._added = state["added"]
+        self._max_priority = state["max_priority"]
+        self._last_observations = dict(state["last_observations"])
+        self._open = {}
         if saved := state["columns"]:
             for name, column in self._allocate(saved["observations"], saved["actions"]).items():
                 column[: len(saved[name])] = saved[name]
@@ -150,4 +175,7 @@ def episodes_in(state: Mapping[str, Any]) -> Iterator[tuple[dict[str, Array], Ar
             rows = [first]
             while following[rows[-1]] != _NONE:
                 rows.append(following[rows[-1]])
-            yield {name: column[rows] for name, column in columns.items()}, state["last_observations"][rows[-1]]
+            yield (
+                {name: column[rows] for name, column in columns.items()},
+                state["last_observations"][rows[-1]],
+            )

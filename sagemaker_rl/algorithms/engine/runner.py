@@ -1,4 +1,7 @@
-"""An env runner that also collects arrays. Evaluation and validation still go through RLlib's own `sample`."""
+"""An env runner that also collects arrays.
+
+Evaluation and validation still go through RLlib's own `sample`.
+"""
 
 from __future__ import annotations
 
@@ -24,24 +27,32 @@ class FastRunner(WatchedRunner):
     unreported_steps = 0
 
     def share_weights(self, module: Any) -> None:
-        """Acts from the learner's own memory from now on, so that there is nothing to copy after an update."""
+        """Acts from the learner's own memory from now on, so that there is nothing to copy after an
+        update.
+        """
         theirs = dict(module.named_parameters())
         for name, parameter in self.module.named_parameters():
             parameter.data = theirs[name].data
 
     def collect(self, steps_before: int) -> Experience:
-        """One fragment of each env. `steps_before` is how many steps all runners have taken so far."""
+        """One fragment of each env. `steps_before` is how many steps all runners have
+        taken so far.
+        """
         config = self.config
         length = config.get_rollout_fragment_length(self.worker_index)
         with self.faults_reported():
             # A callback may have made the envs anew, or wrapped them.
             if (envs := (self.env, *self.env.unwrapped.envs)) != self._collected_envs:
                 self._collected_envs = envs
-                self._collector = None if _is_wrapped(self.env) else self._make_collector(steps_before)
+                self._collector = (
+                    None if _is_wrapped(self.env) else self._make_collector(steps_before)
+                )
             if self._collector is None:
                 return self._collect_through_wrappers(steps_before)
             experience = self._collector.collect(
-                length if config.batch_mode == "truncate_episodes" else None, steps_before, config.num_env_runners or 1
+                length if config.batch_mode == "truncate_episodes" else None,
+                steps_before,
+                config.num_env_runners or 1,
             )
         self.unreported_steps += len(experience)
         return experience
@@ -65,11 +76,17 @@ class FastRunner(WatchedRunner):
 
     def make_actor(self, steps_before: int) -> Actor:
         # A resumed job must not draw the numbers of its first start again.
-        stream = None if self.config.seed is None else [self.config.seed, self.worker_index or 0, steps_before]
+        stream = (
+            None
+            if self.config.seed is None
+            else [self.config.seed, self.worker_index or 0, steps_before]
+        )
         return self.actor_class(self.module, self.config, np.random.default_rng(stream))
 
     def _collect_through_wrappers(self, steps_before: int) -> Experience:
-        """The collector would step the envs behind a wrapper's back, so RLlib's own sampling does it."""
+        """The collector would step the envs behind a wrapper's back, so RLlib's own sampling does
+        it.
+        """
         self.num_env_steps_sampled_lifetime = steps_before
         episodes = self.sample()
         ids = np.array([int(episode.id_[-15:], 16) for episode in episodes])
@@ -77,12 +94,15 @@ class FastRunner(WatchedRunner):
 
     def _make_collector(self, steps_before: int) -> Collector:
         views = EpisodeViews(self) if any(map(follows_episodes, self._callbacks)) else None
-        return Collector(self.checked_envs(), self.make_actor(steps_before), self.filter, views, self._seed)
+        return Collector(
+            self.checked_envs(), self.make_actor(steps_before), self.filter, views, self._seed
+        )
 
 
 def _is_wrapped(vector_env: Any) -> bool:
     """Whether it has more than the wrappers that RLlib puts on."""
-    innermost, envs = vector_env.unwrapped, vector_env.unwrapped.envs
+    innermost = vector_env.unwrapped
+    envs = vector_env.unwrapped.envs
     if type(vector_env) is not DictInfoToList or vector_env.env is not innermost:
         return True
     for env in envs:

@@ -20,14 +20,21 @@ _COARSE = 2**24
 
 
 def suited_plan(plan: Plan, agents: Iterable[AgentSpaces]) -> Plan:
-    """Gymnasium writes the infinite bound of an integer Box as the type's limit, which must not scale the actions."""
-    parts = [ActionPart(leaf, True, True) for agent in agents for _, leaf in spaces.leaves(agent.action)]
+    """Gymnasium writes the infinite bound of an integer Box as the type's limit, which must not
+    scale the actions.
+    """
+    parts = [
+        ActionPart(leaf, True, True) for agent in agents for _, leaf in spaces.leaves(agent.action)
+    ]
     if plan.algorithm.family == "SAC" or plan.is_set_by_user(*CONFIG, "normalize_actions"):
         return plan
     if not any(part.is_rescaled and _is_unbounded(part.leaf) for part in parts):
         return plan
     source = "the action space"
-    notice = "Actions are not rescaled (`normalize_actions`), because a bound of theirs stands for infinity."
+    notice = (
+        "Actions are not rescaled (`normalize_actions`), because a bound of theirs stands for "
+        "infinity."
+    )
     plan = plan.changed((*CONFIG, "normalize_actions"), False, source, notice)
     return plan.changed((*CONFIG, "clip_actions"), True, source)
 
@@ -46,19 +53,21 @@ def check(algorithm: AlgorithmSchema, parts: Sequence[ActionPart]) -> list[str]:
             )
         if part.is_rescaled and np.abs(part.bounds).max() > _COARSE:
             warnings.append(
-                f"Warning: the network's -1 to 1 is stretched to actions {span}, so small actions cannot be learned. "
-                "If these bounds stand for infinity, give the Box the range that actions really have."
+                f"Warning: the network's -1 to 1 is stretched to actions {span}, so small actions "
+                "cannot be learned. If these bounds stand for infinity, give the Box the range "
+                "that actions really have."
             )
         elif algorithm.family == "SAC" and not part.is_rescaled and np.abs(part.bounds).max() > 1:
             warnings.append(
-                f"Warning: without `normalize_actions`, {algorithm.name} chooses actions only from -1 to 1, "
-                f"though they may go {span}."
+                f"Warning: without `normalize_actions`, {algorithm.name} chooses actions only "
+                f"from -1 to 1, though they may go {span}."
             )
     return warnings
 
 
 def starting_outputs(parts: Sequence[ActionPart]) -> list[float]:
-    """What to add to a new policy's outputs, so that actions that are not rescaled start within their bounds.
+    """What to add to a new policy's outputs, so that actions that are not rescaled start within
+    their bounds.
 
     Outside them all draws are clipped to the same action, and nothing can be learned.
     """

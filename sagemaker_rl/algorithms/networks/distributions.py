@@ -15,13 +15,17 @@ from ray.rllib.core.distribution.torch.torch_distribution import (
 
 @torch.distributions.register_kl(torch.distributions.Categorical, torch.distributions.Categorical)
 def _categorical_kl(old: Any, new: Any) -> torch.Tensor:
-    """Torch's own gives infinity once a probability underflows, which a confident, healthy policy makes happen."""
+    """Torch's own gives infinity once a probability underflows, which a confident, healthy policy
+    makes happen.
+    """
     log_ratio = torch.where(old.probs > 0, old.logits - new.logits, 0)
     return (old.probs * log_ratio).sum(-1)
 
 
 class SquashedGaussian(TorchSquashedGaussian):
-    """RLlib's own forgets the tanh when it does not explore, and so serves actions that it never trained."""
+    """RLlib's own forgets the tanh when it does not explore, and so serves actions that it never
+    trained.
+    """
 
     def to_deterministic(self) -> TorchDeterministic:
         return TorchDeterministic(loc=self._squash(self.loc))
@@ -43,7 +47,9 @@ def _composite_logp(distribution: Any, action: Any) -> Any:
 
 
 def _certain_composite(distribution: Any) -> _CertainComposite:
-    certain = _CertainComposite(tree.map_structure(lambda part: part.to_deterministic(), distribution._original_struct))
+    certain = _CertainComposite(
+        tree.map_structure(lambda part: part.to_deterministic(), distribution._original_struct)
+    )
     certain.leading_shape = distribution.entropy().shape
     return certain
 

@@ -46,7 +46,8 @@ class FreeLogStdHead(TorchFreeLogStdMLPHead):
     """RLlib's own fails behind an LSTM, and fixes the batch size when it is exported."""
 
     def _forward(self, inputs: torch.Tensor, **_: Any) -> torch.Tensor:
-        mean, limit = self.net(inputs), self.log_std_clip_param_const
+        mean = self.net(inputs)
+        limit = self.log_std_clip_param_const
         log_std = torch.clamp(self.log_std, -limit, limit) if self.clip_log_std else self.log_std
         return torch.cat([mean, mean.detach() * 0 + log_std], dim=-1)
 
@@ -107,7 +108,10 @@ class PPOModule(DefaultPPOTorchRLModule):
 
 class APPOModule(PPOModule, DefaultAPPOTorchRLModule):
     def forward_target(self, batch: Any) -> dict[str, Any]:
-        return {key: masked(self, logits, batch, MASKED_OUT) for key, logits in super().forward_target(batch).items()}
+        return {
+            key: masked(self, logits, batch, MASKED_OUT)
+            for key, logits in super().forward_target(batch).items()
+        }
 
 
 class DQNModule(DefaultDQNTorchRLModule):
@@ -121,9 +125,13 @@ class DQNModule(DefaultDQNTorchRLModule):
 
     @contextlib.contextmanager
     def noise(self) -> Iterator[None]:
-        """Noisy layers are plain outside this block, so evaluation and the exported graph have no noise."""
+        """Noisy layers are plain outside this block, so evaluation and the exported graph have no
+        noise.
+        """
         layers = (
-            [layer for layer in self.modules() if type(layer) is NoisyLinear] if self.model_config.get("noisy") else []
+            [layer for layer in self.modules() if type(layer) is NoisyLinear]
+            if self.model_config.get("noisy")
+            else []
         )
         try:
             for layer in layers:
@@ -149,11 +157,17 @@ class DQNModule(DefaultDQNTorchRLModule):
         output: dict[str, Any] = dict(encoder(batch))
         logits = self.by_action(output.pop(ENCODER_OUT), head)
         atoms = torch.tensor(
-            np.linspace(self.v_min, self.v_max, self.num_atoms, dtype=np.float32), device=logits.device
+            np.linspace(self.v_min, self.v_max, self.num_atoms, dtype=np.float32),
+            device=logits.device,
         )
         probabilities = logits.softmax(dim=-1)
         q_values = (atoms * probabilities).sum(dim=-1)
-        return output | {ATOMS: atoms, QF_LOGITS: logits, QF_PROBS: probabilities, QF_PREDS: q_values}
+        return output | {
+            ATOMS: atoms,
+            QF_LOGITS: logits,
+            QF_PROBS: probabilities,
+            QF_PREDS: q_values,
+        }
 
     def by_action(self, features: torch.Tensor, head: Any) -> Any:
         """`num_atoms` numbers for each action."""
@@ -161,28 +175,41 @@ class DQNModule(DefaultDQNTorchRLModule):
         if not self.uses_dueling:
             return head(features).reshape(shape)
         advantages = head["af"](features).reshape(shape)
-        return advantages - advantages.mean(dim=-2, keepdim=True) + head["vf"](features).unsqueeze(-2)
+        return (
+            advantages - advantages.mean(dim=-2, keepdim=True) + head["vf"](features).unsqueeze(-2)
+        )
 
     def _forward_exploration(self, batch: Any, t: int = 0) -> dict[str, Any]:
-        """Epsilon-greedy. RLlib's own gets the shapes wrong behind an LSTM, and never tries a Q-value of 0."""
+        """Epsilon-greedy.
+
+        RLlib's own gets the shapes wrong behind an LSTM, and never tries a Q-value of 0.
+        """
         with torch.no_grad(), self.noise():
             output = self.compute_q_values(batch)
         q_values = output[QF_PREDS]
         random_scores = torch.rand_like(q_values).masked_fill(q_values == -torch.inf, -1)
-        explores = torch.rand_like(q_values[..., :1]) < (1 if _heats_up(self, t) else self.epsilon_schedule.update(t))
+        explores = torch.rand_like(q_values[..., :1]) < (
+            1 if _heats_up(self, t) else self.epsilon_schedule.update(t)
+        )
         actions = torch.where(explores, random_scores, q_values).argmax(dim=-1)
-        return {Columns.ACTIONS: actions, **{key: output[key] for key in [Columns.STATE_OUT] if key in output}}
+        return {
+            Columns.ACTIONS: actions,
+            **{key: output[key] for key in [Columns.STATE_OUT] if key in output},
+        }
 
 
 class JointEncoder(TorchMLPEncoder):
     def _forward(self, inputs: Any, **_: Any) -> dict[str, Any]:
-        return {ENCODER_OUT: self.net(torch.cat([inputs[Columns.OBS], inputs[Columns.ACTIONS]], dim=-1))}
+        return {
+            ENCODER_OUT: self.net(torch.cat([inputs[Columns.OBS], inputs[Columns.ACTIONS]], dim=-1))
+        }
 
 
 class JointCriticCatalog(SACCatalog):
     """The paper's critic: the policy's layers, on the observation and the action together.
 
-    RLlib's own encodes each apart and adds `fusionnet_hiddens`, which by default makes it ten times as large.
+    RLlib's own encodes each apart and adds `fusionnet_hiddens`, which by default makes it ten times
+    as large.
     """
 
     def _build_qf_encoder_continuous(self, framework: str) -> Any:
@@ -191,7 +218,8 @@ class JointCriticCatalog(SACCatalog):
         width = self.observation_space.shape[0] + self.action_space.shape[0]
         encoder = dataclasses.replace(self._encoder_config, input_dims=(width,))
         if widths := self._model_config_dict.get("critic_hiddens"):
-            encoder.hidden_layer_dims, encoder.output_layer_dim = widths[:-1], widths[-1]
+            encoder.hidden_layer_dims = widths[:-1]
+            encoder.output_layer_dim = widths[-1]
             self.qf_head_config.input_dims = widths[-1:]
         if activation := self._model_config_dict.get("critic_activation"):
             encoder.hidden_layer_activation = encoder.output_layer_activation = activation
@@ -200,7 +228,9 @@ class JointCriticCatalog(SACCatalog):
 
 class SACModule(DefaultSACTorchRLModule):
     def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments | {"catalog_class": arguments.get("catalog_class") or JointCriticCatalog})
+        super().__init__(
+            **arguments | {"catalog_class": arguments.get("catalog_class") or JointCriticCatalog}
+        )
 
     def setup(self) -> None:
         super().setup()
@@ -213,9 +243,15 @@ class SACModule(DefaultSACTorchRLModule):
             draws = torch.rand_like(output[Columns.ACTION_DIST_INPUTS])
             width = draws.shape[1]
             if self.action_space.shape:
-                actions, log_size = 2 * draws[:, : width // 2] - 1, width // 2 * math.log(2)
+                actions = 2 * draws[:, : width // 2] - 1
+                log_size = width // 2 * math.log(2)
             else:
-                actions, log_size = draws.argmax(dim=1), math.log(width)
-            # RLlib adds this to the actions that it draws itself, and all steps of an episode must have the same keys.
-            output |= {Columns.ACTIONS: actions, Columns.ACTION_LOGP: torch.full_like(draws[:, 0], -log_size)}
+                actions = draws.argmax(dim=1)
+                log_size = math.log(width)
+            # RLlib adds this to the actions that it draws itself, and all steps of an episode must
+            # have the same keys.
+            output |= {
+                Columns.ACTIONS: actions,
+                Columns.ACTION_LOGP: torch.full_like(draws[:, 0], -log_size),
+            }
         return output

@@ -7,13 +7,17 @@ from torch.nn import functional
 
 
 class NoisyLinear(torch.nn.Module):
-    """Factorised Gaussian noise, drawn anew for each sample. Without `is_noisy` it is the plain layer."""
+    """Factorised Gaussian noise, drawn anew for each sample.
+
+    Without `is_noisy` it is the plain layer.
+    """
 
     is_noisy = False
 
     def __init__(self, plain: torch.nn.Linear, sigma: float) -> None:
         super().__init__()
-        self.weight, self.bias = plain.weight, plain.bias
+        self.weight = plain.weight
+        self.bias = plain.bias
         self.weight_sigma, self.bias_sigma = (
             torch.nn.Parameter(torch.full_like(mean, sigma / plain.in_features**0.5))
             for mean in (self.weight, self.bias)

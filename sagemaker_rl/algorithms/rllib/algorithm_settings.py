@@ -37,7 +37,16 @@ KEYS = {attribute: key for key, attribute in ATTRIBUTES.items()}
 _DEPRECATED = -1
 _PRIVATE_BUT_READ = ("_torch_lr_scheduler_classes", "_torch_grad_scaler_class", "_validate_config")
 _INTERNAL = ("algo_class", "in_evaluation", "env_runner_cls")
-_OFFLINE_MARKS = ("offline", "input_", "output_", "prelearner", "dataset_", "materialize", "_batches_kwargs", "ope_")
+_OFFLINE_MARKS = (
+    "offline",
+    "input_",
+    "output_",
+    "prelearner",
+    "dataset_",
+    "materialize",
+    "_batches_kwargs",
+    "ope_",
+)
 _OFFLINE_KEYS = ("postprocess_inputs", "shuffle_buffer_size", "ignore_final_observation")
 
 
@@ -48,13 +57,18 @@ def algorithm_class(run: Any) -> Any:
         if not (registered := tune_registry.lookup(TRAINABLE_CLASS, run)):
             hint = suggestion(run, _BY_NAME)
             known = f" The algorithms are: {', '.join(_BY_NAME)}." if "mean" in hint else ""
-            raise SettingError(f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run")
+            raise SettingError(
+                f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run"
+            )
         run = registered
     if getattr(run, "__module__", "").startswith("ray.rllib.algorithms."):
         # RLlib's own BC, MARWIL and CQL stand for ours, which read the data themselves.
         run = ALGORITHMS.get(getattr(run, "__name__", ""), run)
     if not isinstance(run, type) or not issubclass(run, tuple(ALGORITHMS.values())):
-        raise SettingError(f"'rl.training.run' must be one of {', '.join(ALGORITHMS)}, or a subclass of one.", "run")
+        raise SettingError(
+            f"'rl.training.run' must be one of {', '.join(ALGORITHMS)}, or a subclass of one.",
+            "run",
+        )
     return run
 
 
@@ -64,13 +78,22 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
     built_in = next(names[base] for base in cls.__mro__ if base in names)
     family = CATALOGUE[built_in].family
     own = settings_of(cls)
-    offline = [key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)]
-    others = {key: name for name, other in reversed(ALGORITHMS.items()) for key in settings_of(other) if key not in own}
+    offline = [
+        key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)
+    ]
+    others = {
+        key: name
+        for name, other in reversed(ALGORITHMS.items())
+        for key in settings_of(other)
+        if key not in own
+    }
     others |= dict.fromkeys(offline, "RLlib's own reader of offline data")
     others |= {} if family == "DQN" else dict.fromkeys(EPSILON_KINDS, "DQN")
     others |= {} if family in ("DQN", "SAC") else dict.fromkeys(HEAT_UP_KINDS, "DQN")
     # Only plain values are kept, so that a plan can be pickled without RLlib's objects.
-    defaults = {key: value if _is_plain(value) else None for key, value in own.items() if key not in offline}
+    defaults = {
+        key: value if _is_plain(value) else None for key, value in own.items() if key not in offline
+    }
     return AlgorithmSchema(
         name=names.get(cls, cls.__name__),
         built_in=built_in,
@@ -86,16 +109,27 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
 def config_defaults(schema: AlgorithmSchema, cpus: int) -> dict[Path, Any]:
     """Where we differ from RLlib, and a few of its own defaults that are worth printing."""
     runners = min(schema.defaults["num_env_runners"], cpus - 1)
-    batch = "train_batch_size_per_learner" if schema.defaults["train_batch_size_per_learner"] else "train_batch_size"
-    printed = ("lr", "gamma", batch, *(("num_epochs", "minibatch_size") if schema.family == "PPO" else ()))
+    batch = (
+        "train_batch_size_per_learner"
+        if schema.defaults["train_batch_size_per_learner"]
+        else "train_batch_size"
+    )
+    printed = (
+        "lr",
+        "gamma",
+        batch,
+        *(("num_epochs", "minibatch_size") if schema.family == "PPO" else ()),
+    )
     defaults = {
         **{key: schema.defaults[key] for key in printed if schema.defaults.get(key) is not None},
-        # PPO's trainer waits while it samples, so a single remote runner would only add start-up time.
+        # PPO's trainer waits while it samples, so a single remote runner would only add start-up
+        # time.
         "num_env_runners": 0 if runners == 1 and schema.family == "PPO" else runners,
         "num_learners": 0,
         # SAC's iterations would last a second, and a seed could not repeat them.
         **({"min_time_s_per_iteration": None} if schema.family == "SAC" else {}),
-        # RLlib would throw a slow env's samples away after 60 s. The watchdog tells slow from stuck.
+        # RLlib would throw a slow env's samples away after 60 s. The watchdog tells slow from
+        # stuck.
         "sample_timeout_s": None,
         "delay_between_env_runner_restarts_s": 1.0,
         "log_level": "ERROR",

@@ -1,4 +1,6 @@
-"""A plan joined with what its env turned out to be: everything needed to build one trial's algorithm."""
+"""A plan joined with what its env turned out to be: everything needed to build one trial's
+algorithm.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +54,11 @@ class AlgorithmSpec:
     def env_setup(self) -> EnvSetup:
         plan_secrets.learn(self.plan)
         env_config = self.plan.config.get("env_config", {})
-        kept = {key: shown((key,), value) for key, value in env_config.items() if survives_json(key, value)}
+        kept = {
+            key: shown((key,), value)
+            for key, value in env_config.items()
+            if survives_json(key, value)
+        }
         agent_policies = {str(agent): policy for agent, policy in self.agent_policies.items()}
         return EnvSetup(
             custom=self.creator.custom,

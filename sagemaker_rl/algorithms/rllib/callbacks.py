@@ -1,4 +1,6 @@
-"""One RLlib callback that calls the user's, of whatever generation, and collects their custom metrics."""
+"""One RLlib callback that calls the user's, of whatever generation, and collects their custom
+metrics.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +15,26 @@ from ray.rllib.utils import force_list
 
 from sagemaker_rl.algorithms.rllib.old_stack import old_callbacks
 from sagemaker_rl.algorithms.rllib.old_stack.old_callbacks import OldEpisode
-from sagemaker_rl.algorithms.rllib.old_stack.old_trainer import NoPolicies, OldBaseEnv, OldTrainer, OldWorker
+from sagemaker_rl.algorithms.rllib.old_stack.old_trainer import (
+    NoPolicies,
+    OldBaseEnv,
+    OldTrainer,
+    OldWorker,
+)
 from sagemaker_rl.algorithms.rllib.results import CUSTOM_METRICS, with_old_names
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.errors import SettingError, suggestion
 
-_NEVER_CALLED = ("on_postprocess_traj", "on_postprocess_trajectory", "on_learn_on_batch", "on_create_policy")
+_NEVER_CALLED = (
+    "on_postprocess_traj",
+    "on_postprocess_trajectory",
+    "on_learn_on_batch",
+    "on_create_policy",
+)
 _STEP_HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end")
-_HOOKS = [name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _NEVER_CALLED]
+_HOOKS = [
+    name for name in vars(RLlibCallback) if name.startswith("on_") and name not in _NEVER_CALLED
+]
 Hook = Callable[[dict[str, Any]], Any]
 
 
@@ -37,14 +51,21 @@ def check_callbacks(callbacks: Any) -> list[str]:
         if isinstance(given, Mapping):
             for name in given:
                 if name not in (*old_callbacks.HOOKS, *_NEVER_CALLED):
-                    raise SettingError(f"Unknown callback '{name}'. {suggestion(name, old_callbacks.HOOKS)}", name)
+                    raise SettingError(
+                        f"Unknown callback '{name}'. {suggestion(name, old_callbacks.HOOKS)}", name
+                    )
             dropped += [name for name in _NEVER_CALLED if given.get(name)]
         elif callable(given):
             stock = vars(RLlibCallback)
-            dropped += [name for name in _NEVER_CALLED if getattr(given, name, None) not in (None, stock.get(name))]
+            dropped += [
+                name
+                for name in _NEVER_CALLED
+                if getattr(given, name, None) not in (None, stock.get(name))
+            ]
         else:
             raise SettingError(
-                "`callbacks` must be a class, a list of them, or a dictionary of functions.", "callbacks"
+                "`callbacks` must be a class, a list of them, or a dictionary of functions.",
+                "callbacks",
             )
     return [f"Dropped the callback `{name}`: current RLlib never calls it." for name in dropped]
 
@@ -64,7 +85,10 @@ def reads_samples(config: Mapping[str, Any]) -> bool:
 def _is_users(method: Any) -> bool:
     """The base classes, RLlib's and our stand-in for its old one, have hooks that do nothing."""
     module = getattr(method, "__module__", None)
-    return method is not None and module not in (RLlibCallback.__module__, "sagemaker_rl.compat.old_rllib")
+    return method is not None and module not in (
+        RLlibCallback.__module__,
+        "sagemaker_rl.compat.old_rllib",
+    )
 
 
 def follows_episodes(callback: Any) -> bool:
@@ -72,10 +96,13 @@ def follows_episodes(callback: Any) -> bool:
 
 
 class CustomMetrics:
-    """RLlib's metrics logger, which also files each number under `custom_metrics` with its mean, min and max."""
+    """RLlib's metrics logger, which also files each number under `custom_metrics` with its mean,
+    min and max.
+    """
 
     def __init__(self, logger: Any, window: int) -> None:
-        self._logger, self._window = logger, window
+        self._logger = logger
+        self._window = window
 
     def log_value(self, key: Any, value: Any, **options: Any) -> None:
         path = [part for part in force_list(key) if part != CUSTOM_METRICS]
@@ -98,7 +125,9 @@ class CustomMetrics:
             if isinstance(number, numbers.Real):
                 for reduce in ("mean", "min", "max"):
                     key = (CUSTOM_METRICS, f"{name}_{reduce}")
-                    self._logger.log_value(key, float(number), reduce=reduce, window=window or self._window)
+                    self._logger.log_value(
+                        key, float(number), reduce=reduce, window=window or self._window
+                    )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._logger, name)
@@ -120,7 +149,11 @@ class CallbackBridge(RLlibCallback):
         with ExitsAsFaults():
             for given in self.given:
                 self._add(given if isinstance(given, Mapping) else given())
-        self._used = {hook for hook in _HOOKS if self._functions[hook] or self._current[hook] or self._old[hook]}
+        self._used = {
+            hook
+            for hook in _HOOKS
+            if self._functions[hook] or self._current[hook] or self._old[hook]
+        }
         self.has_episode_hooks = any(hook.startswith("on_episode") for hook in self._used)
         for hook in _HOOKS:
             setattr(self, hook, functools.partial(self._dispatch, hook))
@@ -130,10 +163,18 @@ class CallbackBridge(RLlibCallback):
             for hook in old_callbacks.HOOKS:
                 self._old[hook] += force_list(given.get(hook))
             return
-        methods = {hook: getattr(given, hook) for hook in _HOOKS if _is_users(getattr(type(given), hook, None))}
-        is_old = not isinstance(given, RLlibCallback) or any(map(old_callbacks.is_old_style, methods.values()))
+        methods = {
+            hook: getattr(given, hook)
+            for hook in _HOOKS
+            if _is_users(getattr(type(given), hook, None))
+        }
+        is_old = not isinstance(given, RLlibCallback) or any(
+            map(old_callbacks.is_old_style, methods.values())
+        )
         for hook, method in methods.items():
-            (self._old if is_old else self._current)[hook].append(old_callbacks.taking_dictionary(method))
+            (self._old if is_old else self._current)[hook].append(
+                old_callbacks.taking_dictionary(method)
+            )
 
     def _dispatch(self, hook: str, **arguments: Any) -> None:
         if arguments.get("metrics_logger") is not None:
@@ -144,8 +185,14 @@ class CallbackBridge(RLlibCallback):
             if self.has_episode_hooks and hook in _STEP_HOOKS:
                 self._dispatch_episode(hook, arguments)
             elif hook in self._used:
-                trainer, worker = OldTrainer(arguments.get("algorithm")), OldWorker(arguments.get("env_runner"))
-                self._call(hook, arguments, {"trainer": trainer, "agent": trainer, "worker": worker}, algorithm=trainer)
+                trainer = OldTrainer(arguments.get("algorithm"))
+                worker = OldWorker(arguments.get("env_runner"))
+                self._call(
+                    hook,
+                    arguments,
+                    {"trainer": trainer, "agent": trainer, "worker": worker},
+                    algorithm=trainer,
+                )
 
     def _dispatch_episode(self, hook: str, arguments: dict[str, Any]) -> None:
         index = arguments["env_index"]
@@ -154,15 +201,23 @@ class CallbackBridge(RLlibCallback):
         episode = self._episodes[index]
         episode.follow(arguments["episode"], stepped=hook == "on_episode_step")
         if hook in self._used:
-            env, worker = OldBaseEnv(arguments["env"]), OldWorker(arguments["env_runner"])
-            added = {"base_env": env, "worker": worker, "policy": NoPolicies(), "policies": NoPolicies()}
+            env = OldBaseEnv(arguments["env"])
+            worker = OldWorker(arguments["env_runner"])
+            added = {
+                "base_env": env,
+                "worker": worker,
+                "policy": NoPolicies(),
+                "policies": NoPolicies(),
+            }
             with old_callbacks.with_old_attributes(arguments["episode"], episode):
                 self._call(hook, arguments, added, episode=episode, env=env)
         if hook == "on_episode_end":
             for name, value in {**episode.hist_data, **episode.custom_metrics}.items():
                 arguments["metrics_logger"].summarise(str(name), value)
 
-    def _call(self, hook: str, arguments: dict[str, Any], added: dict[str, Any], **replaced: Any) -> None:
+    def _call(
+        self, hook: str, arguments: dict[str, Any], added: dict[str, Any], **replaced: Any
+    ) -> None:
         """The old stack had the `added` arguments, and other objects for the `replaced` ones."""
         for function in self._functions[hook]:
             function(**arguments)

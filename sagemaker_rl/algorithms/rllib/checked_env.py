@@ -1,4 +1,6 @@
-"""The user's env in training: checked, encoded, with its own random stream, video and signs of life."""
+"""The user's env in training: checked, encoded, with its own random stream, video and signs of
+life.
+"""
 
 from __future__ import annotations
 
@@ -45,14 +47,19 @@ class CheckedEnv:
         context = context if isinstance(context, EnvContext) else EnvContext(context or {}, 0)
         # RLlib hands the same context to each env of a runner, with `vector_index` always 0.
         vector_index = next(vars(context).setdefault("vector_indices", itertools.count()))
-        own = EnvContext(context, context.worker_index or 0, vector_index, False, context.num_workers)
-        self.recipe, self._worker_index = recipe, own.worker_index
+        own = EnvContext(
+            context, context.worker_index or 0, vector_index, False, context.num_workers
+        )
+        self.recipe = recipe
+        self._worker_index = own.worker_index
         self.adapter = self._watched(lambda: make_adapter(recipe.creator.make, own, recipe.horizon))
         self._spaces = {agent: design.encoding.agent for agent, design in recipe.agents.items()}
         self.recent: dict[Any, collections.deque[list[Array]]] = {}
         for agent, design in recipe.agents.items():
             size = sum(leaf.size * leaf.graph_dtype.itemsize for leaf in design.encoding.leaves)
-            self.recent[agent] = collections.deque(maxlen=max(4, min(RECENT_OBSERVATIONS, _RECENT_BYTES // size)))
+            self.recent[agent] = collections.deque(
+                maxlen=max(4, min(RECENT_OBSERVATIONS, _RECENT_BYTES // size))
+            )
         films = recipe.video_dir is not None and vector_index == 0 and own.worker_index <= 1
         self._video = VideoRecorder(self.adapter) if films else None
         self._episodes = 0
@@ -65,7 +72,8 @@ class CheckedEnv:
         self.last_infos: dict[Any, Any] = {}
 
     def reset(self, seed: int | None) -> Step:
-        # RLlib's seeds collide (worker 1's second env is worker 2's first), and it repeats them at later resets.
+        # RLlib's seeds collide (worker 1's second env is worker 2's first), and it repeats them at
+        # later resets.
         if seed is not None and self._episodes == 0:
             seed = int(np.random.SeedSequence([seed, self._worker_index]).generate_state(1)[0] >> 1)
         else:
@@ -77,8 +85,11 @@ class CheckedEnv:
             if _is_filmed(self._episodes):
                 name = f"{time.strftime('%Y%m%d-%H%M%S')}-episode-{self._episodes:06d}.mp4"
                 self._video.start(self.recipe.video_dir / name)
-        self._episodes, self._return = self._episodes + 1, 0.0
-        self.last_actions, self.last_rewards, self.last_infos = {}, {}, {}
+        self._episodes = self._episodes + 1
+        self._return = 0.0
+        self.last_actions = {}
+        self.last_rewards = {}
+        self.last_infos = {}
         return self._encoded(step)
 
     def start(self, seed: int | None) -> tuple[Any, Any]:
@@ -101,17 +112,20 @@ class CheckedEnv:
 
     def play(self, env_action: Any) -> tuple[Any, float, bool, bool, Any]:
         """`step` for the only agent. It runs for every step of most jobs, so it makes few calls."""
-        adapter, encoding = self.adapter, self.recipe.agents[SOLO].encoding
+        adapter = self.adapter
+        encoding = self.recipe.agents[SOLO].encoding
         heartbeat.env_call_started = time.monotonic()
         try:
             observation, reward, terminated, truncated, info = adapter.play(env_action)
         finally:
             heartbeat.env_call_started = None
         if terminated and self.recipe.no_done_at_end:
-            terminated, truncated = False, True
+            terminated = False
+            truncated = True
         reward = self.last_rewards[SOLO] = read_reward(adapter, SOLO, reward)
         self._count(reward, terminated or truncated)
-        self.last_actions[SOLO], self.last_infos[SOLO] = env_action, info
+        self.last_actions[SOLO] = env_action
+        self.last_infos[SOLO] = info
         parts = read_observation(adapter, SOLO, encoding.agent.observation, observation)
         self.recent[SOLO].append(parts)
         return encoding.encode(parts), reward, terminated, truncated, info
@@ -135,7 +149,8 @@ class CheckedEnv:
         return step
 
     def _count(self, reward: float, has_ended: bool) -> None:
-        beat, steps = heartbeat.beat, self.adapter.episode_steps
+        beat = heartbeat.beat
+        steps = self.adapter.episode_steps
         beat.env_steps += 1
         if steps > beat.longest_episode:
             beat.longest_episode = steps
@@ -149,7 +164,8 @@ class CheckedEnv:
 
     def env_action(self, agent: Any, action: Any) -> Any:
         """Takes one that RLlib has rescaled."""
-        space, parts = self._spaces[agent].action, []
+        space = self._spaces[agent].action
+        parts = []
         for part, (leaf, flat, name) in zip(
             self.recipe.agents[agent].actions, spaces.split(space, action, "action"), strict=True
         ):
@@ -170,8 +186,9 @@ class CheckedEnv:
     def _check_finite(self, action: Any, name: str) -> None:
         if not np.isfinite(action).all():
             raise NotFiniteFault(
-                f"The policy chose NaN or infinity as its {name} for step {self.adapter.episode_steps + 1} of an "
-                "episode. Lower `lr`, or set `grad_clip` or `observation_filter`."
+                f"The policy chose NaN or infinity as its {name} for step "
+                f"{self.adapter.episode_steps + 1} of an episode. Lower `lr`, or set `grad_clip` "
+                "or `observation_filter`."
             )
 
 

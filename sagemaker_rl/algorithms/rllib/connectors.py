@@ -23,7 +23,9 @@ _NO_CLIP = 3e38
 
 @dataclass(frozen=True)
 class StockConnectors:
-    """Those of RLlib's connectors in the user's pipeline whose work we take over, so that it can be exported."""
+    """Those of RLlib's connectors in the user's pipeline whose work we take over, so that it can be
+    exported.
+    """
 
     flattens: bool = False
     filter_clip: float | None = None
@@ -35,17 +37,32 @@ def stock_connectors(factory: Factory) -> StockConnectors:
         connectors = _made_by(factory, None, None, None)
     except Exception:  # A factory that needs its env is the user's own affair.
         return StockConnectors(has_others=True)
-    has_others = not all(_is_filter(connector) or _is_flattener(connector) for connector in connectors)
-    clips = [connector.clip_by_value or _NO_CLIP for connector in connectors if _is_filter(connector)]
-    return StockConnectors(any(map(_is_flattener, connectors)), clips[0] if clips else None, has_others)
+    has_others = not all(
+        _is_filter(connector) or _is_flattener(connector) for connector in connectors
+    )
+    clips = [
+        connector.clip_by_value or _NO_CLIP for connector in connectors if _is_filter(connector)
+    ]
+    return StockConnectors(
+        any(map(_is_flattener, connectors)), clips[0] if clips else None, has_others
+    )
 
 
 def env_to_module(
-    factory: Factory, mask_sizes: Mapping[str, int], clip: float | None, update: bool, *arguments: Any
+    factory: Factory,
+    mask_sizes: Mapping[str, int],
+    clip: float | None,
+    update: bool,
+    *arguments: Any,
 ) -> list[ConnectorV2]:
-    # RLlib merges states by position among the connectors that have one, so the filter must come first.
+    # RLlib merges states by position among the connectors that have one, so the filter must come
+    # first.
     ours: list[ConnectorV2] = [] if clip is None else [ObservationFilter(mask_sizes, clip, update)]
-    return ours + [c for c in _made_by(factory, *arguments) if not (ours and _is_filter(c)) and not _is_flattener(c)]
+    return ours + [
+        c
+        for c in _made_by(factory, *arguments)
+        if not (ours and _is_filter(c)) and not _is_flattener(c)
+    ]
 
 
 def learner(factory: Factory, clip_rewards: bool | float, *spaces: Any) -> list[ConnectorV2]:
@@ -53,7 +70,10 @@ def learner(factory: Factory, clip_rewards: bool | float, *spaces: Any) -> list[
 
 
 class ClipRewards(ConnectorV2):
-    """Clips in the learner's batch only, so that reported rewards stay the env's own. True keeps just the sign."""
+    """Clips in the learner's batch only, so that reported rewards stay the env's own.
+
+    True keeps just the sign.
+    """
 
     def __init__(self, limit: bool | float) -> None:
         super().__init__()
@@ -67,7 +87,9 @@ class ClipRewards(ConnectorV2):
 
 
 class AdvantagesByPolicy(GeneralAdvantageEstimation):
-    """RLlib's own uses the job's gamma and lambda for every policy, and a critic that `use_critic` has turned off."""
+    """RLlib's own uses the job's gamma and lambda for every policy, and a critic that `use_critic`
+    has turned off.
+    """
 
     def __init__(self, config: Any) -> None:
         super().__init__(gamma=config.gamma, lambda_=config.lambda_)
@@ -76,7 +98,8 @@ class AdvantagesByPolicy(GeneralAdvantageEstimation):
     def __call__(self, *, rl_module: Any, batch: Any, **arguments: Any) -> Any:
         for policy, columns in batch.items():
             own = self._config.get_config_for_module(policy)
-            self.gamma, self.lambda_ = own.gamma, own.lambda_
+            self.gamma = own.gamma
+            self.lambda_ = own.lambda_
             module = rl_module if getattr(own, "use_critic", True) else _WithoutCritic(rl_module)
             super().__call__(rl_module=module, batch={policy: columns}, **arguments)
         return batch
@@ -86,7 +109,8 @@ class _WithoutCritic:
     """Gives RLlib's estimator values of 0, so that the advantages are the returns."""
 
     def __init__(self, modules: Any) -> None:
-        self._modules, self.framework = modules, modules.framework
+        self._modules = modules
+        self.framework = modules.framework
 
     def foreach_module(self, **arguments: Any) -> dict[str, Any]:
         values = self._modules.foreach_module(**arguments)
@@ -104,7 +128,9 @@ def _made_by(factory: Factory, *arguments: Any) -> list[Any]:
 
 
 def _is_filter(connector: Any) -> bool:
-    return type(connector) is MeanStdFilter and connector.de_mean_to_zero and connector.de_std_to_one
+    return (
+        type(connector) is MeanStdFilter and connector.de_mean_to_zero and connector.de_std_to_one
+    )
 
 
 def _is_flattener(connector: Any) -> bool:

@@ -1,4 +1,6 @@
-"""Added to any algorithm: an iteration ends with still weights, a whole filter and a true count of its learning."""
+"""Added to any algorithm: an iteration ends with still weights, a whole filter and a true count of
+its learning.
+"""
 
 from __future__ import annotations
 
@@ -54,10 +56,15 @@ class Corrected(Evaluating):
     def _settle_learners(self) -> None:
         group = self.learner_group
         answers = group._get_results(group.foreach_learner(lambda learner: learner.settle()))
-        self.metrics.aggregate([report for reports in answers for report in reports], key=LEARNER_RESULTS)
+        self.metrics.aggregate(
+            [report for reports in answers for report in reports], key=LEARNER_RESULTS
+        )
 
     def _gather_filter(self) -> None:
-        """The local runner's is the one that is saved. RLlib updates it only after evaluation, or even later."""
+        """The local runner's is the one that is saved.
+
+        RLlib updates it only after evaluation, or even later.
+        """
         group = self.env_runner_group
         if group.num_remote_workers() and (own := self.env_runner.filter):
             states = group.foreach_env_runner(

@@ -1,7 +1,7 @@
 """Scores over the latest episodes.
 
-RLlib averages only the episodes of one iteration, whatever `metrics_num_episodes_for_smoothing` says, so a single
-lucky episode could meet a stop rule.
+RLlib averages only the episodes of one iteration, whatever `metrics_num_episodes_for_smoothing`
+says, so a single lucky episode could meet a stop rule.
 """
 
 from __future__ import annotations
@@ -24,12 +24,20 @@ class EpisodeWindow:
     def update(self, result: dict[str, Any]) -> None:
         """Takes the iteration's episodes out of RLlib's result, and puts the smoothed scores in."""
         runners = result.setdefault("env_runners", {})
-        logged = runners.pop(EPISODES_KEY, [])  # A list of arrays, which RLlib unwraps if there is one.
+        logged = runners.pop(
+            EPISODES_KEY, []
+        )  # A list of arrays, which RLlib unwraps if there is one.
         new = np.vstack(logged).tolist() if len(logged) else []
-        self.episodes = [*self.episodes, *new][-max(self._size, len(new)) :] if new else self.episodes
+        self.episodes = (
+            [*self.episodes, *new][-max(self._size, len(new)) :] if new else self.episodes
+        )
         if self.episodes:
             returns, lengths = zip(*self.episodes, strict=True)
             runners["episode_return_mean"] = statistics.fmean(returns)
-            runners["episode_return_min"], runners["episode_return_max"] = min(returns), max(returns)
-            result["hist_stats"] = {"episode_reward": list(returns), "episode_lengths": list(lengths)}
+            runners["episode_return_min"] = min(returns)
+            runners["episode_return_max"] = max(returns)
+            result["hist_stats"] = {
+                "episode_reward": list(returns),
+                "episode_lengths": list(lengths),
+            }
             runners["episode_len_mean"] = statistics.fmean(lengths)

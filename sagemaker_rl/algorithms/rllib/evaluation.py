@@ -1,4 +1,7 @@
-"""Evaluation during training. Its score is that of the policy which this iteration's checkpoint would serve."""
+"""Evaluation during training.
+
+Its score is that of the policy which this iteration's checkpoint would serve.
+"""
 
 from __future__ import annotations
 
@@ -39,8 +42,8 @@ def suited_plan(plan: Plan) -> Plan:
         return plan
     if plan.option("evaluation_parallel_to_training"):
         notice = (
-            "Dropped `evaluation_parallel_to_training`: it would score the weights of the iteration before. "
-            "Evaluation follows each iteration's training."
+            "Dropped `evaluation_parallel_to_training`: it would score the weights of the "
+            "iteration before. Evaluation follows each iteration's training."
         )
         plan = plan.changed((*CONFIG, "evaluation_parallel_to_training"), False, _SOURCE, notice)
     if plan.option("evaluation_duration") == "auto":
@@ -51,8 +54,13 @@ def suited_plan(plan: Plan) -> Plan:
         plan = plan.changed((*CONFIG, "evaluation_duration"), _DEFAULT_EPISODES, _SOURCE, notice)
         plan = plan.changed((*CONFIG, "evaluation_duration_unit"), "episodes", _SOURCE)
     if plan.option("evaluation_force_reset_envs_before_iteration") is False:
-        notice = "Dropped `evaluation_force_reset_envs_before_iteration`: no episode may begin with older weights."
-        plan = plan.changed((*CONFIG, "evaluation_force_reset_envs_before_iteration"), True, _SOURCE, notice)
+        notice = (
+            "Dropped `evaluation_force_reset_envs_before_iteration`: no episode may begin with "
+            "older weights."
+        )
+        plan = plan.changed(
+            (*CONFIG, "evaluation_force_reset_envs_before_iteration"), True, _SOURCE, notice
+        )
     return plan
 
 
@@ -89,7 +97,9 @@ class Evaluating(Algorithm):
         return results
 
     def _hand_over_policy(self) -> None:
-        """RLlib gives a local runner no filter statistics, and skips weights that a callback has set."""
+        """RLlib gives a local runner no filter statistics, and skips weights that a callback has
+        set.
+        """
         learner = self.learner_group.get_state(
             components=f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}", inference_only=True
         )[COMPONENT_LEARNER]
@@ -104,21 +114,30 @@ class Evaluating(Algorithm):
             self.metrics.delete(EVALUATION_RESULTS, ENV_RUNNER_RESULTS, name, key_error=False)
 
     def _evaluate_on_local_env_runner(self, env_runner: Any) -> Any:
-        if env_runner is self.env_runner:  # A callback asks for it, in a job with no evaluation runners.
+        if (
+            env_runner is self.env_runner
+        ):  # A callback asks for it, in a job with no evaluation runners.
             return super()._evaluate_on_local_env_runner(env_runner)
         config = self.config
         played = env_runner.play_for_score(
-            config.evaluation_duration, config.evaluation_duration_unit, not self._has_endless_episodes
+            config.evaluation_duration,
+            config.evaluation_duration_unit,
+            not self._has_endless_episodes,
         )
         return self._take([played])
 
     def _evaluate_with_fixed_duration(self) -> Any:
-        config, group = self.config, self.eval_env_runner_group
-        left, answers = config.evaluation_duration, []
+        config = self.config
+        group = self.eval_env_runner_group
+        left = config.evaluation_duration
+        answers = []
         # The share of a runner that dies goes to the others.
         while left and (runners := group.healthy_worker_ids()[:left]):
-            shares = {index: len(range(place, left, len(runners))) for place, index in enumerate(runners)}
-            unit, may_overrun = config.evaluation_duration_unit, not self._has_endless_episodes
+            shares = {
+                index: len(range(place, left, len(runners))) for place, index in enumerate(runners)
+            }
+            unit = config.evaluation_duration_unit
+            may_overrun = not self._has_endless_episodes
             new = group.foreach_env_runner(
                 lambda runner, shares=shares, unit=unit, may_overrun=may_overrun: (
                     shares[runner.worker_index],
@@ -134,12 +153,16 @@ class Evaluating(Algorithm):
             answers += [answer for _, answer in new]
         return self._take(answers)
 
-    def _take(self, answers: list[tuple[list[tuple[float, int]], Any]]) -> tuple[None, int, int, list[Any]]:
+    def _take(
+        self, answers: list[tuple[list[tuple[float, int]], Any]]
+    ) -> tuple[None, int, int, list[Any]]:
         """Returns what RLlib expects of its own ways to evaluate, and then does not read."""
         self._episodes = [episode for episodes, _ in answers for episode in episodes]
         if answers and not self._episodes and self.config.evaluation_duration_unit == "timesteps":
             self._has_endless_episodes = True
-        self.metrics.aggregate([metrics for _, metrics in answers], key=(EVALUATION_RESULTS, ENV_RUNNER_RESULTS))
+        self.metrics.aggregate(
+            [metrics for _, metrics in answers], key=(EVALUATION_RESULTS, ENV_RUNNER_RESULTS)
+        )
         return None, 0, 0, []
 
     def _evaluate_with_custom_eval_function(self) -> tuple[Any, int, int]:
@@ -147,34 +170,52 @@ class Evaluating(Algorithm):
         results = answer[0] if isinstance(answer, tuple | list) and len(answer) == 3 else answer
         if not isinstance(results, Mapping):
             raise UserError(
-                f"The evaluation function returned {type(results).__name__} for its results. It must return a "
-                "dictionary, or (dictionary, env steps, agent steps)."
+                f"The evaluation function returned {type(results).__name__} for its results. It "
+                "must return a dictionary, or (dictionary, env steps, agent steps)."
             )
         self._own_results = _plain(results)
         return self._own_results, 0, 0
 
     def _complete(self, results: dict[str, Any]) -> None:
-        """RLlib drops what the user's function returns, and averages only the latest episodes of each runner."""
+        """RLlib drops what the user's function returns, and averages only the latest episodes of
+        each runner.
+        """
         runners = results.setdefault(ENV_RUNNER_RESULTS, {})
         self._runner_names = {*flat_numbers(runners), *_SCORES, *_SCORES.values()}
         own = dict(self._own_results)
         runners |= own.pop(ENV_RUNNER_RESULTS, {})
         results |= own
         for name, old_name in _SCORES.items():
-            given = [part[key] for part in (own, runners) for key in (old_name, name) if key in part]
+            given = [
+                part[key] for part in (own, runners) for key in (old_name, name) if key in part
+            ]
             if given:
                 runners[name] = given[0]
         if self._episodes:
             returns, lengths = zip(*self._episodes, strict=True)
-            scores = (statistics.fmean(returns), min(returns), max(returns), statistics.fmean(lengths))
+            scores = (
+                statistics.fmean(returns),
+                min(returns),
+                max(returns),
+                statistics.fmean(lengths),
+            )
             runners |= dict(zip(_SCORES, scores, strict=True))
-        results |= {old_name: runners[name] for name, old_name in _SCORES.items() if name in runners}
+        results |= {
+            old_name: runners[name] for name, old_name in _SCORES.items() if name in runners
+        }
 
     def _names_of_own(self, results: Mapping[str, Any]) -> list[str]:
-        """Those from the user's function or callbacks. A function often passes RLlib's own figures on as well."""
-        names = {path: path.removeprefix(f"{ENV_RUNNER_RESULTS}/") for path in flat_numbers(results)}
+        """Those from the user's function or callbacks.
+
+        A function often passes RLlib's own figures on as well.
+        """
+        names = {
+            path: path.removeprefix(f"{ENV_RUNNER_RESULTS}/") for path in flat_numbers(results)
+        }
         return [
-            path for path, name in names.items() if name not in self._runner_names or name.startswith(CUSTOM_METRICS)
+            path
+            for path, name in names.items()
+            if name not in self._runner_names or name.startswith(CUSTOM_METRICS)
         ]
 
     def _warn_of_no_score(self) -> None:
@@ -183,9 +224,15 @@ class Evaluating(Algorithm):
             return
         self._has_warned = True
         if config.custom_evaluation_function:
-            cause = f"The evaluation function returns no `{_MEAN_RETURN}`. Add it, or use one of its own results."
+            cause = (
+                f"The evaluation function returns no `{_MEAN_RETURN}`. Add it, or use one of its "
+                "own results."
+            )
         elif self._has_endless_episodes:
-            cause = f"No episode ended within {MOST_EXTRA_STEPS:,} steps after `evaluation_duration`. Set `horizon`."
+            cause = (
+                f"No episode ended within {MOST_EXTRA_STEPS:,} steps after `evaluation_duration`. "
+                "Set `horizon`."
+            )
         else:
             cause = "No evaluation runner answered in time. Raise `evaluation_sample_timeout_s`."
         print(f"Warning: evaluation gave no `evaluation_return_mean`. {cause}", flush=True)
@@ -194,6 +241,10 @@ class Evaluating(Algorithm):
 def _plain(results: Mapping[Any, Any]) -> dict[Any, Any]:
     """A runner's `get_metrics` gives RLlib's accumulators, and not their values."""
     return {
-        key: _plain(value) if isinstance(value, Mapping) else value.peek() if isinstance(value, StatsBase) else value
+        key: _plain(value)
+        if isinstance(value, Mapping)
+        else value.peek()
+        if isinstance(value, StatsBase)
+        else value
         for key, value in results.items()
     }

@@ -1,4 +1,6 @@
-"""Added to any RLlib learner: a check of its losses, and the state that RLlib leaves out of checkpoints."""
+"""Added to any RLlib learner: a check of its losses, and the state that RLlib leaves out of
+checkpoints.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +28,16 @@ else:
     TorchLearner = object
 
 _STATE_KEY = "sagemaker_rl"
-# Attributes of RLlib's learners, each by module. The tensors come with the setting that they start from.
+# Attributes of RLlib's learners, each by module. The tensors come with the setting that they start
+# from.
 _TUNED_TENSORS = {
     "curr_kl_coeffs_per_module": "kl_coeff",
     "curr_log_alpha": "initial_alpha",
     "moving_avg_sqd_adv_norms_per_module": "moving_average_sqd_adv_norm_start",
 }
 _TARGET_CLOCKS = ("last_update_ts_by_mid", "_last_update_ts_by_mid")
-_PATIENCE_S, _LOOK_EVERY_S = 2.0, 0.01
+_PATIENCE_S = 2.0
+_LOOK_EVERY_S = 0.01
 EPOCH_KEYS = ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")
 
 
@@ -44,8 +48,9 @@ def guarded(learner_class: type) -> type:
 
 def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
     return NotFiniteFault(
-        f"The learner's total_loss for the policy '{policy}' became {'NaN' if math.isnan(loss) else 'infinity'} at "
-        f"step {env_steps}. Lower `lr`, set `grad_clip`, or scale the rewards and observations down."
+        f"The learner's total_loss for the policy '{policy}' became "
+        f"{'NaN' if math.isnan(loss) else 'infinity'} at step {env_steps}. Lower `lr`, set "
+        "`grad_clip`, or scale the rewards and observations down."
     )
 
 
@@ -57,10 +62,13 @@ class Guarded(TorchLearner):
         heartbeat.start("learner")
         super().build()
         lacks_critic = getattr(self.config, "use_critic", True) is False
-        if (self.config.algorithm_config_overrides_per_module or lacks_critic) and self._learner_connector is not None:
+        if (
+            self.config.algorithm_config_overrides_per_module or lacks_critic
+        ) and self._learner_connector is not None:
             pipeline = self._learner_connector.connectors
             pipeline[:] = [
-                AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c for c in pipeline
+                AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c
+                for c in pipeline
             ]
         if hasattr(self.config, "adam_epsilon"):
             for optimizer in self._named_optimizers.values():
@@ -68,23 +76,34 @@ class Guarded(TorchLearner):
                     group["eps"] = self.config.adam_epsilon
 
     def settle(self) -> list[Any]:
-        """Once the weights are still, returns the metrics of the updates that have not been reported."""
+        """Once the weights are still, returns the metrics of the updates that have not been
+        reported.
+        """
         return [self.metrics.reduce()]
 
     def _create_iterator_if_necessary(self, *, training_data: Any, **options: Any) -> Any:
         """RLlib gives every policy the job's epochs and minibatches."""
         overrides = self.config.algorithm_config_overrides_per_module
-        own = {policy: {key: given[key] for key in EPOCH_KEYS if key in given} for policy, given in overrides.items()}
+        own = {
+            policy: {key: given[key] for key in EPOCH_KEYS if key in given}
+            for policy, given in overrides.items()
+        }
         if not any(own.values()):
             return super()._create_iterator_if_necessary(training_data=training_data, **options)
-        batch, iterators = self._make_batch_if_necessary(training_data=training_data), []
-        # Several learners agree on each iterator's length, so all must ask for the same policies in the same order.
+        batch = self._make_batch_if_necessary(training_data=training_data)
+        iterators = []
+        # Several learners agree on each iterator's length, so all must ask for the same policies in
+        # the same order.
         for policy in sorted(self.module.keys()):
             if self.should_module_be_updated(policy, batch):
-                columns = {name: rows for name, rows in batch.policy_batches.items() if name == policy}
+                columns = {
+                    name: rows for name, rows in batch.policy_batches.items() if name == policy
+                }
                 part = TrainingData(batch=MultiAgentBatch(columns, batch.env_steps()))
                 settings = {**options, "num_total_minibatches": 0, **own.get(policy, {})}
-                iterators.append(super()._create_iterator_if_necessary(training_data=part, **settings))
+                iterators.append(
+                    super()._create_iterator_if_necessary(training_data=part, **settings)
+                )
         iterators = [iterator for iterator in iterators if iterator is not None]
         return self._side_by_side(iterators, batch.env_steps()) if iterators else None
 
@@ -96,7 +115,12 @@ class Guarded(TorchLearner):
             for count, iterator in zip(counts, iterators, strict=True)
         ]
         for parts in zip(*delayed, strict=True):
-            columns = {name: rows for part in parts if part is not None for name, rows in part.policy_batches.items()}
+            columns = {
+                name: rows
+                for part in parts
+                if part is not None
+                for name, rows in part.policy_batches.items()
+            }
             yield MultiAgentBatch(columns, env_steps)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
@@ -117,7 +141,9 @@ class Guarded(TorchLearner):
         for policy, loss in losses.items():
             # RLlib would zero the gradients and go on, learning nothing.
             if not torch.isfinite(torch.as_tensor(loss)).all():
-                raise not_finite(policy, float(torch.as_tensor(loss).detach().sum()), self._env_steps)
+                raise not_finite(
+                    policy, float(torch.as_tensor(loss).detach().sum()), self._env_steps
+                )
         return losses
 
     def follow_schedules(self, env_steps: int) -> None:
@@ -125,8 +151,12 @@ class Guarded(TorchLearner):
         for optimizer, schedule in self._optimizer_lr_schedules.items():
             self._set_optimizer_lr(optimizer, lr=schedule.update(env_steps))
 
-    def get_state(self, components: Any = None, *, not_components: Any = None, **options: Any) -> dict[str, Any]:
-        state: dict[str, Any] = super().get_state(components, not_components=not_components, **options)
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **options: Any
+    ) -> dict[str, Any]:
+        state: dict[str, Any] = super().get_state(
+            components, not_components=not_components, **options
+        )
         if components is None:
             own: dict[str, Any] = {"env_steps": self._env_steps}
             for name, setting in _TUNED_TENSORS.items():
@@ -134,13 +164,20 @@ class Guarded(TorchLearner):
                     policy: (getattr(self.config, setting), tensor.detach().cpu().numpy().copy())
                     for policy, tensor in getattr(self, name, {}).items()
                 }
-            state[_STATE_KEY] = own | {name: dict(getattr(self, name, {})) for name in _TARGET_CLOCKS}
+            state[_STATE_KEY] = own | {
+                name: dict(getattr(self, name, {})) for name in _TARGET_CLOCKS
+            }
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
         # Loading an optimiser also loads its old settings, and the present job's must win.
-        groups = {name: [dict(group) for group in opt.param_groups] for name, opt in self._named_optimizers.items()}
-        super().set_state({key: value for key, value in state.items() if key != "should_module_be_updated"})
+        groups = {
+            name: [dict(group) for group in opt.param_groups]
+            for name, opt in self._named_optimizers.items()
+        }
+        super().set_state(
+            {key: value for key, value in state.items() if key != "should_module_be_updated"}
+        )
         for name, optimizer in self._named_optimizers.items():
             for group, present in zip(optimizer.param_groups, groups[name], strict=True):
                 group.update(lr=present["lr"], eps=present["eps"])
@@ -161,7 +198,10 @@ class Guarded(TorchLearner):
 
 
 class GuardedInBackground(Guarded):
-    """APPO and IMPALA learn in a thread. It waits between iterations, so that what is scored is what is saved."""
+    """APPO and IMPALA learn in a thread.
+
+    It waits between iterations, so that what is scored is what is saved.
+    """
 
     def build(self) -> None:
         super().build()
@@ -196,10 +236,12 @@ class GuardedInBackground(Guarded):
 
     def _wait_for_empty_queue(self) -> None:
         """One of several learners cannot pause: the others might be waiting for its gradients."""
-        updates, since = self._updates, time.monotonic()
+        updates = self._updates
+        since = time.monotonic()
         while self._is_updating or self._learner_thread_in_queue.qsize():
             if updates != self._updates:
-                updates, since = self._updates, time.monotonic()
+                updates = self._updates
+                since = time.monotonic()
             elif time.monotonic() - since > _PATIENCE_S:
                 return
             time.sleep(_LOOK_EVERY_S)
@@ -215,4 +257,5 @@ class GuardedInBackground(Guarded):
             self._turn.wait_for(lambda: not self._is_paused)
             self._is_updating = True
             self._update_in_thread(**arguments)
-            self._is_updating, self._updates = False, self._updates + 1
+            self._is_updating = False
+            self._updates = self._updates + 1

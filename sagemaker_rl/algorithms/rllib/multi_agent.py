@@ -22,7 +22,9 @@ OVERRIDES = "algorithm_config_overrides_per_module"
 def declared_policies(plan: Plan) -> dict[str, PolicySpec]:
     given = plan.config.get("policies") or {}
     if not isinstance(given, Mapping | list | tuple | set):
-        raise SettingError("`policies` must be a list of names, or a dictionary by name.", "policies")
+        raise SettingError(
+            "`policies` must be a list of names, or a dictionary by name.", "policies"
+        )
     policies = {}
     for name in sorted(given, key=str):
         spec = given[name] if isinstance(given, Mapping) else None
@@ -38,10 +40,12 @@ def declared_policies(plan: Plan) -> dict[str, PolicySpec]:
                 "(None, observation_space, action_space, config).",
                 "policies",
             )
-        if spec.policy_class is not None and not spec.policy_class.__module__.startswith("ray.rllib.algorithms"):
+        if spec.policy_class is not None and not spec.policy_class.__module__.startswith(
+            "ray.rllib.algorithms"
+        ):
             raise SettingError(
-                f"The policy '{name}' has a Policy class of its own, which current RLlib cannot run. "
-                "Write it as an RLModule, and give it in `rl_module_spec`.",
+                f"The policy '{name}' has a Policy class of its own, which current RLlib cannot "
+                "run. Write it as an RLModule, and give it in `rl_module_spec`.",
                 "policies",
             )
         policies[name] = spec
@@ -53,25 +57,32 @@ def declared_mapping(plan: Plan) -> Callable[..., str] | None:
     if function is None:
         return None
     if not callable(function):
-        raise SettingError("`policy_mapping_fn` must be a function of the agent's id.", "policy_mapping_fn")
+        raise SettingError(
+            "`policy_mapping_fn` must be a function of the agent's id.", "policy_mapping_fn"
+        )
     parameters = list(inspect.signature(function).parameters.values())
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     return functools.partial(_call_mapping, function, 2 if takes_any else min(len(positional), 3))
 
 
-def _call_mapping(function: Callable[..., str], count: int, agent: Any, episode: Any = None, **_: Any) -> str:
+def _call_mapping(
+    function: Callable[..., str], count: int, agent: Any, episode: Any = None, **_: Any
+) -> str:
     """Over the years it has taken (agent), (agent, episode, worker) and (agent, episode)."""
     return function(*(agent, episode, None)[:count])
 
 
-def fixed_mapping(agent_policies: Mapping[Any, str], agent: Any, episode: Any = None, **_: Any) -> str:
+def fixed_mapping(
+    agent_policies: Mapping[Any, str], agent: Any, episode: Any = None, **_: Any
+) -> str:
     return agent_policies[agent]
 
 
 def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, str]:
     """Each agent's policy. Where the mapping function is random, this is one draw of it."""
-    policies, mapping = declared_policies(plan), declared_mapping(plan)
+    policies = declared_policies(plan)
+    mapping = declared_mapping(plan)
     if mapping and not policies:
         return {agent: mapping(agent, MultiAgentEpisode()) for agent in agents}
     if mapping:
@@ -84,14 +95,21 @@ def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, st
         assigned = {agent: str(agent) for agent in agents}
     for agent, name in assigned.items():
         if policies and name not in policies:
-            problem = f"maps the agent {agent!r} to {name!r}, which is not a policy" if mapping else "is not set"
-            raise SettingError(f"`policy_mapping_fn` {problem}. {suggestion(name, policies)}", "policy_mapping_fn")
+            problem = (
+                f"maps the agent {agent!r} to {name!r}, which is not a policy"
+                if mapping
+                else "is not set"
+            )
+            raise SettingError(
+                f"`policy_mapping_fn` {problem}. {suggestion(name, policies)}", "policy_mapping_fn"
+            )
     return assigned
 
 
 def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
     """Takes text for one name, and refuses a choice that is empty or names something else."""
-    key, given = "policies_to_train", plan.option("policies_to_train")
+    key = "policies_to_train"
+    given = plan.option("policies_to_train")
     if given is None or callable(given):
         return plan
     chosen = [given] if isinstance(given, str) else given
@@ -99,9 +117,17 @@ def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
         raise SettingError(f"`{key}` must be a policy's name, a list of names or a function.", key)
     unknown = sorted(str(name) for name in chosen if not (isinstance(name, str) and name in names))
     if unknown or not chosen:
-        problem = f"names '{unknown[0]}', which is no policy" if unknown else "is empty, so nothing would learn"
+        problem = (
+            f"names '{unknown[0]}', which is no policy"
+            if unknown
+            else "is empty, so nothing would learn"
+        )
         raise SettingError(f"`{key}` {problem}. {suggestion(next(iter(unknown), ''), names)}", key)
-    return plan.changed((*CONFIG, key), chosen, plan.settings[(*CONFIG, key)].source) if chosen is not given else plan
+    return (
+        plan.changed((*CONFIG, key), chosen, plan.settings[(*CONFIG, key)].source)
+        if chosen is not given
+        else plan
+    )
 
 
 def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:
@@ -110,19 +136,32 @@ def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:
     for name, given in (plan.config.get(OVERRIDES) or {}).items():
         if name not in names and not plan.has_callbacks:
             raise SettingError(
-                f"`{OVERRIDES}` names '{name}', which is no policy. {suggestion(name, names)}", OVERRIDES
+                f"`{OVERRIDES}` names '{name}', which is no policy. {suggestion(name, names)}",
+                OVERRIDES,
             )
         if not isinstance(given, Mapping):
-            raise SettingError(f"`{OVERRIDES}` must have a dictionary of settings for '{name}'.", OVERRIDES)
+            raise SettingError(
+                f"`{OVERRIDES}` must have a dictionary of settings for '{name}'.", OVERRIDES
+            )
         if name not in names:
-            notices.append(f"Warning: `{OVERRIDES}` names '{name}', which is no policy unless a callback adds it.")
+            notices.append(
+                f"Warning: `{OVERRIDES}` names '{name}', which is no policy unless a callback "
+                "adds it."
+            )
     return notices
 
 
 def declared_spaces(plan: Plan, agent: Any) -> AgentSpaces | None:
     """Old multi-agent envs have no spaces of their own; the script gives them for each policy."""
-    policies, mapping = declared_policies(plan), declared_mapping(plan)
-    name = mapping(agent, MultiAgentEpisode()) if mapping else next(iter(policies), "") if len(policies) == 1 else agent
+    policies = declared_policies(plan)
+    mapping = declared_mapping(plan)
+    name = (
+        mapping(agent, MultiAgentEpisode())
+        if mapping
+        else next(iter(policies), "")
+        if len(policies) == 1
+        else agent
+    )
     return spaces_of_spec(policies.get(name))
 
 

@@ -1,4 +1,6 @@
-"""Normalises observations by their running mean and standard deviation, one set of statistics a policy."""
+"""Normalises observations by their running mean and standard deviation, one set of statistics a
+policy.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +33,8 @@ class Moments:
 
     def __add__(self, other: Moments) -> Moments:
         count = self.count + other.count
-        difference, share = other.mean - self.mean, other.count / max(count, 1)
+        difference = other.mean - self.mean
+        share = other.count / max(count, 1)
         squares = self.squares + other.squares + difference**2 * self.count * share
         return Moments(count, self.mean + difference * share, squares)
 
@@ -39,27 +42,30 @@ class Moments:
 class ObservationFilter(ConnectorV2):
     """Each runner keeps the moments of what it saw itself, and the state is the set of all of them.
 
-    Merging keeps each runner's latest, so nothing is counted twice however often or late states arrive.
-    RLlib's own `MeanStdFilter` adds every runner's whole history again at each merge.
+    Merging keeps each runner's latest, so nothing is counted twice however often or late states
+    arrive. RLlib's own `MeanStdFilter` adds every runner's whole history again at each merge.
     """
 
     def __init__(self, mask_sizes: Mapping[str, int], clip: float, update: bool) -> None:
         super().__init__()
         self.clip = clip
-        self._mask_sizes, self._update = mask_sizes, update
+        self._mask_sizes = mask_sizes
+        self._update = update
         self._name = secrets.token_hex(8)
         self._by_runner: dict[str, dict[str, Moments]] = {policy: {} for policy in mask_sizes}
         self._totals = {policy: Moments() for policy in mask_sizes}
 
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes):
-            policy, observation = episode.module_id or DEFAULT_POLICY, episode.get_observations(-1)
+            policy = episode.module_id or DEFAULT_POLICY
+            observation = episode.get_observations(-1)
             if self._update:
                 self._by_runner[policy].setdefault(self._name, Moments()).add(observation)
                 self._totals[policy].add(observation)
             shift, scale = self.shift_and_scale(policy, observation.shape)
             episode.set_observations(
-                at_indices=-1, new_data=np.clip((observation - shift) * scale, -self.clip, self.clip)
+                at_indices=-1,
+                new_data=np.clip((observation - shift) * scale, -self.clip, self.clip),
             )
         return batch
 
@@ -67,7 +73,8 @@ class ObservationFilter(ConnectorV2):
         """This and the next are for the only policy's observations, many at a time."""
         if self._update and len(batch):
             mean = batch.mean(axis=0, dtype=np.float64)
-            new, own = Moments(len(batch), mean, np.square(batch - mean).sum(axis=0)), self._by_runner[DEFAULT_POLICY]
+            new = Moments(len(batch), mean, np.square(batch - mean).sum(axis=0))
+            own = self._by_runner[DEFAULT_POLICY]
             own[self._name] = own.get(self._name, Moments()) + new
             self._totals[DEFAULT_POLICY] += new
 
@@ -79,17 +86,24 @@ class ObservationFilter(ConnectorV2):
     def shift_and_scale(self, policy: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """In float32, as the exported graph holds them, so that both round alike far from zero."""
         total = self._totals[policy]
-        shift, scale = np.zeros(shape, np.float32), np.ones(shape, np.float32)
+        shift = np.zeros(shape, np.float32)
+        scale = np.ones(shape, np.float32)
         shift += total.mean
         if total.count > 1:
             scale /= np.sqrt(total.squares / (total.count - 1)) + _SMALLEST_STD
         if mask_size := self._mask_sizes[policy]:
-            shift[-mask_size:], scale[-mask_size:] = 0, 1
+            shift[-mask_size:] = 0
+            scale[-mask_size:] = 1
         return shift, scale
 
-    def get_state(self, components: Any = None, *, not_components: Any = None, **_: Any) -> dict[str, Any]:
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **_: Any
+    ) -> dict[str, Any]:
         return {
-            policy: {runner: (moments.count, moments.mean, moments.squares) for runner, moments in runners.items()}
+            policy: {
+                runner: (moments.count, moments.mean, moments.squares)
+                for runner, moments in runners.items()
+            }
             for policy, runners in self._by_runner.items()
         }
 

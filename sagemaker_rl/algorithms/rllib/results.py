@@ -25,7 +25,10 @@ _LOSSES = {
 
 
 def flat_numbers(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
-    """By paths such as `env_runners/episode_return_mean`. NaN, which RLlib uses for 'nothing yet', is left out."""
+    """By paths such as `env_runners/episode_return_mean`.
+
+    NaN, which RLlib uses for 'nothing yet', is left out.
+    """
     flat: dict[str, float] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
@@ -39,7 +42,9 @@ def flat_numbers(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
 
 
 def _below(flat: Mapping[str, float], prefix: str) -> dict[str, float]:
-    return {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)
+    }
 
 
 def _own_evaluation(result: Mapping[str, Any], flat: Mapping[str, float]) -> dict[str, float]:
@@ -47,7 +52,10 @@ def _own_evaluation(result: Mapping[str, Any], flat: Mapping[str, float]) -> dic
     own = {}
     for path in result.get("evaluation", {}).get(OWN_RESULTS, ()):
         if (value := flat.get(EVALUATION_PREFIX + path)) is not None:
-            own[EVALUATION_PREFIX + path.removeprefix("env_runners/").removeprefix(f"{CUSTOM_METRICS}/")] = value
+            own[
+                EVALUATION_PREFIX
+                + path.removeprefix("env_runners/").removeprefix(f"{CUSTOM_METRICS}/")
+            ] = value
     return own
 
 
@@ -59,14 +67,25 @@ def with_old_names(result: dict[str, Any]) -> None:
     result.setdefault("episodes_this_iter", flat.get("env_runners/num_episodes", 0))
     result.setdefault(CUSTOM_METRICS, _below(flat, f"env_runners/{CUSTOM_METRICS}/"))
     result.setdefault("policy_reward_mean", _below(flat, _POLICY_RETURNS))
-    counts = {"num_steps_sampled": result["timesteps_total"], "num_steps_trained": result["num_steps_trained"]}
+    counts = {
+        "num_steps_sampled": result["timesteps_total"],
+        "num_steps_trained": result["num_steps_trained"],
+    }
     result.setdefault("info", {"learner": result.get("learners", {}), **counts})
 
 
-def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_keys: list[str]) -> dict[str, Any]:
-    """A training score stays at its previous value through an iteration in which no episode ended."""
+def metrics_row(
+    result: Mapping[str, Any], previous: Mapping[str, Any], extra_keys: list[str]
+) -> dict[str, Any]:
+    """A training score stays at its previous value through an iteration in which no
+    episode ended.
+    """
     # An evaluation score or an estimate belongs only to the weights that earned it.
-    previous = {key: value for key, value in previous.items() if not key.startswith(("evaluation", ESTIMATES))}
+    previous = {
+        key: value
+        for key, value in previous.items()
+        if not key.startswith(("evaluation", ESTIMATES))
+    }
     flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
     row: dict[str, Any] = {}
     for name, path in RESULT_PATHS.items():
@@ -81,9 +100,14 @@ def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_ke
         if policy != "__all_modules__" and isinstance(stats, Mapping)
     }
     for name, spellings in _LOSSES.items():
-        if values := [stats[key] for stats in learners.values() for key in spellings if key in stats]:
+        if values := [
+            stats[key] for stats in learners.values() for key in spellings if key in stats
+        ]:
             row[name] = sum(values) / len(values)
-    custom = {**_below(flat, f"env_runners/{CUSTOM_METRICS}/"), **_below(flat, f"{CUSTOM_METRICS}/")}
+    custom = {
+        **_below(flat, f"env_runners/{CUSTOM_METRICS}/"),
+        **_below(flat, f"{CUSTOM_METRICS}/"),
+    }
     custom = {scrub(name, short_words=False): value for name, value in custom.items()}
     row[CUSTOM_METRICS] = {**previous.get(CUSTOM_METRICS, {}), **custom}
     returns = _below(flat, _POLICY_RETURNS)
@@ -93,5 +117,7 @@ def metrics_row(result: Mapping[str, Any], previous: Mapping[str, Any], extra_ke
     row |= _own_evaluation(result, flat)
     if usage := flat_numbers(result.get("perf", {})):
         row["perf"] = usage
-    flat |= row[CUSTOM_METRICS] | {f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()}
+    flat |= row[CUSTOM_METRICS] | {
+        f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()
+    }
     return row | {key: flat.get(key, previous.get(key)) for key in extra_keys if key not in row}

@@ -19,7 +19,9 @@ from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.model import spaces
 
 MOST_EXTRA_STEPS = 10_000
-"""How far an evaluation that is measured in steps may go on, for each env, so that an episode ends."""
+"""How far an evaluation that is measured in steps may go on, for each env, so that an
+episode ends.
+"""
 _STEPS_AT_ONCE = 10
 
 
@@ -50,7 +52,9 @@ class _Watched:
             raise
 
     def make_env(self) -> None:
-        """A callback may make the envs anew, and the episodes that the old ones finished still count."""
+        """A callback may make the envs anew, and the episodes that the old ones finished still
+        count.
+        """
         before = self.checked_envs()
         super().make_env()  # type: ignore[misc]
         for old, new in zip(before, self.checked_envs(), strict=False):
@@ -60,21 +64,28 @@ class _Watched:
         with self.faults_reported():
             episodes = super().sample(**arguments)  # type: ignore[misc]
         # RLlib updates this once an iteration, so exploration would lag its schedule by as much.
-        self.num_env_steps_sampled_lifetime += sum(map(len, episodes)) * (self.config.num_env_runners or 1)
+        self.num_env_steps_sampled_lifetime += sum(map(len, episodes)) * (
+            self.config.num_env_runners or 1
+        )
         if self.config.in_evaluation and self.config.custom_evaluation_function:
             self._warn_of_changed_rewards(episodes)
         return episodes
 
     def _warn_of_changed_rewards(self, episodes: list[Any]) -> None:
-        """Our own scores come from the envs, but the user's function reads them from these episodes."""
+        """Our own scores come from the envs, but the user's function reads them from these
+        episodes.
+        """
         earned = [total for env in self.checked_envs() for total, _ in env.finished]
         whole = [episode for episode in episodes if episode.is_done and not _began_earlier(episode)]
-        is_changed = any(not np.isclose(episode.get_return(), earned, atol=1e-4).any() for episode in whole)
+        is_changed = any(
+            not np.isclose(episode.get_return(), earned, atol=1e-4).any() for episode in whole
+        )
         if earned and is_changed and not self._has_warned:
             self._has_warned = True
             print(
-                "Warning: a callback changes the rewards of the episodes that the evaluation function gets, so its "
-                "scores are not the env's own. Leave them alone when `env_runner.config.in_evaluation` is true.",
+                "Warning: a callback changes the rewards of the episodes that the evaluation "
+                "function gets, so its scores are not the env's own. Leave them alone when "
+                "`env_runner.config.in_evaluation` is true.",
                 flush=True,
             )
 
@@ -90,13 +101,16 @@ class _Watched:
 
     @property
     def filter(self) -> ObservationFilter | None:
-        return next((c for c in self._env_to_module.connectors if isinstance(c, ObservationFilter)), None)
+        return next(
+            (c for c in self._env_to_module.connectors if isinstance(c, ObservationFilter)), None
+        )
 
     def checked_envs(self) -> list[CheckedEnv]:
         return [env.unwrapped.checked for env in self.env.unwrapped.envs] if self.env else []
 
     def get_metrics(self) -> Any:
-        # Counted by the env, since PPO's learner adds a step to the episodes that a local runner measures.
+        # Counted by the env, since PPO's learner adds a step to the episodes that a local runner
+        # measures.
         finished = []
         for env in self.checked_envs():
             finished += env.finished
@@ -113,10 +127,13 @@ class _Watched:
         self._needs_initial_reset = True
         self.get_metrics()
 
-    def play_for_score(self, duration: int, unit: str, may_overrun: bool) -> tuple[list[tuple[float, int]], Any]:
+    def play_for_score(
+        self, duration: int, unit: str, may_overrun: bool
+    ) -> tuple[list[tuple[float, int]], Any]:
         """Returns the return and the length of each episode that counts, and RLlib's metrics.
 
-        Each env has its own share of the episodes. RLlib takes the first to end, which favours short ones.
+        Each env has its own share of the episodes. RLlib takes the first to end, which favours
+        short ones.
         """
         count = len(self.checked_envs())
         if unit == "timesteps":
@@ -132,19 +149,27 @@ class _Watched:
             rounds = itertools.count()
         for _ in rounds:
             counts = [len(env.finished) for env in self.checked_envs()]
-            # If only a callback or its wrapper ends episodes, the envs see no end, and RLlib's figures must do.
+            # If only a callback or its wrapper ends episodes, the envs see no end, and RLlib's
+            # figures must do.
             ends_elsewhere = not any(counts) and len(self._done_episodes_for_metrics) >= sum(shares)
-            if ends_elsewhere or all(done >= share for done, share in zip(counts, shares, strict=True)):
+            if ends_elsewhere or all(
+                done >= share for done, share in zip(counts, shares, strict=True)
+            ):
                 break
             self.sample(num_timesteps=_STEPS_AT_ONCE * count)
         pairs = zip(self.checked_envs(), shares, strict=True)
-        return [episode for env, share in pairs for episode in env.finished[:share]], self.get_metrics()
+        return [
+            episode for env, share in pairs for episode in env.finished[:share]
+        ], self.get_metrics()
 
     def recent_observations(self) -> dict[Any, list[Any]]:
         """Raw observations by agent, on which the exported graph is checked."""
         checked = self.checked_envs()[0]
         return {
-            agent: [spaces.join(checked.recipe.agents[agent].encoding.agent.observation, parts) for parts in recent]
+            agent: [
+                spaces.join(checked.recipe.agents[agent].encoding.agent.observation, parts)
+                for parts in recent
+            ]
             for agent, recent in checked.recent.items()
         }
 

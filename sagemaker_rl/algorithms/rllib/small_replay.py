@@ -15,19 +15,31 @@ from sagemaker_rl.errors import SettingError
 
 
 def check_capacity(config: Any) -> None:
-    steps, envs = max(force_list(config.n_step)), config.num_envs_per_env_runner * max(1, config.num_env_runners)
-    settings, least = config.replay_buffer_config, 2 * steps * (envs + 1)
-    if "MultiAgentPrioritized" in settings["type"] and settings["capacity"] < config.total_train_batch_size:
-        raise SettingError("The replay buffer is smaller than a batch. Raise `buffer_size` to hold several episodes.")
+    steps = max(force_list(config.n_step))
+    envs = config.num_envs_per_env_runner * max(1, config.num_env_runners)
+    settings = config.replay_buffer_config
+    least = 2 * steps * (envs + 1)
+    if (
+        "MultiAgentPrioritized" in settings["type"]
+        and settings["capacity"] < config.total_train_batch_size
+    ):
+        raise SettingError(
+            "The replay buffer is smaller than a batch. Raise `buffer_size` to hold several "
+            "episodes."
+        )
     # RLlib would search for ever if no episode in the buffer had `n_step` steps.
     if steps > 1 and settings["capacity"] < least:
         raise SettingError(
-            f"The replay buffer is too small for an `n_step` of {steps}. Set `buffer_size` to {least} or more."
+            f"The replay buffer is too small for an `n_step` of {steps}. Set `buffer_size` to "
+            f"{least} or more."
         )
 
 
 def fit_episodes_to(buffer: Any) -> None:
-    add, size = buffer.add, max(1, buffer.capacity // 2)  # Evicting a piece must not empty the buffer.
+    add, size = (
+        buffer.add,
+        max(1, buffer.capacity // 2),
+    )  # Evicting a piece must not empty the buffer.
 
     def add_in_pieces(episodes: Any, **options: Any) -> None:
         episodes = force_list(episodes)
@@ -52,7 +64,8 @@ def explain_overflow(buffer: Any) -> None:
             if "empty deque" not in str(error):
                 raise
             raise SettingError(
-                f"The running episodes do not fit into a replay buffer of {buffer.capacity} steps. Raise `buffer_size`."
+                f"The running episodes do not fit into a replay buffer of {buffer.capacity} "
+                "steps. Raise `buffer_size`."
             ) from None
 
     buffer.add = add_or_explain

@@ -30,7 +30,13 @@ from sagemaker_rl.algorithms.rllib.runners import WatchedMultiAgentRunner, Watch
 from sagemaker_rl.algorithms.rllib.training_env import env_class, learnable_action_space
 from sagemaker_rl.config.derived import epsilon_schedule, learners_and_gpus
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, HEAT_UP_KINDS, OWN_CONFIG_KINDS, TRAINING
+from sagemaker_rl.config.schema import (
+    CONFIG,
+    EPSILON_KINDS,
+    HEAT_UP_KINDS,
+    OWN_CONFIG_KINDS,
+    TRAINING,
+)
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.envs.observation_encoding import Style
@@ -41,38 +47,57 @@ _SET_BY_US = (
     *OWN_CONFIG_KINDS,
     *EPSILON_KINDS,
     *HEAT_UP_KINDS,
-    *("env", "policies", "policy_mapping_fn", "model_config", "rl_module_spec", "evaluation_config"),
+    "env",
+    "policies",
+    "policy_mapping_fn",
+    "model_config",
+    "rl_module_spec",
+    "evaluation_config",
 )
 
 
 def build_config(
     algorithm_spec: AlgorithmSpec, video_dir: Path | None = None, update_filter: bool = True
 ) -> AlgorithmConfig:
-    plan, settings = algorithm_spec.plan, algorithm_spec.plan.config
+    plan = algorithm_spec.plan
+    settings = algorithm_spec.plan.config
     config: AlgorithmConfig = algorithm_class(plan.get(*TRAINING, "run")).get_default_config()
     for attribute, value in _attributes(settings).items():
         default = getattr(config, attribute, None)
-        setattr(config, attribute, default | value if isinstance(default, dict) and isinstance(value, dict) else value)
+        setattr(
+            config,
+            attribute,
+            default | value if isinstance(default, dict) and isinstance(value, dict) else value,
+        )
     if "train_batch_size" in settings and "train_batch_size_per_learner" not in settings:
         config._train_batch_size_per_learner = None
     config.num_learners, config.num_gpus_per_learner = learners_and_gpus(plan)
-    config.disable_env_checking, config.log_sys_usage = True, bool(settings.get("log_sys_usage"))
+    config.disable_env_checking = True
+    config.log_sys_usage = bool(settings.get("log_sys_usage"))
     config._learner_class = guarded(config.learner_class)
     if plan.algorithm.family == "DQN":
         config.epsilon = epsilon_schedule(plan)
     if plan.algorithm.family == "PPO" and plan.option("use_gae") is False:
-        # The advantage is then the return less the value, which is what GAE gives with a lambda of 1.
-        config.use_gae, config.lambda_ = True, 1.0
+        # The advantage is then the return less the value, which is what GAE gives with a lambda of
+        # 1.
+        config.use_gae = True
+        config.lambda_ = 1.0
     if limit := settings.get("clip_rewards"):
-        config._learner_connector = functools.partial(connectors.learner, config._learner_connector, limit)
+        config._learner_connector = functools.partial(
+            connectors.learner, config._learner_connector, limit
+        )
 
     _set_policies(config, algorithm_spec)
     _set_callbacks(config, plan)
     if parts := _fast_parts(algorithm_spec):
         _, config.env_runner_cls, config._learner_class = parts
-        config.learner_config_dict, config.clip_rewards = {THREADS_KEY: algorithm_spec.threads}, limit
+        config.learner_config_dict = {THREADS_KEY: algorithm_spec.threads}
+        config.clip_rewards = limit
     config.env = _env_class(
-        algorithm_spec, algorithm_spec.creator, settings, video_dir if settings.get("monitor") else None
+        algorithm_spec,
+        algorithm_spec.creator,
+        settings,
+        video_dir if settings.get("monitor") else None,
     )
     config._env_to_module_connector = _env_to_module(algorithm_spec, update_filter)
     evaluation = settings.get("evaluation_config") or {}
@@ -81,7 +106,10 @@ def build_config(
         "explore": False,
         **_attributes(evaluation),
         "env": _env_class(
-            algorithm_spec, algorithm_spec.evaluation_creator or algorithm_spec.creator, settings | evaluation, None
+            algorithm_spec,
+            algorithm_spec.evaluation_creator or algorithm_spec.creator,
+            settings | evaluation,
+            None,
         ),
         "_env_to_module_connector": _env_to_module(algorithm_spec, update=False),
     }
@@ -91,14 +119,18 @@ def build_config(
     return config
 
 
-def build_algorithm(algorithm_spec: AlgorithmSpec, config: AlgorithmConfig, tune_storage: Any) -> Any:
+def build_algorithm(
+    algorithm_spec: AlgorithmSpec, config: AlgorithmConfig, tune_storage: Any
+) -> Any:
     parts = _fast_parts(algorithm_spec)
     cls = parts.algorithm if parts else algorithm_class(algorithm_spec.plan.get(*TRAINING, "run"))
     return corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
 
 
 def _fast_parts(algorithm_spec: AlgorithmSpec) -> FastParts | None:
-    return CATALOGUE[algorithm_spec.plan.algorithm.built_in].fast if algorithm_spec.is_fast else None
+    return (
+        CATALOGUE[algorithm_spec.plan.algorithm.built_in].fast if algorithm_spec.is_fast else None
+    )
 
 
 def _attributes(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,39 +142,65 @@ def _attributes(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _env_class(
-    algorithm_spec: AlgorithmSpec, creator: EnvCreator, settings: Mapping[str, Any], video_dir: Path | None
+    algorithm_spec: AlgorithmSpec,
+    creator: EnvCreator,
+    settings: Mapping[str, Any],
+    video_dir: Path | None,
 ) -> type:
-    agents = {agent: algorithm_spec.policies[policy] for agent, policy in algorithm_spec.agent_policies.items()}
-    recipe = EnvRecipe(creator, agents, settings.get("horizon"), bool(settings.get("no_done_at_end")), video_dir)
+    agents = {
+        agent: algorithm_spec.policies[policy]
+        for agent, policy in algorithm_spec.agent_policies.items()
+    }
+    recipe = EnvRecipe(
+        creator, agents, settings.get("horizon"), bool(settings.get("no_done_at_end")), video_dir
+    )
     return env_class(recipe, algorithm_spec.is_multi_agent)
 
 
 def _env_to_module(algorithm_spec: AlgorithmSpec, update: bool) -> Any:
-    mask_sizes = {name: design.encoding.mask_size for name, design in algorithm_spec.policies.items()}
+    mask_sizes = {
+        name: design.encoding.mask_size for name, design in algorithm_spec.policies.items()
+    }
     users = algorithm_spec.plan.option("env_to_module_connector")
-    return functools.partial(connectors.env_to_module, users, mask_sizes, algorithm_spec.filter_clip, update)
+    return functools.partial(
+        connectors.env_to_module, users, mask_sizes, algorithm_spec.filter_clip, update
+    )
 
 
 def _set_policies(config: AlgorithmConfig, algorithm_spec: AlgorithmSpec) -> None:
-    specs = {name: _module_spec(design, algorithm_spec.plan) for name, design in algorithm_spec.policies.items()}
-    lengths = [spec.model_config["max_seq_len"] for spec in specs.values() if "max_seq_len" in spec.model_config]
+    specs = {
+        name: _module_spec(design, algorithm_spec.plan)
+        for name, design in algorithm_spec.policies.items()
+    }
+    lengths = [
+        spec.model_config["max_seq_len"]
+        for spec in specs.values()
+        if "max_seq_len" in spec.model_config
+    ]
     # Replay buffers read the sequence length from here.
     config._model_config = {"max_seq_len": max(lengths)} if lengths else {}
     if not algorithm_spec.is_multi_agent:
-        config.env_runner_cls, config._rl_module_spec = WatchedRunner, specs[DEFAULT_POLICY]
+        config.env_runner_cls = WatchedRunner
+        config._rl_module_spec = specs[DEFAULT_POLICY]
         return
     config.env_runner_cls = WatchedMultiAgentRunner
     users = algorithm_spec.plan.option("rl_module_spec")
     config._rl_module_spec = (
-        copy.copy(users) if isinstance(users, MultiRLModuleSpec) else MultiRLModuleSpec(rl_module_specs=specs)
+        copy.copy(users)
+        if isinstance(users, MultiRLModuleSpec)
+        else MultiRLModuleSpec(rl_module_specs=specs)
     )
     config._rl_module_spec.rl_module_specs = specs
     config.multi_agent(
-        policies={name: PolicySpec(None, s.observation_space, s.action_space) for name, s in specs.items()},
+        policies={
+            name: PolicySpec(None, s.observation_space, s.action_space) for name, s in specs.items()
+        },
         policy_mapping_fn=algorithm_spec.policy_mapping,
     )
     overrides = {
-        name: _attributes(design.overrides) for name, design in algorithm_spec.policies.items() if design.overrides
+        name: _attributes(design.overrides)
+        for name, design in algorithm_spec.policies.items()
+        if design.overrides
     }
     for name, given in config.algorithm_config_overrides_per_module.items():
         overrides[name] = {**overrides.get(name, {}), **given}
@@ -154,14 +212,19 @@ def _set_policies(config: AlgorithmConfig, algorithm_spec: AlgorithmSpec) -> Non
 def _module_spec(design: PolicyDesign, plan: Plan) -> RLModuleSpec:
     spec = copy.copy(design.custom_spec) if design.custom_spec else RLModuleSpec()
     spec.model_config = dict(design.model_config)
-    spec.observation_space, spec.action_space = design.encoding.space, learnable_action_space(design)
+    spec.observation_space = design.encoding.space
+    spec.action_space = learnable_action_space(design)
     if design.encoding.style is Style.MODEL_V2:
-        spec.module_class = model_v2.QModule if plan.algorithm.family == "DQN" else model_v2.PolicyGradientModule
+        spec.module_class = (
+            model_v2.QModule if plan.algorithm.family == "DQN" else model_v2.PolicyGradientModule
+        )
         spec.model_config[model_v2.ORIGINAL_SPACE] = to_gymnasium(design.encoding.agent.observation)
     spec.module_class = spec.module_class or CATALOGUE[plan.algorithm.built_in].module
     if plan.algorithm.fills_a_buffer_first and not plan.option("heatup_using_network_decisions"):
         spec.model_config[RANDOM_STEPS] = plan.option("num_steps_sampled_before_learning_starts")
-    if design.encoding.style is Style.DEFAULT and any(offsets := action_bounds.starting_outputs(design.actions)):
+    if design.encoding.style is Style.DEFAULT and any(
+        offsets := action_bounds.starting_outputs(design.actions)
+    ):
         spec.model_config[STARTING_OUTPUTS] = offsets
     if plan.option("noisy"):
         spec.model_config["noisy"] = True
@@ -171,7 +234,11 @@ def _module_spec(design: PolicyDesign, plan: Plan) -> RLModuleSpec:
 def _set_callbacks(config: AlgorithmConfig, plan: Plan) -> None:
     if plan.has_callbacks:
         settings = plan.config
-        functions = {k.removeprefix(_HOOK_PREFIX): v for k, v in settings.items() if k.startswith(_HOOK_PREFIX)}
+        functions = {
+            k.removeprefix(_HOOK_PREFIX): v
+            for k, v in settings.items()
+            if k.startswith(_HOOK_PREFIX)
+        }
         window = config.metrics_num_episodes_for_smoothing
         config.callbacks_class = bridge_class(settings.get("callbacks"), functions, window)
 

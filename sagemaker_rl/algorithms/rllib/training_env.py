@@ -19,7 +19,10 @@ from sagemaker_rl.model.spaces import Leaf, Space
 
 
 def env_class(recipe: EnvRecipe, multi_agent: bool) -> type:
-    """RLlib takes an env as a class. This one is pickled with its recipe, so it needs no registration."""
+    """RLlib takes an env as a class.
+
+    This one is pickled with its recipe, so it needs no registration.
+    """
     base = TrainingMultiAgentEnv if multi_agent else TrainingEnv
     return type("ConfiguredEnv", (base,), {"recipe": recipe, "__module__": __name__})
 
@@ -29,7 +32,9 @@ def learnable_action_space(design: PolicyDesign) -> gymnasium.Space[Any]:
 
     def tidy(space: Space) -> Space:
         if not isinstance(space, Leaf):
-            return spaces.Composite(space.kind, tuple((key, tidy(child)) for key, child in space.children))
+            return spaces.Composite(
+                space.kind, tuple((key, tidy(child)) for key, child in space.children)
+            )
         part: ActionPart = next(parts)
         if not part.is_choice:
             return Leaf("box", "float32", *part.bounds)
@@ -72,8 +77,12 @@ class TrainingMultiAgentEnv(MultiAgentEnv):
     def __init__(self, context: Any = None) -> None:
         self.checked = CheckedEnv(self.recipe, context)
         self.agents = self.possible_agents = list(self.recipe.agents)
-        self.observation_spaces = {agent: design.encoding.space for agent, design in self.recipe.agents.items()}
-        self.action_spaces = {agent: learnable_action_space(design) for agent, design in self.recipe.agents.items()}
+        self.observation_spaces = {
+            agent: design.encoding.space for agent, design in self.recipe.agents.items()
+        }
+        self.action_spaces = {
+            agent: learnable_action_space(design) for agent, design in self.recipe.agents.items()
+        }
         super().__init__()
         self._is_built = True
 
@@ -101,8 +110,11 @@ def _set_attribute(env: Any, name: str, value: Any) -> None:
         object.__setattr__(env, name, value)
         return
     layers = list(env.checked.adapter.layers())
-    # Old gym's wrappers seem to have every attribute of what they wrap, so the innermost owner is the true one.
-    setattr(next((layer for layer in reversed(layers) if hasattr(layer, name)), layers[-1]), name, value)
+    # Old gym's wrappers seem to have every attribute of what they wrap, so the innermost owner is
+    # the true one.
+    setattr(
+        next((layer for layer in reversed(layers) if hasattr(layer, name)), layers[-1]), name, value
+    )
 
 
 def _users_attribute(env: Any, name: str) -> Any:

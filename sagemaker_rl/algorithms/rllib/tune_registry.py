@@ -15,4 +15,8 @@ def lookup(category: str, name: str) -> Any:
 
 
 def names(category: str) -> list[str]:
-    return [name for kind, name in (*_global_registry._to_flush, *_global_registry._registered) if kind == category]
+    return [
+        name
+        for kind, name in (*_global_registry._to_flush, *_global_registry._registered)
+        if kind == category
+    ]

@@ -37,16 +37,26 @@ _STOP_TIMEOUT_S = 120
 def train(job: LocalJob, image: str, run_options: Sequence[str], only_check: bool) -> int:
     """Returns the head's exit code."""
     if not _SCRIPT_NAME.fullmatch(job.script.name):
-        raise UserError(f"SageMaker cannot run '{job.script.name}'. Name it with letters, digits and ._+- only.")
-    engine, variables = docker.find_engine(), docker.image_variables(image)
+        raise UserError(
+            f"SageMaker cannot run '{job.script.name}'. Name it with letters, digits and ._+- only."
+        )
+    engine = docker.find_engine()
+    variables = docker.image_variables(image)
     if "SAGEMAKER_TRAINING_MODULE" not in variables:
-        raise UserError(f"'{image}' is not a training image. Use sagemaker-rl:cpu, or an image that is built from it.")
+        raise UserError(
+            f"'{image}' is not a training image. Use sagemaker-rl:cpu, or an image that is built "
+            "from it."
+        )
     if (success := job.output / "output/success").is_file() and success.stat().st_size:
-        raise UserError(f"The image's `train` would empty {success}, which we did not write. Move it away.")
+        raise UserError(
+            f"The image's `train` would empty {success}, which we did not write. Move it away."
+        )
     program = {"sagemaker_program": job.script.name, "sagemaker_submit_directory": _CODE_DIR}
     job = replace(job, hyperparameters=job.hyperparameters | program)
     for host in job.hosts:
-        job_folder.write_inputs(job.folder_of(host), job.hyperparameters, job.channels, _resources(job, host))
+        job_folder.write_inputs(
+            job.folder_of(host), job.hyperparameters, job.channels, _resources(job, host)
+        )
     name = f"sagemaker-rl-{secrets.token_hex(4)}"
     run_options, secret_variables = _with_secrets_moved(run_options)
     options = [*_shared_options(job, engine, only_check), *(_gpu_options(variables)), *run_options]
@@ -69,7 +79,10 @@ def train(job: LocalJob, image: str, run_options: Sequence[str], only_check: boo
     if code in _DOCKER_FAILED:
         raise UserError(f"Docker could not run `train` in '{image}'. Its reason is above.")
     if code == exit_code(signal.SIGKILL):
-        raise UserError("The container was killed, most often for lack of memory. The same command again resumes.")
+        raise UserError(
+            "The container was killed, most often for lack of memory. The same command again "
+            "resumes."
+        )
     return code
 
 
@@ -82,12 +95,17 @@ def _listen() -> list[int]:
     received: list[int] = []
     for number in stop_signals_to_hear():
         # An image of an earlier release does not listen for SIGHUP.
-        signal.signal(number, lambda got, _: received.append(signal.SIGTERM.value if got == signal.SIGHUP else got))
+        signal.signal(
+            number,
+            lambda got, _: received.append(signal.SIGTERM.value if got == signal.SIGHUP else got),
+        )
     return received
 
 
 def _with_secrets_moved(run_options: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Turns `--env=NAME=SECRET` into `--env=NAME`, and gives the variables that Docker's client then needs."""
+    """Turns `--env=NAME=SECRET` into `--env=NAME`, and gives the variables that Docker's client
+    then needs.
+    """
     options: list[str] = []
     variables = {}
     for option in run_options:
@@ -103,10 +121,16 @@ def _with_secrets_moved(run_options: Sequence[str]) -> tuple[list[str], dict[str
 def _shared_options(job: LocalJob, engine: docker.Engine, only_check: bool) -> list[str]:
     code = job.script.parent
     if only_check and (code / "setup.py").exists():  # pip builds such a project in its own folder.
-        code = shutil.copytree(code, job.output / "code", symlinks=True, ignore=shutil.ignore_patterns(".*", "runs"))
+        code = shutil.copytree(
+            code, job.output / "code", symlinks=True, ignore=shutil.ignore_patterns(".*", "runs")
+        )
     named = sorted(references.names_in(job.hyperparameters) & set(os.environ))
     channels = [
-        docker.mount(path, f"/opt/ml/input/data/{name}" + ("" if path.is_dir() else f"/{path.name}"), read_only=True)
+        docker.mount(
+            path,
+            f"/opt/ml/input/data/{name}" + ("" if path.is_dir() else f"/{path.name}"),
+            read_only=True,
+        )
         for name, path in job.channels.items()
     ]
     return [
@@ -127,12 +151,17 @@ def _gpu_options(image_variables: dict[str, str]) -> list[str]:
     return ["--gpus=all"] if can_use_gpus and host_limits.gpu_count() else []
 
 
-def _host_options(job: LocalJob, host: str, only_check: bool, cleanup: contextlib.ExitStack) -> list[str]:
+def _host_options(
+    job: LocalJob, host: str, only_check: bool, cleanup: contextlib.ExitStack
+) -> list[str]:
     base: Path = job.folder_of(host)
     (base / "checkpoints").mkdir(exist_ok=True)
     # One by one, since mount points inside a mounted folder would be left in it, owned by root.
     mounts = [
-        *(docker.mount(base / name, f"/opt/ml/{name}", read_only=only_check) for name in ("checkpoints", "model")),
+        *(
+            docker.mount(base / name, f"/opt/ml/{name}", read_only=only_check)
+            for name in ("checkpoints", "model")
+        ),
         docker.mount(_config_folder(job, host, cleanup), "/opt/ml/input/config"),
         docker.mount(base / "output", "/opt/ml/output"),
     ]
@@ -141,13 +170,18 @@ def _host_options(job: LocalJob, host: str, only_check: bool, cleanup: contextli
 
 
 def _config_folder(job: LocalJob, host: str, cleanup: contextlib.ExitStack) -> Path:
-    """The toolkit reads hyperparameters only from a file. One that holds secrets is private and temporary."""
+    """The toolkit reads hyperparameters only from a file.
+
+    One that holds secrets is private and temporary.
+    """
     lasting = job.folder_of(host) / "input/config"
     if job_folder.without_secrets(job.hyperparameters) == job.hyperparameters:
         return lasting
     base = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sagemaker-rl-config-")))
     private = shutil.copytree(lasting, base / "input/config", symlinks=True)
-    for name, content in job_folder.config_files(job.hyperparameters, job.channels, _resources(job, host)).items():
+    for name, content in job_folder.config_files(
+        job.hyperparameters, job.channels, _resources(job, host)
+    ).items():
         (base / name).write_bytes(content)
     return private
 
@@ -167,7 +201,8 @@ def _start(
     outputs: Sequence[IO[bytes] | None],
     cleanup: contextlib.ExitStack,
 ) -> subprocess.Popen[bytes]:
-    # If we are killed, Docker's client gets SIGTERM and passes it on, so the job still saves and goes away.
+    # If we are killed, Docker's client gets SIGTERM and passes it on, so the job still saves and
+    # goes away.
     client = subprocess.Popen(
         ["docker", "run", "--rm", f"--name={name}", *arguments],
         env=environment,

@@ -27,20 +27,31 @@ def call(*arguments: str) -> subprocess.CompletedProcess[str]:
     try:
         # In a session of its own, so that another Ctrl-C cannot break off the cleaning up.
         return subprocess.run(
-            ["docker", *arguments], capture_output=True, text=True, timeout=_ANSWER_TIMEOUT_S, start_new_session=True
+            ["docker", *arguments],
+            capture_output=True,
+            text=True,
+            timeout=_ANSWER_TIMEOUT_S,
+            start_new_session=True,
         )
     except subprocess.TimeoutExpired:
-        raise UserError(f"Docker did not answer within {_ANSWER_TIMEOUT_S} s. Restart its engine.") from None
+        raise UserError(
+            f"Docker did not answer within {_ANSWER_TIMEOUT_S} s. Restart its engine."
+        ) from None
 
 
 def find_engine() -> Engine:
     if not shutil.which("docker"):
-        raise UserError("--image needs Docker, and there is no `docker` command. Install Docker, or leave --image out.")
+        raise UserError(
+            "--image needs Docker, and there is no `docker` command. Install Docker, or leave "
+            "--image out."
+        )
     answer = call("info", "--format", "{{json .}}")
     info = json.loads(answer.stdout) if answer.stdout.startswith("{") else {}
     if not info.get("MemTotal"):
         reason = " ".join(info.get("ServerErrors") or []) or answer.stderr.strip()
-        raise UserError(f"No Docker engine answers. Start one, or set DOCKER_HOST. Docker says: {reason}")
+        raise UserError(
+            f"No Docker engine answers. Start one, or set DOCKER_HOST. Docker says: {reason}"
+        )
     is_rootless = any("rootless" in option for option in info.get("SecurityOptions") or [])
     return Engine(info["MemTotal"], "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}")
 
@@ -49,14 +60,23 @@ def image_variables(image: str) -> dict[str, str]:
     answer = call("image", "inspect", "--format", "{{json .Config.Env}}", "--", image)
     if answer.returncode:
         raise UserError(
-            f"Docker has no image '{image}'. Pull it, or build sagemaker-rl:cpu with `make image` in the source folder."
+            f"Docker has no image '{image}'. Pull it, or build sagemaker-rl:cpu with `make image` "
+            "in the source folder."
         )
-    return {name: value for name, _, value in (entry.partition("=") for entry in json.loads(answer.stdout) or [])}
+    return {
+        name: value
+        for name, _, value in (entry.partition("=") for entry in json.loads(answer.stdout) or [])
+    }
 
 
 def mount(source: Path, target: str, read_only: bool = False) -> str:
     """The option is a line of CSV, so a comma or a quote in a path must be quoted."""
     line = io.StringIO()
-    fields = ["type=bind", f"source={source.resolve()}", f"target={target}", *(["readonly"] if read_only else [])]
+    fields = [
+        "type=bind",
+        f"source={source.resolve()}",
+        f"target={target}",
+        *(["readonly"] if read_only else []),
+    ]
     csv.writer(line).writerow(fields)
     return "--mount=" + line.getvalue().removesuffix("\r\n")

@@ -1,4 +1,6 @@
-"""Lays a job's inputs out as SageMaker does, and makes the variables and arguments that its toolkit would."""
+"""Lays a job's inputs out as SageMaker does, and makes the variables and arguments that its toolkit
+would.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +25,20 @@ from sagemaker_rl.job.secrecy import redaction
 
 PRESET_SCRIPT = Path(__file__).with_name("preset_script") / "train_preset.py"
 _CHANNEL_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]{1,64}")
-_CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
-_WRITTEN_FOLDERS = ("input", "input/config", "output", "output/data", "output/intermediate", "model", "checkpoints")
+_CHANNEL = {
+    "TrainingInputMode": "File",
+    "S3DistributionType": "FullyReplicated",
+    "RecordWrapperType": "None",
+}
+_WRITTEN_FOLDERS = (
+    "input",
+    "input/config",
+    "output",
+    "output/data",
+    "output/intermediate",
+    "model",
+    "checkpoints",
+)
 _RESUMED_FROM = ("checkpoints", "model")
 
 
@@ -38,21 +52,40 @@ class LocalJob:
 
     @classmethod
     def of(
-        cls, script: Path, output: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], hosts: int
+        cls,
+        script: Path,
+        output: Path,
+        hyperparameters: Mapping[str, Any],
+        channels: Mapping[str, Path],
+        hosts: int,
     ) -> LocalJob:
         if not script.is_file():
             raise UserError(f"There is no script at {script}.")
         plain = json.loads(json.dumps(hyperparameters, default=str))
-        return cls(script.absolute(), output.absolute(), plain, channels, [f"algo-{n + 1}" for n in range(hosts)])
+        return cls(
+            script.absolute(),
+            output.absolute(),
+            plain,
+            channels,
+            [f"algo-{n + 1}" for n in range(hosts)],
+        )
 
     def check_output_folder(self, only_check: bool) -> None:
-        """Refuses a folder that we cannot use, or only at the cost of the user's files. It changes nothing."""
+        """Refuses a folder that we cannot use, or only at the cost of the user's files.
+
+        It changes nothing.
+        """
         for name, source in self.channels.items():
             _check_channel(name, source)
         for base in map(self.folder_of, self.hosts):
             folders = [*_WRITTEN_FOLDERS, *(["input/data"] if self.channels else [])]
-            if reason := next(filter(None, (why_not_writable(base / name) for name in folders)), None):
-                problem = f"Cannot use {self.output} as the output folder: {reason}. Choose another with --output."
+            if reason := next(
+                filter(None, (why_not_writable(base / name) for name in folders)), None
+            ):
+                problem = (
+                    f"Cannot use {self.output} as the output folder: {reason}. Choose another "
+                    "with --output."
+                )
                 if not only_check:
                     raise UserError(problem)
                 print(f"Warning: `train` would stop here. {problem}", file=sys.stderr)
@@ -60,8 +93,8 @@ class LocalJob:
             ours = Ownership.of(base)
             if obstacle := ours.first_obstacle():
                 raise UserError(
-                    f"The job would replace {obstacle}, which it did not write. Move it away, or choose another "
-                    "folder with --output."
+                    f"The job would replace {obstacle}, which it did not write. Move it away, or "
+                    "choose another folder with --output."
                 )
             _links_to_make(ours, self.channels)
 
@@ -94,7 +127,9 @@ def config_files(
 ) -> dict[str, bytes]:
     """By their paths under the job's folder."""
     documents = {
-        ownership.HYPERPARAMETERS: {key: json.dumps(value) for key, value in hyperparameters.items()},
+        ownership.HYPERPARAMETERS: {
+            key: json.dumps(value) for key, value in hyperparameters.items()
+        },
         ownership.RESOURCES: resources,
         ownership.CHANNELS: dict.fromkeys(channels, _CHANNEL),
     }
@@ -107,9 +142,15 @@ def without_secrets(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_inputs(
-    base: Path, hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], resources: Mapping[str, Any]
+    base: Path,
+    hyperparameters: Mapping[str, Any],
+    channels: Mapping[str, Path],
+    resources: Mapping[str, Any],
 ) -> None:
-    """For a folder that has passed `check_output_folder`. Secrets are left out, since the folder lasts."""
+    """For a folder that has passed `check_output_folder`.
+
+    Secrets are left out, since the folder lasts.
+    """
     contents = config_files(without_secrets(hyperparameters), channels, resources)
     try:
         for name in ("input/config", "input/data", "output/data", "model"):
@@ -129,16 +170,24 @@ def write_inputs(
 
 def _check_channel(name: str, source: Path) -> None:
     if not _CHANNEL_NAME.fullmatch(name):
-        raise UserError(f"The channel name '{name}' must be 1 to 64 letters, digits, dots, dashes or underscores.")
+        raise UserError(
+            f"The channel name '{name}' must be 1 to 64 letters, digits, dots, dashes or "
+            "underscores."
+        )
     if not source.exists():
         raise UserError(f"The channel '{name}' points at {source}, which does not exist.")
 
 
 def _links_to_make(ours: Ownership, channels: Mapping[str, Path]) -> dict[Path, Path]:
-    """Each link with its target. The user's own data or link may stand in for one, but not in its way."""
-    links, old = {}, set(ours.links)
+    """Each link with its target.
+
+    The user's own data or link may stand in for one, but not in its way.
+    """
+    links = {}
+    old = set(ours.links)
     for name, source in channels.items():
-        folder, source = ours.base / "input/data" / name, source.resolve()
+        folder = ours.base / "input/data" / name
+        source = source.resolve()
         link = folder if source.is_dir() else folder / source.name
         inside = set(folder.iterdir()) if folder.is_dir() and not folder.is_symlink() else None
         is_cleared = folder in old or link in old or bool(inside and inside <= old)
@@ -147,7 +196,8 @@ def _links_to_make(ours: Ownership, channels: Mapping[str, Path]) -> dict[Path, 
         in_the_way = folder if inside is None else link
         if not is_cleared and os.path.lexists(in_the_way):
             raise UserError(
-                f"The channel '{name}' cannot be set up, because {in_the_way} already holds data. Move it away."
+                f"The channel '{name}' cannot be set up, because {in_the_way} already holds data. "
+                "Move it away."
             )
         links[link] = source
     return links
@@ -165,21 +215,32 @@ def _replace_links(ours: Ownership, links: Mapping[Path, Path]) -> None:
 
 
 def for_script(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in hyperparameters.items() if not key.startswith("sagemaker_")}
+    return {
+        key: value for key, value in hyperparameters.items() if not key.startswith("sagemaker_")
+    }
 
 
 def script_arguments(hyperparameters: Mapping[str, Any]) -> list[str]:
     arguments = []
     for key, value in sorted(for_script(hyperparameters).items()):
-        text = ",".join(f"{k}={v}" for k, v in sorted(value.items())) if isinstance(value, dict) else value
+        text = (
+            ",".join(f"{k}={v}" for k, v in sorted(value.items()))
+            if isinstance(value, dict)
+            else value
+        )
         arguments += [f"--{key}" if len(key) > 1 else f"-{key}", "" if text is None else str(text)]
     return arguments
 
 
 def variables(
-    base: Path, script: Path, hyperparameters: Mapping[str, Any], channels: list[str], resources: Mapping[str, Any]
+    base: Path,
+    script: Path,
+    hyperparameters: Mapping[str, Any],
+    channels: list[str],
+    resources: Mapping[str, Any],
 ) -> dict[str, str]:
-    own, folders = for_script(hyperparameters), {name: str(base / "input/data" / name) for name in channels}
+    own = for_script(hyperparameters)
+    folders = {name: str(base / "input/data" / name) for name in channels}
     values: dict[str, Any] = {
         "model_dir": str(base / "model"),
         "input_dir": str(base / "input"),
@@ -197,8 +258,17 @@ def variables(
         "module_dir": str(script.parent),
         "log_level": 20,
     }
-    values["training_env"] = values | {"hyperparameters": own, "channel_input_dirs": folders, "job_name": base.name}
-    values |= {"hps": own, "channels": sorted(channels), "user_args": script_arguments(own), "framework_params": {}}
+    values["training_env"] = values | {
+        "hyperparameters": own,
+        "channel_input_dirs": folders,
+        "job_name": base.name,
+    }
+    values |= {
+        "hps": own,
+        "channels": sorted(channels),
+        "user_args": script_arguments(own),
+        "framework_params": {},
+    }
     values |= {f"channel_{name}": folder for name, folder in folders.items()}
     values |= {f"hp_{key}": value for key, value in own.items()}
     encoded = {f"SM_{name.upper()}": _as_variable(value) for name, value in values.items()}

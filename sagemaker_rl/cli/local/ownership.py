@@ -27,16 +27,30 @@ _RESOURCE_KEYS = ["current_host", "hosts", "network_interface_name"]
 class Ownership:
     base: Path
     entries: Mapping[str, str]
-    """The fingerprint of each file and link that is still as we left it, by its path under `base`."""
+    """The fingerprint of each file and link that is still as we left it, by its path
+    under `base`.
+    """
 
     @classmethod
     def of(cls, base: Path) -> Ownership:
         try:
-            recorded = [(str(name), mark) for name, mark in json.loads((base / _RECORD).read_bytes())["entries"]]
+            recorded = [
+                (str(name), mark)
+                for name, mark in json.loads((base / _RECORD).read_bytes())["entries"]
+            ]
         except (OSError, ValueError, KeyError, TypeError):
-            recorded = [(name, _fingerprint(base / name)) for name in _recognised_without_record(base)]
-        inside = [(name, mark) for name, mark in recorded if name.startswith("input/") and files.stays_inside(name)]
-        return cls(base, {name: mark for name, mark in inside if mark and mark == _fingerprint(base / name)})
+            recorded = [
+                (name, _fingerprint(base / name)) for name in _recognised_without_record(base)
+            ]
+        inside = [
+            (name, mark)
+            for name, mark in recorded
+            if name.startswith("input/") and files.stays_inside(name)
+        ]
+        return cls(
+            base,
+            {name: mark for name, mark in inside if mark and mark == _fingerprint(base / name)},
+        )
 
     @property
     def links(self) -> list[Path]:
@@ -49,18 +63,28 @@ class Ownership:
         for log in () if is_used else (event_log, event_log.with_name(METRICS)):
             if log.is_file() and log.stat().st_size:
                 return log
-        names = [name for name in (HYPERPARAMETERS, RESOURCES, CHANNELS) if name not in self.entries]
-        # Every start removes the failure file, so one that is there came with or after our last job.
+        names = [
+            name for name in (HYPERPARAMETERS, RESOURCES, CHANNELS) if name not in self.entries
+        ]
+        # Every start removes the failure file, so one that is there came with or after our last
+        # job.
         if not is_used or not (self.base / FAILURE).is_file():
             names.append(FAILURE)
         return next((self.base / name for name in names if os.path.lexists(self.base / name)), None)
 
     def claim(self, contents: Mapping[str, bytes], links: Mapping[Path, Path]) -> None:
-        """Call this before writing them. The old entries stay, in case we are killed before they are replaced."""
+        """Call this before writing them.
+
+        The old entries stay, in case we are killed before they are replaced.
+        """
         new = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-        new |= {link.relative_to(self.base).as_posix(): f"link to {target}" for link, target in links.items()}
+        new |= {
+            link.relative_to(self.base).as_posix(): f"link to {target}"
+            for link, target in links.items()
+        }
         files.write_json(
-            self.base / _RECORD, {"format_version": 1, "entries": sorted({*self.entries.items(), *new.items()})}
+            self.base / _RECORD,
+            {"format_version": 1, "entries": sorted({*self.entries.items(), *new.items()})},
         )
 
 
@@ -90,13 +114,22 @@ def _recognised_without_record(base: Path) -> list[str]:
         is_ours = (
             contents == list(map(encoded, documents))
             and list(resources) == _RESOURCE_KEYS
-            and (resources["network_interface_name"] == "lo" or "sagemaker_program" in hyperparameters)
+            and (
+                resources["network_interface_name"] == "lo"
+                or "sagemaker_program" in hyperparameters
+            )
             and not any((base / name).is_symlink() for name in names)
         )
         folders = [base / "input/data" / name for name in channels]
     except (OSError, ValueError, TypeError, AttributeError):
         return []
     for folder in folders:
-        links = [folder] if folder.is_symlink() else [link for link in folder.glob("*") if link.is_symlink()]
-        names += [link.relative_to(base).as_posix() for link in links if link.readlink().is_absolute()]
+        links = (
+            [folder]
+            if folder.is_symlink()
+            else [link for link in folder.glob("*") if link.is_symlink()]
+        )
+        names += [
+            link.relative_to(base).as_posix() for link in links if link.readlink().is_absolute()
+        ]
     return names if is_ours else []

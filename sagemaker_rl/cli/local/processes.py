@@ -45,23 +45,37 @@ def _die_with_parent() -> None:
 @contextlib.contextmanager
 def _hosts_ready(job: job_folder.LocalJob) -> Iterator[tuple[list[str], list[dict[str, str]]]]:
     """The command, and each host's variables."""
-    script, hyperparameters = job.script, job.hyperparameters
+    script = job.script
+    hyperparameters = job.hyperparameters
     shared = {name: value for name, value in os.environ.items() if not name.startswith("SM_")}
-    shared = activation.with_startup_hook(shared | (_cluster_variables(job.hosts) if len(job.hosts) > 1 else {}))
+    shared = activation.with_startup_hook(
+        shared | (_cluster_variables(job.hosts) if len(job.hosts) > 1 else {})
+    )
     variables = []
     for host in job.hosts:
-        base, resources = job.folder_of(host), job_folder.resource_config(host, job.hosts, "lo")
+        base = job.folder_of(host)
+        resources = job_folder.resource_config(host, job.hosts, "lo")
         job_folder.write_inputs(base, hyperparameters, job.channels, resources)
-        variables.append(shared | job_folder.variables(base, script, hyperparameters, list(job.channels), resources))
+        variables.append(
+            shared
+            | job_folder.variables(base, script, hyperparameters, list(job.channels), resources)
+        )
     os.chdir(script.parent)
     try:
-        yield activation.script_command(script, job_folder.script_arguments(hyperparameters)), variables
+        yield (
+            activation.script_command(script, job_folder.script_arguments(hyperparameters)),
+            variables,
+        )
     except ValueError:
-        raise UserError("A hyperparameter holds a NUL character, or its name an '='. Remove it.") from None
+        raise UserError(
+            "A hyperparameter holds a NUL character, or its name an '='. Remove it."
+        ) from None
     except OSError as error:
         if error.errno != errno.E2BIG:
             raise
-        raise UserError("The hyperparameters are over the limit of about 100 kB. Pass data in a channel.") from None
+        raise UserError(
+            "The hyperparameters are over the limit of about 100 kB. Pass data in a channel."
+        ) from None
 
 
 def _cluster_variables(hosts: list[str]) -> dict[str, str]:
@@ -69,4 +83,8 @@ def _cluster_variables(hosts: list[str]) -> dict[str, str]:
     addresses = {host: f"127.0.0.{number + 2}" for number, host in enumerate(hosts)}
     with socket.create_server((addresses[hosts[0]], 0)) as probe:
         port = str(probe.getsockname()[1])
-    return {ADDRESSES_VARIABLE: json.dumps(addresses), RAY_PORT_VARIABLE: port, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return {
+        ADDRESSES_VARIABLE: json.dumps(addresses),
+        RAY_PORT_VARIABLE: port,
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }

@@ -1,4 +1,6 @@
-"""Passes a child's output on, and drops it once nobody reads it. Run as a program, this file is that relay.
+"""Passes a child's output on, and drops it once nobody reads it.
+
+Run as a program, this file is that relay.
 
 Docker's client dies when its output is closed, which would end the container before it has saved.
 """
@@ -15,9 +17,14 @@ from typing import IO
 
 @contextlib.contextmanager
 def to(descriptor: int) -> Iterator[IO[bytes] | None]:
-    """Gives a pipe for children to write to. The relay is a process, so that it also outlives this one."""
+    """Gives a pipe for children to write to.
+
+    The relay is a process, so that it also outlives this one.
+    """
     command = [sys.executable, "-I", "-S", __file__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=descriptor, start_new_session=True) as relay:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=descriptor, start_new_session=True
+    ) as relay:
         yield relay.stdin
 
 

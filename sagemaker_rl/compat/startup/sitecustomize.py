@@ -1,4 +1,6 @@
-"""Python runs this at start-up when its folder is on PYTHONPATH, which only our entry points arrange."""
+"""Python runs this at start-up when its folder is on PYTHONPATH, which only our entry points
+arrange.
+"""
 
 import importlib.machinery
 import importlib.util
@@ -10,7 +12,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
 def _import_our_package() -> None:
-    """By its location, so that a 2019 copy of `sagemaker_rl` beside the script cannot take its place."""
+    """By its location, so that a 2019 copy of `sagemaker_rl` beside the script cannot take its
+    place.
+    """
     spec = importlib.machinery.PathFinder.find_spec("sagemaker_rl", [os.path.dirname(_PACKAGE)])
     if spec and spec.loader and "sagemaker_rl" not in sys.modules:
         sys.modules["sagemaker_rl"] = module = importlib.util.module_from_spec(spec)

@@ -1,4 +1,6 @@
-"""Reads CSV files in Coach's columns. A row is a step, and an episode terminates with its last one."""
+"""Reads CSV files in Coach's columns. A row is a step, and an episode terminates with
+its last one.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +37,9 @@ _DECLARE = "For other actions, set `observation_space` and `action_space`."
 
 
 def spaces_of(paths: Sequence[Path]) -> AgentSpaces:
-    """Real-valued features, and as many actions as there are probabilities, or else as the highest one needs."""
+    """Real-valued features, and as many actions as there are probabilities, or else as the highest
+    one needs.
+    """
     features = actions = 0
     for path, line in ((file, row) for file in paths for row in csv_table.lines(file)):
         features = features or len(line.features)
@@ -56,20 +60,27 @@ def spaces_of(paths: Sequence[Path]) -> AgentSpaces:
 
 def read(paths: Sequence[Path], agent: AgentSpaces, first_episode: int) -> Iterator[Array]:
     """An id names an episode only within its file."""
-    numbering, size = itertools.count(first_episode), rows.rows_in_chunk(agent)
+    numbering = itertools.count(first_episode)
+    size = rows.rows_in_chunk(agent)
     columns: list[str] = []
     for path in paths:
-        parser, lines = _Parser(path, agent, numbering), csv_table.lines(path)
+        parser = _Parser(path, agent, numbering)
+        lines = csv_table.lines(path)
         while chunk := list(itertools.islice(lines, size)):
             own = list(chunk[0].features)
             if own != (columns := columns or own):
-                raise UserError(f"{path} has the state columns {own}, and earlier files {columns}. Make them the same.")
+                raise UserError(
+                    f"{path} has the state columns {own}, and earlier files {columns}. Make them "
+                    "the same."
+                )
             yield parser.parse(chunk)
 
 
 class _Parser:
     def __init__(self, path: Path, agent: AgentSpaces, numbering: Iterator[int]) -> None:
-        self._path, self._agent, self._numbering = path, agent, numbering
+        self._path = path
+        self._agent = agent
+        self._numbering = numbering
         self._action = rows.action_leaf(agent)
         self._episodes: dict[str, tuple[int, float]] = {}
         """By id, the episode's number and its latest `transition_number`."""
@@ -82,8 +93,9 @@ class _Parser:
         ends = np.cumsum([leaf.size for leaf in leaves])
         if len(lines[0].features) != ends[-1]:
             raise UserError(
-                f"{self._path} has {len(lines[0].features)} state column(s), but the job's observations are "
-                f"{spaces.summary(self._agent.observation)}. Give it one env's data."
+                f"{self._path} has {len(lines[0].features)} state column(s), but the job's "
+                f"observations are {spaces.summary(self._agent.observation)}. Give it one env's "
+                "data."
             )
         parsed: list[tuple[Any, ...]] = []
         try:
@@ -92,12 +104,19 @@ class _Parser:
                 parsed.append((features, *self._step(line.cells), self._episode(line.cells)))
         except BadCell as problem:
             raise UserError(f"{place(len(parsed))}: {problem}") from None
-        states, is_step, actions, rewards, log_probabilities, episodes = map(np.array, zip(*parsed, strict=True))
+        states, is_step, actions, rewards, log_probabilities, episodes = map(
+            np.array, zip(*parsed, strict=True)
+        )
         chunk = np.zeros(len(lines), rows.row_type(self._agent))
-        chunk["episode"], chunk["is_step"], chunk["terminated"] = episodes, is_step, True
+        chunk["episode"] = episodes
+        chunk["is_step"] = is_step
+        chunk["terminated"] = True
         chunk["action"] = rows.checked(self._action, actions, ACTION, place)
-        chunk["reward"], chunk["log_probability"] = rows.checked(rows.REWARD, rewards, REWARD, place), log_probabilities
-        for view, leaf, part in zip(rows.observations_of(chunk), leaves, np.split(states, ends[:-1], 1), strict=True):
+        chunk["reward"] = rows.checked(rows.REWARD, rewards, REWARD, place)
+        chunk["log_probability"] = log_probabilities
+        for view, leaf, part in zip(
+            rows.observations_of(chunk), leaves, np.split(states, ends[:-1], 1), strict=True
+        ):
             view[...] = rows.checked(leaf, part, "the state", place)
         return chunk
 
@@ -106,28 +125,47 @@ class _Parser:
         leaf = self._action
         if not cells[ACTION]:
             if cells[REWARD] and number(cells[REWARD], REWARD):
-                raise BadCell(f"{ACTION} is empty, but the row has a reward. Give the action that earned it.")
+                raise BadCell(
+                    f"{ACTION} is empty, but the row has a reward. Give the action that earned it."
+                )
             return False, leaf.example().ravel().tolist(), 0.0, math.nan
         reward = number(cells[REWARD], REWARD)
         if leaf.kind != "discrete":
             action = numbers(cells[ACTION], ACTION)
-            if len(action) != leaf.size or (action < leaf.low.ravel()).any() or (action > leaf.high.ravel()).any():
-                raise BadCell(f"{ACTION} is {cells[ACTION][:40]!r}, which is not in `action_space`. Correct either.")
+            if (
+                len(action) != leaf.size
+                or (action < leaf.low.ravel()).any()
+                or (action > leaf.high.ravel()).any()
+            ):
+                raise BadCell(
+                    f"{ACTION} is {cells[ACTION][:40]!r}, which is not in `action_space`. Correct "
+                    "either."
+                )
             return True, action, reward, math.nan
         lowest = int(leaf.low)
         choice = _choice(cells[ACTION], lowest, int(leaf.high))
         text = cells.get(PROBABILITIES)
-        return True, [choice], reward, _log_probability(text, choice - lowest, leaf.counts[0]) if text else math.nan
+        return (
+            True,
+            [choice],
+            reward,
+            _log_probability(text, choice - lowest, leaf.counts[0]) if text else math.nan,
+        )
 
     def _episode(self, cells: dict[str, str]) -> int:
         name = cells[EPISODE]
         if not name:
             raise BadCell(f"{EPISODE} is empty. Give every row its episode's id.")
         if name not in self._episodes and not cells[ACTION]:
-            raise BadCell(f"{ACTION} is empty in the first row of the episode {name[:40]!r}. Give it.")
+            raise BadCell(
+                f"{ACTION} is empty in the first row of the episode {name[:40]!r}. Give it."
+            )
         episode, latest = self._episodes.get(name) or (next(self._numbering), -math.inf)
         if latest == _CLOSED:
-            raise BadCell(f"the episode {name[:40]!r} goes on after a row with no action. Only its last may have none.")
+            raise BadCell(
+                f"the episode {name[:40]!r} goes on after a row with no action. Only its last may "
+                "have none."
+            )
         step = number(cells[STEP], STEP) if STEP in cells else -math.inf
         if math.isfinite(latest) and step != latest + 1:
             raise BadCell(
@@ -141,14 +179,22 @@ class _Parser:
 def _choice(text: str, lowest: int, highest: int) -> int:
     values = numbers(text, ACTION)
     if len(values) != 1 or not values[0].is_integer() or not lowest <= values[0] <= highest:
-        raise BadCell(f"{ACTION} is {text[:40]!r}, and must be a whole number from {lowest} to {highest}. {_DECLARE}")
+        raise BadCell(
+            f"{ACTION} is {text[:40]!r}, and must be a whole number from {lowest} to {highest}. "
+            f"{_DECLARE}"
+        )
     return int(values[0])
 
 
 def _log_probability(text: str, index: int, count: int) -> float:
     shares = numbers(text, PROBABILITIES)
     if len(shares) != count or min(shares) < 0 or abs(sum(shares) - 1) > _ROUNDING:
-        raise BadCell(f"{PROBABILITIES} is {text[:60]!r}, and must be a list of {count} shares that add up to 1.")
+        raise BadCell(
+            f"{PROBABILITIES} is {text[:60]!r}, and must be a list of {count} shares that add up "
+            "to 1."
+        )
     if not shares[index]:
-        raise BadCell(f"{PROBABILITIES} gives the action that was taken no chance. Log it with more digits.")
+        raise BadCell(
+            f"{PROBABILITIES} gives the action that was taken no chance. Log it with more digits."
+        )
     return math.log(shares[index])

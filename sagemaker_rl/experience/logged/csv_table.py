@@ -15,8 +15,12 @@ from typing import IO
 
 from sagemaker_rl.errors import UserError, nearest_name
 
-EPISODE, ACTION, REWARD, FEATURE = "episode_id", "action", "reward", "state_feature"
-PROBABILITIES, STEP = "all_action_probabilities", "transition_number"
+EPISODE = "episode_id"
+ACTION = "action"
+REWARD = "reward"
+FEATURE = "state_feature"
+PROBABILITIES = "all_action_probabilities"
+STEP = "transition_number"
 MAX_LINE_CHARACTERS = 2**22
 _HEADER_WITHIN_LINES = 20
 _DELIMITERS = ",;\t|"
@@ -56,8 +60,15 @@ def number(text: str, column: str) -> float:
     except ValueError:
         value = math.nan
     if not math.isfinite(value) or "_" in text:
-        fix = "Write it with a decimal point and no separator of thousands." if "," in text else "Correct the row."
-        raise BadCell(f"{column} is {f'{text[:40]!r}' if text else 'empty'}, and must be a finite number. {fix}")
+        fix = (
+            "Write it with a decimal point and no separator of thousands."
+            if "," in text
+            else "Correct the row."
+        )
+        raise BadCell(
+            f"{column} is {f'{text[:40]!r}' if text else 'empty'}, and must be a finite number. "
+            f"{fix}"
+        )
     return value
 
 
@@ -66,46 +77,64 @@ def numbers(text: str, column: str) -> list[float]:
     text = _NUMPY_SCALAR.sub(r"\1", text) if "(" in text else text
     if text[:1] + text[-1:] not in ("[]", "()"):
         if text.startswith(("[", "(")):
-            raise BadCell(f"{column} is {text[:40]!r}, a list that does not end. Put the list in double quotes.")
+            raise BadCell(
+                f"{column} is {text[:40]!r}, a list that does not end. Put the list in double "
+                "quotes."
+            )
         return [number(text, column)]
     inside = text[1:-1].strip().removesuffix(",")
-    return [number(part.strip(), f"an entry of {column}") for part in inside.split("," if "," in inside else None)]
+    return [
+        number(part.strip(), f"an entry of {column}")
+        for part in inside.split("," if "," in inside else None)
+    ]
 
 
 def _text_lines(path: Path, file: IO[str]) -> Iterator[str]:
     for count, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
         if "\0" in line:
-            raise UserError(f"{place(path, count)}: this is not UTF-8 text. Save the file as 'CSV UTF-8'.")
+            raise UserError(
+                f"{place(path, count)}: this is not UTF-8 text. Save the file as 'CSV UTF-8'."
+            )
         if len(line) == MAX_LINE_CHARACTERS:
-            raise UserError(f"{place(path, count)}: the line is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
+            raise UserError(
+                f"{place(path, count)}: the line is over the limit of {MAX_LINE_CHARACTERS:,} "
+                "characters."
+            )
         yield line
 
 
 def _lines(path: Path, text: Iterator[str]) -> Iterator[Line]:
     header_line, delimiter, names = _header(path, text)
     features = [(name, names.index(name)) for name in _feature_names(names)]
-    others = [(name, names.index(name)) for name in (EPISODE, ACTION, REWARD, PROBABILITIES, STEP) if name in names]
+    others = [
+        (name, names.index(name))
+        for name in (EPISODE, ACTION, REWARD, PROBABILITIES, STEP)
+        if name in names
+    ]
     width = max(index for index, name in enumerate(names) if name) + 1
     episode_column = names.index(EPISODE)
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     following = header_line + 1
     try:
         for raw in reader:
-            line, following = following, header_line + reader.line_num + 1
+            line = following
+            following = header_line + reader.line_num + 1
             cells = [cell.strip() for cell in raw]
             if not any(cells):
                 continue
             if len(cells) < width or any(cells[len(names) :]):
                 raise UserError(
-                    f"{place(path, line)}: the row has {len(cells)} cell(s), and the header {len(names)}. "
-                    "Complete or remove it, and put any list in double quotes."
+                    f"{place(path, line)}: the row has {len(cells)} cell(s), and the header "
+                    f"{len(names)}. Complete or remove it, and put any list in double quotes."
                 )
             if _name(cells[episode_column]) == EPISODE and list(map(_name, cells)) == names:
                 raise UserError(
-                    f"{place(path, line)}: the header comes again. Keep joined files apart, since their episode ids "
-                    "may be the same: a channel takes any number of files."
+                    f"{place(path, line)}: the header comes again. Keep joined files apart, since "
+                    "their episode ids may be the same: a channel takes any number of files."
                 )
-            yield Line(line, *({name: cells[index] for name, index in part} for part in (others, features)))
+            yield Line(
+                line, *({name: cells[index] for name, index in part} for part in (others, features))
+            )
     except csv.Error as error:
         raise UserError(f"{place(path, following)}: {error}. Check the row's quotes.") from None
 
@@ -125,7 +154,9 @@ def _header(path: Path, text: Iterator[str]) -> tuple[int, str, list[str]]:
         seen: set[str] = set()
         for name in filter(None, names):
             if name in seen:
-                raise UserError(f"{place(path, count)}: the header has '{name}' twice. Rename or remove one.")
+                raise UserError(
+                    f"{place(path, count)}: the header has '{name}' twice. Rename or remove one."
+                )
             seen.add(name)
         return count, delimiter, names
     raise UserError(

@@ -22,10 +22,12 @@ class Episodes:
     def sorted_from(cls, rows: Array, no_done_at_end: bool = False) -> Episodes:
         """Takes rows as the readers give them."""
         order = np.argsort(rows["episode"], kind="stable")
-        episodes, is_step = rows["episode"][order], rows["is_step"][order]
+        episodes = rows["episode"][order]
+        is_step = rows["is_step"][order]
         is_last = _ends_a_run(episodes)
         if no_done_at_end:
-            # A last step with nothing after it has no known value, so it only closes the episode, if there is one.
+            # A last step with nothing after it has no known value, so it only closes the episode,
+            # if there is one.
             copies = (is_step | is_last) & ~(is_last & np.roll(is_last, 1))
         else:
             copies = is_step.astype(np.int64) + is_last
@@ -62,7 +64,8 @@ class Episodes:
 
 def sums_to_end(terms: Array, decays: Array) -> Array:
     """Each term, plus its decay times the next sum."""
-    sums, running = np.empty(len(terms)), 0.0
+    sums = np.empty(len(terms))
+    running = 0.0
     for index in range(len(terms) - 1, -1, -1):
         sums[index] = running = terms.item(index) + decays.item(index) * running
     return sums

@@ -18,7 +18,8 @@ from sagemaker_rl.job.files import TRANSIENT_SUFFIXES
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array
 
-_PARQUET, _CSV = (".parquet",), (".csv", ".tsv", ".csv.gz")
+_PARQUET = (".parquet",)
+_CSV = (".csv", ".tsv", ".csv.gz")
 _SAMPLE_SIZE = 100
 
 
@@ -35,17 +36,27 @@ class Source:
         found = sorted(_files_in(location)) if location.is_dir() else [location]
         # A channel is a link, and an error must name the file as its owner knows it.
         found = [real if (real := file.resolve()).name == file.name else file for file in found]
-        recorded, tables = ([p for p in found if p.name.lower().endswith(kind)] for kind in (_PARQUET, _CSV))
+        recorded, tables = (
+            [p for p in found if p.name.lower().endswith(kind)] for kind in (_PARQUET, _CSV)
+        )
         others = sorted(set(found) - {*recorded, *tables})
         if not recorded and not tables:
             held = f" It holds {others[0].name}, which is of another format." if others else ""
-            raise UserError(f"{location} has no logged data: no file ends in {', '.join(_PARQUET + _CSV)}.{held}")
-        agent = agent or (parquet_reader.spaces_of(recorded[0]) if recorded else csv_reader.spaces_of(tables))
+            raise UserError(
+                f"{location} has no logged data: no file ends in "
+                f"{', '.join(_PARQUET + _CSV)}.{held}"
+            )
+        agent = agent or (
+            parquet_reader.spaces_of(recorded[0]) if recorded else csv_reader.spaces_of(tables)
+        )
         return cls(recorded, tables, others, agent)
 
     def chunks(self) -> Iterator[Array]:
         episodes = 0
-        for reader, paths in ((parquet_reader.read, self.parquet_files), (csv_reader.read, self.csv_files)):
+        for reader, paths in (
+            (parquet_reader.read, self.parquet_files),
+            (csv_reader.read, self.csv_files),
+        ):
             for chunk in reader(paths, self.agent, episodes):
                 episodes = max(episodes, int(chunk["episode"].max()) + 1)
                 yield chunk
@@ -68,15 +79,20 @@ class Inventory:
         observations: list[Any] = []
         for chunk in source.chunks():
             logged = chunk["log_probability"][chunk["is_step"]]
-            steps, episodes = steps + len(logged), max(episodes, int(chunk["episode"].max()) + 1)
+            steps = steps + len(logged)
+            episodes = max(episodes, int(chunk["episode"].max()) + 1)
             with_probability += int(np.isfinite(logged).sum())
             by_chance += int((logged < 0).sum())
             sample = observations_of(chunk[: _SAMPLE_SIZE - len(observations)])
             observations += [
-                spaces.join(source.agent.observation, list(map(np.array, parts))) for parts in zip(*sample, strict=True)
+                spaces.join(source.agent.observation, list(map(np.array, parts)))
+                for parts in zip(*sample, strict=True)
             ]
         if not steps:
-            raise UserError(f"{[*source.parquet_files, *source.csv_files][0]} has no rows. Give the job logged steps.")
+            raise UserError(
+                f"{[*source.parquet_files, *source.csv_files][0]} has no rows. Give the job "
+                "logged steps."
+            )
         return cls(source, steps, episodes, with_probability, by_chance, observations)
 
     @property
@@ -89,5 +105,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "_"))]
         yield from (
-            Path(parent, n) for n in names if not n.startswith((".", "_")) and not n.endswith(TRANSIENT_SUFFIXES)
+            Path(parent, n)
+            for n in names
+            if not n.startswith((".", "_")) and not n.endswith(TRANSIENT_SUFFIXES)
         )

@@ -22,11 +22,26 @@ from sagemaker_rl.experience.logged.recording import (
     NEXT_OBSERVATIONS,
     OBSERVATIONS,
 )
-from sagemaker_rl.experience.logged.rows import REWARD, action_leaf, checked, observations_of, row_type, rows_in_chunk
+from sagemaker_rl.experience.logged.rows import (
+    REWARD,
+    action_leaf,
+    checked,
+    observations_of,
+    row_type,
+    rows_in_chunk,
+)
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array, Leaf
 
-_PLAIN_COLUMNS = ("episode_id", "step", "reward", "terminated", "truncated", "action_log_probability", ACTIONS)
+_PLAIN_COLUMNS = (
+    "episode_id",
+    "step",
+    "reward",
+    "terminated",
+    "truncated",
+    "action_log_probability",
+    ACTIONS,
+)
 
 
 def spaces_of(path: Path) -> AgentSpaces:
@@ -35,18 +50,27 @@ def spaces_of(path: Path) -> AgentSpaces:
 
 
 def read(paths: Sequence[Path], agent: AgentSpaces, first_episode: int) -> Iterator[Array]:
-    """An episode may go on in the next file. After a gap, such as a lost file, the rest counts as another one."""
+    """An episode may go on in the next file.
+
+    After a gap, such as a lost file, the rest counts as another one.
+    """
     position = _Position(first_episode - 1)
-    names = [spaces.tensor_names(agent.observation, stem) for stem in (OBSERVATIONS, NEXT_OBSERVATIONS)]
+    names = [
+        spaces.tensor_names(agent.observation, stem) for stem in (OBSERVATIONS, NEXT_OBSERVATIONS)
+    ]
     columns = [*_PLAIN_COLUMNS, *names[0], *names[1]]
     for path in paths:
         with _opened(path) as file:
             if (own := _spaces_in(file, path).summary()) != agent.summary():
-                raise UserError(f"{path} has {own}, but the job has {agent.summary()}. Give it one env's data.")
+                raise UserError(
+                    f"{path} has {own}, but the job has {agent.summary()}. Give it one env's data."
+                )
             if missing := [name for name in columns if name not in file.schema_arrow.names]:
                 raise UserError(f"{path} has no column '{missing[0]}'. Record it again.")
             done = 0
-            for batch in file.iter_batches(rows_in_chunk(agent), columns=columns, use_threads=False):
+            for batch in file.iter_batches(
+                rows_in_chunk(agent), columns=columns, use_threads=False
+            ):
                 if len(batch):
                     yield _rows(_Chunk(batch, path, done), agent, position)
                 done += len(batch)
@@ -86,33 +110,45 @@ class _Chunk:
         column = self.column(name)
         flat = (column.flatten() if leaf.shape else column).to_numpy(zero_copy_only=False)
         if flat.size != len(column) * leaf.size:
-            raise UserError(f"{self.path}: {name} must have {leaf.size} number(s) in each row. Record it again.")
+            raise UserError(
+                f"{self.path}: {name} must have {leaf.size} number(s) in each row. Record it again."
+            )
         return checked(leaf, flat, name, self.place)
 
 
 def _rows(chunk: _Chunk, agent: AgentSpaces, position: _Position) -> Array:
     """Each run of consecutive steps, and after it a row with what followed."""
-    ids, steps, terminated, truncated = map(chunk.plain, ("episode_id", "step", "terminated", "truncated"))
+    ids, steps, terminated, truncated = map(
+        chunk.plain, ("episode_id", "step", "terminated", "truncated")
+    )
     ended = terminated | truncated
     goes_on = (ids[1:] == ids[:-1]) & (steps[1:] == steps[:-1] + 1) & ~ended[:-1]
     begins = np.append((ids[0], steps[0]) != position.expected, ~goes_on)
     runs = np.cumsum(begins)
     own = np.zeros(len(ids), row_type(agent))
-    own["episode"], own["first_step"] = position.episode + runs, np.append(position.first_step, steps[begins])[runs]
-    own["terminated"], own["truncated"], own["is_step"] = terminated, truncated, True
-    own["reward"], own["action"] = chunk.values("reward", REWARD), chunk.values(ACTIONS, action_leaf(agent))
+    own["episode"] = position.episode + runs
+    own["first_step"] = np.append(position.first_step, steps[begins])[runs]
+    own["terminated"] = terminated
+    own["truncated"] = truncated
+    own["is_step"] = True
+    own["reward"] = chunk.values("reward", REWARD)
+    own["action"] = chunk.values(ACTIONS, action_leaf(agent))
     own["log_probability"] = chunk.batch["action_log_probability"].to_numpy(zero_copy_only=False)
     if np.isinf(own["log_probability"]).any():
         place = chunk.place(int(np.isinf(own["log_probability"]).argmax()))
-        raise UserError(f"{place}: action_log_probability is infinite. Leave it empty if it is not known.")
+        raise UserError(
+            f"{place}: action_log_probability is infinite. Leave it empty if it is not known."
+        )
     last = np.flatnonzero(np.append(~goes_on, True))
     closing = own[last]
     closing["is_step"] = False
     for rows, stem, which in ((own, OBSERVATIONS, slice(None)), (closing, NEXT_OBSERVATIONS, last)):
-        names, leaves = spaces.tensor_names(agent.observation, stem), spaces.leaves(agent.observation)
+        names = spaces.tensor_names(agent.observation, stem)
+        leaves = spaces.leaves(agent.observation)
         for view, name, (_, leaf) in zip(observations_of(rows), names, leaves, strict=True):
             view[...] = chunk.values(name, leaf)[which]
-    position.episode, position.first_step = int(own["episode"][-1]), int(own["first_step"][-1])
+    position.episode = int(own["episode"][-1])
+    position.first_step = int(own["first_step"][-1])
     position.expected = None if ended[-1] else (ids[-1], int(steps[-1]) + 1)
     return np.insert(own, last + 1, closing)
 
@@ -123,16 +159,23 @@ def _opened(path: Path) -> Iterator[Any]:
         with parquet.ParquetFile(path, page_checksum_verification=True) as file:
             yield file
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged ({type(error).__name__}: {error}). Copy it again, or remove it.") from None
+        raise UserError(
+            f"{path} is damaged ({type(error).__name__}: {error}). Copy it again, or remove it."
+        ) from None
 
 
 def _spaces_in(file: Any, path: Path) -> AgentSpaces:
     if not (text := (file.schema_arrow.metadata or {}).get(METADATA_KEY)):
-        raise UserError(f"{path} was not written by `--record`: its metadata has no spaces. Give other data as CSV.")
+        raise UserError(
+            f"{path} was not written by `--record`: its metadata has no spaces. Give other data "
+            "as CSV."
+        )
     description = json.loads(text)
     if description["format_version"] > FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {description['format_version']}, and this sagemaker_rl reads up to "
-            f"{FORMAT_VERSION}. Upgrade sagemaker_rl."
+            f"{path} has format version {description['format_version']}, and this sagemaker_rl "
+            f"reads up to {FORMAT_VERSION}. Upgrade sagemaker_rl."
         )
-    return AgentSpaces(*(spaces.space_from_json(description[key]) for key in ("observation_space", "action_space")))
+    return AgentSpaces(
+        *(spaces.space_from_json(description[key]) for key in ("observation_space", "action_space"))
+    )

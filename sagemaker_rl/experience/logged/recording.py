@@ -24,14 +24,21 @@ PART_STEPS, PART_BYTES, PART_S = 10_000, 16 * 2**20, 300.0
 
 
 class Recorder:
-    """Takes one env's steps in order. Each recorder has a name of its own, so any number can share a folder."""
+    """Takes one env's steps in order.
+
+    Each recorder has a name of its own, so any number can share a folder.
+    """
 
     def __init__(self, folder: Path, observation_space: Space, action_space: Space) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise UserError(f"Cannot record to {folder}: {error.strerror}. Name a folder that can be made.") from None
-        self._folder, self._observation_space, self._action_space = folder, observation_space, action_space
+            raise UserError(
+                f"Cannot record to {folder}: {error.strerror}. Name a folder that can be made."
+            ) from None
+        self._folder = folder
+        self._observation_space = observation_space
+        self._action_space = action_space
         self._name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
         self._parts = self._episode = self._step = 0
         self._begin_part()
@@ -47,8 +54,14 @@ class Recorder:
         log_probability: float | None,
         probabilities: Array | None,
     ) -> None:
-        """The observations are as `spaces.read` returns them, and the action is as the env took it."""
-        arrays = [*observation, *spaces.read(self._action_space, action, "The action"), *next_observation]
+        """The observations are as `spaces.read` returns them, and the action is as the
+        env took it.
+        """
+        arrays = [
+            *observation,
+            *spaces.read(self._action_space, action, "The action"),
+            *next_observation,
+        ]
         self._arrays.append(arrays)
         self._rows.append(
             (
@@ -65,7 +78,11 @@ class Recorder:
         self._episode, self._step = (
             (self._episode + 1, 0) if terminated or truncated else (self._episode, self._step + 1)
         )
-        if len(self._rows) >= PART_STEPS or self._bytes >= PART_BYTES or time.monotonic() >= self._due_at:
+        if (
+            len(self._rows) >= PART_STEPS
+            or self._bytes >= PART_BYTES
+            or time.monotonic() >= self._due_at
+        ):
             self._write_part()
 
     def close(self) -> None:
@@ -76,7 +93,8 @@ class Recorder:
     def _begin_part(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
         self._arrays: list[list[Array]] = []
-        self._bytes, self._due_at = 0, time.monotonic() + PART_S
+        self._bytes = 0
+        self._due_at = time.monotonic() + PART_S
 
     def _write_part(self) -> None:
         import pyarrow as pa
@@ -100,7 +118,9 @@ class Recorder:
         ]
         for name, values in zip(names, zip(*self._arrays, strict=True), strict=True):
             flat = pa.array(np.stack(values).ravel())
-            columns[name] = pa.FixedSizeListArray.from_arrays(flat, values[0].size) if values[0].ndim else flat
+            columns[name] = (
+                pa.FixedSizeListArray.from_arrays(flat, values[0].size) if values[0].ndim else flat
+            )
         description = {
             "format_version": FORMAT_VERSION,
             "observation_space": self._observation_space.to_json(),
@@ -109,6 +129,8 @@ class Recorder:
         content = pa.BufferOutputStream()
         table = pa.table(columns, metadata={METADATA_KEY: json.dumps(description)})
         parquet.write_table(table, content, compression="zstd", write_page_checksum=True)
-        files.write_atomically(self._folder / f"{self._name}-{self._parts:08d}.parquet", content.getvalue())
+        files.write_atomically(
+            self._folder / f"{self._name}-{self._parts:08d}.parquet", content.getvalue()
+        )
         self._parts += 1
         self._begin_part()

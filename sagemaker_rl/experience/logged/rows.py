@@ -1,4 +1,6 @@
-"""The form that every reader gives: an array with a record for each row, in which episodes may be interleaved."""
+"""The form that every reader gives: an array with a record for each row, in which episodes may be
+interleaved.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +22,16 @@ _OBSERVATION = "observation"
 
 def action_leaf(agent: AgentSpaces) -> Leaf:
     if not isinstance(agent.action, Leaf):
-        raise UserError("Training from logged data cannot take a Dict or a Tuple of actions. Make them one space.")
+        raise UserError(
+            "Training from logged data cannot take a Dict or a Tuple of actions. Make them one "
+            "space."
+        )
     return agent.action
 
 
 def row_type(agent: AgentSpaces) -> np.dtype[Any]:
-    action, observed = action_leaf(agent), spaces.leaves(agent.observation)
+    action = action_leaf(agent)
+    observed = spaces.leaves(agent.observation)
     fields = [
         ("episode", np.int64),  # Counted from 0 over all files.
         ("is_step", bool),  # If not, the row holds only what followed the step before it.
@@ -36,7 +42,10 @@ def row_type(agent: AgentSpaces) -> np.dtype[Any]:
         ("reward", np.float64),
         ("log_probability", np.float64),  # NaN if it was not logged.
         ("action", action.graph_dtype, action.shape),
-        *((f"{_OBSERVATION}{index}", leaf.graph_dtype, leaf.shape) for index, (_, leaf) in enumerate(observed)),
+        *(
+            (f"{_OBSERVATION}{index}", leaf.graph_dtype, leaf.shape)
+            for index, (_, leaf) in enumerate(observed)
+        ),
     ]
     return np.dtype(fields, align=True)
 

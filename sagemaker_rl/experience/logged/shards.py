@@ -1,4 +1,6 @@
-"""Deals a data set's episodes out to scratch files, each of which fits in memory and is a fair sample of all."""
+"""Deals a data set's episodes out to scratch files, each of which fits in memory and is a fair
+sample of all.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +22,9 @@ MAX_SHARDS = 500
 """Each is an open file."""
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _COPIES, _WORKING_BYTES = 4, 200
-"""Of each row of a shard: the copies while it is sorted or estimated from, and its indices and sums."""
+"""Of each row of a shard: the copies while it is sorted or estimated from, and its indices and
+sums.
+"""
 
 
 def is_held_out(episodes: Array, fraction: float) -> Array:
@@ -34,7 +38,9 @@ def disk_bytes(inventory: Inventory) -> int:
 
 
 def shard_count(inventory: Inventory, memory_mb: float) -> int:
-    needed = _COPIES * disk_bytes(inventory) + _WORKING_BYTES * (inventory.steps + inventory.episodes)
+    needed = _COPIES * disk_bytes(inventory) + _WORKING_BYTES * (
+        inventory.steps + inventory.episodes
+    )
     return math.ceil(needed / (memory_mb * 2**20))
 
 
@@ -42,7 +48,8 @@ class Shards:
     def __init__(self, count: int, kind: np.dtype[Any], no_done_at_end: bool) -> None:
         # They have no name, so even a killed process leaves none behind.
         self._files = [tempfile.TemporaryFile() for _ in range(count)]  # noqa: SIM115 (`close` does it)
-        self._kind, self._no_done_at_end = kind, no_done_at_end
+        self._kind = kind
+        self._no_done_at_end = no_done_at_end
         self._only: Episodes | None = None
 
     def add(self, rows: Array) -> None:
@@ -57,7 +64,9 @@ class Shards:
         if self._only is not None:
             return self._only
         self._files[index].seek(0)
-        episodes = Episodes.sorted_from(np.frombuffer(self._files[index].read(), self._kind), self._no_done_at_end)
+        episodes = Episodes.sorted_from(
+            np.frombuffer(self._files[index].read(), self._kind), self._no_done_at_end
+        )
         self._only = episodes if len(self) == 1 else None
         return episodes
 
@@ -70,11 +79,18 @@ class Shards:
 
 
 def split(
-    inventory: Inventory, holdout: float, memory_mb: float, no_done_at_end: bool, on_progress: Callable[[], None]
+    inventory: Inventory,
+    holdout: float,
+    memory_mb: float,
+    no_done_at_end: bool,
+    on_progress: Callable[[], None],
 ) -> tuple[Shards, Shards]:
     """Those to learn from, and those that are held out."""
-    count, kind = shard_count(inventory, memory_mb), row_type(inventory.source.agent)
-    training, held_out = (Shards(math.ceil(count * share), kind, no_done_at_end) for share in (1 - holdout, holdout))
+    count = shard_count(inventory, memory_mb)
+    kind = row_type(inventory.source.agent)
+    training, held_out = (
+        Shards(math.ceil(count * share), kind, no_done_at_end) for share in (1 - holdout, holdout)
+    )
     for chunk in inventory.source.chunks():
         held = is_held_out(chunk["episode"], holdout)
         training.add(chunk[~held])

@@ -1,1 +1,5 @@
-"""Private. Rollout workers, and what passes between them and the trainer. docs/workers.md describes the formats."""
+"""Private.
+
+Rollout workers, and what passes between them and the trainer. docs/workers.md describes the
+formats.
+"""

@@ -1,4 +1,6 @@
-"""A job's hold on its policy store and its sign of life in Redis, which outlast restarts of its trainer."""
+"""A job's hold on its policy store and its sign of life in Redis, which outlast restarts of its
+trainer.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +18,8 @@ from sagemaker_rl.experience.rollout.stream import ALIVE_FOR_S, RedisDown, Serve
 from sagemaker_rl.job import clock
 
 _T = TypeVar("_T")
-_BEAT_S, _LOOK_AT_STORE_S = 0.5, 5.0
+_BEAT_S = 0.5
+_LOOK_AT_STORE_S = 5.0
 _S3_PATIENCE_S = 20
 _OWN_STORE = "Give each job its own `rl.launcher.policy_store`."
 
@@ -31,18 +34,24 @@ class Rendezvous:
 
 
 class Claim:
-    def __init__(self, server: Server, store: str, timeout_s: float, stop_requested: Callable[[], bool]) -> None:
+    def __init__(
+        self, server: Server, store: str, timeout_s: float, stop_requested: Callable[[], bool]
+    ) -> None:
         self.rendezvous = Rendezvous(server, store, secrets.token_hex(8))
         self.fault: str | None = None
-        self._store, self._stream = PolicyStore(store, _S3_PATIENCE_S), Stream(server, self.rendezvous.run)
-        self._timeout_s, self._stop_requested = timeout_s, stop_requested
+        self._store = PolicyStore(store, _S3_PATIENCE_S)
+        self._stream = Stream(server, self.rendezvous.run)
+        self._timeout_s = timeout_s
+        self._stop_requested = stop_requested
         self._patiently(self._stream.has_trainer)
         if earlier := self._store.pointer():
             self._take_over(earlier)
         self._patiently(self._stream.beat)
         self._store.move(Pointer(self.rendezvous.run))
         self._has_ended = threading.Event()
-        self._beating = threading.Thread(target=self._keep_beating, name="sign of life", daemon=True)
+        self._beating = threading.Thread(
+            target=self._keep_beating, name="sign of life", daemon=True
+        )
         self._beating.start()
         threading.Thread(target=self._watch_store, name="store", daemon=True).start()
 
@@ -60,7 +69,10 @@ class Claim:
                 self._store.move(replace(pointer, status=status))
                 self._store.prune(pointer)
         except SageMakerRLError as error:
-            print(f"Warning: the workers may not learn of the end before their deadline. {error}", flush=True)
+            print(
+                f"Warning: the workers may not learn of the end before their deadline. {error}",
+                flush=True,
+            )
         with contextlib.suppress(SageMakerRLError):
             self._stream.forget()
         self._stream.close()
@@ -72,21 +84,25 @@ class Claim:
             while earlier.status == TRAINING and self._patiently(stream.has_trainer):
                 if clock.awake_s() > deadline:
                     raise UserError(
-                        f"Another job is training with the policy store {self.rendezvous.store}. {_OWN_STORE}"
+                        f"Another job is training with the policy store {self.rendezvous.store}. "
+                        f"{_OWN_STORE}"
                     )
                 time.sleep(_BEAT_S)
             self._patiently(stream.forget)
 
     def _patiently(self, request: Callable[[], _T]) -> _T:
         """Redis may be starting at the same time as the job."""
-        started, has_said = clock.awake_s(), False
+        started = clock.awake_s()
+        has_said = False
         while True:
             try:
                 return request()
             except RedisDown as error:
                 waited_s = clock.awake_s() - started
                 if waited_s > self._timeout_s or self._stop_requested():
-                    raise UserError(f"{error} Start it, or correct `rl.launcher.redis_url`.") from None
+                    raise UserError(
+                        f"{error} Start it, or correct `rl.launcher.redis_url`."
+                    ) from None
                 if waited_s > 2 and not has_said:
                     has_said = True
                     print(f"{error} Waiting for it for up to {self._timeout_s:g} s.", flush=True)
@@ -103,4 +119,7 @@ class Claim:
         while not self._has_ended.wait(_LOOK_AT_STORE_S):
             with contextlib.suppress(StoreError, UserError):
                 if (pointer := store.pointer()) and pointer.run != self.rendezvous.run:
-                    self.fault = f"Another job has taken over the policy store {self.rendezvous.store}. {_OWN_STORE}"
+                    self.fault = (
+                        f"Another job has taken over the policy store {self.rendezvous.store}. "
+                        f"{_OWN_STORE}"
+                    )

@@ -37,8 +37,8 @@ def redis_settings(password: str) -> str:
 def redis_program() -> str:
     if (program := shutil.which("redis-server")) is None:
         raise UserError(
-            "Rollout workers need redis-server, which is not installed. Run `apt-get install redis-server`, or name a "
-            "server in `rl.launcher.redis_url`."
+            "Rollout workers need redis-server, which is not installed. Run `apt-get install "
+            "redis-server`, or name a server in `rl.launcher.redis_url`."
         )
     return program
 
@@ -53,7 +53,10 @@ class _Member:
     def start(self) -> None:
         # In a session of its own, so that Ctrl-C reaches only the job, which saves first.
         self.process = subprocess.Popen(
-            self.command, env={**os.environ, **self.variables}, stdin=subprocess.DEVNULL, start_new_session=True
+            self.command,
+            env={**os.environ, **self.variables},
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
         )
         self.started_at = time.monotonic()
 
@@ -73,33 +76,55 @@ class Fleet:
                 port = probe.getsockname()[1]
         except OSError as error:
             raise UserError(f"Redis cannot listen on {ip}:{port}: {error.strerror}.") from None
-        # A file, since anyone may read a command line. A title of its own would hide it from the janitor.
+        # A file, since anyone may read a command line. A title of its own would hide it from the
+        # janitor.
         file = scratch_dir / "redis.conf"
-        file.write_text(f"{redis_settings(password)}bind {ip}\nport {port}\nlogfile /dev/null\nset-proc-title no\n")
+        file.write_text(
+            f"{redis_settings(password)}bind {ip}\n"
+            f"port {port}\n"
+            "logfile /dev/null\n"
+            "set-proc-title no\n"
+        )
         self._add(self._redis, _Member("Redis", [redis_program(), str(file)], {}))
         return Server(f"redis://{ip}:{port}", password)
 
     def start_workers(
         self, indices: range, server: Server, options: Sequence[str], env_config: Mapping[str, Any]
     ) -> None:
-        variables = {URL_VARIABLE: server.url, PASSWORD_VARIABLE: server.password or "", "OMP_NUM_THREADS": "1"}
+        variables = {
+            URL_VARIABLE: server.url,
+            PASSWORD_VARIABLE: server.password or "",
+            "OMP_NUM_THREADS": "1",
+        }
         variables[_ENV_CONFIG_VARIABLE] = json.dumps(env_config)
         if "--" in options:  # The script's arguments follow, and may hold secrets.
             first = options.index("--") + 1
             variables[_ARGUMENTS_VARIABLE] = json.dumps(options[first:])
             options = [*options[:first], arguments_in(_ARGUMENTS_VARIABLE)]
         for index in indices:
-            command = [sys.executable, "-P", "-m", "sagemaker_rl", "worker", f"--index={index}", *options]
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                "sagemaker_rl",
+                "worker",
+                f"--index={index}",
+                *options,
+            ]
             self._add(self._workers, _Member(f"Rollout worker {index}", command, variables))
 
     @property
     def has_failed(self) -> bool:
         """Whether Redis, or every worker, has died too often."""
-        return any(all(map(self._is_given_up, kind)) for kind in (self._redis, self._workers) if kind)
+        return any(
+            all(map(self._is_given_up, kind)) for kind in (self._redis, self._workers) if kind
+        )
 
     @property
     def is_playing(self) -> bool:
-        return any(member.process.poll() != 0 and not self._is_given_up(member) for member in self._workers)
+        return any(
+            member.process.poll() != 0 and not self._is_given_up(member) for member in self._workers
+        )
 
     def stop_restarting(self) -> None:
         self._is_ending.set()
@@ -130,10 +155,21 @@ class Fleet:
         while not self._is_ending.wait(_POLL_S):
             for member in (*self._redis, *self._workers):
                 code = member.process.poll()
-                if code is None or self._is_given_up(member) or (code == 0 and member not in self._redis):
+                if (
+                    code is None
+                    or self._is_given_up(member)
+                    or (code == 0 and member not in self._redis)
+                ):
                     continue
-                member.deaths = 1 if time.monotonic() - member.started_at > _SOUND_AFTER_S else member.deaths + 1
-                how = f"{member.name} {f'was killed by signal {-code}' if code < 0 else f'exited with {code}'}"
+                member.deaths = (
+                    1
+                    if time.monotonic() - member.started_at > _SOUND_AFTER_S
+                    else member.deaths + 1
+                )
+                how = (
+                    f"{member.name} "
+                    f"{f'was killed by signal {-code}' if code < 0 else f'exited with {code}'}"
+                )
                 if self._is_given_up(member):
                     print(f"{how}, and has used up `rl.launcher.max_restarts`.", flush=True)
                 else:

@@ -33,7 +33,8 @@ class _Sender:
 
 class Inbox:
     def __init__(self, stream: Stream, codec: Codec, counts: Mapping[str, int]) -> None:
-        self._stream, self._codec = stream, codec
+        self._stream = stream
+        self._codec = codec
         self._counts = Counter({name: counts.get(name, 0) for name in COUNTS})
         self._senders: dict[str, _Sender] = {}
         self._episode_ids = itertools.count(secrets.randbits(62))
@@ -42,7 +43,9 @@ class Inbox:
 
     @property
     def figures(self) -> dict[str, int]:
-        active = sum(time.monotonic() - sender.heard_at < _ACTIVE_FOR_S for sender in self._senders.values())
+        active = sum(
+            time.monotonic() - sender.heard_at < _ACTIVE_FOR_S for sender in self._senders.values()
+        )
         return {"workers": active, **self._counts}
 
     def announce(self, version: int, steps: int, has_enough: bool) -> None:
@@ -52,12 +55,17 @@ class Inbox:
             self._note_outage(str(error))
 
     def receive(self, usable_versions: Container[int]) -> tuple[Steps, Array | None] | None:
-        """Waits a moment for a new message. Its fragments' episode ids come with it, unless it is stale."""
-        received, numbers = None, {}
+        """Waits a moment for a new message.
+
+        Its fragments' episode ids come with it, unless it is stale.
+        """
+        received = None
+        numbers = {}
         try:
             if entry := self._stream.oldest(_WAIT_S):
                 if decoded := self._decoded(entry[1]):
-                    received, numbers = self._counted(*decoded, usable_versions), {decoded[0].worker: decoded[0].number}
+                    received = self._counted(*decoded, usable_versions)
+                    numbers = {decoded[0].worker: decoded[0].number}
                 # If this fails, the message comes again, and is known by its number.
                 self._stream.acknowledge(entry[0], numbers)
             self._note_outage(None)
@@ -77,7 +85,8 @@ class Inbox:
 
     def trouble(self) -> str:
         """Whatever may explain why nothing usable arrives."""
-        failure, stale = self._stream.latest_failure(), self._counts["stale_steps"]
+        failure = self._stream.latest_failure()
+        stale = self._counts["stale_steps"]
         notes = [
             self._outage,
             self._refusal and f"The latest refused message: {self._refusal}.",
@@ -97,13 +106,17 @@ class Inbox:
             print(f"Refused a message ({count} so far): {self._refusal}.", flush=True)
         return None
 
-    def _counted(self, header: Header, steps: Steps, usable: Container[int]) -> tuple[Steps, Array | None] | None:
+    def _counted(
+        self, header: Header, steps: Steps, usable: Container[int]
+    ) -> tuple[Steps, Array | None] | None:
         earlier = self._senders.get(header.worker, _Sender())
         if header.number <= earlier.number:
             self._counts["repeated_batches"] += 1
             return None
         self._senders.pop(header.worker, None)
-        sender = self._senders[header.worker] = _Sender(header.number, header.policy_version, time.monotonic())
+        sender = self._senders[header.worker] = _Sender(
+            header.number, header.policy_version, time.monotonic()
+        )
         if len(self._senders) > _MOST_SENDERS:
             del self._senders[next(iter(self._senders))]
         if header.policy_version not in usable:
@@ -111,8 +124,13 @@ class Inbox:
             return steps, None
         self._counts.update(batches=1, steps=len(steps.rewards))
         ids = np.fromiter(self._episode_ids, np.int64, len(steps.lengths))
-        # After a gap the episode goes on under a new id, so that no step is taken to follow the wrong one.
-        if header.continues and header.number == earlier.number + 1 and earlier.open_episode is not None:
+        # After a gap the episode goes on under a new id, so that no step is taken to follow the
+        # wrong one.
+        if (
+            header.continues
+            and header.number == earlier.number + 1
+            and earlier.open_episode is not None
+        ):
             ids[0] = earlier.open_episode
         sender.open_episode = None if steps.terminated[-1] or steps.truncated[-1] else int(ids[-1])
         return steps, ids

@@ -1,4 +1,6 @@
-"""A worker's tie to its trainer: it hands batches over, keeps the policy current, and knows when to wait."""
+"""A worker's tie to its trainer: it hands batches over, keeps the policy current, and knows when to
+wait.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +10,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sagemaker_rl.errors import SageMakerRLError
-from sagemaker_rl.experience.rollout.store import COMPLETED, FAILED, TRAINING, Pointer, PolicyStore, StoreError
+from sagemaker_rl.experience.rollout.store import (
+    COMPLETED,
+    FAILED,
+    TRAINING,
+    Pointer,
+    PolicyStore,
+    StoreError,
+)
 from sagemaker_rl.experience.rollout.stream import RedisDown, Server, Stream
 from sagemaker_rl.job import clock
 
-_SHORT_PAUSE_S, _LONG_PAUSE_S = 0.015, 0.25
-_SAY_AFTER_S, _SAY_EVERY_S = 2.0, 30.0
+_SHORT_PAUSE_S = 0.015
+_LONG_PAUSE_S = 0.25
+_SAY_AFTER_S = 2.0
+_SAY_EVERY_S = 30.0
 _WAIT_FOR_RESUME_S = 60.0
-"""An end that is already there when the worker starts may be that of a job that is about to be resumed."""
+"""An end that is already there when the worker starts may be that of a job that is about to be
+resumed.
+"""
 
 
 class TrainingEnded(Exception):
@@ -36,9 +49,17 @@ class _Wait(NamedTuple):
 
 class Link:
     def __init__(
-        self, name: str, store: PolicyStore, server: Server, patience: Patience, say: Callable[[str], None]
+        self,
+        name: str,
+        store: PolicyStore,
+        server: Server,
+        patience: Patience,
+        say: Callable[[str], None],
     ) -> None:
-        self.name, self._store, self._server, self._say = name, store, server, say
+        self.name = name
+        self._store = store
+        self._server = server
+        self._say = say
         self._timeout_s, self._waits_for_resume = patience
         self.pointer: Pointer | None = None
         """Of `graph`."""
@@ -47,7 +68,9 @@ class Link:
         """The trainer's."""
         self._run: str | None = None
         self._stream: Stream | None = None
-        self._unacknowledged: collections.deque[tuple[int, dict[bytes, bytes]]] = collections.deque()
+        self._unacknowledged: collections.deque[tuple[int, dict[bytes, bytes]]] = (
+            collections.deque()
+        )
         """Kept, to be sent again if Redis loses them."""
         self._started_at = clock.awake_s()
         self._check_server()
@@ -56,21 +79,27 @@ class Link:
         self._unacknowledged.append((number, fields))
 
     def wait_for_turn(self, is_mid_episode: bool, stop_requested: Callable[[], bool]) -> None:
-        """Returns once all is sent and the policy is current. Mid-episode, the policy in hand will do."""
+        """Returns once all is sent and the policy is current.
+
+        Mid-episode, the policy in hand will do.
+        """
         since = clock.awake_s()
-        say_at, said = since + (_SAY_AFTER_S if self.pointer else 0), None
+        say_at = since + (_SAY_AFTER_S if self.pointer else 0)
+        said = None
         while (wait := self._obstacle(is_mid_episode)) and not stop_requested():
             now = clock.awake_s()
             if wait.is_for_live_trainer:
-                since, say_at = now, now + _SAY_AFTER_S
+                since = now
+                say_at = now + _SAY_AFTER_S
             elif now - since > self._timeout_s:
                 raise SageMakerRLError(
-                    f"Gave up after {self._timeout_s:g} s of waiting for {wait.what} Check that the trainer runs with "
-                    "the same Redis and policy store, or raise --timeout."
+                    f"Gave up after {self._timeout_s:g} s of waiting for {wait.what} Check that "
+                    "the trainer runs with the same Redis and policy store, or raise --timeout."
                 )
             elif now >= say_at or said not in (None, wait.what):
                 self._say(f"Waiting for {wait.what}")
-                say_at, said = now + _SAY_EVERY_S, wait.what
+                say_at = now + _SAY_EVERY_S
+                said = wait.what
             time.sleep(_SHORT_PAUSE_S if wait.is_for_live_trainer else _LONG_PAUSE_S)
 
     def report_failure(self, text: str) -> None:
@@ -107,7 +136,8 @@ class Link:
             self._read_pointer()
             return _Wait(f"the trainer, which gives no sign of life in {self._server.name}.")
         self.steps = max(status.steps, self.pointer.steps)
-        backlog, longest = self._unacknowledged, (self.pointer.task or {})["stream_length"]
+        backlog = self._unacknowledged
+        longest = (self.pointer.task or {})["stream_length"]
         while backlog and (backlog[0][0] <= status.acknowledged or len(backlog) > longest + 1):
             backlog.popleft()
         for number, fields in backlog:
@@ -124,7 +154,8 @@ class Link:
     def _fetch_policy(self) -> None:
         pointer = self._read_pointer()
         if pointer and pointer.version and pointer != self.pointer:
-            self.graph, self.pointer = self._store.graph(pointer), pointer
+            self.graph = self._store.graph(pointer)
+            self.pointer = pointer
 
     def _read_pointer(self) -> Pointer | None:
         """None unless a job is training."""
@@ -143,6 +174,7 @@ class Link:
             if self._stream:
                 self._say("The trainer has started again.")
                 self._stream.close()
-            self._run, self._stream = pointer.run, Stream(self._server, pointer.run)
+            self._run = pointer.run
+            self._stream = Stream(self._server, pointer.run)
             self._unacknowledged.clear()
         return pointer

@@ -21,7 +21,9 @@ MAX_BYTES = 64 * 2**20
 _MAX_HEADER_BYTES = 2**16
 _HEADER = b"header"
 _WORKER_NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
-_STEPS, _FRAGMENTS, _EPISODES = "steps", "fragments", "episodes"
+_STEPS = "steps"
+_FRAGMENTS = "fragments"
+_EPISODES = "episodes"
 
 
 class Refused(SageMakerRLError):
@@ -40,7 +42,9 @@ class Header:
 
 @dataclass(frozen=True)
 class Steps:
-    """Like `Experience`, but the observations are raw, with an array for each leaf of their space."""
+    """Like `Experience`, but the observations are raw, with an array for each leaf of
+    their space.
+    """
 
     observations: Sequence[Array]
     actions: Array
@@ -75,29 +79,45 @@ class Codec:
     @property
     def most_steps(self) -> int:
         """How many fit in a message, even if each ends an episode."""
-        size = sum(np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in self._layout.values())
+        size = sum(
+            np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in self._layout.values()
+        )
         return (MAX_BYTES - _MAX_HEADER_BYTES) // size
 
     def encode(self, header: Header, steps: Steps) -> dict[bytes, bytes]:
         arrays = {}
         for name, (_, dtype, _) in self._layout.items():
             column, _, leaf = name.partition("/")
-            arrays[name] = np.asarray(getattr(steps, column)[int(leaf)] if leaf else getattr(steps, column), dtype)
+            arrays[name] = np.asarray(
+                getattr(steps, column)[int(leaf)] if leaf else getattr(steps, column), dtype
+            )
         shapes = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
         document = json.dumps({"format_version": FORMAT_VERSION, **vars(header), "arrays": shapes})
-        return {_HEADER: document.encode(), **{name.encode(): array.tobytes() for name, array in arrays.items()}}
+        return {
+            _HEADER: document.encode(),
+            **{name.encode(): array.tobytes() for name, array in arrays.items()},
+        }
 
     def decode(self, fields: Mapping[bytes, bytes]) -> tuple[Header, Steps]:
         if (size := sum(map(len, fields.values()))) > MAX_BYTES:
             raise Refused(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
         header, declared = _read_header(fields.get(_HEADER, b""))
         rows: dict[str, int] = {}
-        arrays = {name: self._array(name, declared.get(name), fields.get(name.encode()), rows) for name in self._layout}
+        arrays = {
+            name: self._array(name, declared.get(name), fields.get(name.encode()), rows)
+            for name in self._layout
+        }
         by_leaf = {}
         try:
-            for column, count in (("observations", rows[_STEPS]), ("last_observations", rows[_FRAGMENTS])):
+            for column, count in (
+                ("observations", rows[_STEPS]),
+                ("last_observations", rows[_FRAGMENTS]),
+            ):
                 names = [f"{column}/{index}" for index in range(len(self._leaves))]
-                by_leaf[column] = [f.read(arrays.pop(n), n, count) for f, n in zip(self._leaves, names, strict=True)]
+                by_leaf[column] = [
+                    f.read(arrays.pop(n), n, count)
+                    for f, n in zip(self._leaves, names, strict=True)
+                ]
         except InputError as error:
             raise Refused(str(error).rstrip(".")) from None
         flags = {name: arrays.pop(name) > 0 for name in ("terminated", "truncated")}
@@ -105,7 +125,9 @@ class Codec:
         self._check(steps)
         return header, steps
 
-    def _array(self, name: str, declared: Any, content: bytes | None, rows: dict[str, int]) -> Array:
+    def _array(
+        self, name: str, declared: Any, content: bytes | None, rows: dict[str, int]
+    ) -> Array:
         """The first array of each kind settles how many rows that kind has."""
         kind, dtype, shape = self._layout[name]
         if content is None:
@@ -113,14 +135,18 @@ class Codec:
         row_bytes = np.dtype(dtype).itemsize * math.prod(shape)
         expected = [dtype, [rows.setdefault(kind, len(content) // max(1, row_bytes)), *shape]]
         if declared != expected or len(content) != rows[kind] * row_bytes:
-            raise Refused(f"'{name}' is {declared!r:.80} in {len(content)} bytes, but must be {expected}")
+            raise Refused(
+                f"'{name}' is {declared!r:.80} in {len(content)} bytes, but must be {expected}"
+            )
         array = np.frombuffer(content, dtype).reshape(rows[kind], *shape)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise Refused(f"'{name}' holds NaN or infinity")
         return array
 
     def _check(self, steps: Steps) -> None:
-        size, lengths, ended = len(steps.rewards), steps.lengths, steps.terminated | steps.truncated
+        size = len(steps.rewards)
+        lengths = steps.lengths
+        ended = steps.terminated | steps.truncated
         if not size or (lengths < 1).any() or (lengths > size).any() or lengths.sum() != size:
             raise Refused(f"its fragments' lengths do not add up to its {size} steps")
         if not ended[:-1].all() or ended.sum() != len(steps.finished):
@@ -134,9 +160,16 @@ def _read_header(content: bytes) -> tuple[Header, Mapping[str, Any]]:
     try:
         document = json.loads(content[:_MAX_HEADER_BYTES])
         if (version := document["format_version"]) != FORMAT_VERSION:
-            raise Refused(f"its format version is {version!r:.20}, and this release reads {FORMAT_VERSION}")
+            raise Refused(
+                f"its format version is {version!r:.20}, and this release reads {FORMAT_VERSION}"
+            )
         header = Header(*(document[key] for key in Header.__dataclass_fields__))
-        if list(map(type, vars(header).values())) != [str, int, int, bool] or not _WORKER_NAME.fullmatch(header.worker):
+        if list(map(type, vars(header).values())) != [
+            str,
+            int,
+            int,
+            bool,
+        ] or not _WORKER_NAME.fullmatch(header.worker):
             raise TypeError
         return header, dict(document["arrays"])
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -23,14 +23,19 @@ from sagemaker_rl.model.graph import open_session
 from sagemaker_rl.model.spaces import Array
 
 _BATCH_S = 0.1
-"""A batch is cut after this long, so that a slow env's steps still count for the policy that took them."""
+"""A batch is cut after this long, so that a slow env's steps still count for the policy that took
+them.
+"""
 
 
 class Player:
     def __init__(self, task: Task, adapter: EnvAdapter, record_dir: Path | None) -> None:
-        self.task, self._adapter = task, adapter
+        self.task = task
+        self._adapter = adapter
         self._check_spaces()
-        self._recorder = Recorder(record_dir, task.observation_space, task.action_space) if record_dir else None
+        self._recorder = (
+            Recorder(record_dir, task.observation_space, task.action_space) if record_dir else None
+        )
         self._exploration = exploration_from_json(task.exploration)
         (self._action,) = action_parts(task.action_space, task.normalize_actions, task.clip_actions)
         self._inputs = spaces.tensor_names(task.observation_space, "observations")
@@ -50,18 +55,23 @@ class Player:
     def play(self, steps_before: int) -> Steps:
         rows: list[tuple[Any, ...]] = []
         fragments: list[tuple[Any, ...]] = []
-        finished, ends_at = [], time.monotonic() + _BATCH_S
+        finished = []
+        ends_at = time.monotonic() + _BATCH_S
         while True:
             observation = self._observation or self._reset()
             steps = steps_before + len(rows)
             action, log_probability, outputs = self._choose(observation, steps)
-            env_action = self._action.leaf.to_python(self._action.to_env(self._action.rescale(action)))
+            env_action = self._action.leaf.to_python(
+                self._action.to_env(self._action.rescale(action))
+            )
             self._observation, reward, terminated, truncated = self._step(env_action)
             rows.append((observation, action, log_probability, outputs, reward))
             if self._recorder:
                 outcome = (reward, terminated, truncated, self._observation)
                 probabilities = self._exploration.probabilities(outputs[None], steps)
-                self._recorder.add(observation, env_action, *outcome, float(log_probability), probabilities)
+                self._recorder.add(
+                    observation, env_action, *outcome, float(log_probability), probabilities
+                )
             has_ended = terminated or truncated
             is_last = len(rows) == self.task.batch_steps or time.monotonic() > ends_at
             is_last = is_last or (has_ended and self.task.whole_episodes)
@@ -95,7 +105,8 @@ class Player:
     def _step(self, env_action: Any) -> tuple[list[Array], float, bool, bool]:
         observation, reward, terminated, truncated, _ = self._adapter.play(env_action)
         if terminated and self.task.no_done_at_end:
-            terminated, truncated = False, True
+            terminated = False
+            truncated = True
         reward = read_reward(self._adapter, SOLO, reward)
         self._return += reward
         return self._read(observation), reward, terminated, truncated
@@ -115,11 +126,14 @@ class Player:
             if spaces.summary(have) != spaces.summary(want):
                 raise UserError(
                     f"The env's {name} space is {spaces.summary(have)}, but the trainer expects "
-                    f"{spaces.summary(want)}, as in {self.task.env}. Give the worker the trainer's env."
+                    f"{spaces.summary(want)}, as in {self.task.env}. Give the worker the "
+                    "trainer's env."
                 )
 
 
-def _as_steps(rows: list[tuple[Any, ...]], fragments: list[tuple[Any, ...]], finished: list[Any]) -> Steps:
+def _as_steps(
+    rows: list[tuple[Any, ...]], fragments: list[tuple[Any, ...]], finished: list[Any]
+) -> Steps:
     observations, actions, log_probabilities, outputs, rewards = zip(*rows, strict=True)
     ends, last_observations, terminated, truncated = zip(*fragments, strict=True)
     return Steps(

@@ -1,4 +1,6 @@
-"""Ends a worker whose env is stuck, and says where, so that whatever runs the worker can start it again."""
+"""Ends a worker whose env is stuck, and says where, so that whatever runs the worker can start it
+again.
+"""
 
 from __future__ import annotations
 
@@ -27,13 +29,17 @@ class StallGuard:
 
     @contextlib.contextmanager
     def at_most(self, limit_s: float, setting: str) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():  # Then the process is not ours to end.
+        if (
+            threading.current_thread() is not threading.main_thread()
+        ):  # Then the process is not ours to end.
             yield
             return
         if self._thread.ident is None:
             self._thread.start()
         # Native code that holds the GIL would stop our thread too.
-        faulthandler.dump_traceback_later(min(limit_s + 4 * _LOOK_EVERY_S, 1e8), file=_STANDARD_ERROR, exit=True)
+        faulthandler.dump_traceback_later(
+            min(limit_s + 4 * _LOOK_EVERY_S, 1e8), file=_STANDARD_ERROR, exit=True
+        )
         self._watched = (clock.awake_s(), limit_s, setting)
         try:
             yield
@@ -48,9 +54,17 @@ class StallGuard:
             time.sleep(_LOOK_EVERY_S)
 
     def _give_up(self, limit_s: float, setting: str) -> None:
-        stack = "".join(traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0], limit=15))
+        stack = "".join(
+            traceback.format_stack(
+                sys._current_frames()[threading.main_thread().ident or 0], limit=15
+            )
+        )
         where = f" at {location}" if (location := diagnosis.user_location(stack)) else ""
-        text = f"The env has been stuck for {limit_s:g} s{where}. If it is only slow, raise {setting}.\n\n{stack}"
+        text = (
+            f"The env has been stuck for {limit_s:g} s{where}. If it is only slow, raise "
+            f"{setting}.\n\n"
+            f"{stack}"
+        )
         print(f"Error: {text}", file=sys.stderr, flush=True)
         self._report(text)
         os._exit(1)

@@ -17,7 +17,9 @@ from sagemaker_rl.job.s3 import S3Error, S3Folder
 
 FORMAT_VERSION = 1
 POINTER = "current.json"
-TRAINING, COMPLETED, FAILED = "training", "completed", "failed"
+TRAINING = "training"
+COMPLETED = "completed"
+FAILED = "failed"
 KEPT_VERSIONS = 5
 _POLICY_FILE = re.compile(r"policy-[0-9a-f]+-\d+\.onnx")
 
@@ -39,7 +41,11 @@ class Pointer:
     task: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if type(self.version) is not int or type(self.steps) is not int or not _POLICY_FILE.fullmatch(self.file):
+        if (
+            type(self.version) is not int
+            or type(self.steps) is not int
+            or not _POLICY_FILE.fullmatch(self.file)
+        ):
             raise ValueError("its run, version or steps are not valid")
 
     @property
@@ -71,10 +77,15 @@ class PolicyStore:
     def __init__(self, location: str, patience_s: float) -> None:
         """`patience_s` is how long a request to S3 is tried again."""
         if "://" in location and not location.startswith("s3://"):
-            raise UserError(f"The policy store must be a folder or an s3:// URI, not {location.partition(':')[0]}://.")
+            raise UserError(
+                "The policy store must be a folder or an s3:// URI, not "
+                f"{location.partition(':')[0]}://."
+            )
         self.location = location
         is_s3 = location.startswith("s3://")
-        self._folder = S3Folder(location, patience_s) if is_s3 else _LocalFolder(Path(location).expanduser())
+        self._folder = (
+            S3Folder(location, patience_s) if is_s3 else _LocalFolder(Path(location).expanduser())
+        )
 
     def pointer(self) -> Pointer | None:
         with self._errors_named():
@@ -87,16 +98,21 @@ class PolicyStore:
         try:
             document = json.loads(content)
             if document.pop("format_version") > FORMAT_VERSION:
-                raise UserError(f"The policy store {self.location} is of a newer format. Upgrade sagemaker_rl.")
+                raise UserError(
+                    f"The policy store {self.location} is of a newer format. Upgrade sagemaker_rl."
+                )
             return Pointer(**document)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(
-                f"{POINTER} in {self.location} is not a policy store's ({error}). Use another folder for the store."
+                f"{POINTER} in {self.location} is not a policy store's ({error}). Use another "
+                "folder for the store."
             ) from None
 
     def move(self, pointer: Pointer) -> None:
         with self._errors_named():
-            self._folder.write(POINTER, json.dumps({"format_version": FORMAT_VERSION, **asdict(pointer)}).encode())
+            self._folder.write(
+                POINTER, json.dumps({"format_version": FORMAT_VERSION, **asdict(pointer)}).encode()
+            )
 
     def publish(self, pointer: Pointer, graph: bytes) -> Pointer:
         pointer = replace(pointer, sha256=hashlib.sha256(graph).hexdigest())
@@ -112,7 +128,9 @@ class PolicyStore:
         with self._errors_named():
             content = self._folder.read(pointer.file)
         if hashlib.sha256(content).hexdigest() != pointer.sha256:
-            raise StoreError(f"{pointer.file} in the policy store {self.location} does not match its SHA-256.")
+            raise StoreError(
+                f"{pointer.file} in the policy store {self.location} does not match its SHA-256."
+            )
         return content
 
     def prune(self, pointer: Pointer) -> None:
@@ -127,4 +145,6 @@ class PolicyStore:
         try:
             yield
         except (OSError, S3Error) as error:
-            raise StoreError(f"The policy store {self.location} cannot be used: {str(error).rstrip('.')}.") from None
+            raise StoreError(
+                f"The policy store {self.location} cannot be used: {str(error).rstrip('.')}."
+            ) from None

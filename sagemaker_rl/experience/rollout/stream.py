@@ -17,7 +17,8 @@ from redis.retry import Retry
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.job.secrecy import redaction, references
 
-URL_VARIABLE, PASSWORD_VARIABLE = "SAGEMAKER_RL_REDIS_URL", "SAGEMAKER_RL_REDIS_PASSWORD"
+URL_VARIABLE = "SAGEMAKER_RL_REDIS_URL"
+PASSWORD_VARIABLE = "SAGEMAKER_RL_REDIS_PASSWORD"
 ALIVE_FOR_S = 8
 _KEPT_FOR_S = 86_400
 """So that Redis forgets a job that was killed."""
@@ -25,7 +26,9 @@ _TIMEOUT_S = 10
 _URL_FORM = "redis://HOST:PORT, or rediss://HOST:PORT for TLS"
 # One step, so that neither the bound nor the count can be overtaken.
 _SEND = """
-if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('XLEN', KEYS[2]) >= tonumber(ARGV[3]) then return 0 end
+if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('XLEN', KEYS[2]) >= tonumber(ARGV[3]) then
+    return 0
+end
 redis.call('XADD', KEYS[2], '*', unpack(ARGV, 5))
 redis.call('HSET', KEYS[3], ARGV[1], ARGV[2])
 redis.call('EXPIRE', KEYS[2], ARGV[4])
@@ -59,12 +62,15 @@ class Server:
                     retry=Retry(NoBackoff(), 0),
                 )
                 pool = client.connection_pool
-                pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option now, and opens nothing.
+                pool.connection_class(
+                    **pool.connection_kwargs
+                )  # Refuses an unknown option now, and opens nothing.
                 return client
         except (ValueError, TypeError, redis.RedisError):
             pass  # The library's message may quote the password.
         raise UserError(
-            f"The Redis URL is not valid. Write it as {_URL_FORM}, and put the password in {PASSWORD_VARIABLE}."
+            f"The Redis URL is not valid. Write it as {_URL_FORM}, and put the password in "
+            f"{PASSWORD_VARIABLE}."
         )
 
     @property
@@ -98,8 +104,12 @@ class Stream:
     """Acknowledged entries are deleted, so the stream's length is the trainer's backlog."""
 
     def __init__(self, server: Server, run: str) -> None:
-        self._server, self._client = server, server.connect()
-        self._keys = [f"sagemaker_rl:{{{run}}}:{key}" for key in ("alive", "experience", "sent", "state", "failure")]
+        self._server = server
+        self._client = server.connect()
+        self._keys = [
+            f"sagemaker_rl:{{{run}}}:{key}"
+            for key in ("alive", "experience", "sent", "state", "failure")
+        ]
         self._alive, self._entries, self._sent, self._state, self._failure = self._keys
         self._send = self._client.register_script(_SEND)
 
@@ -119,7 +129,9 @@ class Stream:
     def announce(self, version: int, steps: int, has_enough: bool) -> None:
         state = {"version": version, "steps": steps, "enough_of": version if has_enough else 0}
         with self._errors_named():
-            self._client.pipeline().hset(self._state, mapping=state).expire(self._state, _KEPT_FOR_S).execute()
+            self._client.pipeline().hset(self._state, mapping=state).expire(
+                self._state, _KEPT_FOR_S
+            ).execute()
 
     def oldest(self, wait_s: float) -> tuple[bytes, dict[bytes, bytes]] | None:
         with self._errors_named():
@@ -151,7 +163,9 @@ class Stream:
             commands = self._client.pipeline().exists(self._alive).hget(self._sent, worker)
             commands.hmget(self._state, "version", "steps", "enough_of", f"acknowledged/{worker}")
             has_trainer, sent, (*state, acknowledged) = commands.execute()
-        return Status(bool(has_trainer), *(int(number or 0) for number in (*state, sent, acknowledged)))
+        return Status(
+            bool(has_trainer), *(int(number or 0) for number in (*state, sent, acknowledged))
+        )
 
     def send(self, worker: str, number: int, fields: Mapping[bytes, bytes], longest: int) -> bool:
         """False if the stream is full."""
@@ -161,7 +175,9 @@ class Stream:
 
     def report_failure(self, text: str) -> None:
         with contextlib.suppress(SageMakerRLError), self._errors_named():
-            self._client.set(self._failure, redaction.scrub(text).encode(errors="replace"), ex=_KEPT_FOR_S)
+            self._client.set(
+                self._failure, redaction.scrub(text).encode(errors="replace"), ex=_KEPT_FOR_S
+            )
 
     @contextlib.contextmanager
     def _errors_named(self) -> Iterator[None]:
@@ -170,12 +186,15 @@ class Stream:
             yield
         except redis.AuthenticationError:
             raise UserError(
-                f"{name} refused the password, or wants one. Put the right one in {PASSWORD_VARIABLE}."
+                f"{name} refused the password, or wants one. Put the right one in "
+                f"{PASSWORD_VARIABLE}."
             ) from None
         except (redis.RedisError, OSError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise UserError(
-                    f"The certificate of {name} is not trusted, or is for another host. If your own authority signed "
-                    "it, add ?ssl_ca_certs=FILE to the URL."
+                    f"The certificate of {name} is not trusted, or is for another host. If your "
+                    "own authority signed it, add ?ssl_ca_certs=FILE to the URL."
                 ) from None
-            raise RedisDown(f"{name} cannot be used: {redaction.scrub(str(error)).rstrip('.'):.300}.") from None
+            raise RedisDown(
+                f"{name} cannot be used: {redaction.scrub(str(error)).rstrip('.'):.300}."
+            ) from None

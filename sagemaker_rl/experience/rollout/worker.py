@@ -36,10 +36,16 @@ class Worker:
         record_dir: Path | None = None,
     ) -> None:
         # New for each process, since the trainer tells a repeated message by its sender and number.
-        self._name = f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:63]}-{secrets.token_hex(4)}"
-        self._link = Link(self._name, PolicyStore(store, _S3_PATIENCE_S), server, patience, self._say)
-        self._make_env, self._record_dir = make_env, record_dir
-        self._guard, self._timeout_s = StallGuard(self._link.report_failure), patience.timeout_s
+        self._name = (
+            f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:63]}-{secrets.token_hex(4)}"
+        )
+        self._link = Link(
+            self._name, PolicyStore(store, _S3_PATIENCE_S), server, patience, self._say
+        )
+        self._make_env = make_env
+        self._record_dir = record_dir
+        self._guard = StallGuard(self._link.report_failure)
+        self._timeout_s = patience.timeout_s
         self._player: Player | None = None
         self._loaded: Pointer | None = None
         self._steps = self._policies = 0
@@ -64,7 +70,9 @@ class Worker:
     def _play_until(self, stop_requested: Callable[[], bool]) -> None:
         link = self._link
         for number in itertools.count(1):
-            must_go_on = bool(self._player and self._player.task.whole_episodes and self._player.is_mid_episode)
+            must_go_on = bool(
+                self._player and self._player.task.whole_episodes and self._player.is_mid_episode
+            )
             link.wait_for_turn(must_go_on, stop_requested)
             if stop_requested() or link.pointer is None:
                 return
@@ -82,15 +90,18 @@ class Worker:
         if self._player is None or self._loaded is None or pointer.task != self._loaded.task:
             if self._player:
                 self._player.close()
-            task, self._player = Task.from_json(pointer.task or {}), None
+            task = Task.from_json(pointer.task or {})
+            self._player = None
             with self._guard.at_most(self._timeout_s, "--timeout"):
                 adapter = self._make_env(task)
-            self._player, self._codec = Player(task, adapter, self._record_dir), Codec(task)
+            self._player = Player(task, adapter, self._record_dir)
+            self._codec = Codec(task)
             recording = f", and recording to {self._record_dir}" if self._record_dir else ""
             self._say(f"Playing {task.env} from policy version {pointer.version}{recording}.")
         if pointer is not self._loaded:
             self._player.load(self._link.graph)
-            self._loaded, self._policies = pointer, self._policies + 1
+            self._loaded = pointer
+            self._policies = self._policies + 1
         return self._player
 
     def _progress(self) -> str:

@@ -1,4 +1,7 @@
-"""Exports a TensorFlow SavedModel from the ONNX graphs. TensorFlow is imported only in a process of its own."""
+"""Exports a TensorFlow SavedModel from the ONNX graphs.
+
+TensorFlow is imported only in a process of its own.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,9 @@ def check_possible(graphs: Iterable[Graph]) -> None:
         raise UserError(f"`rl.launcher.saved_model` is true. {obstacle}")
 
 
-def export(graphs: Mapping[str, Graph], recording: Mapping[str, list[Any]], target: Path, mode: bool | str) -> None:
+def export(
+    graphs: Mapping[str, Graph], recording: Mapping[str, list[Any]], target: Path, mode: bool | str
+) -> None:
     """`mode` is `rl.launcher.saved_model`."""
     if mode is False:
         return
@@ -50,9 +55,14 @@ def export(graphs: Mapping[str, Graph], recording: Mapping[str, list[Any]], targ
 def _obstacle(graphs: Iterable[Graph]) -> str | None:
     if not is_installed():
         return missing_extra("tensorflow", "tensorflow", "A SavedModel")
-    used = {node.op_type for graph in graphs for node in onnx.load_from_string(graph.content).graph.node}
+    used = {
+        node.op_type for graph in graphs for node in onnx.load_from_string(graph.content).graph.node
+    }
     if unknown := sorted(used - set(OPERATORS)):
-        return f"The model uses the ONNX operator {', '.join(unknown)}, which cannot be converted to TensorFlow."
+        return (
+            f"The model uses the ONNX operator {', '.join(unknown)}, which cannot be converted to "
+            "TensorFlow."
+        )
     return None
 
 
@@ -68,7 +78,8 @@ def _convert(graphs: Any, recording: Any, target: Path) -> str | None:
             env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"},
             start_new_session=True,
         )
-    deadline, errors = clock.awake_s() + _TIMEOUT_S, None
+    deadline = clock.awake_s() + _TIMEOUT_S
+    errors = None
     with process:
         try:
             while errors is None and clock.awake_s() < deadline:
@@ -82,4 +93,7 @@ def _convert(graphs: Any, recording: Any, target: Path) -> str | None:
         return None
     output = errors.decode(errors="replace").strip()
     cause = output.rpartition(FAILURE_MARK if FAILURE_MARK in output else "\n")[2]
-    return f"The conversion to TensorFlow failed: {' '.join(cause.split())[:400] or process.returncode}"
+    return (
+        "The conversion to TensorFlow failed: "
+        f"{' '.join(cause.split())[:400] or process.returncode}"
+    )

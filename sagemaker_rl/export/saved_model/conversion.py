@@ -1,4 +1,6 @@
-"""Run as a program: converts the graphs, saves them, loads them again, and compares them with onnxruntime."""
+"""Run as a program: converts the graphs, saves them, loads them again, and compares them with
+onnxruntime.
+"""
 
 from __future__ import annotations
 
@@ -31,15 +33,21 @@ def evaluate_graph(graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> dict[st
         attributes: dict[str, Any] = {"outputs": len(node.output)}
         for attribute in node.attribute:
             value = onnx.helper.get_attribute_value(attribute)
-            attributes[attribute.name] = onnx.numpy_helper.to_array(value) if attribute.HasField("t") else value
+            attributes[attribute.name] = (
+                onnx.numpy_helper.to_array(value) if attribute.HasField("t") else value
+            )
         arguments = [values[name] for name in node.input]
         if all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
             # Worked out now, so that the shapes that follow from it are known.
             with tf.init_scope():
-                results = tf.nest.map_structure(np.asarray, OPERATORS[node.op_type](tf, attributes, *arguments))
+                results = tf.nest.map_structure(
+                    np.asarray, OPERATORS[node.op_type](tf, attributes, *arguments)
+                )
         else:
             results = OPERATORS[node.op_type](tf, attributes, *arguments)
-        values |= dict(zip(node.output, results if isinstance(results, list) else [results], strict=False))
+        values |= dict(
+            zip(node.output, results if isinstance(results, list) else [results], strict=False)
+        )
     return {output.name: tf.convert_to_tensor(values[output.name]) for output in graph.output}
 
 
@@ -47,7 +55,9 @@ def signature(entry: PolicyEntry, content: bytes) -> Any:
     graph = onnx.load_from_string(content).graph
     specs = {
         name: tf.TensorSpec([None, *leaf.shape], leaf.graph_dtype, name)
-        for name, (_, leaf) in zip(entry.observation_inputs, spaces.leaves(entry.observation_space), strict=True)
+        for name, (_, leaf) in zip(
+            entry.observation_inputs, spaces.leaves(entry.observation_space), strict=True
+        )
     }
     if entry.state_size:
         specs[STATE_IN] = tf.TensorSpec([None, entry.state_size], tf.float32, STATE_IN)
@@ -56,7 +66,10 @@ def signature(entry: PolicyEntry, content: bytes) -> Any:
         outputs = evaluate_graph(graph, inputs)
         parts = [outputs[name] for name in entry.action_outputs]
         sizes = [leaf.size for _, leaf in spaces.leaves(entry.action_space)]
-        flat = [tf.reshape(tf.cast(part, tf.float32), [-1, size]) for part, size in zip(parts, sizes, strict=True)]
+        flat = [
+            tf.reshape(tf.cast(part, tf.float32), [-1, size])
+            for part, size in zip(parts, sizes, strict=True)
+        ]
         numbered = {f"actions_{index}": part for index, part in enumerate(parts)}
         return {"actions": tf.concat(flat, axis=1), **numbered, **outputs}
 
@@ -64,8 +77,14 @@ def signature(entry: PolicyEntry, content: bytes) -> Any:
 
 
 def signature_names(policies: list[str]) -> dict[str, str]:
-    """The first policy is the default. With several, each also has a signature under its own name."""
-    own = {re.sub(r"[^\w.-]", "_", policy): policy for policy in policies} if len(policies) > 1 else {}
+    """The first policy is the default. With several, each also has a signature under
+    its own name.
+    """
+    own = (
+        {re.sub(r"[^\w.-]", "_", policy): policy for policy in policies}
+        if len(policies) > 1
+        else {}
+    )
     return {**own, DEFAULT_SIGNATURE: policies[0]}
 
 
@@ -76,23 +95,36 @@ def verify(function: Any, graph: Graph, observations: list[Any]) -> None:
     state = graph.initial_states(len(rows))
     # The second round starts from a state that is not zero, and has another batch size.
     for size in (len(rows), max(1, len(rows) // 2)):
-        columns, state = [column[:size] for column in columns], None if state is None else state[:size]
-        feed = dict(zip(entry.observation_inputs, columns, strict=True)) | ({} if state is None else {STATE_IN: state})
+        columns = [column[:size] for column in columns]
+        state = None if state is None else state[:size]
+        feed = dict(zip(entry.observation_inputs, columns, strict=True)) | (
+            {} if state is None else {STATE_IN: state}
+        )
         outputs = {
-            name: tensor.numpy() for name, tensor in function(**{n: tf.constant(v) for n, v in feed.items()}).items()
+            name: tensor.numpy()
+            for name, tensor in function(**{n: tf.constant(v) for n, v in feed.items()}).items()
         }
         parameters = outputs.get(entry.parameters_output or "")
-        got = Prediction([outputs[name] for name in entry.action_outputs], parameters, outputs.get(STATE_OUT), None)
+        got = Prediction(
+            [outputs[name] for name in entry.action_outputs],
+            parameters,
+            outputs.get(STATE_OUT),
+            None,
+        )
         expected = graph.run(columns, state, None)
         for row in range(size):
-            check_prediction("The SavedModel", "the ONNX graph", graph, got.row(row), expected.row(row))
+            check_prediction(
+                "The SavedModel", "the ONNX graph", graph, got.row(row), expected.row(row)
+            )
         state = expected.state
 
 
 def convert(graphs: Mapping[str, Graph], recording: Mapping[str, Any], target: Path) -> None:
     functions = {policy: signature(graph.entry, graph.content) for policy, graph in graphs.items()}
     names = signature_names(list(graphs))
-    tf.saved_model.save(tf.Module(), str(target), {name: functions[policy] for name, policy in names.items()})
+    tf.saved_model.save(
+        tf.Module(), str(target), {name: functions[policy] for name, policy in names.items()}
+    )
     loaded = tf.saved_model.load(str(target))
     for name, policy in names.items():
         verify(loaded.signatures[name], graphs[policy], recording[policy])

@@ -1,6 +1,9 @@
-"""ONNX operators (opset 17) in plain TensorFlow ops. Each takes `tf`, the node's attributes, and its inputs.
+"""ONNX operators (opset 17) in plain TensorFlow ops.
 
-`tf` is an argument so that the table can be read without importing TensorFlow. Constants are NumPy arrays.
+Each takes `tf`, the node's attributes, and its inputs.
+
+`tf` is an argument so that the table can be read without importing TensorFlow. Constants are NumPy
+arrays.
 """
 
 from __future__ import annotations
@@ -26,7 +29,9 @@ def _folded(name: str) -> Callable[..., Any]:
 
 def _reduction(name: str) -> Callable[..., Any]:
     def reduce(tf: Any, a: Attributes, x: Any, axes: Any = None) -> Any:
-        return operator.attrgetter(name)(tf)(x, a.get("axes", axes), keepdims=bool(a.get("keepdims", 1)))
+        return operator.attrgetter(name)(tf)(
+            x, a.get("axes", axes), keepdims=bool(a.get("keepdims", 1))
+        )
 
     return reduce
 
@@ -47,7 +52,9 @@ def _arg_extreme(name: str) -> Callable[..., Any]:
 
 
 def _gemm(tf: Any, a: Attributes, left: Any, right: Any, bias: Any = 0.0) -> Any:
-    product = tf.matmul(left, right, transpose_a=bool(a.get("transA")), transpose_b=bool(a.get("transB")))
+    product = tf.matmul(
+        left, right, transpose_a=bool(a.get("transA")), transpose_b=bool(a.get("transB"))
+    )
     return a.get("alpha", 1.0) * product + a.get("beta", 1.0) * bias
 
 
@@ -56,7 +63,11 @@ def _matmul(tf: Any, _: Attributes, left: Any, right: Any) -> Any:
 
 
 def _divide(tf: Any, _: Attributes, left: Any, right: Any) -> Any:
-    return tf.truncatediv(left, right) if tf.as_dtype(left.dtype).is_integer else tf.divide(left, right)
+    return (
+        tf.truncatediv(left, right)
+        if tf.as_dtype(left.dtype).is_integer
+        else tf.divide(left, right)
+    )
 
 
 def _clip(tf: Any, _: Attributes, x: Any, low: Any = None, high: Any = None) -> Any:
@@ -66,13 +77,19 @@ def _clip(tf: Any, _: Attributes, x: Any, low: Any = None, high: Any = None) -> 
 
 def _reshape(tf: Any, _: Attributes, x: Any, shape: Any) -> Any:
     if isinstance(shape, np.ndarray) and (shape == 0).any():
-        shape = [tf.shape(x, tf.int64)[axis] if size == 0 else size for axis, size in enumerate(shape)]
+        shape = [
+            tf.shape(x, tf.int64)[axis] if size == 0 else size for axis, size in enumerate(shape)
+        ]
     return tf.reshape(x, shape)
 
 
 def _flatten(tf: Any, a: Attributes, x: Any) -> Any:
     inner = x.shape[a.get("axis", 1) :]
-    width = tf.reduce_prod(tf.shape(x)[a.get("axis", 1) :]) if None in list(inner) else int(np.prod(inner))
+    width = (
+        tf.reduce_prod(tf.shape(x)[a.get("axis", 1) :])
+        if None in list(inner)
+        else int(np.prod(inner))
+    )
     return tf.reshape(x, [-1, width])
 
 
@@ -88,18 +105,24 @@ def _gather(tf: Any, a: Attributes, x: Any, indices: Any) -> Any:
     return tf.gather(x, indices, axis=axis)
 
 
-def _slice(tf: Any, _: Attributes, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+def _slice(
+    tf: Any, _: Attributes, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> Any:
     index = [slice(None)] * len(x.shape)
     for i, axis in enumerate(range(starts.shape[0]) if axes is None else _known(tf, axes)):
         bounds = (starts[i], ends[i], 1 if steps is None else steps[i])
         index[axis] = slice(
-            *(tf.cast(tf.clip_by_value(tf.cast(b, tf.int64), -(2**30), 2**30), tf.int32) for b in bounds)
+            *(
+                tf.cast(tf.clip_by_value(tf.cast(b, tf.int64), -(2**30), 2**30), tf.int32)
+                for b in bounds
+            )
         )
     return tf.convert_to_tensor(x)[tuple(index)]
 
 
 def _top_k(tf: Any, a: Attributes, x: Any, count: Any) -> Any:
-    swapped, sign = list(range(len(x.shape))), 1 if a.get("largest", 1) else -1
+    swapped = list(range(len(x.shape)))
+    sign = 1 if a.get("largest", 1) else -1
     swapped[a.get("axis", -1)], swapped[-1] = swapped[-1], swapped[a.get("axis", -1)]
     values, indices = tf.math.top_k(sign * tf.transpose(x, swapped), tf.cast(count[0], tf.int32))
     return [tf.transpose(part, swapped) for part in (sign * values, tf.cast(indices, tf.int64))]
@@ -117,7 +140,9 @@ def _channels_last(tf: Any, a: Attributes, x: Any, fill: float, apply: Callable[
     spatial = len(x.shape) - 2
     pads = a.get("pads", [0] * 2 * spatial)
     x = tf.transpose(x, [0, *range(2, spatial + 2), 1])
-    x = tf.pad(x, [[0, 0], *zip(pads[:spatial], pads[spatial:], strict=True), [0, 0]], constant_values=fill)
+    x = tf.pad(
+        x, [[0, 0], *zip(pads[:spatial], pads[spatial:], strict=True), [0, 0]], constant_values=fill
+    )
     return tf.transpose(apply(x), [0, spatial + 1, *range(1, spatial + 1)])
 
 
@@ -125,53 +150,80 @@ def _conv(tf: Any, a: Attributes, x: Any, weights: Any, bias: Any = 0.0) -> Any:
     kernel = tf.transpose(weights, [*range(2, len(weights.shape)), 1, 0])
 
     def convolve(image: Any) -> Any:
-        return tf.nn.convolution(image, kernel, a.get("strides"), "VALID", dilations=a.get("dilations")) + bias
+        return (
+            tf.nn.convolution(
+                image, kernel, a.get("strides"), "VALID", dilations=a.get("dilations")
+            )
+            + bias
+        )
 
     return _channels_last(tf, a, x, 0.0, convolve)
 
 
 def _pool(name: str, fill: float) -> Callable[..., Any]:
     def pool(tf: Any, a: Attributes, x: Any) -> Any:
-        window = functools.partial(getattr(tf.nn, name), ksize=a["kernel_shape"], strides=a.get("strides", 1))
+        window = functools.partial(
+            getattr(tf.nn, name), ksize=a["kernel_shape"], strides=a.get("strides", 1)
+        )
         return _channels_last(tf, a, x, fill, functools.partial(window, padding="VALID"))
 
     return pool
 
 
 def _layer_norm(tf: Any, a: Attributes, x: Any, scale: Any, bias: Any = 0.0) -> Any:
-    mean, variance = tf.nn.moments(x, list(range(a.get("axis", -1) % len(x.shape), len(x.shape))), keepdims=True)
+    mean, variance = tf.nn.moments(
+        x, list(range(a.get("axis", -1) % len(x.shape), len(x.shape))), keepdims=True
+    )
     return (x - mean) * tf.math.rsqrt(variance + a.get("epsilon", 1e-5)) * scale + bias
 
 
 def _batch_norm(tf: Any, a: Attributes, x: Any, *statistics: Any) -> Any:
-    scale, bias, mean, variance = (tf.reshape(s, [-1] + [1] * (len(x.shape) - 2)) for s in statistics)
+    scale, bias, mean, variance = (
+        tf.reshape(s, [-1] + [1] * (len(x.shape) - 2)) for s in statistics
+    )
     return (x - mean) * tf.math.rsqrt(variance + a.get("epsilon", 1e-5)) * scale + bias
 
 
-def _gate_inputs(tf: Any, x: Any, weights: Any, recurrence: Any, bias: Any, hidden: Any) -> tuple[Any, Any]:
+def _gate_inputs(
+    tf: Any, x: Any, weights: Any, recurrence: Any, bias: Any, hidden: Any
+) -> tuple[Any, Any]:
     """A policy takes one step a call, in one direction."""
     input_bias, hidden_bias = (0.0, 0.0) if bias is None else tf.split(bias[0], 2)
     from_input = tf.matmul(x[0], weights[0], transpose_b=True) + input_bias
     return from_input, tf.matmul(hidden[0], recurrence[0], transpose_b=True) + hidden_bias
 
 
-def _lstm(tf: Any, _: Attributes, x: Any, w: Any, r: Any, bias: Any, _lengths: Any, hidden: Any, cell: Any) -> Any:
-    let_in, let_out, keep, candidate = tf.split(tf.add(*_gate_inputs(tf, x, w, r, bias, hidden)), 4, axis=1)
+def _lstm(
+    tf: Any, _: Attributes, x: Any, w: Any, r: Any, bias: Any, _lengths: Any, hidden: Any, cell: Any
+) -> Any:
+    let_in, let_out, keep, candidate = tf.split(
+        tf.add(*_gate_inputs(tf, x, w, r, bias, hidden)), 4, axis=1
+    )
     cell = tf.sigmoid(keep) * cell[0] + tf.sigmoid(let_in) * tf.tanh(candidate)
     hidden = tf.sigmoid(let_out) * tf.tanh(cell)
     return [hidden[None, None], hidden[None], cell[None]]
 
 
-def _gru(tf: Any, _: Attributes, x: Any, w: Any, r: Any, bias: Any, _lengths: Any, hidden: Any) -> Any:
-    from_input, from_hidden = (tf.split(part, 3, axis=1) for part in _gate_inputs(tf, x, w, r, bias, hidden))
+def _gru(
+    tf: Any, _: Attributes, x: Any, w: Any, r: Any, bias: Any, _lengths: Any, hidden: Any
+) -> Any:
+    from_input, from_hidden = (
+        tf.split(part, 3, axis=1) for part in _gate_inputs(tf, x, w, r, bias, hidden)
+    )
     keep, reset = (tf.sigmoid(from_input[gate] + from_hidden[gate]) for gate in (0, 1))
     hidden = keep * hidden[0] + (1 - keep) * tf.tanh(from_input[2] + reset * from_hidden[2])
     return [hidden[None, None], hidden[None]]
 
 
 _DIRECT = {
-    **{name: name.lower() for name in ("Abs", "Add", "Cos", "Equal", "Exp", "Floor", "Greater", "Identity", "Less")},
-    **{name: name.lower() for name in ("Range", "Round", "Sigmoid", "Sign", "Sin", "Sqrt", "Tanh", "Tile", "Where")},
+    **{
+        name: name.lower()
+        for name in ("Abs", "Add", "Cos", "Equal", "Exp", "Floor", "Greater", "Identity", "Less")
+    },
+    **{
+        name: name.lower()
+        for name in ("Range", "Round", "Sigmoid", "Sign", "Sin", "Sqrt", "Tanh", "Tile", "Where")
+    },
     **{name: f"math.{name.lower()}" for name in ("Ceil", "Erf", "Log", "Reciprocal", "Softplus")},
     **{name: f"nn.{name.lower()}" for name in ("Relu", "Selu", "Softsign")},
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Not")},
@@ -186,7 +238,10 @@ _DIRECT = {
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: _direct(function) for name, function in _DIRECT.items()},
-    **{f"Reduce{name}": _reduction(f"reduce_{name.lower()}") for name in ("Sum", "Mean", "Max", "Min", "Prod")},
+    **{
+        f"Reduce{name}": _reduction(f"reduce_{name.lower()}")
+        for name in ("Sum", "Mean", "Max", "Min", "Prod")
+    },
     "ReduceLogSumExp": _reduction("reduce_logsumexp"),
     "ReduceL2": _reduction("math.reduce_euclidean_norm"),
     "ArgMax": _arg_extreme("argmax"),
@@ -197,15 +252,21 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Clip": _clip,
     "Concat": lambda tf, a, *inputs: tf.concat(inputs, a["axis"]),
     "Constant": lambda _, a: a["value"],
-    "ConstantOfShape": lambda tf, a, shape: tf.fill(shape, a.get("value", np.zeros(1, np.float32))[0]),
+    "ConstantOfShape": lambda tf, a, shape: tf.fill(
+        shape, a.get("value", np.zeros(1, np.float32))[0]
+    ),
     "Conv": _conv,
     "Div": _divide,
     "Elu": lambda tf, a, x: tf.where(x > 0, x, a.get("alpha", 1.0) * tf.nn.elu(x)),
-    "Expand": lambda tf, _, x, shape: tf.broadcast_to(x, tf.broadcast_dynamic_shape(tf.shape(x, tf.int64), shape)),
+    "Expand": lambda tf, _, x, shape: tf.broadcast_to(
+        x, tf.broadcast_dynamic_shape(tf.shape(x, tf.int64), shape)
+    ),
     "Flatten": _flatten,
     "Gather": _gather,
     "Gemm": _gemm,
-    "GlobalAveragePool": lambda tf, _, x: tf.reduce_mean(x, list(range(2, len(x.shape))), keepdims=True),
+    "GlobalAveragePool": lambda tf, _, x: tf.reduce_mean(
+        x, list(range(2, len(x.shape))), keepdims=True
+    ),
     "GRU": _gru,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda tf, a, x: tf.nn.leaky_relu(x, a.get("alpha", 0.01)),
@@ -221,8 +282,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Shape": lambda tf, a, x: tf.shape(x, tf.int64)[a.get("start", 0) : a.get("end")],
     "Slice": _slice,
     "Softmax": lambda tf, a, x: tf.nn.softmax(x, a.get("axis", -1)),
-    "Split": lambda tf, a, x, sizes=None: tf.split(x, a["outputs"] if sizes is None else sizes, a.get("axis", 0)),
-    "Squeeze": lambda tf, _, x, axes=None: tf.squeeze(x, None if axes is None else _known(tf, axes)),
+    "Split": lambda tf, a, x, sizes=None: tf.split(
+        x, a["outputs"] if sizes is None else sizes, a.get("axis", 0)
+    ),
+    "Squeeze": lambda tf, _, x, axes=None: tf.squeeze(
+        x, None if axes is None else _known(tf, axes)
+    ),
     "TopK": _top_k,
     "Transpose": lambda tf, a, x: tf.transpose(x, a.get("perm")),
     "Unsqueeze": _unsqueeze,

@@ -1,1 +1,3 @@
-"""Private. Recognises secrets, hides them, and reads those that are named by environment variables."""
+"""Private. Recognises secrets, hides them, and reads those that are named by
+environment variables.
+"""

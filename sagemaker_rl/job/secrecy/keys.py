@@ -33,18 +33,20 @@ _SERVICES = (
     "functions|admin|db|database|redis|mysql|pg|smtp|ftp|proxy|user|login|root|openai|wandb"
 )
 _PASSWORD = re.compile(r"passw(or)?d|passphrase|passcode|pwd$|^pw$")
-_ALWAYS = re.compile(rf"{_PASSWORD.pattern}|secrets?$|credential|^creds$|authori[sz]ation|(api|access|private)keys?")
+_ALWAYS = re.compile(
+    rf"{_PASSWORD.pattern}|secrets?$|credential|^creds$|authori[sz]ation|(api|access|private)keys?"
+)
 _IF_TEXT = re.compile(r"token$|^(o|basic)?auth$|^(cookies?|jwt|bearer|webhook|psk|otp)$")
 _IF_OF_A_SERVICE = re.compile(rf"({_SERVICES})(keys?|pass|tokens)")
 _IF_RANDOM = _words("key keys tokens pass session sessionid sid sig signature salt license licence")
 _ABOUT_A_SECRET = _words(
-    "count length len size file filename path dir folder name names type kind mode method format env var variable "
-    "error exception prob probability rate reward penalty bonus cost timeout ttl expiry enabled required "
-    "user username login host port region scheme"
+    "count length len size file filename path dir folder name names type kind mode method format "
+    "env var variable error exception prob probability rate reward penalty bonus cost timeout "
+    "ttl expiry enabled required user username login host port region scheme"
 )
 _OF_ANOTHER_KIND = _words(
-    "num n max min has use is no invalid expired missing bad unknown unexpected public cache object "
-    "pad eos bos unk sep cls mask start end stop player agent"
+    "num n max min has use is no invalid expired missing bad unknown unexpected public cache "
+    "object pad eos bos unk sep cls mask start end stop player agent"
 )
 _FORMS = _words("value header headers string str text data json pem b64 base64 hex url")
 _SEGMENT = re.compile(r"\.|__")
@@ -78,11 +80,14 @@ def suspicion(keys: Keys) -> Suspicion:
 
 @functools.lru_cache(maxsize=4096)
 def _suspicion_of_names(names: tuple[str, ...]) -> Suspicion:
-    level, outer = Suspicion.NONE, ""
+    level = Suspicion.NONE
+    outer = ""
     for segment in (segment for name in names for segment in _SEGMENT.split(name)):
         if words := [word.lower() for word in _WORD.findall(segment)]:
             is_inherited = level >= Suspicion.TEXT and words[-1] not in _ABOUT_A_SECRET
-            level = max(_suspicion_of_words(words, outer), level if is_inherited else Suspicion.NONE)
+            level = max(
+                _suspicion_of_words(words, outer), level if is_inherited else Suspicion.NONE
+            )
             outer = words[-1]
     return level
 
@@ -94,12 +99,23 @@ def _suspicion_of_words(words: list[str], outer: str) -> Suspicion:
     while len(words) > 1 and words[-1] in _FORMS:
         words = words[:-1]
     pairs = [before + word for before, word in zip([outer, *words], words, strict=False)]
-    if any(_ALWAYS.search(word) or _ALWAYS.fullmatch(pair) for word, pair in zip(words, pairs, strict=True)):
+    if any(
+        _ALWAYS.search(word) or _ALWAYS.fullmatch(pair)
+        for word, pair in zip(words, pairs, strict=True)
+    ):
         is_subject = _ALWAYS.search(words[-1]) or _ALWAYS.fullmatch(pairs[-1])
-        return Suspicion.TEXT_OR_NUMBER if is_subject and words[0] not in _OF_ANOTHER_KIND else Suspicion.TEXT
+        return (
+            Suspicion.TEXT_OR_NUMBER
+            if is_subject and words[0] not in _OF_ANOTHER_KIND
+            else Suspicion.TEXT
+        )
     if len(words) > 1 and words[-2] in _OF_ANOTHER_KIND:
         return Suspicion.NONE
-    if _IF_TEXT.search(words[-1]) or words == ["pass"] or any(map(_IF_OF_A_SERVICE.fullmatch, [*words, *pairs])):
+    if (
+        _IF_TEXT.search(words[-1])
+        or words == ["pass"]
+        or any(map(_IF_OF_A_SERVICE.fullmatch, [*words, *pairs]))
+    ):
         return Suspicion.TEXT
     if any(word in _IF_RANDOM or _IF_TEXT.search(word) for word in words):
         return Suspicion.RANDOM_TEXT
@@ -107,7 +123,10 @@ def _suspicion_of_words(words: list[str], outer: str) -> Suspicion:
 
 
 def may_name(first: Any, second: Any) -> bool:
-    """Whether two neighbours can be a name and its value. Two plain words, as in ["cookie", "milk"], are not."""
+    """Whether two neighbours can be a name and its value.
+
+    Two plain words, as in ["cookie", "milk"], are not.
+    """
     if not isinstance(first, str) or not isinstance(second, str | bytes):
         return False
     name = first.lstrip("-")
@@ -118,11 +137,17 @@ def may_name(first: Any, second: Any) -> bool:
 
 
 def entries(keys: Keys, container: Mapping[Any, Any] | Sequence[Any]) -> Iterator[tuple[Keys, Any]]:
-    """Each item with the keys that say what it is. A header's name or a flag before it counts as one."""
+    """Each item with the keys that say what it is.
+
+    A header's name or a flag before it counts as one.
+    """
     if isinstance(container, Mapping):
         name = container.get("name", container.get("Name"))
         for key, item in container.items():
-            yield (*keys, name if key in ("value", "Value") and isinstance(name, str) else key), item
+            yield (
+                (*keys, name if key in ("value", "Value") and isinstance(name, str) else key),
+                item,
+            )
         return
     is_pair = len(container) == 2
     if is_pair and keys[-1:] == ("auth",) and isinstance(container[1], str):
@@ -130,6 +155,10 @@ def entries(keys: Keys, container: Mapping[Any, Any] | Sequence[Any]) -> Iterato
             keys = ()  # A user's name, beside a reference to the password.
     before = None
     for item in container:
-        is_named = isinstance(before, str) and (is_pair or before.startswith("--")) and may_name(before, item)
+        is_named = (
+            isinstance(before, str)
+            and (is_pair or before.startswith("--"))
+            and may_name(before, item)
+        )
         yield (*keys, before) if is_named and suspicion((before,)) else keys, item
         before = item

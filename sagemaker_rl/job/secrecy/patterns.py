@@ -1,4 +1,7 @@
-"""Finds secrets in text by their form. No expression here goes over the same stretch of text more than a few times."""
+"""Finds secrets in text by their form.
+
+No expression here goes over the same stretch of text more than a few times.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,8 @@ _URL_USER = r"://[^/\s:@\[]*+:"
 _FORMS = tuple(
     re.compile(form)
     for form in (
-        # People leave an @ or a slash in a password unescaped. A Redis URL has no other use for an @.
+        # People leave an @ or a slash in a password unescaped. A Redis URL has no other use for an
+        # @.
         r"\A(?i:rediss?)://[^/\s:@]*+:(.+)@",
         rf"{_URL_USER}(?:((?:{_GOES_ON}[^/\s])+)@|(?![\d{FILLER}]++[/?#])((?:{_GOES_ON}(?!://)[^\s@])++)@)",
         r"https?://([\w.~%-]{16,}+)(?::[^/\s@]*+)?@",
@@ -76,7 +80,8 @@ def _by_name(text: str) -> Iterator[Span]:
     """As in connection strings, queries, headers, command lines and printed dictionaries."""
     position = 0
     while named := _NAME.search(text, position):
-        position, name = named.end(), named["name"]
+        position = named.end()
+        name = named["name"]
         if named["separator"] == " " and not name.startswith("--"):
             continue
         if keys.suspicion((name,)) < Suspicion.TEXT:
@@ -92,11 +97,15 @@ def _by_name(text: str) -> Iterator[Span]:
 
 
 def _value_after(named: re.Match[str], text: str) -> re.Match[str] | None:
-    name, separator, start = named["name"], named["separator"], named.end()
+    name = named["name"]
+    separator = named["separator"]
+    start = named.end()
     before = text[max(0, named.start() - 10) : named.start()]
     quoted = _QUOTED.match(text, start)
     if separator.startswith(","):
-        return quoted if before.rstrip("\\\"'").endswith(("(", "[")) or name.startswith("--") else None
+        return (
+            quoted if before.rstrip("\\\"'").endswith(("(", "[")) or name.startswith("--") else None
+        )
     if quoted or named["quote"]:
         return quoted
     if _CONTAINER.match(text, start):

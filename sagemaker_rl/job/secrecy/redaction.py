@@ -16,7 +16,14 @@ from urllib.parse import quote, quote_plus, unquote
 
 from sagemaker_rl.job.secrecy.keys import Keys, entries, is_secret, looks_random
 from sagemaker_rl.job.secrecy.patterns import Span, secret_spans
-from sagemaker_rl.job.secrecy.syntax import AUTH_SCHEME, FILLER, HIDDEN, REFERENCE, holds_nothing, masked
+from sagemaker_rl.job.secrecy.syntax import (
+    AUTH_SCHEME,
+    FILLER,
+    HIDDEN,
+    REFERENCE,
+    holds_nothing,
+    masked,
+)
 
 _SHORTEST = 4
 """Anything shorter occurs by chance, and hiding it everywhere would give it away."""
@@ -33,7 +40,9 @@ _known: set[str] = set()
 
 
 def learn(value: Any, keys: Keys = ()) -> None:
-    """Remembers the secrets in settings or hyperparameters, and the values of the variables that they name."""
+    """Remembers the secrets in settings or hyperparameters, and the values of the variables that
+    they name.
+    """
     value = getattr(value, "categories", value) if hasattr(value, "domain_str") else value
     if isinstance(value, Mapping | list | tuple | set):
         for own_keys, item in entries(keys, list(value) if isinstance(value, set) else value):
@@ -59,7 +68,9 @@ def _learn_text(text: str, keys: Keys) -> None:
 
 
 def _decoded(text: str) -> Any:
-    for parse in (json.loads, ast.literal_eval) if text.startswith(("{", "[", "(", '"', "'")) else ():
+    for parse in (
+        (json.loads, ast.literal_eval) if text.startswith(("{", "[", "(", '"', "'")) else ()
+    ):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             with warnings.catch_warnings(action="ignore"):
                 value = parse(text)
@@ -68,7 +79,9 @@ def _decoded(text: str) -> Any:
 
 
 def _remember_with_parts(secret: str) -> None:
-    """Such as each cookie of several. Most of a signed query's parameters are no secrets, though."""
+    """Such as each cookie of several. Most of a signed query's parameters are no
+    secrets, though.
+    """
     remember(secret)
     for part in () if "&" in secret else _PART.findall(masked(secret)):
         if not _is_word(part) and FILLER not in part:
@@ -76,12 +89,21 @@ def _remember_with_parts(secret: str) -> None:
 
 
 def remember(secret: str) -> None:
-    """An error may quote only a part of it, such as a header's token, a URL's password or one line of a key."""
+    """An error may quote only a part of it, such as a header's token, a URL's password or one line
+    of a key.
+    """
     if secret in _known or holds_nothing(secret):
         return
-    parts = {secret, secret.strip(), re.sub(rf"\A{AUTH_SCHEME}", "", secret), *REFERENCE.sub("\0", secret).split("\0")}
+    parts = {
+        secret,
+        secret.strip(),
+        re.sub(rf"\A{AUTH_SCHEME}", "", secret),
+        *REFERENCE.sub("\0", secret).split("\0"),
+    }
     parts |= {secret[start:end] for start, end in secret_spans(masked(secret))}
-    parts |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_DISTINCTIVE}
+    parts |= {
+        line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_DISTINCTIVE
+    }
     parts |= set(filter(looks_random, _PART.findall(secret)))
     for part in parts | set(map(unquote, parts)):
         if len(part.strip()) >= _SHORTEST and part.lower() not in _NOT_SECRETS:
@@ -111,9 +133,12 @@ def scrub(text: str, short_words: bool = True) -> str:
 
     Without `short_words`, a password such as `test` is not hidden where it has no label.
     """
-    searched, position = masked(text), 0
+    searched = masked(text)
+    position = 0
     pieces: list[str] = []
-    for start, end in sorted({*secret_spans(searched), *_known_spans(searched, short_words), *_cut_spans(searched)}):
+    for start, end in sorted(
+        {*secret_spans(searched), *_known_spans(searched, short_words), *_cut_spans(searched)}
+    ):
         if start > position or not pieces:
             pieces += [text[position:start], HIDDEN]
         position = max(position, end)
@@ -133,10 +158,13 @@ def _known_spans(text: str, short_words: bool) -> Iterator[Span]:
 
 
 def _cut_spans(text: str) -> Iterator[Span]:
-    """What is left of a secret that someone else has shortened, as `reprlib` and Tune's tables do."""
+    """What is left of a secret that someone else has shortened, as `reprlib` and Tune's
+    tables do.
+    """
     for dots in _ELLIPSIS.finditer(text):
         start, end = dots.span()
-        before, after = text[max(0, start - _SHORTEST_REMNANT) : start], text[end : end + _SHORTEST_REMNANT]
+        before = text[max(0, start - _SHORTEST_REMNANT) : start]
+        after = text[end : end + _SHORTEST_REMNANT]
         for secret in (secret for secret in tuple(_known) if not _is_word(secret)):
             if len(before) == _SHORTEST_REMNANT and before in secret:
                 head = secret[: secret.index(before) + _SHORTEST_REMNANT]
@@ -152,14 +180,18 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
     """A password such as `reward` or `1000` must not spoil the metrics in the log."""
     edges = (text[max(0, start - 1) : start + 1], text[max(0, start - 2) : start + 1])
     edges_after = (text[end - 1 : end + 1], text[end - 1 : end + 2])
-    return not any(map(_WITHIN_A_WORD.fullmatch, (*edges, *edges_after))) and not text.endswith(_COUNTERS, 0, start)
+    return not any(map(_WITHIN_A_WORD.fullmatch, (*edges, *edges_after))) and not text.endswith(
+        _COUNTERS, 0, start
+    )
 
 
 def scrub_data(value: Any, keys: Keys = ()) -> Any:
     """`scrub` for JSON data, which keeps its shape."""
     if isinstance(value, Mapping):
         items = zip(value, entries(keys, value), strict=True)
-        return {scrub(str(key), short_words=False): scrub_data(item, own) for key, (own, item) in items}
+        return {
+            scrub(str(key), short_words=False): scrub_data(item, own) for key, (own, item) in items
+        }
     if isinstance(value, list | tuple):
         return [scrub_data(item, own) for own, item in entries(keys, value)]
     if is_secret(keys, value):
@@ -168,11 +200,17 @@ def scrub_data(value: Any, keys: Keys = ()) -> Any:
 
 
 def protect_output(*streams: TextIO) -> None:
-    """From now on, scrubs what Python code writes to these, or else to standard output and standard error."""
+    """From now on, scrubs what Python code writes to these, or else to standard output and standard
+    error.
+    """
     for name, value in os.environ.items():
         if name == "SM_HPS":
             learn(value)
-        elif len(value) >= _SHORTEST_DISTINCTIVE and not value.startswith("/") and is_secret((name,), value):
+        elif (
+            len(value) >= _SHORTEST_DISTINCTIVE
+            and not value.startswith("/")
+            and is_secret((name,), value)
+        ):
             remember(value)
     for stream in streams or (sys.stdout, sys.stderr):
         # On the stream itself and not on a wrapper, since logging handlers hold it already.

@@ -1,4 +1,7 @@
-"""`${env:NAME}` in a text stands for that environment variable. It is stored as written, and read where it is used."""
+"""`${env:NAME}` in a text stands for that environment variable.
+
+It is stored as written, and read where it is used.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,9 @@ from sagemaker_rl.job.secrecy.syntax import REFERENCE
 
 def names_in(value: Any) -> set[str]:
     if isinstance(value, str):
-        return {reference["name"] for reference in REFERENCE.finditer(value) if not reference["escape"]}
+        return {
+            reference["name"] for reference in REFERENCE.finditer(value) if not reference["escape"]
+        }
     if isinstance(value, Mapping | list | tuple):
         return set().union(*map(names_in, value.values() if isinstance(value, Mapping) else value))
     return names_in(getattr(value, "categories", None)) if hasattr(value, "domain_str") else set()
@@ -24,10 +29,15 @@ def names_in(value: Any) -> set[str]:
 def require(value: Any, where: str) -> None:
     """Refuses a value that names variables which are not set."""
     if missing := sorted(names_in(value) - set(os.environ)):
-        what = f"variable {missing[0]}, which is" if len(missing) == 1 else f"variables {', '.join(missing)}, which are"
+        what = (
+            f"variable {missing[0]}, which is"
+            if len(missing) == 1
+            else f"variables {', '.join(missing)}, which are"
+        )
         raise UserError(
-            f"`{where}` names the environment {what} not set. Run `export {missing[0]}=...`, or add it to the "
-            f"environment of every host of the job. With --image, add --docker-option=--env={missing[0]}."
+            f"`{where}` names the environment {what} not set. Run `export {missing[0]}=...`, or "
+            "add it to the environment of every host of the job. With --image, add "
+            f"--docker-option=--env={missing[0]}."
         )
 
 
@@ -52,7 +62,9 @@ def _replaced(value: Any, replacement: Callable[[re.Match[str]], str]) -> Any:
     if not changes:
         return value
     if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(changes.get(index, item) for index, item in enumerate(value))
+        return getattr(value, "_make", tuple)(
+            changes.get(index, item) for index, item in enumerate(value)
+        )
     # A copy keeps the attributes that RLlib gives `env_config`.
     result: Any = copy.copy(value) if isinstance(value, dict | list) else dict(value)
     for key, new in changes.items():

@@ -1,4 +1,6 @@
-"""What stands in a secret's place: a reference to an environment variable, or the word that hides it."""
+"""What stands in a secret's place: a reference to an environment variable, or the word that hides
+it.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +16,9 @@ _LABELLED_PLACEHOLDER = re.compile(rf"(?:\A{AUTH_SCHEME}|(?<![\w.-])[\w.-]++[=:]
 
 
 def masked(text: str) -> str:
-    """Of the same length, with filler for each placeholder, so that no search finds anything inside one."""
+    """Of the same length, with filler for each placeholder, so that no search finds anything inside
+    one.
+    """
     return _PLACEHOLDER.sub(lambda found: FILLER * len(found[0]), text)
 
 

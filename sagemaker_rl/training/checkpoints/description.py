@@ -1,4 +1,7 @@
-"""What a model says of itself. Each checkpoint stores it, so that a later job's settings never describe it."""
+"""What a model says of itself.
+
+Each checkpoint stores it, so that a later job's settings never describe it.
+"""
 
 from __future__ import annotations
 
@@ -45,16 +48,23 @@ def describe(algorithm_spec: AlgorithmSpec, start: Record | None = None) -> Desc
         env=algorithm_spec.creator.name,
         env_setup=asdict(algorithm_spec.env_setup),
         params=params,
-        observation_spaces={policy: design.encoding.agent.observation.to_json() for policy, design in designs},
+        observation_spaces={
+            policy: design.encoding.agent.observation.to_json() for policy, design in designs
+        },
         model_configs={policy: shown((), design.model_config) for policy, design in designs},
     )
 
 
 def description_of(record: Record, algorithm_spec: AlgorithmSpec) -> Description:
-    """A checkpoint of the first release has only its settings, so the present job supplies the rest."""
+    """A checkpoint of the first release has only its settings, so the present job supplies the
+    rest.
+    """
     if record.description:
-        return Description(**{key: record.description[key] for key in Description.__dataclass_fields__})
-    present, plan = algorithm_spec.plan.flat_json(), algorithm_spec.plan
+        return Description(
+            **{key: record.description[key] for key in Description.__dataclass_fields__}
+        )
+    present = algorithm_spec.plan.flat_json()
+    plan = algorithm_spec.plan
     plan = _with_recorded(plan, record, setting_changes.differing(record.settings, present))
     description = describe(replace(algorithm_spec, plan=plan))
     env = record.settings.get(dotted((*CONFIG, "env")))
@@ -65,7 +75,9 @@ def description_of(record: Record, algorithm_spec: AlgorithmSpec) -> Description
 
 
 def as_trained(algorithm_spec: AlgorithmSpec, record: Record) -> AlgorithmSpec:
-    """The algorithm spec with the checkpoint's own settings, since some that may change are part of the graph."""
+    """The algorithm spec with the checkpoint's own settings, since some that may change are part of
+    the graph.
+    """
     keys = [
         key
         for key in setting_changes.differing(record.settings, algorithm_spec.plan.flat_json())
@@ -80,7 +92,9 @@ def as_trained(algorithm_spec: AlgorithmSpec, record: Record) -> AlgorithmSpec:
             elif _is_plain(recorded[key]):
                 model_config[key] = recorded[key]
         policies[policy] = replace(policies[policy], model_config=model_config)
-    return replace(algorithm_spec, plan=_with_recorded(algorithm_spec.plan, record, keys), policies=policies)
+    return replace(
+        algorithm_spec, plan=_with_recorded(algorithm_spec.plan, record, keys), policies=policies
+    )
 
 
 def _with_recorded(plan: Plan, record: Record, keys: list[str]) -> Plan:
@@ -97,10 +111,14 @@ def _with_recorded(plan: Plan, record: Record, keys: list[str]) -> Plan:
 
 def _earlier_settings(start: Record, present: setting_changes.Settings) -> list[dict[str, Any]]:
     """For each change on the way, the values before it. Null stands for one that was not set."""
-    earlier = list(start.description["params"].get(EARLIER_SETTINGS, [])) if start.description else []
+    earlier = (
+        list(start.description["params"].get(EARLIER_SETTINGS, [])) if start.description else []
+    )
     if keys := setting_changes.in_learning(start.settings, present):
         values = {key: start.settings.get(key) for key in keys}
-        earlier.append({"until_timesteps_total": start.metrics["timesteps_total"], "settings": values})
+        earlier.append(
+            {"until_timesteps_total": start.metrics["timesteps_total"], "settings": values}
+        )
     return earlier
 
 

@@ -1,4 +1,6 @@
-"""The trials that earlier starts left in a job's folders, and which of them each of its own trials goes on from."""
+"""The trials that earlier starts left in a job's folders, and which of them each of its own trials
+goes on from.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +43,8 @@ class EarlierTrials:
     """Only `rescue_published` writes."""
 
     def __init__(self, checkpoint_dir: Path, model_dir: Path) -> None:
-        self._checkpoint_dir, self.model_dir = checkpoint_dir, model_dir
+        self._checkpoint_dir = checkpoint_dir
+        self.model_dir = model_dir
         self._folder_hashes = (_hash_of(checkpoint_dir), _hash_of(model_dir))
         self.skipped: dict[int, list[str]] = {}
         """What could not be read, for each trial that has a folder."""
@@ -60,10 +63,15 @@ class EarlierTrials:
 
     @property
     def has_trained_model(self) -> bool:
-        return any(trial.published and is_trained(trial.published.record.metrics) for trial in self.trials.values())
+        return any(
+            trial.published and is_trained(trial.published.record.metrics)
+            for trial in self.trials.values()
+        )
 
     def matches(self, settings: Settings, searched: Collection[str]) -> list[EarlierTrial]:
-        """Those that agree on all that either sweep chose, the closest in their other settings first."""
+        """Those that agree on all that either sweep chose, the closest in their other settings
+        first.
+        """
         found = [
             trial
             for names, groups in self._by_choices.items()
@@ -79,7 +87,9 @@ class EarlierTrials:
         return sorted(found, key=preference)
 
     def assign(self, plans: Sequence[Plan], searched: Collection[str]) -> list[int]:
-        """The number of each plan's trial: that of the earlier one that it goes on from, or a new one."""
+        """The number of each plan's trial: that of the earlier one that it goes on from, or a new
+        one.
+        """
         settings = [plan.flat_json() for plan in plans]
         options = sorted(
             (_distance(trial, own), position, preference, trial.index)
@@ -93,13 +103,22 @@ class EarlierTrials:
                 assigned[position] = index
                 taken.add(index)
         free = self.free_indices()
-        return [assigned[position] if position in assigned else next(free) for position in range(len(plans))]
+        return [
+            assigned[position] if position in assigned else next(free)
+            for position in range(len(plans))
+        ]
 
     def free_indices(self) -> Iterator[int]:
         return (index for index in itertools.count() if index not in self.trials)
 
-    def identity(self, index: int, choices: Settings | None, sweep_seed: int | None) -> TrialIdentity:
-        run_id = self.trials[index].latest.record.identity.run_id if index in self.trials else secrets.token_hex(8)
+    def identity(
+        self, index: int, choices: Settings | None, sweep_seed: int | None
+    ) -> TrialIdentity:
+        run_id = (
+            self.trials[index].latest.record.identity.run_id
+            if index in self.trials
+            else secrets.token_hex(8)
+        )
         return TrialIdentity(run_id, choices, sweep_seed, *self._folder_hashes)
 
     def check_not_shared(self, index: int, settings: Settings) -> None:
@@ -114,18 +133,22 @@ class EarlierTrials:
         ):
             return
         if keys := setting_changes.in_learning(record.settings, settings):
-            theirs, ours = setting_changes.quoted(record.settings, keys[0]), setting_changes.quoted(settings, keys[0])
+            theirs = setting_changes.quoted(record.settings, keys[0])
+            ours = setting_changes.quoted(settings, keys[0])
             raise UserError(
-                f"{self._checkpoint_dir} holds the checkpoints of another job, which has another model folder, and "
-                f"where {keys[0]} is {theirs} and not {ours}. "
-                "Give each job its own checkpoint folder. To train on from that job, give its model as the channel "
+                f"{self._checkpoint_dir} holds the checkpoints of another job, which has another "
+                f"model folder, and where {keys[0]} is {theirs} and not {ours}. Give each job its "
+                "own checkpoint folder. To train on from that job, give its model as the channel "
                 "`checkpoint`."
             )
 
     def rescue_published(self, metrics_file: Path) -> None:
-        """Puts the model's checkpoint back among its trial's, if they have lost it, and its history too."""
+        """Puts the model's checkpoint back among its trial's, if they have lost it, and its history
+        too.
+        """
         for trial in self.trials.values():
-            store, published = CheckpointStore(self._checkpoint_dir, trial.index), trial.published
+            store = CheckpointStore(self._checkpoint_dir, trial.index)
+            published = trial.published
             if published is None:
                 continue
             if not store.holds(published.iteration):
@@ -141,13 +164,15 @@ class EarlierTrials:
         if published is None or damage:
             if not self.trials and model_swap.holds_a_policy(self.model_dir):
                 raise UserError(
-                    f"{self.model_dir} holds a model that training cannot go on from ({damage}), and "
-                    f"{self._checkpoint_dir} has no checkpoint. Training from nothing would replace that model. "
-                    "Move it away, or use a new output folder."
+                    f"{self.model_dir} holds a model that training cannot go on from ({damage}), "
+                    f"and {self._checkpoint_dir} has no checkpoint. Training from nothing would "
+                    "replace that model. Move it away, or use a new output folder."
                 )
             return
         number = published.record.metrics.get("trial", 0)
-        same_run = [trial for trial in self.trials.values() if _is_same_run(trial, published, number)]
+        same_run = [
+            trial for trial in self.trials.values() if _is_same_run(trial, published, number)
+        ]
         if not same_run:
             index = next(self.free_indices()) if number in self.trials else number
             self.trials[index] = EarlierTrial(index, published, published)
@@ -160,15 +185,23 @@ class EarlierTrials:
         """By the names of the settings that a sweep chose, and then by their values."""
         records = [trial.latest.record for trial in self.trials.values()]
         unknown = [
-            setting_changes.learning_settings(record.settings) for record in records if record.identity.choices is None
+            setting_changes.learning_settings(record.settings)
+            for record in records
+            if record.identity.choices is None
         ]
         # Where the choices were not stored, they are what the trials differ in.
-        inferred = {key for settings in unknown[1:] for key in setting_changes.differing(unknown[0], settings)}
+        inferred = {
+            key
+            for settings in unknown[1:]
+            for key in setting_changes.differing(unknown[0], settings)
+        }
         index: dict[tuple[str, ...], dict[str, list[EarlierTrial]]] = {}
         for trial, record in zip(self.trials.values(), records, strict=True):
             choices = record.identity.choices
             names = tuple(sorted(inferred if choices is None else choices))
-            values = setting_changes.at_or_below(record.settings if choices is None else choices, names)
+            values = setting_changes.at_or_below(
+                record.settings if choices is None else choices, names
+            )
             index.setdefault(names, collections.defaultdict(list))[_text(values)].append(trial)
         return index
 
@@ -187,7 +220,9 @@ def _agrees_on(checkpoint: Checkpoint, settings: Settings, searched: Collection[
     # The record's settings were fitted to the machine, and its choices and these settings were not.
     theirs = {**setting_changes.learning_settings(checkpoint.record.settings), **(choices or {})}
     ours = setting_changes.learning_settings(settings) if choices is None else settings
-    return setting_changes.at_or_below(theirs, searched) == setting_changes.at_or_below(ours, searched)
+    return setting_changes.at_or_below(theirs, searched) == setting_changes.at_or_below(
+        ours, searched
+    )
 
 
 def _distance(trial: EarlierTrial, settings: Settings) -> int:

@@ -28,10 +28,16 @@ def is_trained(metrics: Mapping[str, Any]) -> bool:
 
 
 def rank(
-    score: Score, metrics: Mapping[str, Any], settings: setting_changes.Settings, present: setting_changes.Settings
+    score: Score,
+    metrics: Mapping[str, Any],
+    settings: setting_changes.Settings,
+    present: setting_changes.Settings,
 ) -> Rank:
-    # A training score is carried on through iterations that report none, so of equals the first has earned it.
-    is_carried_on = metrics.get(score.key) is not None and not score.key.startswith(("evaluation", stop.ESTIMATES))
+    # A training score is carried on through iterations that report none, so of equals the first has
+    # earned it.
+    is_carried_on = metrics.get(score.key) is not None and not score.key.startswith(
+        ("evaluation", stop.ESTIMATES)
+    )
     iteration = metrics["training_iteration"]
     return Rank(
         setting_changes.is_comparable(score.key, settings, present),

@@ -1,4 +1,7 @@
-"""Saves a replay buffer, and restores it on either path. Priorities start afresh when it changes paths."""
+"""Saves a replay buffer, and restores it on either path.
+
+Priorities start afresh when it changes paths.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,9 @@ from sagemaker_rl.experience.batch import Array, Experience
 
 def save(algorithm: Any, path: Path) -> None:
     with path.open("wb") as file:
-        cloudpickle.dump((_kind(algorithm), algorithm.local_replay_buffer.get_state()), file, protocol=5)
+        cloudpickle.dump(
+            (_kind(algorithm), algorithm.local_replay_buffer.get_state()), file, protocol=5
+        )
 
 
 def restore(algorithm: Any, path: Path) -> None:
@@ -54,7 +59,8 @@ def _as_episode(columns: dict[str, Array], last_observation: Array) -> SingleAge
 
 
 def _as_experience(episode: SingleAgentEpisode) -> Experience:
-    observations, actions = np.array(episode.get_observations()), np.array(episode.get_actions())
+    observations = np.array(episode.get_observations())
+    actions = np.array(episode.get_actions())
     return Experience(
         observations=observations[:-1],
         actions=actions.astype(np.float32 if actions.dtype.kind == "f" else np.int64),

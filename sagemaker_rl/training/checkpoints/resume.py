@@ -14,10 +14,14 @@ def joined(spec: TrialSpec, identity: TrialIdentity, earlier: EarlierTrials) -> 
     """Refuses to go on from weights that would no longer mean what they meant."""
     if trial := earlier.trials.get(spec.index):
         starting_point.check_same_network(trial.latest, spec.network, resuming=True)
-        if trial.published and (problem := starting_point.acts_otherwise(trial.published, spec.algorithm_spec)):
+        if trial.published and (
+            problem := starting_point.acts_otherwise(trial.published, spec.algorithm_spec)
+        ):
             raise starting_point.refusal(problem, resuming=True)
     elif spec.restore:
         starting_point.check_same_network(spec.restore, spec.network, resuming=False)
         if problem := starting_point.acts_otherwise(spec.restore, spec.algorithm_spec):
-            print(f"Warning: {problem} Training goes on from these weights all the same.", flush=True)
+            print(
+                f"Warning: {problem} Training goes on from these weights all the same.", flush=True
+            )
     return replace(spec, identity=identity)

@@ -11,7 +11,14 @@ from pathlib import Path
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files
 from sagemaker_rl.job.s3 import S3Folder
-from sagemaker_rl.training.checkpoints.store import HISTORY, RECORD, STOPPED, UNREADABLE, CheckpointStore, trial_indices
+from sagemaker_rl.training.checkpoints.store import (
+    HISTORY,
+    RECORD,
+    STOPPED,
+    UNREADABLE,
+    CheckpointStore,
+    trial_indices,
+)
 from sagemaker_rl.training.prepare.sweep import SEED_FILE
 
 # Whatever else lies under the prefix is neither fetched nor deleted.
@@ -22,20 +29,33 @@ class S3Mirror:
     """On S3 as on disk, a checkpoint's record is the last file to come and the first to go."""
 
     def __init__(self, folder: Path, remote: S3Folder) -> None:
-        self._folder, self._remote = folder, remote
+        self._folder = folder
+        self._remote = remote
         self._there: dict[str, str | None] = {}
         """Each file on S3, with its SHA-256 if we know it."""
 
     def restore(self) -> int:
-        """Fetches each trial that is further along on S3 than on disk. Returns the number of checkpoints fetched."""
-        self._there = {n: None for n in self._remote.names("trial_") if _OURS.fullmatch(n) and files.stays_inside(n)}
-        if SEED_FILE in self._remote.names(SEED_FILE) and not any(self._folder.glob(f"trial_*/*/{RECORD}")):
+        """Fetches each trial that is further along on S3 than on disk.
+
+        Returns the number of checkpoints fetched.
+        """
+        self._there = {
+            n: None
+            for n in self._remote.names("trial_")
+            if _OURS.fullmatch(n) and files.stays_inside(n)
+        }
+        if SEED_FILE in self._remote.names(SEED_FILE) and not any(
+            self._folder.glob(f"trial_*/*/{RECORD}")
+        ):
             self._fetch(SEED_FILE)
         trials: dict[int, dict[int, str]] = {}
         for name in sorted(self._there):
             if (match := _OURS.fullmatch(name)) and match[2] and name.split("/", 2)[2] == RECORD:
                 trials.setdefault(int(match[1]), {})[int(match[2])] = name.removesuffix(RECORD)
-        return sum(self._restore_trial(CheckpointStore(self._folder, index), trials[index]) for index in trials)
+        return sum(
+            self._restore_trial(CheckpointStore(self._folder, index), trials[index])
+            for index in trials
+        )
 
     def push(self) -> None:
         """Brings S3 up to date. Trainers may save and prune meanwhile."""
@@ -53,15 +73,22 @@ class S3Mirror:
                 self._there[path] = None
 
     def _restore_trial(self, store: CheckpointStore, checkpoints: dict[int, str]) -> int:
-        trial, local = store.folder.name, store.latest()
+        trial = store.folder.name
+        local = store.latest()
         if local:
             self._check_same_run(store)
-        lacks_buffer = local and local.iteration in checkpoints and local.has_replay_buffer and local.replay_damage()
+        lacks_buffer = (
+            local
+            and local.iteration in checkpoints
+            and local.has_replay_buffer
+            and local.replay_damage()
+        )
         if local and local.iteration >= max(checkpoints) and not lacks_buffer:
             for checkpoint in checkpoints.values():
                 self._note_hashes(checkpoint)
             return 0
-        # In this order, a restore that is cut short leaves no checkpoint without its history, and is done again.
+        # In this order, a restore that is cut short leaves no checkpoint without its history, and
+        # is done again.
         order = [f"{trial}/{HISTORY}"]
         for _, checkpoint in sorted(checkpoints.items()):
             inside = [name for name in self._there if name.startswith(checkpoint)]
@@ -77,12 +104,14 @@ class S3Mirror:
             return
         # The first row holds the time at which the run began.
         theirs, ours = (
-            text.partition(b"\n")[0] for text in (self._remote.read(name), (self._folder / name).read_bytes())
+            text.partition(b"\n")[0]
+            for text in (self._remote.read(name), (self._folder / name).read_bytes())
         )
         if theirs and ours and theirs != ours:
             raise UserError(
-                f"{self._folder} and {self._remote.uri} hold the checkpoints of two different runs. "
-                "Use a new output folder to resume the one on S3, or a new `rl.launcher.checkpoint_uri`."
+                f"{self._folder} and {self._remote.uri} hold the checkpoints of two different "
+                "runs. Use a new output folder to resume the one on S3, or a new "
+                "`rl.launcher.checkpoint_uri`."
             )
 
     def _note_hashes(self, checkpoint: str) -> None:
@@ -99,7 +128,11 @@ class S3Mirror:
     def _push_trial(self, trial: Path) -> None:
         # Looked at first, since S3 must not call a trial stopped before it has the last checkpoint.
         kept = {f"{trial.name}/{name}" for name in (HISTORY, STOPPED) if (trial / name).exists()}
-        records = sorted(trial.glob(f"checkpoint_*/{RECORD}"), key=lambda path: (len(str(path)), path), reverse=True)
+        records = sorted(
+            trial.glob(f"checkpoint_*/{RECORD}"),
+            key=lambda path: (len(str(path)), path),
+            reverse=True,
+        )
         for record in records:
             try:
                 kept |= self._push_checkpoint(f"{trial.name}/{record.parent.name}/")
@@ -110,7 +143,9 @@ class S3Mirror:
             return
         if f"{trial.name}/{STOPPED}" in kept:
             self._send_if_changed(f"{trial.name}/{STOPPED}")
-        gone = [name for name in self._there if name.startswith(f"{trial.name}/") and name not in kept]
+        gone = [
+            name for name in self._there if name.startswith(f"{trial.name}/") and name not in kept
+        ]
         for name in sorted(gone, key=lambda name: not name.endswith(f"/{RECORD}")):
             self._remote.delete(name)
             del self._there[name]
@@ -121,9 +156,12 @@ class S3Mirror:
         listed = {checkpoint + name: digest for name, digest in _listed_files(record).items()}
         if self._there.get(checkpoint + RECORD) != _digest(record):
             with contextlib.ExitStack() as stack:
-                # All are opened at once, so that pruning cannot take a file from under a slow upload.
+                # All are opened at once, so that pruning cannot take a file from under a slow
+                # upload.
                 new = [name for name in listed if self._there.get(name) != listed[name]]
-                opened = {name: stack.enter_context((self._folder / name).open("rb")) for name in new}
+                opened = {
+                    name: stack.enter_context((self._folder / name).open("rb")) for name in new
+                }
                 for name, file in opened.items():
                     self._remote.upload(name, file)
                     self._there[name] = listed[name]
@@ -145,7 +183,11 @@ class S3Mirror:
 def _listed_files(record: bytes) -> dict[str, str]:
     """Empty for a torn record, whose checkpoint nobody will load."""
     try:
-        return {name: digest for name, digest in json.loads(record)["files"].items() if files.stays_inside(name)}
+        return {
+            name: digest
+            for name, digest in json.loads(record)["files"].items()
+            if files.stays_inside(name)
+        }
     except (ValueError, KeyError, TypeError, AttributeError):
         return {}
 

@@ -25,14 +25,20 @@ _BRIEF_PATIENCE_S = 30.0
 
 class S3Sync:
     def __init__(self, checkpoint_dir: Path, model_dir: Path) -> None:
-        self._checkpoint_dir, self._model_dir = checkpoint_dir, model_dir
+        self._checkpoint_dir = checkpoint_dir
+        self._model_dir = model_dir
         self._checkpoints: _Checkpoints | None = None
         self._model: _Model | None = None
 
     def open(self, settings: LauncherSettings) -> None:
-        """Checks access and restores the checkpoints. Call it again if a hook may have changed the settings."""
+        """Checks access and restores the checkpoints.
+
+        Call it again if a hook may have changed the settings.
+        """
         if settings.model_uri != (self._model and self._model.uri):
-            self._model = _Model(settings.model_uri, self._model_dir) if settings.model_uri else None
+            self._model = (
+                _Model(settings.model_uri, self._model_dir) if settings.model_uri else None
+            )
         if (uri := settings.checkpoint_uri) != (self._checkpoints and self._checkpoints.uri):
             self.close()
             self._checkpoints = _Checkpoints(uri, self._checkpoint_dir) if uri else None
@@ -47,7 +53,10 @@ class S3Sync:
     def flush(self, with_model: bool, in_a_hurry: bool) -> list[str]:
         """Returns what went wrong. One part's failure does not keep the other from being tried."""
         failures = []
-        parts: list[_Checkpoints | _Model | None] = [self._checkpoints, self._model if with_model else None]
+        parts: list[_Checkpoints | _Model | None] = [
+            self._checkpoints,
+            self._model if with_model else None,
+        ]
         for part in filter(None, parts):
             try:
                 part.flush(_BRIEF_PATIENCE_S if in_a_hurry else _PATIENCE_S)
@@ -64,13 +73,16 @@ class _Checkpoints:
     """Restores the checkpoint folder, and from then on mirrors it in the background."""
 
     def __init__(self, uri: str, folder: Path) -> None:
-        self.uri, self.folder, self._remote = uri, folder, _usable_for_checkpoints(uri)
+        self.uri = uri
+        self.folder = folder
+        self._remote = _usable_for_checkpoints(uri)
         self._mirror = S3Mirror(folder, self._remote)
         with _blaming("checkpoint_uri", _CHECKPOINT_RIGHTS):
             self._remote.patience_s = _BRIEF_PATIENCE_S
             if count := self._mirror.restore():
                 print(f"Fetched {count} checkpoint(s) from {self._remote.uri}.", flush=True)
-        self._is_closed, self._pushing = threading.Event(), threading.Lock()
+        self._is_closed = threading.Event()
+        self._pushing = threading.Lock()
         threading.Thread(target=self._keep_pushing, name="mirror", daemon=True).start()
 
     def flush(self, patience_s: float) -> None:
@@ -91,7 +103,11 @@ class _Checkpoints:
                     self._mirror.push()
             except Exception as error:
                 if not is_failing and not self._is_closed.is_set():
-                    print(f"Warning: the checkpoints on S3 are falling behind. Training goes on. {error}", flush=True)
+                    print(
+                        "Warning: the checkpoints on S3 are falling behind. Training goes on. "
+                        f"{error}",
+                        flush=True,
+                    )
                 is_failing = True
             else:
                 if is_failing:
@@ -105,7 +121,9 @@ class _Model:
     def __init__(self, uri: str, folder: Path) -> None:
         names_archive = uri.endswith(".tar.gz") and uri.count("/") > 2
         parent, self._name = uri.rsplit("/", 1) if names_archive else (uri, ARCHIVE)
-        self.uri, self.folder, self._remote = uri, folder, S3Folder(parent)
+        self.uri = uri
+        self.folder = folder
+        self._remote = S3Folder(parent)
         self._sent: dict[str, str] | None = None
         with _blaming("model_uri", "write"):
             self._remote.check_access(only_writing=True)
@@ -117,7 +135,9 @@ class _Model:
             return
         self._remote.patience_s = patience_s
         with tempfile.TemporaryFile() as archive:
-            with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1, dereference=True) as tar:
+            with tarfile.open(
+                fileobj=archive, mode="w:gz", compresslevel=1, dereference=True
+            ) as tar:
                 for name in content:
                     tar.add(self.folder / name, name)
             archive.flush()

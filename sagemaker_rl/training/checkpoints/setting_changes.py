@@ -18,8 +18,15 @@ _OF_EVALUATION = ("evaluation_config", "custom_evaluation_function")
 _OF_ESTIMATES = ("gamma", "holdout_fraction")
 # These follow the machine, so they may differ between two starts of the very same job.
 _PLACEMENT = (
-    *("num_env_runners", "num_envs_per_env_runner", "num_learners", "num_gpus", "evaluation_num_env_runners"),
-    *("num_cpus_per_env_runner", "num_gpus_per_env_runner", "num_cpus_per_learner", "num_gpus_per_learner"),
+    "num_env_runners",
+    "num_envs_per_env_runner",
+    "num_learners",
+    "num_gpus",
+    "evaluation_num_env_runners",
+    "num_cpus_per_env_runner",
+    "num_gpus_per_env_runner",
+    "num_cpus_per_learner",
+    "num_gpus_per_learner",
     "num_cpus_for_main_process",
 )
 _COUNTERS = (*stop.BUDGET_KEYS, "epochs", "rollouts", "trial", "timestamp")
@@ -27,19 +34,29 @@ _COUNTERS = (*stop.BUDGET_KEYS, "epochs", "rollouts", "trial", "timestamp")
 
 def at_or_below(settings: Settings, names: Collection[str]) -> dict[str, Any]:
     prefixes = tuple(f"{name}." for name in names)
-    return {key: value for key, value in settings.items() if key in names or key.startswith(prefixes)}
+    return {
+        key: value for key, value in settings.items() if key in names or key.startswith(prefixes)
+    }
 
 
 def differing(old: Settings, new: Settings) -> list[str]:
     """A value that is hidden may be anything, so it counts as the same."""
-    changed = [key for key in {*old} & {*new} if old[key] != new[key] and HIDDEN not in (old[key], new[key])]
+    changed = [
+        key
+        for key in {*old} & {*new}
+        if old[key] != new[key] and HIDDEN not in (old[key], new[key])
+    ]
     return sorted([*changed, *({*old} ^ {*new})])
 
 
 def learning_settings(settings: Settings) -> dict[str, Any]:
     """Those that make one trial differ from another."""
     placement = {_CONFIG + key for key in _PLACEMENT}
-    return {key: value for key, value in settings.items() if key.startswith(_CONFIG) and key not in placement}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.startswith(_CONFIG) and key not in placement
+    }
 
 
 def in_learning(old: Settings, new: Settings) -> list[str]:
@@ -58,8 +75,14 @@ def is_comparable(result: str, old: Settings, new: Settings) -> bool:
 
 
 def results_that_hold(metrics: Mapping[str, Any], old: Settings, new: Settings) -> dict[str, Any]:
-    """A checkpoint's counters, and those of its scores that still mean something under the new settings."""
-    return {key: value for key, value in metrics.items() if key in _COUNTERS or is_comparable(key, old, new)}
+    """A checkpoint's counters, and those of its scores that still mean something under the new
+    settings.
+    """
+    return {
+        key: value
+        for key, value in metrics.items()
+        if key in _COUNTERS or is_comparable(key, old, new)
+    }
 
 
 def change_lines(old: Settings, new: Settings) -> list[str]:

@@ -36,34 +36,54 @@ from sagemaker_rl.training.checkpoints.store import (
 
 _SUPPORT = {"v_min": -10.0, "v_max": 10.0}
 """The range of a distributional Q-network's atoms, with its defaults in the first release."""
-_SHAPE_FREE_BUT_BINDING = ("fcnet_activation", "conv_activation", "head_fcnet_activation", "conv_filters")
+_SHAPE_FREE_BUT_BINDING = (
+    "fcnet_activation",
+    "conv_activation",
+    "head_fcnet_activation",
+    "conv_filters",
+)
 _OF_THE_CRITIC = ("critic_hiddens", "critic_activation", "fusionnet_activation")
-_NAMED_IN_ERRORS = ("fcnet_hiddens", "head_fcnet_hiddens", "use_lstm", "lstm_cell_size", "vf_share_layers")
+_NAMED_IN_ERRORS = (
+    "fcnet_hiddens",
+    "head_fcnet_hiddens",
+    "use_lstm",
+    "lstm_cell_size",
+    "vf_share_layers",
+)
 
 
 def network_of(reference: ReferenceRunner) -> dict[str, Any]:
     """All that must stay the same for a checkpoint's weights to mean what they meant."""
-    algorithm_spec, plan = reference.algorithm_spec, reference.algorithm_spec.plan
+    algorithm_spec = reference.algorithm_spec
+    plan = reference.algorithm_spec.plan
     network: dict[str, Any] = {
         "the algorithm": plan.algorithm.built_in,
         "the policies": sorted(algorithm_spec.policies),
         "observation_filter": algorithm_spec.filter_clip is not None,
-        **{key: plan.option(key) for key in ("normalize_actions", "twin_q", "dueling", "num_atoms")},
+        **{
+            key: plan.option(key) for key in ("normalize_actions", "twin_q", "dueling", "num_atoms")
+        },
     }
     if (plan.option("num_atoms") or 1) > 1:
         network |= {key: plan.option(key) for key in _SUPPORT}
     for policy, design in algorithm_spec.policies.items():
         suffix = f" of '{policy}'" if algorithm_spec.is_multi_agent else ""
-        module, encoding = reference.module(policy), design.encoding
+        module = reference.module(policy)
+        encoding = design.encoding
         model = {**plan.algorithm.model_defaults, **module.model_config}
         own = {
             "the observation space": spaces.summary(encoding.agent.observation),
             "the action space": spaces.summary(encoding.agent.action),
-            **{key: model[key] for key in (*_NAMED_IN_ERRORS, *_SHAPE_FREE_BUT_BINDING, "fusionnet_hiddens")},
+            **{
+                key: model[key]
+                for key in (*_NAMED_IN_ERRORS, *_SHAPE_FREE_BUT_BINDING, "fusionnet_hiddens")
+            },
             **{key: model.get(key) for key in _OF_THE_CRITIC},
             "the layer shapes": [list(tensor.shape) for tensor in module.state_dict().values()],
             "the action bounds": [_bounds(part.leaf) for part in design.actions],
-            "the bounds of the discrete observations": [_bounds(leaf) for leaf in encoding.leaves if is_one_hot(leaf)],
+            "the bounds of the discrete observations": [
+                _bounds(leaf) for leaf in encoding.leaves if is_one_hot(leaf)
+            ],
             "the scale of the observations": [encoding.scale_of(leaf) for leaf in encoding.leaves],
             "the activations": _activations(module),
         }
@@ -88,27 +108,40 @@ def check_same_network(checkpoint: Checkpoint, network: Mapping[str, Any], resum
     for key, old in _recorded_network(checkpoint.record).items():
         if network.get(key, old) != old:
             problem = (
-                f"The checkpoint {checkpoint.folder} holds a different network: {key} was {json.dumps(old):.200} "
-                f"and is now {json.dumps(network[key]):.200}."
+                f"The checkpoint {checkpoint.folder} holds a different network: {key} was "
+                f"{json.dumps(old):.200} and is now {json.dumps(network[key]):.200}."
             )
             raise refusal(problem, resuming)
 
 
 def _recorded_network(record: Record) -> dict[str, Any]:
     """The first release recorded the range of the atoms only among the settings."""
-    given = {key: record.settings[name] for key in _SUPPORT if (name := dotted((*CONFIG, key))) in record.settings}
+    given = {
+        key: record.settings[name]
+        for key in _SUPPORT
+        if (name := dotted((*CONFIG, key))) in record.settings
+    }
     if record.description is None:
         given = {**_SUPPORT, **given}
-    return {**record.network, **{key: value for key, value in given.items() if key not in record.network}}
+    return {
+        **record.network,
+        **{key: value for key, value in given.items() if key not in record.network},
+    }
 
 
 def refusal(problem: str, resuming: bool) -> UserError:
-    fix = "use a new output folder, with a new checkpoint folder, to start afresh" if resuming else "do not restore"
+    fix = (
+        "use a new output folder, with a new checkpoint folder, to start afresh"
+        if resuming
+        else "do not restore"
+    )
     return UserError(f"{problem} Undo the change, or {fix}.")
 
 
 def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str | None:
-    """For a model's checkpoint, whether its weights would now act unlike its graph, as after a change to the code."""
+    """For a model's checkpoint, whether its weights would now act unlike its graph, as after a
+    change to the code.
+    """
     folder = checkpoint.folder.parent
     try:
         model = open_model(folder, read_manifest(folder))
@@ -117,21 +150,25 @@ def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str
     if checkpoint.folder.name != CHECKPOINT or set(model.graphs) != set(algorithm_spec.policies):
         return None
     recording = pickle.loads((checkpoint.folder / OBSERVATIONS).read_bytes())
-    first_episode = {policy: observations[:EPISODE_STEPS] for policy, observations in recording.items()}
+    first_episode = {
+        policy: observations[:EPISODE_STEPS] for policy, observations in recording.items()
+    }
     reference = ReferenceRunner(as_trained(algorithm_spec, checkpoint.record), first_episode)
     reference.restore(checkpoint.folder)
     try:
         compare(reference, model.graphs)
     except Mismatch as mismatch:
         return (
-            f"The weights of the model in {folder} no longer act as they did, so the network's code or the env's "
-            f"spaces have changed. {mismatch}"
+            f"The weights of the model in {folder} no longer act as they did, so the network's "
+            f"code or the env's spaces have changed. {mismatch}"
         )
     return None
 
 
 def find_checkpoint(location: str, caller_dir: Path, cleanup: contextlib.ExitStack) -> Checkpoint:
-    """Takes a checkpoint, a model in any form, a trial's folder, or a folder of one trial's checkpoints."""
+    """Takes a checkpoint, a model in any form, a trial's folder, or a folder of one trial's
+    checkpoints.
+    """
     if not location.startswith("s3://"):
         path = Path(location).expanduser()
         path = caller_dir / path if (caller_dir / path).exists() else path.absolute()
@@ -142,7 +179,10 @@ def find_checkpoint(location: str, caller_dir: Path, cleanup: contextlib.ExitSta
     if own := _checkpoint_in(folder):
         return own
     if any(folder.glob("**/*.tune_metadata")):
-        raise ModelError(f"{location} holds a checkpoint of Ray 1.x or older, which RLlib cannot read. Train afresh.")
+        raise ModelError(
+            f"{location} holds a checkpoint of Ray 1.x or older, which RLlib cannot read. Train "
+            "afresh."
+        )
     read_manifest(folder)
     raise ModelError(f"{location} has no {CHECKPOINT}/{RECORD} to train on from.")
 
@@ -150,7 +190,9 @@ def find_checkpoint(location: str, caller_dir: Path, cleanup: contextlib.ExitSta
 def _checkpoint_in(folder: Path) -> Checkpoint | None:
     checkpoint = read_checkpoint(folder) or read_checkpoint(folder / CHECKPOINT)
     if checkpoint and (damage := checkpoint.damage()):
-        raise ModelError(f"The checkpoint in {checkpoint.folder} is damaged: {damage}. Copy it again.")
+        raise ModelError(
+            f"The checkpoint in {checkpoint.folder} is damaged: {damage}. Copy it again."
+        )
     if checkpoint is None and len(trials := trial_indices(folder)) == 1:
         return CheckpointStore(folder, trials[0]).latest()
     if checkpoint is None and folder.name.removeprefix("trial_").isdigit():

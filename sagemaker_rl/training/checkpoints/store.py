@@ -1,4 +1,6 @@
-"""One trial's checkpoints and metrics history on disk. docs/model-format.md describes the format."""
+"""One trial's checkpoints and metrics history on disk. docs/model-format.md describes
+the format.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +29,9 @@ HISTORY = "metrics.jsonl"
 STOPPED = "stopped"
 UNREADABLE = "unreadable"
 _UNFINISHED = "unfinished" + files.TEMPORARY_SUFFIX
-"""Marks a folder that we are writing or deleting. No other folder without a record is ever deleted."""
+"""Marks a folder that we are writing or deleting. No other folder without a record is
+ever deleted.
+"""
 _BUFFERS_KEPT = 2
 _NAME = re.compile(r"checkpoint_(\d+)")
 _TRIAL_NAME = re.compile(r"trial_(\d{3,})")
@@ -101,14 +105,21 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         document = json.loads((folder / RECORD).read_bytes())
         if document["format_version"] > FORMAT_VERSION:
             raise UserError(
-                f"{folder / RECORD} has format version {document['format_version']}, and this sagemaker_rl reads "
-                f"up to {FORMAT_VERSION}. Upgrade sagemaker_rl."
+                f"{folder / RECORD} has format version {document['format_version']}, and this "
+                f"sagemaker_rl reads up to {FORMAT_VERSION}. Upgrade sagemaker_rl."
             )
         identity = document.get("identity", {})
-        known = {key: identity[key] for key in TrialIdentity.__dataclass_fields__ if key in identity}
+        known = {
+            key: identity[key] for key in TrialIdentity.__dataclass_fields__ if key in identity
+        }
         record = Record(
-            metrics={**document["metrics"], "training_iteration": int(document["metrics"]["training_iteration"])},
-            settings=_without_secrets(document["settings"]) if "identity" not in document else {**document["settings"]},
+            metrics={
+                **document["metrics"],
+                "training_iteration": int(document["metrics"]["training_iteration"]),
+            },
+            settings=_without_secrets(document["settings"])
+            if "identity" not in document
+            else {**document["settings"]},
             network=dict(document["network"]),
             recent_episodes=document["recent_episodes"],
             description=document.get("description"),
@@ -159,7 +170,10 @@ class CheckpointStore:
 
     def best(self, score: Score | None) -> Checkpoint | None:
         """The best one that is whole, or with no score the newest."""
-        return next((checkpoint for checkpoint in self._best_first(score) if checkpoint.damage() is None), None)
+        return next(
+            (checkpoint for checkpoint in self._best_first(score) if checkpoint.damage() is None),
+            None,
+        )
 
     def holds(self, iteration: int) -> bool:
         folder = self._folders().get(iteration)
@@ -195,12 +209,17 @@ class CheckpointStore:
         (folder / _UNFINISHED).unlink()
         return Checkpoint(folder, record)
 
-    def add_replay_buffer(self, checkpoint: Checkpoint, write: Callable[[Path], None]) -> Checkpoint:
+    def add_replay_buffer(
+        self, checkpoint: Checkpoint, write: Callable[[Path], None]
+    ) -> Checkpoint:
         file = checkpoint.folder / REPLAY_BUFFER
         try:
             write(file)
             files.flush_to_disk([file])
-            record = replace(checkpoint.record, files={**checkpoint.record.files, REPLAY_BUFFER: files.sha256(file)})
+            record = replace(
+                checkpoint.record,
+                files={**checkpoint.record.files, REPLAY_BUFFER: files.sha256(file)},
+            )
             _write_record(checkpoint.folder, record)
         except BaseException:
             file.unlink(missing_ok=True)
@@ -208,13 +227,18 @@ class CheckpointStore:
         return Checkpoint(checkpoint.folder, record)
 
     def prune(self, keep: int | None, score: Score | None) -> None:
-        """Keeps the newest, the best and the newest replay buffer whatever `keep` says, and at most two buffers."""
+        """Keeps the newest, the best and the newest replay buffer whatever `keep` says, and at most
+        two buffers.
+        """
         newest_first = self._recorded()[::-1]
         with_buffer = [checkpoint for checkpoint in newest_first if checkpoint.has_replay_buffer]
         needed = [
-            checkpoint.folder for checkpoint in (*newest_first[:1], *self._best_first(score)[:1], *with_buffer[:1])
+            checkpoint.folder
+            for checkpoint in (*newest_first[:1], *self._best_first(score)[:1], *with_buffer[:1])
         ]
-        by_worth = list(dict.fromkeys([*needed, *(checkpoint.folder for checkpoint in newest_first)]))
+        by_worth = list(
+            dict.fromkeys([*needed, *(checkpoint.folder for checkpoint in newest_first)])
+        )
         kept = {*needed, *by_worth[:keep]}
         for checkpoint in newest_first:
             if checkpoint.folder not in kept and not _is_uploading(checkpoint.folder):
@@ -225,7 +249,10 @@ class CheckpointStore:
                 (checkpoint.folder / REPLAY_BUFFER).unlink(missing_ok=True)
 
     def recover(self) -> Checkpoint | None:
-        """Clears away what is damaged, and returns the checkpoint to go on from. The history after it is dropped."""
+        """Clears away what is damaged, and returns the checkpoint to go on from.
+
+        The history after it is dropped.
+        """
         if not self.was_stopped:
             (self.folder / STOPPED).unlink(missing_ok=True)
         for folder in self._folders().values():
@@ -242,7 +269,9 @@ class CheckpointStore:
 
     def write_history(self, rows: Iterable[Mapping[str, Any]]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(self.folder / HISTORY, "".join(json.dumps(row) + "\n" for row in rows).encode())
+        files.write_atomically(
+            self.folder / HISTORY, "".join(json.dumps(row) + "\n" for row in rows).encode()
+        )
 
     def append_history(self, row: Mapping[str, Any]) -> None:
         with (self.folder / HISTORY).open("a") as file:
@@ -254,11 +283,15 @@ class CheckpointStore:
 
     @property
     def was_stopped(self) -> bool:
-        """Whether the script's own stop function ended this trial, at a checkpoint that is still whole."""
+        """Whether the script's own stop function ended this trial, at a checkpoint that is still
+        whole.
+        """
         return (self.folder / STOPPED).exists() and self.holds(max(self._folders(), default=0))
 
     def mark_stopped(self) -> None:
-        (self.folder / STOPPED).write_text("The stop function ended this trial. Delete this file to train on.\n")
+        (self.folder / STOPPED).write_text(
+            "The stop function ended this trial. Delete this file to train on.\n"
+        )
 
     def _clear_away(self, folder: Path) -> None:
         """Deletes a checkpoint that we never finished, and moves any other out of the way."""
@@ -277,7 +310,9 @@ class CheckpointStore:
         present = recorded[-1].record.settings
         return sorted(
             recorded,
-            key=lambda checkpoint: ranking.rank(score, checkpoint.record.metrics, checkpoint.record.settings, present),
+            key=lambda checkpoint: ranking.rank(
+                score, checkpoint.record.metrics, checkpoint.record.settings, present
+            ),
             reverse=True,
         )
 
@@ -286,7 +321,11 @@ class CheckpointStore:
         return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
     def _recorded(self) -> list[Checkpoint]:
-        return [checkpoint for folder in self._folders().values() if (checkpoint := read_checkpoint(folder))]
+        return [
+            checkpoint
+            for folder in self._folders().values()
+            if (checkpoint := read_checkpoint(folder))
+        ]
 
 
 def _write_record(folder: Path, record: Record) -> None:
@@ -295,7 +334,11 @@ def _write_record(folder: Path, record: Record) -> None:
 
 def _is_uploading(folder: Path) -> bool:
     names = {os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names}
-    pending = (name.removesuffix(files.UPLOADING_SUFFIX) for name in names if name.endswith(files.UPLOADING_SUFFIX))
+    pending = (
+        name.removesuffix(files.UPLOADING_SUFFIX)
+        for name in names
+        if name.endswith(files.UPLOADING_SUFFIX)
+    )
     return any(name + files.UPLOADED_SUFFIX not in names for name in pending)
 
 
@@ -304,6 +347,10 @@ def _remove(checkpoint: Checkpoint) -> None:
     folder = checkpoint.folder
     (folder / _UNFINISHED).touch()
     (folder / RECORD).unlink()
-    names = {name for name in (*checkpoint.record.files, REPLAY_BUFFER, RECORD) if files.stays_inside(name)}
+    names = {
+        name
+        for name in (*checkpoint.record.files, REPLAY_BUFFER, RECORD)
+        if files.stays_inside(name)
+    }
     with_markers = [name + suffix for name in names for suffix in ("", *files.TRANSIENT_SUFFIXES)]
     files.remove(folder.parent, [f"{folder.name}/{name}" for name in (*with_markers, _UNFINISHED)])

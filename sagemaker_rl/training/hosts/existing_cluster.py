@@ -24,8 +24,8 @@ def prepare(startup_hook_dir: Path) -> str:
     job = current_job()
     if len(job.hosts) > 1 or job.is_half_of_a_cluster:
         raise UserError(
-            "RAY_ADDRESS names an existing cluster, but this job has several hosts, which form their own. "
-            "Unset RAY_ADDRESS, or use one host."
+            "RAY_ADDRESS names an existing cluster, but this job has several hosts, which form "
+            "their own. Unset RAY_ADDRESS, or use one host."
         )
     startup.prepare_driver()
     if os.environ.get(token.SECRET_VARIABLE):

@@ -33,7 +33,11 @@ def lead(launcher: Any, cleanup: contextlib.ExitStack) -> dict[str, Any]:
         launcher.sage_cluster_communicator.write_host_config(ip=ip, host_name=own_name(launcher))
     launcher.start_ray_cluster(ip)
     cleanup.callback(hosts.announce_end, ip, len(launcher.get_all_host_names()) - 1)
-    return {"address": f"{ip}:{node.port()}", "_node_ip_address": ip, "logging_level": logging.ERROR}
+    return {
+        "address": f"{ip}:{node.port()}",
+        "_node_ip_address": ip,
+        "logging_level": logging.ERROR,
+    }
 
 
 def follow(launcher: Any) -> NoReturn:
@@ -61,4 +65,6 @@ def follow(launcher: Any) -> NoReturn:
 
 def _timeout_s() -> float:
     """Only the head reads the script's settings, so here only a hyperparameter counts."""
-    return float(launcher_setting(hyperparameter_layer(current_job().hyperparameters), "startup_timeout_s"))
+    return float(
+        launcher_setting(hyperparameter_layer(current_job().hyperparameters), "startup_timeout_s")
+    )

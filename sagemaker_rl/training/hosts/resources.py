@@ -39,12 +39,16 @@ class Host:
 def cluster_of(head: Host, head_name: str) -> Host:
     """The head with the hosts that are alive now."""
     others = [has for name, has in hosts.alive_hosts().items() if name != head_name]
-    return replace(head, others=tuple(Host(int(has.get("CPU", 0)), has.get("GPU", 0)) for has in others))
+    return replace(
+        head, others=tuple(Host(int(has.get("CPU", 0)), has.get("GPU", 0)) for has in others)
+    )
 
 
 def fit(plan: Plan, host: Host) -> Plan:
     """Scales the number of workers down to what fits. Refuses what cannot fit at all."""
-    return _with_fitting_fragments(plan if host.is_in_shared_cluster else _with_fitting_workers(plan, host))
+    return _with_fitting_fragments(
+        plan if host.is_in_shared_cluster else _with_fitting_workers(plan, host)
+    )
 
 
 def within(plan: Plan, room: int, reason: str) -> Plan:
@@ -61,7 +65,8 @@ def _room_beside_learners(plan: Plan, host: Host) -> Host:
     _check_cpus(plan, "num_cpus_per_learner", learner_cpus, [host])
     aggregators = plan.option("num_aggregator_actors_per_learner") * max(learners, 1)
     main_cpus = max(plan.option("num_cpus_for_main_process"), 0 if learners else learner_cpus)
-    cpus, gpus = main_cpus + learners * learner_cpus + aggregators, learner_gpus * max(learners, 1)
+    cpus = main_cpus + learners * learner_cpus + aggregators
+    gpus = learner_gpus * max(learners, 1)
     _check_gpus(gpus, host)
     if cpus > logical_cpus(host.cpus):
         raise UserError(
@@ -85,14 +90,21 @@ def _with_fitting_workers(plan: Plan, host: Host) -> Plan:
     spare = _room_beside_learners(plan, host)
     if host.others is None:
         return plan
-    worker_cpus, worker_gpus = plan.option("num_cpus_per_env_runner"), plan.option("num_gpus_per_env_runner")
-    room = sum(min(_how_many(h.cpus, worker_cpus), _how_many(h.gpus, worker_gpus)) for h in (spare, *host.others))
+    worker_cpus = plan.option("num_cpus_per_env_runner")
+    worker_gpus = plan.option("num_gpus_per_env_runner")
+    room = sum(
+        min(_how_many(h.cpus, worker_cpus), _how_many(h.gpus, worker_gpus))
+        for h in (spare, *host.others)
+    )
     evaluators = plan.option("evaluation_num_env_runners")
     if host.others and not plan.is_set_by_user(*CONFIG, "num_env_runners"):
-        # With a replay buffer, more workers mean fewer updates for each step, so there one a host will do.
+        # With a replay buffer, more workers mean fewer updates for each step, so there one a host
+        # will do.
         fills = room < math.inf and "replay_buffer_config" not in plan.algorithm.defaults
         count = max(1, int(room - evaluators)) if fills else len(host.others)
-        plan = plan.changed((*CONFIG, "num_env_runners"), count, _SOURCE, f"Training uses {count} workers.")
+        plan = plan.changed(
+            (*CONFIG, "num_env_runners"), count, _SOURCE, f"Training uses {count} workers."
+        )
     workers = plan.option("num_env_runners")
     if workers + evaluators:
         _check_cpus(plan, "num_cpus_per_env_runner", worker_cpus, [host, *host.others])
@@ -102,7 +114,8 @@ def _with_fitting_workers(plan: Plan, host: Host) -> Plan:
 
 
 def _with_fewer_workers(plan: Plan, room: float, reason: str) -> Plan:
-    workers, evaluators = plan.option("num_env_runners"), plan.option("evaluation_num_env_runners")
+    workers = plan.option("num_env_runners")
+    evaluators = plan.option("evaluation_num_env_runners")
     if workers + evaluators <= room:
         return plan
     fitting_evaluators = int(min(evaluators, max(room - workers, room // 2)))
@@ -114,11 +127,21 @@ def _with_fewer_workers(plan: Plan, room: float, reason: str) -> Plan:
 
 def placement(plan: Plan) -> Any:
     """The placement group that RLlib asks for, which depends only on counts and sizes."""
-    sizes = {key: value for key, value in plan.config.items() if key.startswith(_PLACEMENT_KEYS) and key != "num_gpus"}
+    sizes = {
+        key: value
+        for key, value in plan.config.items()
+        if key.startswith(_PLACEMENT_KEYS) and key != "num_gpus"
+    }
     sizes["num_learners"], sizes["num_gpus_per_learner"] = learners_and_gpus(plan)
-    sizes |= {key: value for key, value in plan.config.items() if _asks_for_custom_resources(key, value)}
-    # The trainer writes checkpoints to the head's disk. Workers spread out, so that every host is used.
-    own = {"custom_resources_for_main_process": {"node:__internal_head__": 0.001}, "placement_strategy": "SPREAD"}
+    sizes |= {
+        key: value for key, value in plan.config.items() if _asks_for_custom_resources(key, value)
+    }
+    # The trainer writes checkpoints to the head's disk. Workers spread out, so that every host is
+    # used.
+    own = {
+        "custom_resources_for_main_process": {"node:__internal_head__": 0.001},
+        "placement_strategy": "SPREAD",
+    }
     return algorithm_class(plan.get(*TRAINING, "run")).default_resource_request(
         own | sizes | {"_validate_config": False}
     )
@@ -128,20 +151,28 @@ def check_replay_buffer(algorithm_spec: AlgorithmSpec) -> None:
     plan = algorithm_spec.plan
     if "replay_buffer_config" not in plan.algorithm.defaults:
         return
-    capacity = plan.get(*REPLAY, "capacity", default=plan.algorithm.defaults["replay_buffer_config"]["capacity"])
+    capacity = plan.get(
+        *REPLAY, "capacity", default=plan.algorithm.defaults["replay_buffer_config"]["capacity"]
+    )
     step_bytes = 0
     for policy in algorithm_spec.agent_policies.values():
         encoding = algorithm_spec.policies[policy].encoding
         encoded = encoding.encode([leaf.example() for leaf in encoding.leaves])
-        step_bytes += sum(np.asarray(part).nbytes for part in tree.flatten(encoded)) + _STEP_OVERHEAD_BYTES
+        step_bytes += (
+            sum(np.asarray(part).nbytes for part in tree.flatten(encoded)) + _STEP_OVERHEAD_BYTES
+        )
     steps = min(capacity, plan.limits.get("timesteps_total", math.inf))
     # The prioritised buffer's two trees are allocated in full at the start.
     needed = steps * step_bytes + capacity * 40
     ends_early = any(key in plan.limits for key in stop.BUDGET_KEYS if key != "timesteps_total")
-    if needed > host_limits.memory_bytes() and (plan.is_set_by_user(*REPLAY, "capacity") or not ends_early):
+    if needed > host_limits.memory_bytes() and (
+        plan.is_set_by_user(*REPLAY, "capacity") or not ends_early
+    ):
         raise UserError(
-            f"A replay buffer of {capacity:,} steps needs about {host_limits.readable_size(needed)} of memory, but this "
-            f"host has {host_limits.readable_size(host_limits.memory_bytes())}. Lower `buffer_size`, or use a larger instance."
+            f"A replay buffer of {capacity:,} steps needs about "
+            f"{host_limits.readable_size(needed)} of memory, but this host has "
+            f"{host_limits.readable_size(host_limits.memory_bytes())}. Lower `buffer_size`, or "
+            "use a larger instance."
         )
 
 
@@ -154,7 +185,8 @@ def _check_gpus(needed: float, host: Host) -> None:
     if needed and not torch.cuda.is_available():
         raise UserError(
             f"The job asks for {needed:g} GPU(s), but torch {torch.__version__} can use 0 here. "
-            "Install a CUDA build of torch that suits the driver, or set `rl.training.config.num_gpus` to 0."
+            "Install a CUDA build of torch that suits the driver, or set "
+            "`rl.training.config.num_gpus` to 0."
         )
 
 
@@ -165,7 +197,9 @@ def _asks_for_custom_resources(key: str, value: Any) -> bool:
 def _refuse_custom_resources(plan: Plan) -> None:
     for key, wanted in plan.config.items():
         if _asks_for_custom_resources(key, wanted):
-            raise UserError(f"`{key}` asks for {wanted}, but this host has 0 of them. Remove the setting.")
+            raise UserError(
+                f"`{key}` asks for {wanted}, but this host has 0 of them. Remove the setting."
+            )
 
 
 def _how_many(available: float, each: float) -> float:
@@ -174,7 +208,8 @@ def _how_many(available: float, each: float) -> float:
 
 def _what_they_have(host: Host) -> str:
     everyone = [host, *(host.others or ())]
-    cpus, gpus = sum(member.cpus for member in everyone), sum(member.gpus for member in everyone)
+    cpus = sum(member.cpus for member in everyone)
+    gpus = sum(member.gpus for member in everyone)
     subject = "the hosts have" if host.others else "this host has"
     return f"{subject} {cpus} CPU(s){f' and {gpus:g} GPU(s)' if gpus else ''}"
 
@@ -182,13 +217,18 @@ def _what_they_have(host: Host) -> str:
 def _scaled(plan: Plan, key: str, count: int, reason: str) -> Plan:
     if count == plan.option(key):
         return plan
-    notice = f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: {reason}."
+    notice = (
+        f"Scaled {_origin(plan, key)} down from {plan.option(key)} to {count} workers: {reason}."
+    )
     return plan.changed((*CONFIG, key), count, _SOURCE, notice)
 
 
 def _with_fitting_fragments(plan: Plan) -> Plan:
-    """PPO refuses fragments that overshoot its batch by a tenth, where the 2019 RLlib just went on."""
-    length, workers = plan.get(*CONFIG, "rollout_fragment_length"), max(1, plan.option("num_env_runners"))
+    """PPO refuses fragments that overshoot its batch by a tenth, where the 2019 RLlib
+    just went on.
+    """
+    length = plan.get(*CONFIG, "rollout_fragment_length")
+    workers = max(1, plan.option("num_env_runners"))
     if plan.algorithm.family != "PPO" or not isinstance(length, int):
         return plan
     each = plan.get(*CONFIG, "train_batch_size_per_learner")
@@ -196,7 +236,10 @@ def _with_fitting_fragments(plan: Plan) -> Plan:
     if -batch % (length * workers * plan.option("num_envs_per_env_runner")) <= batch / 10:
         return plan
     origin = _origin(plan, "rollout_fragment_length")
-    notice = f"Dropped {origin}: fragments of {length} from {workers} worker(s) do not add up to a batch of {batch}."
+    notice = (
+        f"Dropped {origin}: fragments of {length} from {workers} worker(s) do not add up to a "
+        f"batch of {batch}."
+    )
     return plan.changed((*CONFIG, "rollout_fragment_length"), "auto", _SOURCE, notice)
 
 

@@ -28,15 +28,25 @@ _HEAD_EXIT_S = 10
 def serve(job: Job) -> NoReturn:
     count, url, store, timeout_s, max_restarts = (
         worker_services.hyperparameter(job, key)
-        for key in ("rollout_workers", "redis_url", "policy_store", "startup_timeout_s", "max_restarts")
+        for key in (
+            "rollout_workers",
+            "redis_url",
+            "policy_store",
+            "startup_timeout_s",
+            "max_restarts",
+        )
     )
     if not store:
         raise UserError(f"{worker_services.NEEDS_STORE} Give it as a hyperparameter.")
     head = None if url else get_ip_from_host(timeout_s, job.head_host)
     password = worker_services.shared_password() if head else os.environ.get(PASSWORD_VARIABLE)
     server = Server(f"redis://{head}:{node.port()}" if head else url, password)
-    first = 1 + count * [host for host in job.hosts if host != job.head_host].index(job.current_host)
-    options = worker_services.worker_options(worker_services.store_location(job, store), timeout_s, needs_script=True)
+    first = 1 + count * [host for host in job.hosts if host != job.head_host].index(
+        job.current_host
+    )
+    options = worker_services.worker_options(
+        worker_services.store_location(job, store), timeout_s, needs_script=True
+    )
     if head:  # Until then, the store may still say that an earlier start of the job has ended.
         print(f"Waiting for the head, {job.head_host}.", flush=True)
         _wait_until(lambda: hosts.answers(head, _HEAD_EXIT_S), timeout_s)
@@ -47,9 +57,12 @@ def serve(job: Job) -> NoReturn:
         fleet.start_workers(range(first, first + count), server, options, {})
         _wait_until(lambda: signal.is_received() or not fleet.is_playing, math.inf)
     if fleet.has_failed:
-        raise SageMakerRLError(f"The rollout workers of {job.current_host} keep failing. Their errors are in the log.")
+        raise SageMakerRLError(
+            f"The rollout workers of {job.current_host} keep failing. Their errors are in the log."
+        )
     if head:
-        # In the SDK's local mode the first host to exit ends the others. The head's Redis goes once it has published.
+        # In the SDK's local mode the first host to exit ends the others. The head's Redis goes once
+        # it has published.
         _wait_until(lambda: not hosts.answers(head, _HEAD_EXIT_S), timeout_s)
         time.sleep(_HEAD_EXIT_S)
     raise SystemExit(exit_code(signal.number) if signal.number else 0)

@@ -18,7 +18,8 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.export.reference_runner import RecordedEnv
 from sagemaker_rl.training.prepare.preflight import deadline
 
-_MOST_STEPS, _PLAY_S = 1000, 2.0
+_MOST_STEPS = 1000
+_PLAY_S = 2.0
 _ALONE = {
     "num_env_runners": 0,
     "num_envs_per_env_runner": 1,
@@ -30,7 +31,8 @@ _ALONE = {
 def forbid_ray() -> None:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise UserError(
-            "`check` starts no cluster, but the script uses Ray itself. Train it for one iteration instead."
+            "`check` starts no cluster, but the script uses Ray itself. Train it for one "
+            "iteration instead."
         )
 
     ray.init = refuse
@@ -38,18 +40,24 @@ def forbid_ray() -> None:
 
 def play(algorithm_spec: AlgorithmSpec) -> str:
     """Returns what it saw."""
-    plan, settings = algorithm_spec.plan, algorithm_spec.plan.launcher
+    plan = algorithm_spec.plan
+    settings = algorithm_spec.plan.launcher
     for key, value in _ALONE.items():
         plan = plan.changed((*CONFIG, key), value, DEFAULT)
-    creator = (settings.uses_rollout_workers and algorithm_spec.evaluation_creator) or algorithm_spec.creator
+    creator = (
+        settings.uses_rollout_workers and algorithm_spec.evaluation_creator
+    ) or algorithm_spec.creator
     config = build_config(replace(algorithm_spec, plan=plan, creator=creator))
     with deadline("Making the env", settings.startup_timeout_s):
         runner = config.env_runner_cls(config=config)
     (env,) = runner.checked_envs()
     if isinstance(env.adapter, RecordedEnv):
         return "The trainer has no env, so none was stepped."
-    logging.getLogger("ray.rllib").setLevel(logging.CRITICAL)  # It would print the env's error before we do.
-    steps, started = 0, time.monotonic()
+    logging.getLogger("ray.rllib").setLevel(
+        logging.CRITICAL
+    )  # It would print the env's error before we do.
+    steps = 0
+    started = time.monotonic()
     while steps < _MOST_STEPS and (not steps or time.monotonic() - started < _PLAY_S):
         with deadline("A step of the env", settings.stall_timeout_s):
             runner.sample(num_timesteps=1)
@@ -57,6 +65,11 @@ def play(algorithm_spec: AlgorithmSpec) -> str:
     runner.stop()
     played = f"The untrained policy played {steps:,} steps of {creator.name}"
     if not env.finished:
-        return f"{played}, and no episode ended. If none ever does, set `rl.training.config.horizon`."
+        return (
+            f"{played}, and no episode ended. If none ever does, set `rl.training.config.horizon`."
+        )
     reward, length = map(statistics.fmean, zip(*env.finished, strict=True))
-    return f"{played}. {len(env.finished)} episode(s) ended, with a mean of {length:.0f} steps and {reward:.4g} reward."
+    return (
+        f"{played}. {len(env.finished)} episode(s) ended, with a mean of {length:.0f} steps and "
+        f"{reward:.4g} reward."
+    )

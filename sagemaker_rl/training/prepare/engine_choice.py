@@ -28,26 +28,37 @@ def chosen(algorithm_spec: AlgorithmSpec, host: resources.Host, trials: int) -> 
     if reason and not CATALOGUE[algorithm.built_in].has_stock_path:
         other = "" if algorithm.learns_from_logged_data else " PPO can."
         raise UserError(
-            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: {reason}.{other}"
+            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: "
+            f"{reason}.{other}"
         )
     if reason:
         if plan.launcher.fast is True:
-            message = f"'rl.launcher.fast' is true, but the fast path cannot run this job: {reason}. Set it to auto."
+            message = (
+                f"'rl.launcher.fast' is true, but the fast path cannot run this job: {reason}. "
+                "Set it to auto."
+            )
             raise plan.settings[(*LAUNCHER, "fast")].error(message)
         return replace(
-            algorithm_spec, plan=plan.noted(f"Training uses RLlib's own classes, not the fast path: {reason}.")
+            algorithm_spec,
+            plan=plan.noted(f"Training uses RLlib's own classes, not the fast path: {reason}."),
         )
     cpus = max(1, host.cpus // trials)
     if algorithm.built_in == "PPO" and host.others == ():
         plan = resources.fit(_with_samplers(plan, cpus, algorithm_spec.creator.custom), host)
     plan = plan.noted("Training takes the fast path.")
     return replace(
-        algorithm_spec, plan=plan, is_fast=True, threads=_threads(plan, 1 if host.is_in_shared_cluster else cpus)
+        algorithm_spec,
+        plan=plan,
+        is_fast=True,
+        threads=_threads(plan, 1 if host.is_in_shared_cluster else cpus),
     )
 
 
 def _with_samplers(plan: Plan, cpus: int, is_custom_env: bool) -> Plan:
-    if plan.is_set_by_user(*CONFIG, "rollout_fragment_length") or plan.option("batch_mode") != "truncate_episodes":
+    if (
+        plan.is_set_by_user(*CONFIG, "rollout_fragment_length")
+        or plan.option("batch_mode") != "truncate_episodes"
+    ):
         return plan
     batch = plan.option("train_batch_size_per_learner") or plan.option("train_batch_size")
     fragments = max(1, batch // _SHORTEST_FRAGMENT)
@@ -55,11 +66,14 @@ def _with_samplers(plan: Plan, cpus: int, is_custom_env: bool) -> Plan:
         count = min(cpus - 1, fragments // plan.option("num_envs_per_env_runner"))
         # The trainer would only wait for a single worker.
         plan = _changed(plan, "num_env_runners", count if count > 1 else 0)
-    # A script's own env may hold a port, a licence or a lot of memory, so only the script may ask for more copies.
+    # A script's own env may hold a port, a licence or a lot of memory, so only the script may ask
+    # for more copies.
     if not plan.is_set_by_user(*CONFIG, "num_envs_per_env_runner") and not is_custom_env:
         runners = max(1, plan.option("num_env_runners"))
         counts = [
-            count for count in range(1, min(_MAX_ENVS, fragments // runners) + 1) if batch % (count * runners) == 0
+            count
+            for count in range(1, min(_MAX_ENVS, fragments // runners) + 1)
+            if batch % (count * runners) == 0
         ]
         plan = _changed(plan, "num_envs_per_env_runner", max(counts, default=1))
     return plan

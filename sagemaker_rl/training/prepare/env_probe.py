@@ -1,4 +1,6 @@
-"""Makes the user's env once, before Ray starts, to learn its agents and spaces and to see that it steps."""
+"""Makes the user's env once, before Ray starts, to learn its agents and spaces and to see that it
+steps.
+"""
 
 from __future__ import annotations
 
@@ -45,13 +47,18 @@ def creator_for(env: Any) -> EnvCreator:
 
 
 def probe_env(plan: Plan, deadline: Deadline) -> EnvProbe:
-    with ExitsAsFaults():  # Importing the env's module and asking for its spaces also run the user's code.
+    with (
+        ExitsAsFaults()
+    ):  # Importing the env's module and asking for its spaces also run the user's code.
         return _probe(plan, deadline)
 
 
 def _probe(plan: Plan, deadline: Deadline) -> EnvProbe:
-    creator, settings = creator_for(plan.option("env")), plan.launcher
-    context = EnvContext(plan.config.get("env_config", {}), 0, num_workers=plan.option("num_env_runners"))
+    creator = creator_for(plan.option("env"))
+    settings = plan.launcher
+    context = EnvContext(
+        plan.config.get("env_config", {}), 0, num_workers=plan.option("num_env_runners")
+    )
     with deadline("Making the env", settings.startup_timeout_s):
         adapter = make_adapter(creator.make, context)
     agents: dict[Any, AgentSpaces] = {}
@@ -71,7 +78,10 @@ def _probe(plan: Plan, deadline: Deadline) -> EnvProbe:
         step = meet(adapter.reset())
     for _ in range(1 if adapter.possible_agents() else _STEPS_TO_MEET_AGENTS):
         with deadline("Training stalled: a step of the env", settings.stall_timeout_s):
-            actions = {a: _legal_action(agents[a], step.observations[a], random) for a in step.agents_to_act}
+            actions = {
+                a: _legal_action(agents[a], step.observations[a], random)
+                for a in step.agents_to_act
+            }
             step = meet(adapter.reset() if step.has_ended() else adapter.step(actions))
     with deadline("Closing the env", settings.startup_timeout_s):
         adapter.close()
@@ -83,15 +93,21 @@ def _spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:
     if found := declared or adapter.spaces_of(agent):
         return found
     raise UserError(
-        f"The env gives no spaces for its agent {agent!r}. Set its `observation_spaces` and `action_spaces` by agent."
+        f"The env gives no spaces for its agent {agent!r}. Set its `observation_spaces` and "
+        "`action_spaces` by agent."
     )
 
 
 def _legal_action(agent: AgentSpaces, observation: Any, random: np.random.Generator) -> Any:
     parts = action_parts(agent.action, normalize=True, clip=True)
     parameters = np.zeros((1, sum(part.width for part in parts)))
-    if isinstance(observation, Mapping) and np.size(observation.get(MASK_KEY, ())) == parameters.size:
+    if (
+        isinstance(observation, Mapping)
+        and np.size(observation.get(MASK_KEY, ())) == parameters.size
+    ):
         if all(part.is_choice for part in parts):
             parameters[0, np.ravel(observation[MASK_KEY]) <= 0] = MASKED_OUT
     batches, _ = sampling.sample(parts, parameters, False, random)
-    return spaces.join(agent.action, [p.leaf.to_python(rows[0]) for p, rows in zip(parts, batches, strict=True)])
+    return spaces.join(
+        agent.action, [p.leaf.to_python(rows[0]) for p, rows in zip(parts, batches, strict=True)]
+    )

@@ -23,15 +23,24 @@ _ABSENT = object()
 
 
 def make_plan(experiment: Any, hyperparameters: Mapping[str, Any], cpus: int) -> Plan:
-    layers = [Layer(SCRIPT, (((), plain_experiment(experiment)),)), hyperparameter_layer(hyperparameters)]
+    layers = [
+        Layer(SCRIPT, (((), plain_experiment(experiment)),)),
+        hyperparameter_layer(hyperparameters),
+    ]
     plan = merge.resolve(
-        layers, algorithm_settings.find_algorithm, functools.partial(algorithm_settings.config_defaults, cpus=cpus)
+        layers,
+        algorithm_settings.find_algorithm,
+        functools.partial(algorithm_settings.config_defaults, cpus=cpus),
     )
-    return plan.noted(*repeat_notices(hyperparameters), *near_miss_notices(hyperparameters, plan.algorithm))
+    return plan.noted(
+        *repeat_notices(hyperparameters), *near_miss_notices(hyperparameters, plan.algorithm)
+    )
 
 
 class _AnswersToOldNames(dict[str, Any]):
-    """Holds only current keys, as Tune demands, but a 2019 script can still read its own from it."""
+    """Holds only current keys, as Tune demands, but a 2019 script can still read its
+    own from it.
+    """
 
     old_names: dict[str, Any]
 
@@ -67,9 +76,17 @@ def _stop_rule(plan: Plan) -> Any:
 def tune_experiment(plan: Plan, storage_path: str) -> dict[str, Any]:
     """A dictionary that stock `run_experiments` accepts."""
     config = _AnswersToOldNames(plan.config)
-    config.old_names = {"framework": "torch", "use_pytorch": True, "model": config.setdefault("model_config", {})}
+    config.old_names = {
+        "framework": "torch",
+        "use_pytorch": True,
+        "model": config.setdefault("model_config", {}),
+    }
     for path, rule in rules_for(plan.algorithm).items():
-        if path[:-1] == CONFIG and rule.new and (*TRAINING, *rule.new[0].split(".")) in plan.settings:
+        if (
+            path[:-1] == CONFIG
+            and rule.new
+            and (*TRAINING, *rule.new[0].split(".")) in plan.settings
+        ):
             config.old_names[path[-1]] = plan.get(*TRAINING, *rule.new[0].split("."))
     own = plan.section(*TRAINING)
     training = _AnswersToOldNames(
@@ -85,7 +102,12 @@ def tune_experiment(plan: Plan, storage_path: str) -> dict[str, Any]:
         },
         **({"restore": own["restore"]} if own.get("restore") else {}),
     )
-    training.old_names = {**own, "env": config.get("env"), "checkpoint_at_end": True, "local_dir": storage_path}
+    training.old_names = {
+        **own,
+        "env": config.get("env"),
+        "checkpoint_at_end": True,
+        "local_dir": storage_path,
+    }
     return {"training": training}
 
 
@@ -96,20 +118,33 @@ def with_changes(plan: Plan, handed_out: Mapping[str, Any], returned: Any, cpus:
     # Limits that a hook puts in the place of a stop function do not merge with it.
     removed += [STOP] if any(path == STOP for path, _ in changes) else []
     layer = Layer(HOOK, tuple(change for change in changes if change[1] is not _ABSENT))
-    kept = {path: s for path, s in plan.settings.items() if not any(path[: len(gone)] == gone for gone in removed)}
+    kept = {
+        path: s
+        for path, s in plan.settings.items()
+        if not any(path[: len(gone)] == gone for gone in removed)
+    }
     keeps_algorithm = not any(path == (*TRAINING, "run") for path, _ in changes)
     if keeps_algorithm and all(len(path) > 2 or path == STOP for path in removed):
         return merge.extend(replace(plan, settings=kept), layer)
     # Another algorithm takes other settings, so all layers are read again.
-    sources = dict.fromkeys(setting.source for setting in kept.values() if setting.source != "default")
-    layers = [Layer(name, tuple((p, s.value) for p, s in kept.items() if s.source == name)) for name in sources]
+    sources = dict.fromkeys(
+        setting.source for setting in kept.values() if setting.source != "default"
+    )
+    layers = [
+        Layer(name, tuple((p, s.value) for p, s in kept.items() if s.source == name))
+        for name in sources
+    ]
     defaults = functools.partial(algorithm_settings.config_defaults, cpus=cpus)
-    return merge.resolve([*layers, layer], algorithm_settings.find_algorithm, defaults).noted(*plan.notices)
+    return merge.resolve([*layers, layer], algorithm_settings.find_algorithm, defaults).noted(
+        *plan.notices
+    )
 
 
 def _changes(path: Path, old: Any, new: Any) -> Iterator[tuple[Path, Any]]:
     if isinstance(old, dict) and isinstance(new, dict) and path[-1:] != ("policies",):
         for key in {**old, **new}:
-            yield from _changes((*path, key), dict.get(old, key, _ABSENT), dict.get(new, key, _ABSENT))
+            yield from _changes(
+                (*path, key), dict.get(old, key, _ABSENT), dict.get(new, key, _ABSENT)
+            )
     elif old is not new and (type(old) is not type(new) or repr(old) != repr(new)):
         yield path, new

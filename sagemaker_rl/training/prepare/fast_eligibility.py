@@ -1,4 +1,7 @@
-"""Whether a job can take the fast path. A setting that it is not known to honour sends the job to RLlib's own."""
+"""Whether a job can take the fast path.
+
+A setting that it is not known to honour sends the job to RLlib's own.
+"""
 
 from __future__ import annotations
 
@@ -15,23 +18,57 @@ from sagemaker_rl.model.spaces import Leaf
 _HONOURED = {
     *OWN_CONFIG_KINDS,
     *EPSILON_KINDS,
-    *("env", "env_config", "seed", "explore", "normalize_actions", "clip_actions", "model_config", "rl_module_spec"),
-    *("gamma", "lr", "grad_clip", "grad_clip_by", "train_batch_size", "train_batch_size_per_learner"),
-    *(
-        "batch_mode",
-        "rollout_fragment_length",
-        "count_steps_by",
-        "sample_timeout_s",
-        "metrics_num_episodes_for_smoothing",
-    ),
-    *("lambda", "use_gae", "use_critic", "use_kl_loss", "kl_coeff", "kl_target", "clip_param", "vf_clip_param"),
+    "env",
+    "env_config",
+    "seed",
+    "explore",
+    "normalize_actions",
+    "clip_actions",
+    "model_config",
+    "rl_module_spec",
+    "gamma",
+    "lr",
+    "grad_clip",
+    "grad_clip_by",
+    "train_batch_size",
+    "train_batch_size_per_learner",
+    "batch_mode",
+    "rollout_fragment_length",
+    "count_steps_by",
+    "sample_timeout_s",
+    "metrics_num_episodes_for_smoothing",
+    "lambda",
+    "use_gae",
+    "use_critic",
+    "use_kl_loss",
+    "kl_coeff",
+    "kl_target",
+    "clip_param",
+    "vf_clip_param",
     *("vf_loss_coeff", "entropy_coeff", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
-    *("replay_buffer_config", "n_step", "training_intensity", "target_network_update_freq", "tau", "epsilon"),
-    *("double_q", "dueling", "num_atoms", "v_min", "v_max", "td_error_loss_fn", "adam_epsilon", "noisy", "sigma0"),
+    "replay_buffer_config",
+    "n_step",
+    "training_intensity",
+    "target_network_update_freq",
+    "tau",
+    "epsilon",
+    "double_q",
+    "dueling",
+    "num_atoms",
+    "v_min",
+    "v_max",
+    "td_error_loss_fn",
+    "adam_epsilon",
+    "noisy",
+    "sigma0",
     *("twin_q", "actor_lr", "critic_lr", "alpha_lr", "initial_alpha", "target_entropy"),
     *("num_steps_sampled_before_learning_starts", "env_to_module_connector"),
     # RLlib's own code goes on reading these and the ones below.
-    *("num_env_runners", "num_envs_per_env_runner", "num_learners", "placement_strategy", "gym_env_vectorize_mode"),
+    "num_env_runners",
+    "num_envs_per_env_runner",
+    "num_learners",
+    "placement_strategy",
+    "gym_env_vectorize_mode",
     *("log_level", "log_sys_usage", "disable_env_checking", "create_env_on_local_worker"),
     *("restart_failed_env_runners", "ignore_env_runner_failures", "max_num_env_runner_restarts"),
     *("delay_between_env_runner_restarts_s", "num_consecutive_env_runner_failures_tolerance"),
@@ -46,7 +83,8 @@ def obstacle(algorithm_spec: AlgorithmSpec) -> str | None:
 
 
 def _obstacles(algorithm_spec: AlgorithmSpec) -> Iterator[str]:
-    plan, family = algorithm_spec.plan, algorithm_spec.plan.algorithm.family
+    plan = algorithm_spec.plan
+    family = algorithm_spec.plan.algorithm.family
     entry = CATALOGUE[plan.algorithm.built_in]
     if plan.launcher.fast is False:
         yield "`rl.launcher.fast` is false"
@@ -72,7 +110,12 @@ def _obstacles(algorithm_spec: AlgorithmSpec) -> Iterator[str]:
     stock_keys = settings_of(CATALOGUE[family].cls)
     for key, value in plan.config.items():
         is_default = not plan.is_set_by_user(*CONFIG, key) and (*CONFIG, key) in plan.settings
-        if not (key in _HONOURED or key.startswith(_HONOURED_STARTS) or is_default or key not in stock_keys):
+        if not (
+            key in _HONOURED
+            or key.startswith(_HONOURED_STARTS)
+            or is_default
+            or key not in stock_keys
+        ):
             if value != plan.algorithm.defaults.get(key):
                 yield f"`{key}` is set"
     if callbacks.reads_samples(plan.config):

@@ -1,4 +1,6 @@
-"""Turns RLlib's config objects in a script's experiment into the plain dictionaries that they stand for."""
+"""Turns RLlib's config objects in a script's experiment into the plain dictionaries that they stand
+for.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +15,27 @@ from ray.rllib.policy.policy import PolicySpec
 from sagemaker_rl.algorithms.rllib.algorithm_settings import ALGORITHMS, KEYS
 from sagemaker_rl.errors import SettingError
 
-_BOOKKEEPING = ("algo_class", "_is_frozen", "_prior_exploration_config", "_per_module_overrides", "simple_optimizer")
+_BOOKKEEPING = (
+    "algo_class",
+    "_is_frozen",
+    "_prior_exploration_config",
+    "_per_module_overrides",
+    "simple_optimizer",
+)
 
 
 def plain_experiment(experiment: Any) -> dict[str, Any]:
     if isinstance(experiment, AlgorithmConfig):
         experiment = {"training": {"config": experiment}}
     if not isinstance(experiment, Mapping) or "training" not in experiment:
-        got = f"the keys {list(experiment)}" if isinstance(experiment, Mapping) else type(experiment).__name__
-        raise SettingError(f'`get_experiment_config` must return {{"training": {{...}}}}, but it gave {got}.')
+        got = (
+            f"the keys {list(experiment)}"
+            if isinstance(experiment, Mapping)
+            else type(experiment).__name__
+        )
+        raise SettingError(
+            f'`get_experiment_config` must return {{"training": {{...}}}}, but it gave {got}.'
+        )
     training = experiment["training"]
     if isinstance(training, AlgorithmConfig):
         training = {"config": training}
@@ -36,7 +50,9 @@ def plain_experiment(experiment: Any) -> dict[str, Any]:
     elif isinstance(config, Mapping) and "_model_config" in config and "_learner_class" in config:
         # `to_dict` writes out every default, among them many that nothing reads.
         cls: Any = ALGORITHMS.get(str(training.get("run")).upper(), training.get("run"))
-        default = cls.get_default_config() if hasattr(cls, "get_default_config") else AlgorithmConfig()
+        default = (
+            cls.get_default_config() if hasattr(cls, "get_default_config") else AlgorithmConfig()
+        )
         training["config"] = _changes(config, default.to_dict())
     elif isinstance(config, Mapping):
         training["config"] = {key: _plain(value) for key, value in config.items()}
@@ -49,10 +65,20 @@ def plain_experiment(experiment: Any) -> dict[str, Any]:
 def _changes(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     changes = {}
     for attribute, value in values.items():
-        if attribute in _BOOKKEEPING or (attribute in defaults and _same(value, defaults[attribute])):
+        if attribute in _BOOKKEEPING or (
+            attribute in defaults and _same(value, defaults[attribute])
+        ):
             continue
-        if isinstance(value, dict) and isinstance(defaults.get(attribute), dict) and attribute != "policies":
-            value = {key: item for key, item in value.items() if not _same(item, defaults[attribute].get(key, ...))}
+        if (
+            isinstance(value, dict)
+            and isinstance(defaults.get(attribute), dict)
+            and attribute != "policies"
+        ):
+            value = {
+                key: item
+                for key, item in value.items()
+                if not _same(item, defaults[attribute].get(key, ...))
+            }
         changes[KEYS.get(attribute, attribute)] = _plain(value)
     return changes
 

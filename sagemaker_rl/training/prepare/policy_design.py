@@ -34,9 +34,28 @@ _ANY_SPACE = "PPO, APPO and IMPALA"
 _DEFAULT_FILTER_CLIP = 10.0
 # What the learners look up for each policy.
 _KEYS_BY_POLICY = {
-    *("model_config", "gamma", "lambda", "lr", "actor_lr", "critic_lr", "alpha_lr", "grad_clip", "grad_clip_by"),
-    *("clip_param", "vf_clip_param", "vf_loss_coeff", "entropy_coeff", "use_kl_loss", "kl_coeff", "kl_target"),
-    *("tau", "target_network_update_freq", "td_error_loss_fn", "initial_alpha", "target_entropy", "use_critic"),
+    "model_config",
+    "gamma",
+    "lambda",
+    "lr",
+    "actor_lr",
+    "critic_lr",
+    "alpha_lr",
+    "grad_clip",
+    "grad_clip_by",
+    "clip_param",
+    "vf_clip_param",
+    "vf_loss_coeff",
+    "entropy_coeff",
+    "use_kl_loss",
+    "kl_coeff",
+    "kl_target",
+    "tau",
+    "target_network_update_freq",
+    "td_error_loss_fn",
+    "initial_alpha",
+    "target_entropy",
+    "use_critic",
 }
 
 
@@ -44,32 +63,47 @@ def make_algorithm_spec(plan: Plan, probe: EnvProbe) -> AlgorithmSpec:
     declared = multi_agent.declared_policies(plan)
     if probe.is_multi_agent:
         agent_policies = multi_agent.assign_agents(plan, probe.agents)
-        mapping = multi_agent.declared_mapping(plan) or functools.partial(multi_agent.fixed_mapping, agent_policies)
+        mapping = multi_agent.declared_mapping(plan) or functools.partial(
+            multi_agent.fixed_mapping, agent_policies
+        )
     elif set(declared) - {DEFAULT_POLICY}:
-        raise SettingError(f"`policies` is set, but the env {probe.creator.name} has a single agent.", "policies")
+        raise SettingError(
+            f"`policies` is set, but the env {probe.creator.name} has a single agent.", "policies"
+        )
     else:
-        agent_policies, mapping = {SOLO: DEFAULT_POLICY}, None
+        agent_policies = {SOLO: DEFAULT_POLICY}
+        mapping = None
     if probe.is_multi_agent and set(declared) == {DEFAULT_POLICY}:
-        raise SettingError(f"The one policy of a multi-agent env cannot be named '{DEFAULT_POLICY}'.", "policies")
+        raise SettingError(
+            f"The one policy of a multi-agent env cannot be named '{DEFAULT_POLICY}'.", "policies"
+        )
 
     names = list(dict.fromkeys([*declared, *agent_policies.values()]))
     plan = action_bounds.suited_plan(evaluation.suited_plan(plan), probe.agents.values())
     plan = _with_usable_module_overrides(multi_agent.with_policies_to_train(plan, names), names)
     if not probe.is_multi_agent and declared and (overrides := declared[DEFAULT_POLICY].config):
         # The only policy's settings are the job's.
-        plan, declared = _with_overrides(DEFAULT_POLICY, plan, overrides), {}
+        plan = _with_overrides(DEFAULT_POLICY, plan, overrides)
+        declared = {}
 
     stock = connectors.stock_connectors(plan.option("env_to_module_connector"))
     filtered = plan.config.get("observation_filter") not in (None, "NoFilter")
     clip = stock.filter_clip or (_DEFAULT_FILTER_CLIP if filtered else None)
-    designs, notices = {}, [probe.creator.notice] if probe.creator.notice else []
+    designs = {}
+    notices = [probe.creator.notice] if probe.creator.notice else []
     notices += check_callbacks(plan.config.get("callbacks"))
     for name in names:
         overrides = declared[name].config if name in declared else None
         own_plan = _with_overrides(name, plan, overrides) if overrides else plan
-        agent = _spaces_of_policy(name, agent_policies, probe, multi_agent.spaces_of_spec(declared.get(name)))
+        agent = _spaces_of_policy(
+            name, agent_policies, probe, multi_agent.spaces_of_spec(declared.get(name))
+        )
         design, remarks = _design(name, own_plan, agent, clip is not None, stock.flattens)
-        changed = {p[2]: s.value for p, s in own_plan.settings.items() if len(p) == 3 and plan.settings.get(p) is not s}
+        changed = {
+            p[2]: s.value
+            for p, s in own_plan.settings.items()
+            if len(p) == 3 and plan.settings.get(p) is not s
+        }
         designs[name] = replace(design, overrides=changed or None)
         notices += [*own_plan.notices[len(plan.notices) :], *remarks]
     is_recurrent = any(design.model_config.get("use_lstm") for design in designs.values())
@@ -78,7 +112,10 @@ def make_algorithm_spec(plan: Plan, probe: EnvProbe) -> AlgorithmSpec:
         and "Prioritized" in plan.get(*REPLAY, "type", default="Prioritized")
         and plan.algorithm.family == "DQN"
     ):
-        notice = "The replay buffer is uniform, because RLlib cannot prioritise the sequences that an LSTM learns from."
+        notice = (
+            "The replay buffer is uniform, because RLlib cannot prioritise the sequences that an "
+            "LSTM learns from."
+        )
         plan = plan.changed((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
     other_env = plan.get(*EVALUATION, "env")
     evaluation_creator = creator_for(other_env) if other_env else None
@@ -101,7 +138,8 @@ def _keys_by_policy(plan: Plan) -> set[str]:
 def _with_usable_module_overrides(plan: Plan, names: list[str]) -> Plan:
     """A learner of the user's own may look any setting up by policy."""
     plan = plan.noted(*multi_agent.check_overridden_names(plan, names))
-    usable, prefix = _keys_by_policy(plan) - {"model_config"}, (*CONFIG, multi_agent.OVERRIDES)
+    usable = _keys_by_policy(plan) - {"model_config"}
+    prefix = (*CONFIG, multi_agent.OVERRIDES)
     dropped = {
         path: f"`{path[4]}` of the policy '{path[3]}'"
         for path in plan.settings
@@ -109,10 +147,16 @@ def _with_usable_module_overrides(plan: Plan, names: list[str]) -> Plan:
     }
     if plan.option("learner_class") or plan.algorithm.name != plan.algorithm.built_in:
         return plan
-    # RLlib may still read one that we do not know of, so only those that we would act on are taken out.
-    settings = {path: s for path, s in plan.settings.items() if not (path in dropped and path[4] in EPOCH_KEYS)}
+    # RLlib may still read one that we do not know of, so only those that we would act on are taken
+    # out.
+    settings = {
+        path: s
+        for path, s in plan.settings.items()
+        if not (path in dropped and path[4] in EPOCH_KEYS)
+    }
     notices = (
-        f"Warning: {what} in `{multi_agent.OVERRIDES}` is not among the settings that a policy can have to itself."
+        f"Warning: {what} in `{multi_agent.OVERRIDES}` is not among the settings that a policy "
+        "can have to itself."
         for what in dict.fromkeys(dropped.values())
     )
     return replace(plan, settings=settings).noted(*notices)
@@ -121,17 +165,26 @@ def _with_usable_module_overrides(plan: Plan, names: list[str]) -> Plan:
 def _with_overrides(name: str, plan: Plan, overrides: Any) -> Plan:
     config = plain_experiment({"training": {"config": overrides}})["training"]["config"]
     own = extend(plan, Layer(SCRIPT, ((CONFIG, config),)))
-    changed = {path: setting for path, setting in own.settings.items() if plan.settings.get(path) is not setting}
-    usable = {path: setting for path, setting in changed.items() if path[2] in _keys_by_policy(plan)}
+    changed = {
+        path: setting
+        for path, setting in own.settings.items()
+        if plan.settings.get(path) is not setting
+    }
+    usable = {
+        path: setting for path, setting in changed.items() if path[2] in _keys_by_policy(plan)
+    }
     notices = [
-        f"Dropped `{setting.spelled[-1]}` of the policy '{name}': it can be set only for all policies together."
+        f"Dropped `{setting.spelled[-1]}` of the policy '{name}': it can be set only for all "
+        "policies together."
         for path, setting in changed.items()
         if path not in usable
     ]
     return replace(own, settings={**plan.settings, **usable}).noted(*notices)
 
 
-def _spaces_of_policy(name: str, agent_policies: Any, probe: EnvProbe, declared: AgentSpaces | None) -> AgentSpaces:
+def _spaces_of_policy(
+    name: str, agent_policies: Any, probe: EnvProbe, declared: AgentSpaces | None
+) -> AgentSpaces:
     own = [probe.agents[agent] for agent, policy in agent_policies.items() if policy == name]
     candidates = own or ([declared] if declared else list(probe.agents.values()))
     summaries = list(dict.fromkeys(candidate.summary() for candidate in candidates))
@@ -141,45 +194,72 @@ def _spaces_of_policy(name: str, agent_policies: Any, probe: EnvProbe, declared:
             "Map agents with different spaces to different policies."
         )
     if own and len({str(agent.action.to_json()) for agent in own}) > 1:
-        raise UserError(f"The agents of the policy '{name}' have different action bounds. Give each its own policy.")
+        raise UserError(
+            f"The agents of the policy '{name}' have different action bounds. Give each its own "
+            "policy."
+        )
     return candidates[0]
 
 
-def _design(name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: bool) -> tuple[PolicyDesign, list[str]]:
-    model, spec, notices = plan.section(*MODEL), plan.option("rl_module_spec"), []
+def _design(
+    name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: bool
+) -> tuple[PolicyDesign, list[str]]:
+    model = plan.section(*MODEL)
+    spec = plan.option("rl_module_spec")
+    notices = []
     if isinstance(spec, MultiRLModuleSpec):
-        spec = spec.rl_module_specs.get(name) if isinstance(spec.rl_module_specs, dict) else spec.rl_module_specs
+        spec = (
+            spec.rl_module_specs.get(name)
+            if isinstance(spec.rl_module_specs, dict)
+            else spec.rl_module_specs
+        )
     if spec is not None:
         # Hyperparameters must win over the spec's own `model_config`.
-        given = {p[-1]: s.value for p, s in plan.settings.items() if p[:-1] == MODEL and s.source != SCRIPT}
+        given = {
+            p[-1]: s.value
+            for p, s in plan.settings.items()
+            if p[:-1] == MODEL and s.source != SCRIPT
+        }
         model = {**model, **spec._get_model_config(), **given}
-    is_custom = spec is not None and spec.module_class is not None and not _is_stock(spec.module_class)
+    is_custom = (
+        spec is not None and spec.module_class is not None and not _is_stock(spec.module_class)
+    )
     if model.get("custom_model"):
-        model["custom_model"], style = (
-            model_v2.model_class(model["custom_model"], plan.algorithm.family),
-            Style.MODEL_V2,
-        )
+        model["custom_model"] = model_v2.model_class(model["custom_model"], plan.algorithm.family)
+        style = Style.MODEL_V2
     elif is_custom or (spec is not None and spec.catalog_class is not None):
         style = Style.FLAT if flat else Style.RAW
     else:
-        style, spec = Style.DEFAULT, None
+        style = Style.DEFAULT
+        spec = None
     encoding = ObservationEncoding(agent, style, filtered, bool(model.get("conv_filters")))
-    actions = action_parts(agent.action, plan.option("normalize_actions"), plan.option("clip_actions"))
+    actions = action_parts(
+        agent.action, plan.option("normalize_actions"), plan.option("clip_actions")
+    )
     _check_algorithm_can(plan.algorithm, encoding, model)
     notices += action_bounds.check(plan.algorithm, actions)
 
     if style is Style.DEFAULT:
-        if model.get("free_log_std") and not (isinstance(agent.action, Leaf) and agent.action.kind == "box"):
+        if model.get("free_log_std") and not (
+            isinstance(agent.action, Leaf) and agent.action.kind == "box"
+        ):
             model["free_log_std"] = False
         if encoding.image_shape:
-            model["conv_filters"] = model.get("conv_filters") or default_conv_filters(encoding.image_shape)
+            model["conv_filters"] = model.get("conv_filters") or default_conv_filters(
+                encoding.image_shape
+            )
         elif any(is_pixels(leaf) and len(leaf.shape) > 1 for leaf in encoding.leaves):
-            notices.append("The observation is not a single image, so it is flattened and gets no convolutions.")
+            notices.append(
+                "The observation is not a single image, so it is flattened and gets no "
+                "convolutions."
+            )
         model["action_mask_size"] = encoding.mask_size
         if any(key.startswith("fusionnet_") for key in model):
             model[SPLIT_CRITIC] = True
     elif plan.option("noisy"):
-        raise SettingError("`noisy` needs the default network. Leave it out, or the custom model.", "noisy")
+        raise SettingError(
+            "`noisy` needs the default network. Leave it out, or the custom model.", "noisy"
+        )
     if model.get("use_lstm") or style is Style.MODEL_V2:
         model.setdefault("max_seq_len", plan.algorithm.model_defaults["max_seq_len"])
     return PolicyDesign(encoding, actions, model, spec), notices
@@ -189,19 +269,33 @@ def _is_stock(module_class: type) -> bool:
     return module_class.__module__.startswith("ray.rllib.algorithms.")
 
 
-def _check_algorithm_can(algorithm: AlgorithmSchema, encoding: ObservationEncoding, model: dict[str, Any]) -> None:
-    action, name, kinds = encoding.agent.action, algorithm.built_in, CATALOGUE[algorithm.built_in].action_kinds
+def _check_algorithm_can(
+    algorithm: AlgorithmSchema, encoding: ObservationEncoding, model: dict[str, Any]
+) -> None:
+    action = encoding.agent.action
+    name = algorithm.built_in
+    kinds = CATALOGUE[algorithm.built_in].action_kinds
     kind = action.kind if isinstance(action, Leaf) else None
     if kinds and kind not in kinds:
         able = f"SAC, {_ANY_SPACE}" if kind == "box" else _ANY_SPACE
         able = "BC and MARWIL" if algorithm.learns_from_logged_data else able
-        raise UserError(f"{name} cannot take the action space {spaces.summary(action)}. {able} can.")
+        raise UserError(
+            f"{name} cannot take the action space {spaces.summary(action)}. {able} can."
+        )
     if algorithm.family == "SAC" and encoding.mask_size:
         raise UserError(f"{name} cannot apply an action mask. DQN, {_ANY_SPACE} can.")
     if algorithm.family == "SAC" and model.get("use_lstm"):
-        raise SettingError(f"{name} cannot train a recurrent policy (`use_lstm`). DQN, {_ANY_SPACE} can.", "use_lstm")
+        raise SettingError(
+            f"{name} cannot train a recurrent policy (`use_lstm`). DQN, {_ANY_SPACE} can.",
+            "use_lstm",
+        )
     if {"critic_hiddens", "critic_activation"} & set(model):
-        if kind != "box" or encoding.image_shape or any(key.startswith("fusionnet_") for key in model):
+        if (
+            kind != "box"
+            or encoding.image_shape
+            or any(key.startswith("fusionnet_") for key in model)
+        ):
             raise SettingError(
-                "The critic's own layers cannot be set with discrete actions, an image or a fusionnet. Leave them out."
+                "The critic's own layers cannot be set with discrete actions, an image or a "
+                "fusionnet. Leave them out."
             )

@@ -42,26 +42,37 @@ if TYPE_CHECKING:
 class Preflight:
     """Remembers its work, since most trials of a sweep share their env and network."""
 
-    def __init__(self, host: resources.Host, checkpoint_dir: Path, intermediate_dir: Path, trials: int = 1) -> None:
+    def __init__(
+        self, host: resources.Host, checkpoint_dir: Path, intermediate_dir: Path, trials: int = 1
+    ) -> None:
         self._trials = trials
-        self._host, self._checkpoint_dir, self._intermediate_dir = host, checkpoint_dir, intermediate_dir
+        self._host = host
+        self._checkpoint_dir = checkpoint_dir
+        self._intermediate_dir = intermediate_dir
         self._probes: dict[str, EnvProbe] = {}
         self._networks: dict[str, Mapping[str, Any]] = {}
 
     def check(self, index: int, plan: Plan, restore: Checkpoint | None) -> TrialSpec:
         check_consistent(plan)
-        env_key, inventory = repr([plan.config.get(key) for key in ("env", "env_config", "logged_data")]), None
+        env_key = repr([plan.config.get(key) for key in ("env", "env_config", "logged_data")])
+        inventory = None
         if plan.algorithm.learns_from_logged_data:
             plan, probe, inventory = self._logged_checks.probe(plan)
             plan = resources.fit(worker_checks.suited_plan(plan, self._trials), self._host)
-            algorithm_spec = self._logged_checks.suited_algorithm_spec(make_algorithm_spec(plan, probe), probe)
+            algorithm_spec = self._logged_checks.suited_algorithm_spec(
+                make_algorithm_spec(plan, probe), probe
+            )
         else:
-            plan, declared = worker_checks.declared_probe(worker_checks.suited_plan(plan, self._trials))
+            plan, declared = worker_checks.declared_probe(
+                worker_checks.suited_plan(plan, self._trials)
+            )
             plan = resources.fit(plan, self._host)
             if env_key not in self._probes:
                 self._probes[env_key] = declared or probe_env(plan, deadline)
             probe = self._probes[env_key]
-            algorithm_spec = worker_checks.suited_algorithm_spec(make_algorithm_spec(plan, probe), probe)
+            algorithm_spec = worker_checks.suited_algorithm_spec(
+                make_algorithm_spec(plan, probe), probe
+            )
         algorithm_spec = engine_choice.chosen(algorithm_spec, self._host, self._trials)
         algorithm_spec = reviewed(algorithm_spec, self._host, restore is not None)
         build_config(algorithm_spec)
@@ -90,7 +101,15 @@ class Preflight:
         network = self._networks[network_key]
         settings = algorithm_spec.plan.flat_json()
         return TrialSpec(
-            index, algorithm_spec, network, recording, self._checkpoint_dir, video_dir, restore, settings, inventory
+            index,
+            algorithm_spec,
+            network,
+            recording,
+            self._checkpoint_dir,
+            video_dir,
+            restore,
+            settings,
+            inventory,
         )
 
     @functools.cached_property
@@ -102,19 +121,23 @@ class Preflight:
 
 
 def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Mapping[str, Any]:
-    """Exports the untrained network, so that a model that cannot be exported costs seconds and not hours."""
+    """Exports the untrained network, so that a model that cannot be exported costs seconds and not
+    hours.
+    """
     reference = ReferenceRunner(algorithm_spec, recording)
     try:
         graphs = export_graphs(reference)
         compare(reference, graphs)
     except Mismatch as error:
         raise UserError(
-            f"The policy could not be served as it is trained. {error} The graph cannot hold a custom connector, or "
-            "Python code in a model that depends on its input's values or batch size. Move such steps into an env "
-            "wrapper, or write them as torch operations."
+            f"The policy could not be served as it is trained. {error} The graph cannot hold a "
+            "custom connector, or Python code in a model that depends on its input's values or "
+            "batch size. Move such steps into an env wrapper, or write them as torch operations."
         ) from None
     except Exception as error:
-        raise UserError(f"The policy cannot be run or exported. {diagnosis.report(error)}") from None
+        raise UserError(
+            f"The policy cannot be run or exported. {diagnosis.report(error)}"
+        ) from None
     if algorithm_spec.plan.launcher.saved_model is True:
         saved_model.check_possible(graphs.values())
     return network_of(reference)
@@ -125,8 +148,9 @@ def _check_can_be_sent(algorithm_spec: AlgorithmSpec) -> None:
         cloudpickle.dumps(algorithm_spec)
     except Exception as error:
         raise UserError(
-            f"The config cannot be sent to Ray's workers ({error}). An env creator, a callback or `env_config` holds "
-            "something like an open file, a lock or a connection. Create it inside the env instead."
+            f"The config cannot be sent to Ray's workers ({error}). An env creator, a callback or "
+            "`env_config` holds something like an open file, a lock or a connection. Create it "
+            "inside the env instead."
         ) from None
 
 
@@ -140,7 +164,10 @@ def deadline(what: str, seconds: float) -> Iterator[None]:
             return
         stack = "".join(traceback.format_stack(frame, limit=15))
         location = diagnosis.user_location(stack)
-        raise _Expired(f"{what} took more than {seconds:g} s{f' (at {location})' if location else ''}.\n\n{stack}")
+        raise _Expired(
+            f"{what} took more than {seconds:g} s{f' (at {location})' if location else ''}.\n\n"
+            f"{stack}"
+        )
 
     if threading.current_thread() is not threading.main_thread():
         yield

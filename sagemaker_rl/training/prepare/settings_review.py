@@ -17,9 +17,14 @@ from sagemaker_rl.training.hosts.resources import Host
 
 
 def reviewed(algorithm_spec: AlgorithmSpec, host: Host, trains_on: bool) -> AlgorithmSpec:
-    """Adds a notice for each setting that cannot matter, and a warning for each limit that cannot be reached."""
+    """Adds a notice for each setting that cannot matter, and a warning for each limit that cannot
+    be reached.
+    """
     plan = algorithm_spec.plan
-    situations = {name: _situation(algorithm_spec, design, host) for name, design in algorithm_spec.policies.items()}
+    situations = {
+        name: _situation(algorithm_spec, design, host)
+        for name, design in algorithm_spec.policies.items()
+    }
     reach = reachability.Reach(
         policies=list(algorithm_spec.policies),
         is_multi_agent=algorithm_spec.is_multi_agent,
@@ -31,7 +36,8 @@ def reviewed(algorithm_spec: AlgorithmSpec, host: Host, trains_on: bool) -> Algo
 
 
 def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, host: Host) -> Situation:
-    plan, action = algorithm_spec.plan, design.encoding.agent.action
+    plan = algorithm_spec.plan
+    action = design.encoding.agent.action
     is_subclass = algorithm_class(plan.get(*TRAINING, "run")) not in ALGORITHMS.values()
     awaits_runners = host.others is None and not plan.is_set_by_user(*CONFIG, "num_env_runners")
     return Situation(
@@ -50,9 +56,14 @@ def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, host: Host) 
 
 
 def _env_step_limit(algorithm_spec: AlgorithmSpec) -> int | None:
-    creator, plan = algorithm_spec.creator, algorithm_spec.plan
+    creator = algorithm_spec.creator
+    plan = algorithm_spec.plan
     # Rollout workers may have made their envs in another way.
-    if creator.custom or creator.name not in gymnasium.registry or plan.launcher.uses_rollout_workers:
+    if (
+        creator.custom
+        or creator.name not in gymnasium.registry
+        or plan.launcher.uses_rollout_workers
+    ):
         return None
     if "max_episode_steps" in plan.section(*CONFIG, "env_config"):
         return None

@@ -27,7 +27,10 @@ def trial_plans(plan: Plan, seed: int) -> list[Plan]:
 
 
 def seed_of_draws(plan: Plan, checkpoint_dir: Path, earlier_seed: int | None) -> int:
-    """A resumed sweep must draw the same values. The first release kept their seed in a file of its own."""
+    """A resumed sweep must draw the same values.
+
+    The first release kept their seed in a file of its own.
+    """
     if earlier_seed is not None:
         return earlier_seed
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
@@ -37,9 +40,13 @@ def seed_of_draws(plan: Plan, checkpoint_dir: Path, earlier_seed: int | None) ->
 
 
 def _with_own_seeds(plans: list[Plan]) -> list[Plan]:
-    """A repeat with the same seed would be the same run again, so it takes the next seed that is free."""
+    """A repeat with the same seed would be the same run again, so it takes the next seed that is
+    free.
+    """
     path = (*CONFIG, "seed")
-    others = [repr([(at, s.value) for at, s in plan.settings.items() if at != path]) for plan in plans]
+    others = [
+        repr([(at, s.value) for at, s in plan.settings.items() if at != path]) for plan in plans
+    ]
     given = {(settings, plan.get(*path)) for settings, plan in zip(others, plans, strict=True)}
     last_seeds: dict[tuple[str, int], int] = {}
     seeded = []
@@ -57,24 +64,31 @@ def _with_own_seeds(plans: list[Plan]) -> list[Plan]:
 
 
 def _variants(plan: Plan, seed: int) -> list[Plan]:
-    samples, paths = plan.get(*TRAINING, "num_samples"), plan.searched_paths
+    samples = plan.get(*TRAINING, "num_samples")
+    paths = plan.searched_paths
     if not paths:
         return [plan] * samples
     for path in paths:
         if path[: len(CONFIG)] != CONFIG:
-            raise SettingError(f"'{dotted(path)}' cannot be a search space. Only settings under `config` can.")
+            raise SettingError(
+                f"'{dotted(path)}' cannot be a search space. Only settings under `config` can."
+            )
     # `sample_from` functions use the global generators.
     states = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)
     try:
-        draws = itertools.chain.from_iterable(generate_variants({"config": plan.config}) for _ in range(samples))
+        draws = itertools.chain.from_iterable(
+            generate_variants({"config": plan.config}) for _ in range(samples)
+        )
         variants = [spec for _, spec in itertools.islice(draws, MAX_TRIALS + 1)]
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])
     if not 0 < len(variants) <= MAX_TRIALS:
-        raise SettingError(f"The search spaces must give from 1 to {MAX_TRIALS:,} trials. Change their grids.")
+        raise SettingError(
+            f"The search spaces must give from 1 to {MAX_TRIALS:,} trials. Change their grids."
+        )
     plans = []
     for variant in variants:
         values = {}

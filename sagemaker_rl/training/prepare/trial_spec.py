@@ -1,4 +1,7 @@
-"""All that a trial's process is given. It stands apart from the checks, whose imports that process does not need."""
+"""All that a trial's process is given.
+
+It stands apart from the checks, whose imports that process does not need.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,9 @@ class TrialSpec:
     video_dir: Path
     restore: Checkpoint | None
     settings: Mapping[str, Any]
-    """As they were before other hosts joined, which is when a resumed job compares its own with them."""
+    """As they were before other hosts joined, which is when a resumed job compares its own with
+    them.
+    """
     logged_data: Inventory | None = None
     rendezvous: Rendezvous | None = None
     """Set if rollout workers make the experience."""
@@ -46,7 +51,9 @@ class TrialSpec:
 
     def results_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Less the scores that were earned on another env."""
-        return setting_changes.results_that_hold(checkpoint.record.metrics, checkpoint.record.settings, self.settings)
+        return setting_changes.results_that_hold(
+            checkpoint.record.metrics, checkpoint.record.settings, self.settings
+        )
 
     def limit_reached_at(self, checkpoint: Checkpoint) -> str | None:
         return stop.reached(self.plan.limits, self.results_of(checkpoint))

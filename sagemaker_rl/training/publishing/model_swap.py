@@ -1,8 +1,9 @@
-"""Replaces the model in a folder so that the folder holds a whole model at every moment, even across SIGKILL.
+"""Replaces the model in a folder so that the folder holds a whole model at every moment, even
+across SIGKILL.
 
-The folder may be a mount point and may hold the user's own files, so it cannot be renamed as a whole. A model is what
-its manifest names, and that one file can be replaced at a stroke. While the files change places, a manifest stands in
-that names copies of the old graphs.
+The folder may be a mount point and may hold the user's own files, so it cannot be renamed as a
+whole. A model is what its manifest names, and that one file can be replaced at a stroke. While the
+files change places, a manifest stands in that names copies of the old graphs.
 """
 
 from __future__ import annotations
@@ -26,22 +27,30 @@ _OUR_ENTRIES = (MANIFEST, PARAMS, CHECKPOINT, SAVED_MODEL, "policy.onnx", "polic
 
 
 class ModelSwap:
-    """Write the new model into `folder`, and then call `commit`. Without that, `close` puts the old one back."""
+    """Write the new model into `folder`, and then call `commit`.
+
+    Without that, `close` puts the old one back.
+    """
 
     def __init__(self, model_dir: Path) -> None:
         recover(model_dir)
-        self._model_dir, self._work = model_dir, model_dir / WORK_DIR
+        self._model_dir = model_dir
+        self._work = model_dir / WORK_DIR
         self.folder = self._work / "new"
         self.folder.mkdir(parents=True)
         self.pending_manifest = self._work / "manifest.pending.json"
         self._untouched: dict[str, tuple[int, int]] = {}
 
     def move_in(self) -> None:
-        """From now on `folder` is the model folder itself, where a script's own hooks look for the new files."""
+        """From now on `folder` is the model folder itself, where a script's own hooks look for the
+        new files.
+        """
         if self.folder == self._model_dir:
             return
         old = _files_of_model(self._model_dir)
-        self._untouched = {name: stamp for name, stamp in files.stamps(self._model_dir).items() if name not in old}
+        self._untouched = {
+            name: stamp for name, stamp in files.stamps(self._model_dir).items() if name not in old
+        }
         self.check_free(files.stamps(self.folder))
         before = {
             "old": {name: files.sha256(self._model_dir / name) for name in old},
@@ -61,7 +70,9 @@ class ModelSwap:
         return {
             name: files.sha256(self.folder / name)
             for name, stamp in files.stamps(self.folder).items()
-            if self._untouched.get(name) != stamp and name != MANIFEST and not name.startswith(f"{WORK_DIR}/")
+            if self._untouched.get(name) != stamp
+            and name != MANIFEST
+            and not name.startswith(f"{WORK_DIR}/")
         }
 
     def commit(self) -> None:
@@ -88,7 +99,9 @@ class ModelSwap:
         hashes = {}
         for number, entry in enumerate(document["policies"].values()):
             copy = f"{WORK_DIR}/graphs/{number}.onnx"
-            files.write_atomically(self._model_dir / copy, (self._model_dir / entry["file"]).read_bytes())
+            files.write_atomically(
+                self._model_dir / copy, (self._model_dir / entry["file"]).read_bytes()
+            )
             hashes[copy] = document["files"][entry["file"]]
             entry["file"] = copy
         files.write_json(self._work / "stand-in.json", {**document, "files": hashes})
@@ -96,10 +109,15 @@ class ModelSwap:
 
 
 def recover(model_dir: Path) -> None:
-    """Undoes a swap that was not committed, and clears up after any. It may itself be broken off and run again."""
+    """Undoes a swap that was not committed, and clears up after any.
+
+    It may itself be broken off and run again.
+    """
     work = model_dir / WORK_DIR
     listed = _manifest_in(model_dir).get("files", {})
-    is_midway = not (model_dir / MANIFEST).exists() or any(name.startswith(f"{WORK_DIR}/") for name in listed)
+    is_midway = not (model_dir / MANIFEST).exists() or any(
+        name.startswith(f"{WORK_DIR}/") for name in listed
+    )
     if is_midway and (work / _BEFORE).exists():
         _roll_back(model_dir, work)
     (work / _BEFORE).unlink(missing_ok=True)
@@ -108,9 +126,15 @@ def recover(model_dir: Path) -> None:
 
 def _roll_back(model_dir: Path, work: Path) -> None:
     before = json.loads((work / _BEFORE).read_bytes())
-    present = {name for name in files.stamps(model_dir) if _is_in_our_entries(name)} - {MANIFEST, *before["others"]}
+    present = {name for name in files.stamps(model_dir) if _is_in_our_entries(name)} - {
+        MANIFEST,
+        *before["others"],
+    }
     # The swap may have ended before all the old files were out of the way.
-    files.remove(model_dir, [name for name in present if files.sha256(model_dir / name) != before["old"].get(name)])
+    files.remove(
+        model_dir,
+        [name for name in present if files.sha256(model_dir / name) != before["old"].get(name)],
+    )
     files.move(work / "old", model_dir, files.stamps(work / "old"))
     if not (work / MANIFEST).exists():
         return
@@ -124,17 +148,24 @@ def _roll_back(model_dir: Path, work: Path) -> None:
 
 
 def holds_a_policy(model_dir: Path) -> bool:
-    """Whether the graphs of a published model are there and whole, whatever became of its other files."""
+    """Whether the graphs of a published model are there and whole, whatever became of its other
+    files.
+    """
     document = _manifest_in(model_dir)
     try:
-        graphs = {entry["file"]: document["files"][entry["file"]] for entry in document["policies"].values()}
+        graphs = {
+            entry["file"]: document["files"][entry["file"]]
+            for entry in document["policies"].values()
+        }
     except (KeyError, TypeError, AttributeError):
         return False
     return bool(graphs) and files.first_damage(model_dir, graphs) is None
 
 
 def check_room(model_dir: Path, names: Iterable[str]) -> None:
-    """Refuses now, and not after training, if a file of the user's lies where one of these is to go."""
+    """Refuses now, and not after training, if a file of the user's lies where one of these is to
+    go.
+    """
     if not (model_dir / WORK_DIR).exists():
         _check_free(model_dir, names, set(files.stamps(model_dir)) - _files_of_model(model_dir))
 
@@ -143,10 +174,13 @@ def _check_free(model_dir: Path, names: Iterable[str], others: Iterable[str]) ->
     others = set(others)
     for name in names:
         places = [name, *(parent.as_posix() for parent in Path(name).parents)]
-        if taken := next((place for place in places if place in others), name if (model_dir / name).is_dir() else None):
+        if taken := next(
+            (place for place in places if place in others),
+            name if (model_dir / name).is_dir() else None,
+        ):
             raise UserError(
-                f"{model_dir / taken} is not part of a model that sagemaker_rl published, and the new model needs its "
-                "place. Move it away, or use another output folder."
+                f"{model_dir / taken} is not part of a model that sagemaker_rl published, and the "
+                "new model needs its place. Move it away, or use another output folder."
             )
 
 
@@ -159,7 +193,11 @@ def _files_of_model(model_dir: Path) -> set[str]:
     checkpoint = read_checkpoint(model_dir / CHECKPOINT)
     if checkpoint is None and not {"sources", "launcher"} <= set(_object_in(model_dir / PARAMS)):
         return set()
-    saved = {f"{CHECKPOINT}/{name}" for name in (RECORD, *checkpoint.record.files)} if checkpoint else present
+    saved = (
+        {f"{CHECKPOINT}/{name}" for name in (RECORD, *checkpoint.record.files)}
+        if checkpoint
+        else present
+    )
     return {name for name in present if name in saved or not name.startswith(f"{CHECKPOINT}/")}
 
 
@@ -170,7 +208,9 @@ def _is_in_our_entries(name: str) -> bool:
 def _manifest_in(folder: Path) -> dict[str, Any]:
     """Empty unless it is one of ours."""
     document = _object_in(folder / MANIFEST)
-    return document if "format_version" in document and isinstance(document.get("files"), dict) else {}
+    return (
+        document if "format_version" in document and isinstance(document.get("files"), dict) else {}
+    )
 
 
 def _object_in(file: Path) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""Writes the model folder from a checkpoint. The new model takes the old one's place only after validation."""
+"""Writes the model folder from a checkpoint.
+
+The new model takes the old one's place only after validation.
+"""
 
 from __future__ import annotations
 
@@ -22,10 +25,21 @@ from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner
 from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.job import files
 from sagemaker_rl.model.graph import Graph
-from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST, PARAMS, SAVED_MODEL, EnvSetup, Manifest
+from sagemaker_rl.model.manifest import (
+    CHECKPOINT,
+    MANIFEST,
+    PARAMS,
+    SAVED_MODEL,
+    EnvSetup,
+    Manifest,
+)
 from sagemaker_rl.model.spaces import space_from_json
 from sagemaker_rl.training.checkpoints import ranking, setting_changes
-from sagemaker_rl.training.checkpoints.description import EARLIER_SETTINGS, as_trained, description_of
+from sagemaker_rl.training.checkpoints.description import (
+    EARLIER_SETTINGS,
+    as_trained,
+    description_of,
+)
 from sagemaker_rl.training.checkpoints.starting_point import check_same_network
 from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, RECORD, Checkpoint
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -39,8 +53,11 @@ def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint
     score = specs[0].plan.score
 
     def worth(candidate: tuple[TrialSpec, Checkpoint]) -> tuple[bool, bool, float]:
-        spec, record = candidate[0], candidate[1].record
-        rank = ranking.rank(score or Score("episode_reward_mean"), record.metrics, record.settings, spec.settings)
+        spec = candidate[0]
+        record = candidate[1].record
+        rank = ranking.rank(
+            score or Score("episode_reward_mean"), record.metrics, record.settings, spec.settings
+        )
         return rank.without_tie_break
 
     candidates = [(spec, checkpoint) for spec in specs if (checkpoint := spec.store.best(score))]
@@ -48,7 +65,12 @@ def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint
 
 
 def check_room(spec: TrialSpec, model_dir: Path) -> None:
-    names = [MANIFEST, PARAMS, f"{CHECKPOINT}/{RECORD}", *graph_files(spec.algorithm_spec.policies).values()]
+    names = [
+        MANIFEST,
+        PARAMS,
+        f"{CHECKPOINT}/{RECORD}",
+        *graph_files(spec.algorithm_spec.policies).values(),
+    ]
     if spec.plan.launcher.saved_model is not False and saved_model.is_installed():
         names.append(f"{SAVED_MODEL}/saved_model.pb")
     model_swap.check_room(model_dir, names)
@@ -61,12 +83,21 @@ class Publisher:
     """For the 2019 helpers that a hook may call, which get no launcher."""
 
     def __init__(
-        self, spec: TrialSpec, checkpoint: Checkpoint, model_dir: Path, validator: Validator, in_place: bool = False
+        self,
+        spec: TrialSpec,
+        checkpoint: Checkpoint,
+        model_dir: Path,
+        validator: Validator,
+        in_place: bool = False,
     ) -> None:
-        """A script's own hooks need `in_place`, since they read and write the model folder itself."""
+        """A script's own hooks need `in_place`, since they read and write the model
+        folder itself.
+        """
         check_same_network(checkpoint, spec.network, resuming=True)
-        self.spec, self.checkpoint = spec, checkpoint
-        self._validator, self.began_at = validator, time.monotonic()
+        self.spec = spec
+        self.checkpoint = checkpoint
+        self._validator = validator
+        self.began_at = time.monotonic()
         self._description = description_of(checkpoint.record, spec.algorithm_spec)
         self._algorithm_spec = as_trained(spec.algorithm_spec, checkpoint.record)
         self._swap = model_swap.ModelSwap(model_dir)
@@ -83,27 +114,40 @@ class Publisher:
         files.write_json(self._swap.folder / PARAMS, self._description.params)
 
     def copy_checkpoint(self) -> None:
-        self._swap.check_free(f"{CHECKPOINT}/{name}" for name in (RECORD, *self.checkpoint.record.files))
+        self._swap.check_free(
+            f"{CHECKPOINT}/{name}" for name in (RECORD, *self.checkpoint.record.files)
+        )
         self.checkpoint.copy_to(self._swap.folder / CHECKPOINT)
 
     def write_saved_model(self, target: Path | None = None) -> None:
         # A failed conversion removes its folder, and the target may hold the user's files.
         with tempfile.TemporaryDirectory() as scratch:
             converted = Path(scratch) / SAVED_MODEL
-            saved_model.export(self.graphs, self._recording, converted, self.spec.plan.launcher.saved_model)
+            saved_model.export(
+                self.graphs, self._recording, converted, self.spec.plan.launcher.saved_model
+            )
             if not converted.exists():
                 return
             if target is None:
                 self._swap.check_free(f"{SAVED_MODEL}/{name}" for name in files.stamps(converted))
-            files.copy(converted, target or self._swap.folder / SAVED_MODEL, files.stamps(converted))
+            files.copy(
+                converted, target or self._swap.folder / SAVED_MODEL, files.stamps(converted)
+            )
 
     def seal(self, status: str) -> int:
         """Returns the number of observations that the model was validated on."""
-        folder, pending = self._swap.folder, self._swap.pending_manifest
+        folder = self._swap.folder
+        pending = self._swap.pending_manifest
         manifest = self._manifest(status)
         files.write_json(pending, replace(manifest, files=self._swap.new_files()).to_json())
-        checkpoint = folder / CHECKPOINT if (folder / CHECKPOINT / RECORD).exists() else self.checkpoint.folder
-        count = self._validator.validate(folder, pending, checkpoint, self._algorithm_spec, self._recording)
+        checkpoint = (
+            folder / CHECKPOINT
+            if (folder / CHECKPOINT / RECORD).exists()
+            else self.checkpoint.folder
+        )
+        count = self._validator.validate(
+            folder, pending, checkpoint, self._algorithm_spec, self._recording
+        )
         self._swap.commit()
         return count
 
@@ -115,20 +159,28 @@ class Publisher:
     @property
     def warnings(self) -> list[str]:
         """What a user would not expect of a published model."""
-        record, score = self.checkpoint.record, self.spec.plan.score
+        record = self.checkpoint.record
+        score = self.spec.plan.score
         found = []
         if not ranking.is_trained(record.metrics):
             advice = "Raise the stop rule"
             if self.spec.plan.algorithm.fills_a_buffer_first:
                 advice += ", or lower `learning_starts`"
             found.append(
-                f"The model is untrained: no update was made in its {record.metrics['timesteps_total']:,} steps, "
-                f"so it has its first, random weights. {advice}."
+                "The model is untrained: no update was made in its "
+                f"{record.metrics['timesteps_total']:,} steps, so it has its first, random "
+                f"weights. {advice}."
             )
         elif self._never_had_a_learning_rate:
-            found.append("The model is untrained: its learning rate was 0, so it has its first, random weights.")
+            found.append(
+                "The model is untrained: its learning rate was 0, so it has its first, random "
+                "weights."
+            )
         if score and record.metrics.get(score.key) is None:
-            found.append(f"No checkpoint has a value for {score.key}, so the last one is published and not the best.")
+            found.append(
+                f"No checkpoint has a value for {score.key}, so the last one is published and not "
+                "the best."
+            )
         return found
 
     @property
@@ -136,7 +188,11 @@ class Publisher:
         algorithm = self._algorithm_spec.plan.algorithm
         rate = self._algorithm_spec.plan.option("actor_lr" if algorithm.family == "SAC" else "lr")
         # NEC also learns by remembering.
-        return rate == 0 and algorithm.built_in != "NEC" and EARLIER_SETTINGS not in self._description.params
+        return (
+            rate == 0
+            and algorithm.built_in != "NEC"
+            and EARLIER_SETTINGS not in self._description.params
+        )
 
     @property
     def outdated_settings(self) -> list[str]:
@@ -161,13 +217,17 @@ class Publisher:
         return graphs
 
     def _manifest(self, status: str) -> Manifest:
-        description, metrics = self._description, self.checkpoint.record.metrics
+        description = self._description
+        metrics = self.checkpoint.record.metrics
         versions = {"sagemaker_rl": sagemaker_rl.__version__, "python": platform.python_version()}
         for library in _LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[library] = importlib.metadata.version(library)
         policies = {
-            policy: replace(graph.entry, observation_space=space_from_json(description.observation_spaces[policy]))
+            policy: replace(
+                graph.entry,
+                observation_space=space_from_json(description.observation_spaces[policy]),
+            )
             for policy, graph in self.graphs.items()
         }
         return Manifest(

@@ -1,4 +1,5 @@
-"""Fitted Q evaluation (Le et al. 2019): the model behind the direct method and the doubly robust estimates.
+"""Fitted Q evaluation (Le et al. 2019): the model behind the direct method and the doubly robust
+estimates.
 
 An algorithm's own Q-values would not do: they are those of its greedy policy, and BC has none.
 """
@@ -14,13 +15,17 @@ from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
 from sagemaker_rl.experience.batch import Array
 from sagemaker_rl.experience.logged.episodes import Episodes, sums_to_end
 
-_WIDTH, _BATCH = 64, 256
-_ROUNDS, _UPDATES_IN_ROUND = 40, 25
+_WIDTH = 64
+_BATCH = 256
+_ROUNDS = 40
+_UPDATES_IN_ROUND = 25
 _FIRST_RATE = 1e-2
 
 
 class FittedQ:
-    """Also sees the time, and takes a truncation for an end, so it values the same episodes as importance sampling."""
+    """Also sees the time, and takes a truncation for an end, so it values the same episodes as
+    importance sampling.
+    """
 
     def __init__(
         self,
@@ -31,15 +36,23 @@ class FittedQ:
         gamma: float,
         on_progress: Callable[[], None],
     ) -> None:
-        """The arrays have an entry for each of `episodes.rows`. `policy` has the probabilities of all actions."""
-        table, steps, times = episodes.rows, episodes.steps, episodes.times()
-        is_step, raw = table["is_step"], _joined(observations, times)
-        self._centre, spread = raw.mean(axis=0), raw.std(axis=0)
+        """The arrays have an entry for each of `episodes.rows`.
+
+        `policy` has the probabilities of all actions.
+        """
+        table = episodes.rows
+        steps = episodes.steps
+        times = episodes.times()
+        is_step = table["is_step"]
+        raw = _joined(observations, times)
+        self._centre = raw.mean(axis=0)
+        spread = raw.std(axis=0)
         self._spread = np.where(spread > 0, spread, 1)
         rewards = table["reward"] * is_step
         # The logged returns are the first guess, which spares a round for each step of the horizon.
         targets = sums_to_end(rewards, gamma * is_step)
-        self._offset, self._scale = targets[steps].mean(), targets[steps].std() or 1.0
+        self._offset = targets[steps].mean()
+        self._scale = targets[steps].std() or 1.0
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             self._network = torch.nn.Sequential(
@@ -47,11 +60,16 @@ class FittedQ:
                 *(torch.nn.Linear(_WIDTH, _WIDTH), torch.nn.ReLU()),
                 torch.nn.Linear(_WIDTH, policy.shape[1]),
             )
-        optimizer, random = FlatAdam(list(self._network.parameters())), np.random.default_rng(0)
-        inputs, chosen = self._standardised(raw), torch.from_numpy(actions[:, None])
+        optimizer = FlatAdam(list(self._network.parameters()))
+        random = np.random.default_rng(0)
+        inputs = self._standardised(raw)
+        chosen = torch.from_numpy(actions[:, None])
         taken = (np.arange(len(actions)), actions)
-        # Retrace (Munos et al. 2016), which is tree backup where the logged probability is not known.
-        traces = np.minimum(1, policy[taken] / np.exp(np.nan_to_num(table["log_probability"]))) * is_step
+        # Retrace (Munos et al. 2016), which is tree backup where the logged probability is not
+        # known.
+        traces = (
+            np.minimum(1, policy[taken] / np.exp(np.nan_to_num(table["log_probability"]))) * is_step
+        )
         counts = np.ones(len(table))
         counts[episodes.ends[episodes.has_ended]] = 0
         for finished in range(_ROUNDS):

@@ -1,4 +1,6 @@
-"""Checks a job that learns from logged data, reads that data once, and suits the plan and the algorithm spec to it."""
+"""Checks a job that learns from logged data, reads that data once, and suits the plan and the
+algorithm spec to it.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +34,11 @@ from sagemaker_rl.training.sources import no_env
 _SOURCE = "logged data"
 _OTHER_CHANNELS = ("checkpoint", "model", "code")
 _FOR_PLAYING = (
-    *("num_env_runners", "num_envs_per_env_runner", "rollout_fragment_length", "batch_mode", "count_steps_by"),
+    "num_env_runners",
+    "num_envs_per_env_runner",
+    "rollout_fragment_length",
+    "batch_mode",
+    "count_steps_by",
     *("monitor", "explore", "epsilon", *EPSILON_KINDS),
 )
 _FOR_ESTIMATES = ("holdout_fraction", "softmax_temperature")
@@ -44,13 +50,15 @@ class LoggedChecks:
     """Remembers the data that it has read, since the trials of a sweep share it."""
 
     def __init__(self, trials: int, deadline: Deadline) -> None:
-        self._trials, self._deadline = trials, deadline
+        self._trials = trials
+        self._deadline = deadline
         self._inventories: dict[str, Inventory] = {}
 
     def probe(self, plan: Plan) -> tuple[Plan, EnvProbe, Inventory]:
         _check_job(plan, self._trials)
         plan, agent = no_env.declared_spaces(_without_playing(plan))
-        location, probe = _location(plan), None
+        location = _location(plan)
+        probe = None
         if plan.option("evaluation_interval"):
             probe = self._probe_env(plan, agent)
             agent = probe.agents[SOLO]
@@ -60,26 +68,38 @@ class LoggedChecks:
             self._inventories[key] = Inventory.of(Source.at(location, agent))
         inventory = self._inventories[key]
         plan = _suited_to_data(plan, inventory)
-        probe = probe or no_env.probe_without_env(plan, inventory.source.agent, inventory.observations)
+        probe = probe or no_env.probe_without_env(
+            plan, inventory.source.agent, inventory.observations
+        )
         return plan, replace(probe, observations={SOLO: inventory.observations}), inventory
 
-    def suited_algorithm_spec(self, algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:
-        plan, (action,) = algorithm_spec.plan, algorithm_spec.policies[DEFAULT_POLICY].actions
+    def suited_algorithm_spec(
+        self, algorithm_spec: AlgorithmSpec, probe: EnvProbe
+    ) -> AlgorithmSpec:
+        plan = algorithm_spec.plan
+        (action,) = algorithm_spec.policies[DEFAULT_POLICY].actions
         if plan.algorithm.family == "SAC" and not action.is_rescaled:
             raise UserError(
-                f"{plan.algorithm.name} needs finite action bounds and `normalize_actions`. BC and MARWIL do not."
+                f"{plan.algorithm.name} needs finite action bounds and `normalize_actions`. BC "
+                "and MARWIL do not."
             )
         if plan.has_callbacks and follows_episodes(build_config(algorithm_spec).callbacks_class()):
-            plan = plan.noted("The episode callbacks run only in evaluation: training plays no episode.")
+            plan = plan.noted(
+                "The episode callbacks run only in evaluation: training plays no episode."
+            )
         return no_env.with_recorded_env(replace(algorithm_spec, plan=plan), probe)
 
     def _probe_env(self, plan: Plan, declared: AgentSpaces | None) -> EnvProbe:
         if declared or plan.option("env") is None:
             fix = "Set `env` and no spaces, or leave it out."
-            raise SettingError(f"`evaluation_interval` needs an env to play in. {fix}", "evaluation_interval")
+            raise SettingError(
+                f"`evaluation_interval` needs an env to play in. {fix}", "evaluation_interval"
+            )
         probe = probe_env(plan, self._deadline)
         if probe.is_multi_agent:
-            raise UserError(f"{plan.algorithm.name} trains a single agent, and this env has several.")
+            raise UserError(
+                f"{plan.algorithm.name} trains a single agent, and this env has several."
+            )
         return probe
 
 
@@ -88,33 +108,49 @@ def _check_job(plan: Plan, trials: int) -> None:
     if plan.launcher.uses_rollout_workers:
         raise UserError(
             f"{name} learns only from logged data, so it takes no rollout workers. Remove "
-            "`rl.launcher.rollout_workers` and `rl.launcher.redis_url`. Workers can `--record` data for a later job."
+            "`rl.launcher.rollout_workers` and `rl.launcher.redis_url`. Workers can `--record` "
+            "data for a later job."
         )
     for key, setting in plan.result_keys.items():
         if key.startswith(_NEED_AN_ENV):
             raise SettingError(
-                f"{name} plays no episodes, so it never reports '{key}' for {setting.origin}. Use `timesteps_total`, "
-                f"`training_iteration`, an estimate such as `{stop.ESTIMATES}/weighted_importance_sampling`, or "
-                "`evaluation_return_mean` with an env.",
+                f"{name} plays no episodes, so it never reports '{key}' for {setting.origin}. Use "
+                "`timesteps_total`, `training_iteration`, an estimate such as "
+                f"`{stop.ESTIMATES}/weighted_importance_sampling`, or `evaluation_return_mean` "
+                "with an env.",
                 key,
             )
     if trials > 1 and not plan.score:
-        raise SettingError(f"{name} reports no reward to rank a sweep's trials by. Set `checkpoint_score_attr`.")
+        raise SettingError(
+            f"{name} reports no reward to rank a sweep's trials by. Set `checkpoint_score_attr`."
+        )
     if learners_and_gpus(plan)[0] > 1:
-        raise SettingError(f"{name} has a single learner. Set `num_learners` to 0, and `num_gpus` to 1 at most.")
+        raise SettingError(
+            f"{name} has a single learner. Set `num_learners` to 0, and `num_gpus` to 1 at most."
+        )
 
 
 def _dropped(plan: Plan, keys: tuple[str, ...], reason: str) -> Plan:
     paths = [(*CONFIG, key) for key in keys if plan.is_set_by_user(*CONFIG, key)]
-    asking = [path for path in paths if not asks_for_nothing(plan.get(*path), plan.algorithm.defaults.get(path[-1]))]
+    asking = [
+        path
+        for path in paths
+        if not asks_for_nothing(plan.get(*path), plan.algorithm.defaults.get(path[-1]))
+    ]
     notices = [f"Dropped {plan.settings[path].origin}: {reason}." for path in asking]
-    return replace(plan, settings={path: s for path, s in plan.settings.items() if path not in paths}).noted(*notices)
+    return replace(
+        plan, settings={path: s for path, s in plan.settings.items() if path not in paths}
+    ).noted(*notices)
 
 
 def _without_playing(plan: Plan) -> Plan:
-    plan = _dropped(plan, _FOR_PLAYING, f"{plan.algorithm.name} learns from logged data, and plays no episodes")
+    plan = _dropped(
+        plan, _FOR_PLAYING, f"{plan.algorithm.name} learns from logged data, and plays no episodes"
+    )
     plan = _dropped(plan, ("num_learners",), "the learner runs in the trainer, beside the data")
-    return plan.changed((*CONFIG, "num_env_runners"), 0, _SOURCE).changed((*CONFIG, "num_learners"), 0, DEFAULT)
+    return plan.changed((*CONFIG, "num_env_runners"), 0, _SOURCE).changed(
+        (*CONFIG, "num_learners"), 0, DEFAULT
+    )
 
 
 def _location(plan: Plan) -> Path:
@@ -128,44 +164,63 @@ def _location(plan: Plan) -> Path:
     if given and (path := job.caller_dir / Path(given).expanduser()).exists():
         return path
     if given or channels:
-        problem = f"'{given}' is no channel, file or folder" if given else "Several channels could hold the logged data"
+        problem = (
+            f"'{given}' is no channel, file or folder"
+            if given
+            else "Several channels could hold the logged data"
+        )
         raise SettingError(
-            f"{problem}. "
-            f"Set `rl.training.config.logged_data` to a path or a channel ({', '.join(channels) or 'there is none'}).",
+            f"{problem}. Set `rl.training.config.logged_data` to a path or a channel "
+            f"({', '.join(channels) or 'there is none'}).",
             "logged_data",
         )
-    raise UserError(f"{plan.algorithm.name} learns from logged data. Give the job a channel: --channel train=PATH.")
+    raise UserError(
+        f"{plan.algorithm.name} learns from logged data. Give the job a channel: --channel "
+        "train=PATH."
+    )
 
 
 def _suited_to_data(plan: Plan, inventory: Inventory) -> Plan:
-    source, notices = inventory.source, []
+    source = inventory.source
+    notices = []
     if action_leaf(source.agent).kind != "discrete":
         plan = _dropped(plan, _FOR_ESTIMATES, "value estimates need a Discrete action space")
         plan = plan.changed((*CONFIG, "holdout_fraction"), 0.0, _SOURCE)
-    held_out = int(shards.is_held_out(np.arange(inventory.episodes), plan.option("holdout_fraction")).sum())
+    held_out = int(
+        shards.is_held_out(np.arange(inventory.episodes), plan.option("holdout_fraction")).sum()
+    )
     if held_out == inventory.episodes:
         raise SettingError(
-            f"All {held_out} episode(s) would be held out. Lower `holdout_fraction`.", "holdout_fraction"
+            f"All {held_out} episode(s) would be held out. Lower `holdout_fraction`.",
+            "holdout_fraction",
         )
     if not held_out:
-        plan = _dropped(plan, ("softmax_temperature",), "no episode is held out for value estimates")
+        plan = _dropped(
+            plan, ("softmax_temperature",), "no episode is held out for value estimates"
+        )
     elif not inventory.has_probabilities:
         missing = inventory.steps - inventory.steps_with_probability
         notices.append(
-            f"{missing:,} steps have no action probabilities, so only the direct method estimates the value."
+            f"{missing:,} steps have no action probabilities, so only the direct method estimates "
+            "the value."
         )
     elif not inventory.steps_by_chance:
         notices.append(
-            "Warning: the logged policy never explored, so the estimates hold only where ours acts as it did."
+            "Warning: the logged policy never explored, so the estimates hold only where ours "
+            "acts as it did."
         )
     if source.other_files:
-        notices.append(f"Skipped {len(source.other_files)} file(s) of another format, such as {source.other_files[0]}.")
+        notices.append(
+            f"Skipped {len(source.other_files)} file(s) of another format, such as "
+            f"{source.other_files[0]}."
+        )
     _check_estimate_keys(plan, inventory, held_out)
     _check_room(plan, inventory)
     count = len(source.parquet_files) + len(source.csv_files)
     return plan.noted(
-        f"Training learns from {inventory.steps:,} logged steps in {count:,} file(s), with {source.agent.summary()}. "
-        f"{held_out:,} of their {inventory.episodes:,} episodes are held out for value estimates.",
+        f"Training learns from {inventory.steps:,} logged steps in {count:,} file(s), with "
+        f"{source.agent.summary()}. {held_out:,} of their {inventory.episodes:,} episodes are "
+        "held out for value estimates.",
         *notices,
     )
 
@@ -173,9 +228,13 @@ def _suited_to_data(plan: Plan, inventory: Inventory) -> Plan:
 def _check_estimate_keys(plan: Plan, inventory: Inventory, held_out: int) -> None:
     for key, setting in plan.result_keys.items():
         section, _, name = key.partition("/")
-        refusal = functools.partial("There will be no '{}' for {}: {}. Use another result.".format, key, setting.origin)
+        refusal = functools.partial(
+            "There will be no '{}' for {}: {}. Use another result.".format, key, setting.origin
+        )
         if section == stop.ESTIMATES and not held_out:
-            raise SettingError(refusal("it needs Discrete actions, and episodes that `holdout_fraction` holds out"))
+            raise SettingError(
+                refusal("it needs Discrete actions, and episodes that `holdout_fraction` holds out")
+            )
         if (
             section == stop.ESTIMATES
             and not inventory.has_probabilities
@@ -187,10 +246,13 @@ def _check_estimate_keys(plan: Plan, inventory: Inventory, held_out: int) -> Non
 def _check_room(plan: Plan, inventory: Inventory) -> None:
     if shards.shard_count(inventory, plan.option("data_memory_mb")) > shards.MAX_SHARDS:
         needed = shards.shard_count(inventory, 1) / shards.MAX_SHARDS
-        raise SettingError(f"This much data needs a `data_memory_mb` above {needed:.3g}. Raise it.", "data_memory_mb")
+        raise SettingError(
+            f"This much data needs a `data_memory_mb` above {needed:.3g}. Raise it.",
+            "data_memory_mb",
+        )
     folder = tempfile.gettempdir()
     if (size := shards.disk_bytes(inventory)) > shutil.disk_usage(folder).free:
         raise UserError(
-            f"The logged data needs {host_limits.readable_size(size)} of scratch space, which {folder} lacks. "
-            "Set TMPDIR to a folder on a larger disk."
+            f"The logged data needs {host_limits.readable_size(size)} of scratch space, which "
+            f"{folder} lacks. Set TMPDIR to a folder on a larger disk."
         )

@@ -1,4 +1,6 @@
-"""Hands an algorithm its logged data, in shuffled passes, and estimates its policy's value on the rest."""
+"""Hands an algorithm its logged data, in shuffled passes, and estimates its policy's value on the
+rest.
+"""
 
 from __future__ import annotations
 
@@ -34,16 +36,24 @@ def _still_working() -> None:
 
 
 class LoggedFeed:
-    def __init__(self, algorithm_spec: AlgorithmSpec, inventory: Inventory, algorithm: OfflineAlgorithm) -> None:
-        self._inventory, self._plan, self._config = inventory, algorithm_spec.plan, algorithm.config
+    def __init__(
+        self, algorithm_spec: AlgorithmSpec, inventory: Inventory, algorithm: OfflineAlgorithm
+    ) -> None:
+        self._inventory = inventory
+        self._plan = algorithm_spec.plan
+        self._config = algorithm.config
         design = algorithm_spec.policies[DEFAULT_POLICY]
-        self._encoding, (self._action,) = design.encoding, design.actions
-        self._filter, self._looks_to_the_end = algorithm.env_runner.filter, algorithm.looks_to_the_end
+        self._encoding = design.encoding
+        (self._action,) = design.actions
+        self._filter = algorithm.env_runner.filter
+        self._looks_to_the_end = algorithm.looks_to_the_end
         self._parts: tuple[shards.Shards, ...] = ()
         self._batches: Iterator[tuple[Transitions, int]] = iter(())
 
     def batch_at(self, steps: int) -> tuple[Transitions, int]:
-        """The batch after `steps` have been learned from, and how many episodes' last steps are in it."""
+        """The batch after `steps` have been learned from, and how many episodes' last steps are in
+        it.
+        """
         while (batch := next(self._batches, None)) is None:
             self._batches = self._rest_of_epoch(*divmod(steps, self.steps_in_epoch))
         return batch
@@ -53,11 +63,16 @@ class LoggedFeed:
         return sum(self._shard_sizes)
 
     def estimates(self, algorithm: OfflineAlgorithm) -> dict[str, float]:
-        model, parts = None, []
+        model = None
+        parts = []
         for shard in self._parts[1]:
             if len(episodes := shard.only(shard.is_whole)):
                 model = model or self._fitted_model(algorithm)
-                parts.append(estimators.episode_terms(self._judged(algorithm, model, episodes), self._config.gamma))
+                parts.append(
+                    estimators.episode_terms(
+                        self._judged(algorithm, model, episodes), self._config.gamma
+                    )
+                )
         return estimators.estimates(parts) if parts else {}
 
     def close(self) -> None:
@@ -66,8 +81,11 @@ class LoggedFeed:
 
     @functools.cached_property
     def _shard_sizes(self) -> list[int]:
-        """Reads the data, within the first iteration: there the watchdog sees progress, and a stop is heard."""
-        config, endless = self._config, bool(self._plan.option("no_done_at_end"))
+        """Reads the data, within the first iteration: there the watchdog sees progress, and a stop
+        is heard.
+        """
+        config = self._config
+        endless = bool(self._plan.option("no_done_at_end"))
         self._parts = shards.split(
             self._inventory, config.holdout_fraction, config.data_memory_mb, endless, _still_working
         )
@@ -76,28 +94,46 @@ class LoggedFeed:
         sizes = []
         for episodes in self._parts[0]:
             sizes.append(len(episodes))
-            for rows in _pieces(episodes.steps if fits_filter else episodes.steps[:0], _ROWS_AT_ONCE):
+            for rows in _pieces(
+                episodes.steps if fits_filter else episodes.steps[:0], _ROWS_AT_ONCE
+            ):
                 self._filter.add(self._encoded(episodes, rows))
             _still_working()
         if not any(sizes):
-            raise UserError("With `no_done_at_end`, a step needs a row after it, and no episode has two. Leave it out.")
+            raise UserError(
+                "With `no_done_at_end`, a step needs a row after it, and no episode has two. "
+                "Leave it out."
+            )
         return sizes
 
     def _rest_of_epoch(self, epoch: int, done: int) -> Iterator[tuple[Transitions, int]]:
-        """The order depends only on the seed and the epoch, so a resumed job goes on where it was."""
+        """The order depends only on the seed and the epoch, so a resumed job goes on
+        where it was.
+        """
         seed = [self._config.seed or 0, epoch]
         for index in np.random.default_rng(seed).permutation(len(self._shard_sizes)).tolist():
             if done < self._shard_sizes[index]:
-                yield from self._batches_of(self._parts[0][index], np.random.default_rng([*seed, index + 1]), done)
+                yield from self._batches_of(
+                    self._parts[0][index], np.random.default_rng([*seed, index + 1]), done
+                )
             done = max(0, done - self._shard_sizes[index])
 
-    def _batches_of(self, episodes: Episodes, random: Any, done: int) -> Iterator[tuple[Transitions, int]]:
-        table, gamma = episodes.rows, self._config.gamma
+    def _batches_of(
+        self, episodes: Episodes, random: Any, done: int
+    ) -> Iterator[tuple[Transitions, int]]:
+        table = episodes.rows
+        gamma = self._config.gamma
         rewards = clipped_rewards(table["reward"], self._config.clip_rewards) * table["is_step"]
         if self._looks_to_the_end:
             rewards = sums_to_end(rewards, gamma * table["is_step"])
-        for rows in _pieces(random.permutation(episodes.steps)[done:], self._config.total_train_batch_size):
-            after = episodes.ends[np.searchsorted(episodes.ends, rows)] if self._looks_to_the_end else rows + 1
+        for rows in _pieces(
+            random.permutation(episodes.steps)[done:], self._config.total_train_batch_size
+        ):
+            after = (
+                episodes.ends[np.searchsorted(episodes.ends, rows)]
+                if self._looks_to_the_end
+                else rows + 1
+            )
             is_over = table["terminated"][after] & ~table["is_step"][after]
             batch = Transitions(
                 observations=self._observations(episodes, rows),
@@ -110,7 +146,9 @@ class LoggedFeed:
             yield batch, int((~table["is_step"][rows + 1]).sum())
 
     def _encoded(self, episodes: Episodes, rows: Array) -> Array:
-        return self._encoding.encode_batch([column[rows] for column in observations_of(episodes.rows)])
+        return self._encoding.encode_batch(
+            [column[rows] for column in observations_of(episodes.rows)]
+        )
 
     def _observations(self, episodes: Episodes, rows: Array) -> Array:
         encoded = self._encoded(episodes, rows)
@@ -119,27 +157,42 @@ class LoggedFeed:
     def _probabilities(self, algorithm: OfflineAlgorithm, observations: Array) -> Array:
         _still_working()
         with torch.no_grad():
-            return algorithm.action_logits(algorithm.learner.tensor(observations)).double().softmax(1).cpu().numpy()
+            return (
+                algorithm.action_logits(algorithm.learner.tensor(observations))
+                .double()
+                .softmax(1)
+                .cpu()
+                .numpy()
+            )
 
     def _fitted_model(self, algorithm: OfflineAlgorithm) -> FittedQ:
         episodes = self._model_episodes
         observations = self._observations(episodes, np.arange(len(episodes.rows)))
-        policy = np.concatenate([self._probabilities(algorithm, part) for part in _pieces(observations, _ROWS_AT_ONCE)])
+        policy = np.concatenate(
+            [self._probabilities(algorithm, part) for part in _pieces(observations, _ROWS_AT_ONCE)]
+        )
         actions = self._action.from_env(episodes.rows["action"])
         return FittedQ(episodes, observations, actions, policy, self._config.gamma, _still_working)
 
     @functools.cached_property
     def _model_episodes(self) -> Episodes:
-        """None of them is held out, so the model's errors are independent of the episodes that correct them."""
+        """None of them is held out, so the model's errors are independent of the episodes that
+        correct them.
+        """
         episodes = self._parts[0][int(np.argmax(self._shard_sizes))]
         most = min(_MODEL_STEPS, _MODEL_NUMBERS // int(np.prod(self._encoding.space.shape or ())))
         order = np.random.default_rng(0).permutation(len(episodes.lengths))
         steps_before = np.cumsum(episodes.lengths[order]) - episodes.lengths[order]
         return episodes.only((steps_before <= most)[np.argsort(order)])
 
-    def _judged(self, algorithm: OfflineAlgorithm, model: FittedQ, episodes: Episodes) -> estimators.JudgedSteps:
-        table, steps, times = episodes.rows, episodes.steps, episodes.times()
-        probabilities, q_values = [], []
+    def _judged(
+        self, algorithm: OfflineAlgorithm, model: FittedQ, episodes: Episodes
+    ) -> estimators.JudgedSteps:
+        table = episodes.rows
+        steps = episodes.steps
+        times = episodes.times()
+        probabilities = []
+        q_values = []
         for rows in _pieces(steps, _ROWS_AT_ONCE):
             observations = self._observations(episodes, rows)
             probabilities.append(self._probabilities(algorithm, observations))
@@ -148,7 +201,9 @@ class LoggedFeed:
             lengths=episodes.lengths,
             actions=self._action.from_env(table["action"][steps]),
             rewards=table["reward"][steps],
-            logged_probabilities=np.exp(table["log_probability"][steps]) if self._inventory.has_probabilities else None,
+            logged_probabilities=np.exp(table["log_probability"][steps])
+            if self._inventory.has_probabilities
+            else None,
             probabilities=np.concatenate(probabilities),
             q_values=np.concatenate(q_values),
         )

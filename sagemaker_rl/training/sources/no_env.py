@@ -1,4 +1,6 @@
-"""A trainer that makes no env, because its experience comes from rollout workers or from logged data."""
+"""A trainer that makes no env, because its experience comes from rollout workers or from logged
+data.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +27,12 @@ _PATHS = ((*CONFIG, "observation_space"), (*CONFIG, "action_space"))
 def declared_spaces(plan: Plan) -> tuple[Plan, AgentSpaces | None]:
     """Takes them out of the plan, since RLlib must see only the spaces of our networks."""
     for path, setting in plan.settings.items():
-        if path[: len(CONFIG) + 1] in _PATHS and not (setting.value is None or hasattr(setting.value, "sample")):
+        if path[: len(CONFIG) + 1] in _PATHS and not (
+            setting.value is None or hasattr(setting.value, "sample")
+        ):
             raise setting.error(
-                f"{setting.origin} must be a Gymnasium space in the script, such as gymnasium.spaces.Discrete(2)."
+                f"{setting.origin} must be a Gymnasium space in the script, such as "
+                "gymnasium.spaces.Discrete(2)."
             )
     declared = [plan.get(*path) for path in _PATHS]
     if all(space is None for space in declared):
@@ -51,7 +56,9 @@ def with_recorded_env(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> Algorit
     """Evaluation keeps the real env."""
     return replace(
         algorithm_spec,
-        creator=replace(algorithm_spec.creator, make=functools.partial(_recorded_env, probe.observations)),
+        creator=replace(
+            algorithm_spec.creator, make=functools.partial(_recorded_env, probe.observations)
+        ),
         evaluation_creator=algorithm_spec.evaluation_creator or algorithm_spec.creator,
     )
 

@@ -1,4 +1,6 @@
-"""Checks a job that learns from rollout workers, and suits its plan and its algorithm spec to them."""
+"""Checks a job that learns from rollout workers, and suits its plan and its algorithm
+spec to them.
+"""
 
 from __future__ import annotations
 
@@ -32,29 +34,45 @@ def suited_plan(plan: Plan, trials: int) -> Plan:
     if not plan.launcher.uses_rollout_workers:
         for key in ("policy_store", "max_staleness_steps"):
             if plan.get(*LAUNCHER, key):
-                raise SettingError(f"`rl.launcher.{key}` applies only to rollout workers. Also set {_SWITCH}.", key)
+                raise SettingError(
+                    f"`rl.launcher.{key}` applies only to rollout workers. Also set {_SWITCH}.", key
+                )
         return plan
     if trials > 1:
-        raise UserError("Rollout workers serve a single trial, and this job is a sweep. Start one job for each trial.")
+        raise UserError(
+            "Rollout workers serve a single trial, and this job is a sweep. Start one job for "
+            "each trial."
+        )
     if not is_synchronous(plan) and plan.option("batch_mode") == "complete_episodes":
-        raise SettingError(f"With rollout workers, {plan.algorithm.name} takes only truncate_episodes.", "batch_mode")
+        raise SettingError(
+            f"With rollout workers, {plan.algorithm.name} takes only truncate_episodes.",
+            "batch_mode",
+        )
     for key, (value, reason) in _DROPPED.items():
         path = (*CONFIG, key)
         is_dropped = plan.is_set_by_user(*path) and plan.option(key) != value
         notice = f"Dropped {plan.settings[path].origin}: {reason}." if is_dropped else None
         plan = plan.changed(path, value, _SOURCE, notice)
     if plan.option("seed") is not None:
-        plan = plan.noted("`seed` sets the first weights only. Rollout workers come and go, so no run is repeatable.")
+        plan = plan.noted(
+            "`seed` sets the first weights only. Rollout workers come and go, so no run is "
+            "repeatable."
+        )
     return plan
 
 
 def declared_probe(plan: Plan) -> tuple[Plan, EnvProbe | None]:
     """If the script declares both spaces, the trainer needs no env."""
-    plan, agent = no_env.declared_spaces(plan) if plan.launcher.uses_rollout_workers else (plan, None)
+    plan, agent = (
+        no_env.declared_spaces(plan) if plan.launcher.uses_rollout_workers else (plan, None)
+    )
     if agent is None:
         return plan, None
     if plan.option("evaluation_interval"):
-        raise SettingError("`evaluation_interval` needs the env, which declared spaces replace.", "evaluation_interval")
+        raise SettingError(
+            "`evaluation_interval` needs the env, which declared spaces replace.",
+            "evaluation_interval",
+        )
     probe = no_env.probe_without_env(plan, agent, [spaces.example(agent.observation)])
     return plan.noted("The spaces are declared, so the trainer makes no env."), probe
 
@@ -64,7 +82,10 @@ def suited_algorithm_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> Alg
     if not plan.launcher.uses_rollout_workers:
         return algorithm_spec
     if reason := obstacle(algorithm_spec):
-        raise UserError(f"Rollout workers need the fast path, which cannot take this job: {reason}. Remove {_SWITCH}.")
+        raise UserError(
+            f"Rollout workers need the fast path, which cannot take this job: {reason}. Remove "
+            f"{_SWITCH}."
+        )
     if plan.has_callbacks and follows_episodes(build_config(algorithm_spec).callbacks_class()):
         plan = plan.noted("Dropped the episode callbacks: rollout workers do not run them.")
     mode = "synchronously" if is_synchronous(plan) else "asynchronously"

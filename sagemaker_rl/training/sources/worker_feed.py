@@ -1,4 +1,6 @@
-"""The trainer's side of rollout workers: publishes policies, and hands the algorithm the steps that it may use."""
+"""The trainer's side of rollout workers: publishes policies, and hands the algorithm the steps that
+it may use.
+"""
 
 from __future__ import annotations
 
@@ -25,29 +27,46 @@ _MOST_BATCH_STEPS = 100
 _STREAM_LENGTH = 12
 _MAX_STALENESS_STEPS = 1000
 _POLICIES_IN_STALENESS, _BATCHES_IN_STALENESS = 4, 32
-"""With the stream's length, these keep a batch well inside the limit unless its worker is far behind."""
+"""With the stream's length, these keep a batch well inside the limit unless its worker is far
+behind.
+"""
 _EPISODE_PATIENCE_S = 30
 """How long a silent worker may hold up a batch of whole episodes."""
 _LAST_WORDS_S = 2
 """A stuck worker has the same limit, and must have the time to say where it is stuck."""
-_SAY_AFTER_S, _SAY_EVERY_S = 10.0, 60.0
+_SAY_AFTER_S = 10.0
+_SAY_EVERY_S = 60.0
 
 
 class WorkerFeed:
     def __init__(
-        self, algorithm_spec: AlgorithmSpec, rendezvous: Rendezvous, algorithm: Any, counts: Mapping[str, int]
+        self,
+        algorithm_spec: AlgorithmSpec,
+        rendezvous: Rendezvous,
+        algorithm: Any,
+        counts: Mapping[str, int],
     ) -> None:
-        """Takes the algorithm with its weights restored, and the `counts` that it was saved with."""
-        plan, config, self._runner = algorithm_spec.plan, algorithm.config, algorithm.env_runner
-        self._settings, self._is_synchronous = plan.launcher, is_synchronous(plan)
+        """Takes the algorithm with its weights restored, and the `counts` that it was
+        saved with.
+        """
+        plan = algorithm_spec.plan
+        config = algorithm.config
+        self._runner = algorithm.env_runner
+        self._settings = plan.launcher
+        self._is_synchronous = is_synchronous(plan)
         self._max_staleness = self._settings.max_staleness_steps or _MAX_STALENESS_STEPS
-        self._wanted = config.total_train_batch_size if self._is_synchronous else config.get_rollout_fragment_length()
+        self._wanted = (
+            config.total_train_batch_size
+            if self._is_synchronous
+            else config.get_rollout_fragment_length()
+        )
         self._encoding = algorithm_spec.policies[DEFAULT_POLICY].encoding
         actor = self._runner.make_actor(0)
         self._graph = WorkerGraph(self._encoding, actor, self._runner.filter)
         self._task = self._make_task(algorithm_spec, actor.exploration.to_json())
         self._store = PolicyStore(rendezvous.store, self._settings.stall_timeout_s / 2)
-        # A restarted trainer goes on with its job's numbers, so what was played for its earlier weights is stale.
+        # A restarted trainer goes on with its job's numbers, so what was played for its earlier
+        # weights is stale.
         earlier = self._store.pointer()
         version = earlier.version if earlier and earlier.run == rendezvous.run else 0
         self._pointer = Pointer(rendezvous.run, version=version, task=self._task.to_json())
@@ -72,7 +91,8 @@ class WorkerFeed:
                 self._publish(steps)
 
     def _make_task(self, algorithm_spec: AlgorithmSpec, exploration: Mapping[str, Any]) -> Task:
-        agent, (action,) = self._encoding.agent, algorithm_spec.policies[DEFAULT_POLICY].actions
+        agent = self._encoding.agent
+        (action,) = algorithm_spec.policies[DEFAULT_POLICY].actions
         task = Task(
             env=algorithm_spec.creator.name,
             env_setup=algorithm_spec.env_setup,
@@ -84,19 +104,26 @@ class WorkerFeed:
             exploration=exploration,
             output_size=self._graph.output_size,
             whole_episodes=algorithm_spec.plan.option("batch_mode") == "complete_episodes",
-            batch_steps=self._wanted if self._is_synchronous else self._max_staleness // _BATCHES_IN_STALENESS,
+            batch_steps=self._wanted
+            if self._is_synchronous
+            else self._max_staleness // _BATCHES_IN_STALENESS,
             stream_length=_STREAM_LENGTH,
             stall_timeout_s=self._settings.stall_timeout_s,
         )
         if not (most := Codec(task).most_steps):
-            raise UserError(f"One step is over the limit of {MAX_BYTES // 2**20} MiB. Make the observation smaller.")
+            raise UserError(
+                f"One step is over the limit of {MAX_BYTES // 2**20} MiB. Make the observation "
+                "smaller."
+            )
         return replace(task, batch_steps=min(task.batch_steps, most, _MOST_BATCH_STEPS))
 
     def _publish(self, steps: int) -> None:
         following = replace(self._pointer, version=self._pointer.version + 1, steps=steps)
         self._pointer = self._store.publish(following, self._graph.current())
         usable = {} if self._is_synchronous else self._published_at
-        self._published_at = {version: at for version, at in usable.items() if steps - at <= self._max_staleness}
+        self._published_at = {
+            version: at for version, at in usable.items() if steps - at <= self._max_staleness
+        }
         self._published_at[following.version] = steps
         self.inbox.announce(following.version, steps, has_enough=False)
 
@@ -104,17 +131,26 @@ class WorkerFeed:
         self._fill(steps, self._wanted - (steps - self._pointer.steps))
         self.inbox.announce(self._pointer.version, steps, has_enough=True)
         # Without this wait, long episodes would be left out more often than short ones.
-        while self._task.whole_episodes and self.inbox.expects_more(self._pointer.version, _EPISODE_PATIENCE_S):
+        while self._task.whole_episodes and self.inbox.expects_more(
+            self._pointer.version, _EPISODE_PATIENCE_S
+        ):
             self._receive(steps)
-        batch, self._queue = Experience.joined(self._queue).by_episode(), []
+        batch = Experience.joined(self._queue).by_episode()
+        self._queue = []
         is_whole = batch.terminated | batch.truncated
         return batch.of_fragments(is_whole.nonzero()[0]) if self._task.whole_episodes else batch
 
     def _next_steps(self, steps: int) -> Experience:
-        """Exactly one fragment's worth, so that the updates for each step are those of any other job."""
+        """Exactly one fragment's worth, so that the updates for each step are those of any other
+        job.
+        """
         self._fill(steps, self._wanted)
-        queued = Experience.joined(self._queue).by_episode() if len(self._queue) > 1 else self._queue[0]
-        self._queue = [queued.between(self._wanted, len(queued))] if len(queued) > self._wanted else []
+        queued = (
+            Experience.joined(self._queue).by_episode() if len(self._queue) > 1 else self._queue[0]
+        )
+        self._queue = (
+            [queued.between(self._wanted, len(queued))] if len(queued) > self._wanted else []
+        )
         return queued.between(0, self._wanted)
 
     def _fill(self, steps: int, wanted: int) -> None:
@@ -123,22 +159,33 @@ class WorkerFeed:
         while sum(map(len, self._queue)) < wanted:
             self.inbox.announce(self._pointer.version, steps, has_enough=False)
             if self._receive(steps):
-                since, say_after_s, self._has_heard = clock.awake_s(), _SAY_AFTER_S, True
+                since = clock.awake_s()
+                say_after_s = _SAY_AFTER_S
+                self._has_heard = True
             setting = "stall_timeout_s" if self._has_heard else "startup_timeout_s"
-            waited_s, limit_s = clock.awake_s() - since, getattr(self._settings, setting)
+            waited_s = clock.awake_s() - since
+            limit_s = getattr(self._settings, setting)
             if waited_s > limit_s + _LAST_WORDS_S:
                 raise UserError(
-                    f"No rollout worker has sent usable experience for {limit_s:g} s. Start `sagemaker-rl worker` with "
-                    f"this job's Redis and policy store, or raise `rl.launcher.{setting}`.{self.inbox.trouble()}"
+                    f"No rollout worker has sent usable experience for {limit_s:g} s. Start "
+                    "`sagemaker-rl worker` with this job's Redis and policy store, or raise "
+                    f"`rl.launcher.{setting}`.{self.inbox.trouble()}"
                 )
             if waited_s > say_after_s:
                 say_after_s += _SAY_EVERY_S
-                print(f"Waiting for rollout workers, for at most {limit_s - waited_s:.0f} s more.", flush=True)
+                print(
+                    f"Waiting for rollout workers, for at most {limit_s - waited_s:.0f} s more.",
+                    flush=True,
+                )
 
     def _receive(self, steps: int) -> bool:
         interruption.safe_point()
         heartbeat.beat.other_work += 1  # Our own deadline says more than the watchdog could.
-        usable = {version for version, at in self._published_at.items() if steps - at <= self._max_staleness}
+        usable = {
+            version
+            for version, at in self._published_at.items()
+            if steps - at <= self._max_staleness
+        }
         if (received := self.inbox.receive({self._pointer.version, *usable})) is None:
             return False
         message, episode_ids = received
@@ -150,17 +197,23 @@ class WorkerFeed:
 
     def _as_experience(self, steps: Steps, episode_ids: Any) -> Experience:
         self._runner.checked_envs()[0].recent[SOLO].extend(zip(*steps.observations, strict=True))
-        observations, last = map(self._encoding.encode_batch, (steps.observations, steps.last_observations))
+        observations, last = map(
+            self._encoding.encode_batch, (steps.observations, steps.last_observations)
+        )
         by_fragment = (steps.lengths, last, steps.terminated, steps.truncated, episode_ids)
         return Experience(observations, steps.actions, steps.rewards, steps.outputs, *by_fragment)
 
     def _filtered(self, batch: Experience) -> Experience:
-        """A synchronous batch is normalised as its policy saw it, so it counts only towards the next one's filter."""
+        """A synchronous batch is normalised as its policy saw it, so it counts only towards the
+        next one's filter.
+        """
         if (statistics := self._runner.filter) is None:
             return batch
         if not self._is_synchronous:
             statistics.add(batch.observations)
-        observations, last = map(statistics.normalised, (batch.observations, batch.last_observations))
+        observations, last = map(
+            statistics.normalised, (batch.observations, batch.last_observations)
+        )
         if self._is_synchronous:
             statistics.add(batch.observations)
         return replace(batch, observations=observations, last_observations=last)

@@ -1,4 +1,6 @@
-"""What a job runs beside its trainer for rollout workers: its claim on the store, and Redis and workers of its own."""
+"""What a job runs beside its trainer for rollout workers: its claim on the store, and Redis and
+workers of its own.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +29,9 @@ from sagemaker_rl.job.addresses import get_ip_from_host
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.secrecy import references
 
-NEEDS_STORE = "Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share."
+NEEDS_STORE = (
+    "Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share."
+)
 _SHARED_SETTINGS = ("rollout_workers", "redis_url", "policy_store")
 
 
@@ -47,8 +51,8 @@ def shared_password() -> str:
     if secret := token.read():
         return hashlib.sha256(f"redis:{secret}".encode()).hexdigest()
     raise UserError(
-        f"The hosts need a password for their Redis. Set {token.SECRET_VARIABLE} or {PASSWORD_VARIABLE} in the job's "
-        "environment."
+        f"The hosts need a password for their Redis. Set {token.SECRET_VARIABLE} or "
+        f"{PASSWORD_VARIABLE} in the job's environment."
     )
 
 
@@ -61,7 +65,9 @@ def worker_options(store: str, timeout_s: float, needs_script: bool) -> list[str
     if not needs_script:
         return options
     if (script := getattr(sys.modules["__main__"], "__file__", None)) is None:
-        raise UserError("Rollout workers take a custom env from the training script, so that must be a file.")
+        raise UserError(
+            "Rollout workers take a custom env from the training script, so that must be a file."
+        )
     return [*options, f"--script={os.path.abspath(script)}", "--", *sys.argv[1:]]
 
 
@@ -70,7 +76,10 @@ def check(job: Job, plan: Plan) -> None:
     if not settings.uses_rollout_workers:
         return
     if job.is_half_of_a_cluster or job.ray_address:
-        raise UserError("A job with rollout workers trains on a Ray of its own. Leave out the workers, or the cluster.")
+        raise UserError(
+            "A job with rollout workers trains on a Ray of its own. Leave out the workers, or "
+            "the cluster."
+        )
     if settings.redis_url:
         Server(settings.redis_url).connect()  # Reads the URL, and opens nothing.
     else:
@@ -80,12 +89,19 @@ def check(job: Job, plan: Plan) -> None:
         raise UserError(NEEDS_STORE)
     for key in _SHARED_SETTINGS if is_spread else ():
         if getattr(settings, key) != hyperparameter(job, key):
-            raise UserError(f"Give `rl.launcher.{key}` as a hyperparameter, since only the head reads the script's.")
+            raise UserError(
+                f"Give `rl.launcher.{key}` as a hyperparameter, since only the head reads the "
+                "script's."
+            )
 
 
 class Rollouts:
     def __init__(
-        self, job: Job, settings: LauncherSettings, cleanup: contextlib.ExitStack, stop_requested: Callable[[], bool]
+        self,
+        job: Job,
+        settings: LauncherSettings,
+        cleanup: contextlib.ExitStack,
+        stop_requested: Callable[[], bool],
     ) -> None:
         scratch = scratch_dir()
         self._fleet = cleanup.enter_context(contextlib.closing(Fleet(settings.max_restarts)))
@@ -98,7 +114,10 @@ class Rollouts:
         else:
             server = self._fleet.start_redis("127.0.0.1", None, secrets.token_hex(32), scratch)
         self._claim = Claim(
-            server, store, settings.startup_timeout_s, lambda: stop_requested() or self._fleet.has_failed
+            server,
+            store,
+            settings.startup_timeout_s,
+            lambda: stop_requested() or self._fleet.has_failed,
         )
         cleanup.callback(self.end, FAILED)
         self.rendezvous = self._claim.rendezvous
@@ -107,16 +126,24 @@ class Rollouts:
     def start_own_workers(self, algorithm_spec: AlgorithmSpec) -> None:
         settings = algorithm_spec.plan.launcher
         if settings.rollout_workers:
-            options = worker_options(self.rendezvous.store, settings.startup_timeout_s, algorithm_spec.creator.custom)
+            options = worker_options(
+                self.rendezvous.store, settings.startup_timeout_s, algorithm_spec.creator.custom
+            )
             indices = range(1, settings.rollout_workers + 1)
-            self._fleet.start_workers(indices, self.rendezvous.server, options, _left_out_of_task(algorithm_spec))
+            self._fleet.start_workers(
+                indices, self.rendezvous.server, options, _left_out_of_task(algorithm_spec)
+            )
 
     @property
     def fault(self) -> str | None:
         if not self._fleet.has_failed:
             return self._claim.fault
         cause = self._claim.latest_failure()
-        return f"The rollout workers keep failing. {cause}" if cause else "Redis or the rollout workers keep dying."
+        return (
+            f"The rollout workers keep failing. {cause}"
+            if cause
+            else "Redis or the rollout workers keep dying."
+        )
 
     def end(self, status: str) -> None:
         self._fleet.stop_restarting()
@@ -126,9 +153,11 @@ class Rollouts:
 def _left_out_of_task(algorithm_spec: AlgorithmSpec) -> dict[str, Any]:
     """Secrets never go into the policy store, but our own workers can be handed them.
 
-    Entries that name variables come this way too, since a worker is wary of those that only the store names.
+    Entries that name variables come this way too, since a worker is wary of those that only the
+    store names.
     """
-    entries, omitted = {}, algorithm_spec.env_setup.omitted_config_keys
+    entries = {}
+    omitted = algorithm_spec.env_setup.omitted_config_keys
     for key, value in algorithm_spec.plan.config.get("env_config", {}).items():
         if key in omitted or references.names_in(value):
             with contextlib.suppress(TypeError, ValueError):

@@ -1,7 +1,7 @@
 """metrics.jsonl and TensorBoard events in the intermediate folder.
 
-Each write opens, appends and closes, because the training toolkit uploads a file only when it is closed,
-and never one that got its name by a rename.
+Each write opens, appends and closes, because the training toolkit uploads a file only when it is
+closed, and never one that got its name by a rename.
 """
 
 from __future__ import annotations
@@ -25,18 +25,21 @@ from sagemaker_rl.training.checkpoints.store import read_rows
 
 class MetricsLog:
     def __init__(self, intermediate_dir: Path) -> None:
-        self._folder, self.file = intermediate_dir, intermediate_dir / METRICS
+        self._folder = intermediate_dir
+        self.file = intermediate_dir / METRICS
         self._events_name = f"events.out.tfevents.{int(time.time())}.sagemaker_rl"
 
     def check_is_ours(self) -> None:
         if self.file.exists() and self.file.stat().st_size and not read_rows(self.file):
             raise UserError(
-                f"{self.file} was not written by sagemaker_rl, and the job's metrics need its place. "
-                "Move it away, or use another output folder."
+                f"{self.file} was not written by sagemaker_rl, and the job's metrics need its "
+                "place. Move it away, or use another output folder."
             )
 
     def rewrite(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        text = "".join(json.dumps(row) + "\n" for row in sorted(rows, key=lambda row: row["timestamp"]))
+        text = "".join(
+            json.dumps(row) + "\n" for row in sorted(rows, key=lambda row: row["timestamp"])
+        )
         self.file.write_text(text)
 
     def append(self, row: Mapping[str, Any]) -> None:
@@ -44,14 +47,27 @@ class MetricsLog:
             file.write(json.dumps(row) + "\n")
         path = self._folder / "tensorboard" / f"trial_{row['trial']:03d}" / self._events_name
         path.parent.mkdir(parents=True, exist_ok=True)
-        scalars = flat_numbers({key: value for key, value in row.items() if key not in ("trial", "timestamp")})
-        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
-        events = [] if path.exists() else [Event(wall_time=row["timestamp"], file_version="brain.Event:2")]
-        events.append(Event(wall_time=row["timestamp"], step=row["timesteps_total"], summary=summary))
+        scalars = flat_numbers(
+            {key: value for key, value in row.items() if key not in ("trial", "timestamp")}
+        )
+        summary = Summary(
+            value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        )
+        events = (
+            []
+            if path.exists()
+            else [Event(wall_time=row["timestamp"], file_version="brain.Event:2")]
+        )
+        events.append(
+            Event(wall_time=row["timestamp"], step=row["timesteps_total"], summary=summary)
+        )
         with path.open("ab") as event_file:
             event_file.write(b"".join(_framed(event.SerializeToString()) for event in events))
 
 
 def _framed(event: bytes) -> bytes:
     """A TFRecord: the length and the data, each followed by its checksum."""
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(event)), event))
+    return b"".join(
+        part + struct.pack("<I", masked_crc32c(part))
+        for part in (struct.pack("<Q", len(event)), event)
+    )

@@ -23,14 +23,28 @@ _OTHERS = (
 
 
 def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
-    """SageMaker's regular expressions are not anchored, so no other label may end in one of the standard ones."""
+    """SageMaker's regular expressions are not anchored, so no other label may end in one of the
+    standard ones.
+    """
     fields = [f"trial {row['trial']}"] if with_trial else []
     fields += [_field(key, row[key]) for key in _COUNTERS]
-    fields += [_field(key, row[key]) for key in _SCORES if row[key] is not None] or [_without_reward(row)]
+    fields += [_field(key, row[key]) for key in _SCORES if row[key] is not None] or [
+        _without_reward(row)
+    ]
     fields += [_field(key, row[key]) for key in _OTHERS if row.get(key) is not None]
-    fields += [_field(f"policy_return_mean[{policy}]", value) for policy, value in row["policy_returns"].items()]
-    fields += [_field(f"rollouts[{name}]", value) for name, value in row.get("rollouts", {}).items() if value]
-    fields += [_field(f"{stop.ESTIMATES}[{name}]", value) for name, value in row.get(stop.ESTIMATES, {}).items()]
+    fields += [
+        _field(f"policy_return_mean[{policy}]", value)
+        for policy, value in row["policy_returns"].items()
+    ]
+    fields += [
+        _field(f"rollouts[{name}]", value)
+        for name, value in row.get("rollouts", {}).items()
+        if value
+    ]
+    fields += [
+        _field(f"{stop.ESTIMATES}[{name}]", value)
+        for name, value in row.get(stop.ESTIMATES, {}).items()
+    ]
     for name, value in row.items():
         if name.startswith(EVALUATION_PREFIX) and value is not None:
             fields.append(_field(f"evaluation[{name.removeprefix(EVALUATION_PREFIX)}]", value))
@@ -42,7 +56,9 @@ def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
 
 def _without_reward(row: Mapping[str, Any]) -> str:
     """Training from logged data has none, and says how often it has been through the data."""
-    return _field("epochs", round(row["epochs"], 2)) if "epochs" in row else "no episode has ended yet"
+    return (
+        _field("epochs", round(row["epochs"], 2)) if "epochs" in row else "no episode has ended yet"
+    )
 
 
 def _field(label: str, value: float) -> str:
@@ -52,13 +68,18 @@ def _field(label: str, value: float) -> str:
 
 class Display:
     def __init__(self, limits: Mapping[str, float], trials: int) -> None:
-        self._limits, self._is_sweep = limits, trials > 1
+        self._limits = limits
+        self._is_sweep = trials > 1
         self._tasks: dict[int, TaskID] = {}
         self._bar: Progress | None = None
         if sys.stdout.isatty():
             text = TextColumn("{task.description}", markup=False)
             self._bar = Progress(
-                SpinnerColumn(), BarColumn(bar_width=12), TaskProgressColumn(), text, console=Console()
+                SpinnerColumn(),
+                BarColumn(bar_width=12),
+                TaskProgressColumn(),
+                text,
+                console=Console(),
             )
 
     def __enter__(self) -> Display:
@@ -76,20 +97,32 @@ class Display:
             print(log_line(row, self._is_sweep), flush=True)
             return
         if row["trial"] not in self._tasks:
-            self._tasks[row["trial"]] = self._bar.add_task("", total=None) if self._tasks else self._waiting
-        spent, reward = stop.fraction_done(self._limits, row), row["episode_reward_mean"]
+            self._tasks[row["trial"]] = (
+                self._bar.add_task("", total=None) if self._tasks else self._waiting
+            )
+        spent = stop.fraction_done(self._limits, row)
+        reward = row["episode_reward_mean"]
         goal = self._limits.get("episode_reward_mean")
         parts = [f"trial {row['trial']}"] if self._is_sweep else []
         parts.append(
-            _without_reward(row) if reward is None else f"reward {reward:,.1f}" + (f" of {goal:g}" if goal else "")
+            _without_reward(row)
+            if reward is None
+            else f"reward {reward:,.1f}" + (f" of {goal:g}" if goal else "")
         )
         parts += [f"{row['timesteps_total']:,} steps", f"{row['steps_per_s']:,.0f}/s"]
         if stop.reached(self._limits, row):
             spent = 1.0
         elif spent:
             left = datetime.timedelta(seconds=round(row["time_total_s"] * (1 - spent) / spent))
-            parts.append(f"{'at most ' if set(self._limits) - set(stop.BUDGET_KEYS) else ''}{left} left")
+            parts.append(
+                f"{'at most ' if set(self._limits) - set(stop.BUDGET_KEYS) else ''}{left} left"
+            )
         elif goal and goal > 0 and reward is not None:
             spent = max(0.0, reward / goal)
         total = None if spent is None else 1.0
-        self._bar.update(self._tasks[row["trial"]], description="  ".join(parts), completed=spent or 0, total=total)
+        self._bar.update(
+            self._tasks[row["trial"]],
+            description="  ".join(parts),
+            completed=spent or 0,
+            total=total,
+        )

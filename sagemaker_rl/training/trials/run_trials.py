@@ -38,7 +38,11 @@ def rewrite_metrics(specs: Sequence[TrialSpec], log: MetricsLog, only_saved: boo
     for spec in specs:
         saved = spec.store.latest() if only_saved else None
         last = saved.iteration if saved else 0
-        rows += [row for row in spec.store.history() if not only_saved or row["training_iteration"] <= last]
+        rows += [
+            row
+            for row in spec.store.history()
+            if not only_saved or row["training_iteration"] <= last
+        ]
     log.rewrite(rows)
 
 
@@ -49,7 +53,10 @@ def run_trials(
     stop_requested: Callable[[], bool],
     fit: Callable[[TrialSpec], TrialSpec],
 ) -> Fault | None:
-    """Returns the fault that the job must fail with, if any. `fit` suits a trial to the hosts that are alive."""
+    """Returns the fault that the job must fail with, if any.
+
+    `fit` suits a trial to the hosts that are alive.
+    """
     settings = specs[0].plan.launcher
     given_up: dict[int, Fault] = {}
     restarts = 0
@@ -66,17 +73,25 @@ def run_trials(
                 if saved := spec.store.latest():
                     event_log.note("resume", trial=spec.index, training_iteration=saved.iteration)
             watchdog = Watchdog(settings, stop_requested, say)
-            _run_tune(list(map(fit, pending)), [_Reporter(log, event_log, display), watchdog], watchdog)
-            unfinished, pending = [spec for spec in pending if not is_finished(spec)], []
+            _run_tune(
+                list(map(fit, pending)), [_Reporter(log, event_log, display), watchdog], watchdog
+            )
+            unfinished = [spec for spec in pending if not is_finished(spec)]
+            pending = []
             if watchdog.has_lost_host:
-                pending = unfinished  # Whatever else broke may have broken with the host, so it costs no restart.
+                # Whatever else broke may have broken with the host, so it costs no restart.
+                pending = unfinished
                 continue
             for spec in () if stop_requested() else unfinished:
-                fault = watchdog.faults.get(spec.index) or Fault("Tune ended the trial before its stop rule was met.")
+                fault = watchdog.faults.get(spec.index) or Fault(
+                    "Tune ended the trial before its stop rule was met."
+                )
                 who = f"Trial {spec.index}" if len(specs) > 1 else "Training"
                 if fault.is_final or restarts == settings.max_restarts:
                     after = (
-                        f"\n\n{who} was restarted {restarts} time(s) (`rl.launcher.max_restarts`)." if restarts else ""
+                        f"\n\n{who} was restarted {restarts} time(s) (`rl.launcher.max_restarts`)."
+                        if restarts
+                        else ""
                     )
                     given_up[spec.index] = Fault(fault.report + after)
                     event_log.note("watchdog", text=f"{who} was given up. {fault.report}")
@@ -84,8 +99,12 @@ def run_trials(
                 restarts += 1
                 pending.append(spec)
                 saved = spec.store.latest()
-                start = f"the checkpoint of iteration {saved.iteration}" if saved else "the beginning"
-                action = f"{who} restarts from {start} (restart {restarts} of {settings.max_restarts})."
+                start = (
+                    f"the checkpoint of iteration {saved.iteration}" if saved else "the beginning"
+                )
+                action = (
+                    f"{who} restarts from {start} (restart {restarts} of {settings.max_restarts})."
+                )
                 print(f"{fault.report}\n{action}")
                 event_log.note("watchdog", text=f"{action} {fault.report}")
     with contextlib.suppress(OSError):  # A full disk is the trial's fault to report.
@@ -93,11 +112,15 @@ def run_trials(
     return next(iter(given_up.values()), None)
 
 
-def _run_tune(specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchdog: Watchdog) -> None:
+def _run_tune(
+    specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchdog: Watchdog
+) -> None:
     by_index = {spec.index: spec for spec in specs}
     stopper = specs[0].plan.stopper
     for name in ("ray.tune.tune", "ray.tune.execution.tune_controller"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)  # The watchdog reports a trial's fault, and better.
+        logging.getLogger(name).setLevel(
+            logging.CRITICAL
+        )  # The watchdog reports a trial's fault, and better.
     with mock.patch.dict(os.environ, _TUNE_VARIABLES), contextlib.suppress(Abandoned):
         tune.run(
             type("Trial", (Trial,), {"specs": by_index, "__module__": __name__}),
@@ -113,12 +136,18 @@ def _run_tune(specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchd
 
 class _Reporter(tune.Callback):
     def __init__(self, log: MetricsLog, event_log: EventLog, display: Display) -> None:
-        self._log, self._event_log, self._display = log, event_log, display
+        self._log = log
+        self._event_log = event_log
+        self._display = display
 
-    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any
+    ) -> None:
         if row := result.get(ROW_KEY):
             self._display.show(row)
-            with contextlib.suppress(OSError):  # The history beside the checkpoints has the row too.
+            with contextlib.suppress(
+                OSError
+            ):  # The history beside the checkpoints has the row too.
                 self._log.append(row)
         if seconds := result.get(SAVING_KEY):
             self._event_log.note(
@@ -133,10 +162,13 @@ class _StopMarker(tune.Callback):
     """A stop function cannot be asked again later, so its verdict is kept on disk."""
 
     def __init__(self, specs: dict[int, TrialSpec], watchdog: Watchdog) -> None:
-        self._specs, self._watchdog = specs, watchdog
+        self._specs = specs
+        self._watchdog = watchdog
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
         spec = self._specs[trial.config["trial"]]
         # A limit beside the function can be checked again, and may be raised.
-        if spec.index not in self._watchdog.stopped_trials and not stop.reached(spec.plan.limits, trial.last_result):
+        if spec.index not in self._watchdog.stopped_trials and not stop.reached(
+            spec.plan.limits, trial.last_result
+        ):
             spec.store.mark_stopped()

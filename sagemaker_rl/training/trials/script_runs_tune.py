@@ -42,30 +42,45 @@ class ScriptRunsTune:
     earlier: EarlierTrials
 
     def register(self) -> None:
-        # The registry's entry is about to become ours, so the plan must not look its class up by name.
+        # The registry's entry is about to become ours, so the plan must not look its class up by
+        # name.
         run = algorithm_class(self.plan.get(*TRAINING, "run"))
         launch = replace(self, plan=self.plan.changed((*TRAINING, "run"), run, SCRIPT))
         name = self.plan.algorithm.name
-        tune.register_trainable(name, type(name, (ScriptTrial,), {"launch": launch, "__module__": __name__}))
+        tune.register_trainable(
+            name, type(name, (ScriptTrial,), {"launch": launch, "__module__": __name__})
+        )
 
     def plan_for(self, config: dict[str, Any]) -> Plan:
-        """The script may have changed the config since we made it, and Tune has chosen values for it."""
+        """The script may have changed the config since we made it, and Tune has chosen values for
+        it.
+        """
         # Tune holds the stop rule, which may have changed too.
         base = {path: s for path, s in self.plan.settings.items() if path[:2] not in (CONFIG, STOP)}
         plan = replace(self.plan, settings=base, notices=())
         for key, value in config.items():
             # One key at a time, so that one that the script added under an old name wins over ours.
             if not key.startswith("__"):
-                plan = merge.with_layer(plan, Layer(SCRIPT, (((*CONFIG, key), value),)), custom_module=True)
+                plan = merge.with_layer(
+                    plan, Layer(SCRIPT, (((*CONFIG, key), value),)), custom_module=True
+                )
         budget = self.plan.limits.get("timesteps_total", math.inf)
-        if plan.option("exploration_fraction") and not plan.option("schedule_max_timesteps") and budget < math.inf:
+        if (
+            plan.option("exploration_fraction")
+            and not plan.option("schedule_max_timesteps")
+            and budget < math.inf
+        ):
             plan = plan.changed((*CONFIG, "schedule_max_timesteps"), budget, "the stop rule")
         return plan
 
     def claim_index(self, plan: Plan, trial_id: str) -> int:
-        """Tune starts each trial by itself, so they share the earlier trials out by claiming files."""
+        """Tune starts each trial by itself, so they share the earlier trials out by
+        claiming files.
+        """
         matches = self.earlier.matches(plan.flat_json(), searched_names(self.plan))
-        for index in itertools.chain((trial.index for trial in matches), self.earlier.free_indices()):
+        for index in itertools.chain(
+            (trial.index for trial in matches), self.earlier.free_indices()
+        ):
             claim = self.scratch_dir / f"claim-{index}"
             with contextlib.suppress(FileExistsError):
                 claim.symlink_to(trial_id)
@@ -75,7 +90,9 @@ class ScriptRunsTune:
 
     def specs(self) -> list[TrialSpec]:
         """Of the trials that have run."""
-        return [pickle.loads(path.read_bytes()) for path in sorted(self.scratch_dir.glob("spec-*.pkl"))]
+        return [
+            pickle.loads(path.read_bytes()) for path in sorted(self.scratch_dir.glob("spec-*.pkl"))
+        ]
 
 
 class ScriptTrial(Trial):
@@ -90,7 +107,8 @@ class ScriptTrial(Trial):
         return resources.placement(plan)
 
     def make_spec(self) -> TrialSpec:
-        launch, plan = self.launch, self.launch.plan_for(self.config)
+        launch = self.launch
+        plan = self.launch.plan_for(self.config)
         index = launch.claim_index(plan, self.trial_id)
         for folder in (launch.intermediate_dir, launch.checkpoint_dir):
             folder.mkdir(parents=True, exist_ok=True)
@@ -98,7 +116,8 @@ class ScriptTrial(Trial):
         spec = preflight.check(index, plan, self._restore)
         launch.earlier.check_not_shared(index, spec.settings)
         publisher.check_room(spec, launch.earlier.model_dir)
-        # The script may have added search spaces that we have not seen, so its trials' choices are not known.
+        # The script may have added search spaces that we have not seen, so its trials' choices are
+        # not known.
         spec = resume.joined(spec, launch.earlier.identity(index, None, None), launch.earlier)
         print(*spec.plan.notices, sep="\n", end="\n" if spec.plan.notices else "")
         (launch.scratch_dir / f"spec-{index:05d}.pkl").write_bytes(cloudpickle.dumps(spec))
@@ -115,4 +134,7 @@ class ScriptTrial(Trial):
     def load_checkpoint(self, checkpoint: Any) -> None:
         self._restore = read_checkpoint(Path(checkpoint))
         if self._restore is None:
-            raise UserError(f"{checkpoint} is not a checkpoint of ours. Pass the config through `set_up_checkpoint`.")
+            raise UserError(
+                f"{checkpoint} is not a checkpoint of ours. Pass the config through "
+                "`set_up_checkpoint`."
+            )

@@ -33,19 +33,31 @@ def introduction(spec: TrialSpec, sweep: Plan, earlier: EarlierTrials) -> Iterat
 
 def _resuming(spec: TrialSpec, start: Checkpoint, is_published: bool) -> Iterator[str]:
     if is_published:
-        yield "The published model is further along than any checkpoint that is left, so it takes their place."
+        yield (
+            "The published model is further along than any checkpoint that is left, so it takes "
+            "their place."
+        )
     is_finished = spec.is_finished_at(start)
     if is_finished:
-        yield f"Training already finished at {_position(start)}: {spec.limit_reached_at(start) or _BY_FUNCTION}."
+        yield (
+            f"Training already finished at {_position(start)}: "
+            f"{spec.limit_reached_at(start) or _BY_FUNCTION}."
+        )
     else:
         yield f"Resuming from {_position(start)} in {start.folder}."
     yield from _changes(spec, start, trains_on=not is_finished)
 
 
 def _training_on(spec: TrialSpec, start: Checkpoint) -> Iterator[str]:
-    yield f"Training goes on from {_position(start)} of an earlier job, and the stop rule counts those too."
+    yield (
+        f"Training goes on from {_position(start)} of an earlier job, and the stop rule counts "
+        "those too."
+    )
     if reason := spec.limit_reached_at(start):
-        yield f"Warning: {reason} in that job already, so only one more iteration runs. Raise the stop rule."
+        yield (
+            f"Warning: {reason} in that job already, so only one more iteration runs. Raise the "
+            "stop rule."
+        )
     yield from _changes(spec, start, trains_on=True)
 
 
@@ -57,15 +69,21 @@ def _changes(spec: TrialSpec, start: Checkpoint, trains_on: bool) -> Iterator[st
         yield f"The env has changed, so the scores so far no longer count{replay}."
     if not trains_on and setting_changes.in_learning(old, spec.settings):
         yield (
-            "Warning: nothing is left to train, so these changes have no effect. Raise the stop rule to train on "
-            "with them, or use a new output folder to start afresh."
+            "Warning: nothing is left to train, so these changes have no effect. Raise the stop "
+            "rule to train on with them, or use a new output folder to start afresh."
         )
 
 
 def _position(checkpoint: Checkpoint) -> str:
-    return f"iteration {checkpoint.iteration} ({checkpoint.record.metrics['timesteps_total']:,} steps)"
+    return (
+        f"iteration {checkpoint.iteration} ({checkpoint.record.metrics['timesteps_total']:,} steps)"
+    )
 
 
 def why_finished(specs: Sequence[TrialSpec]) -> str:
-    reasons = [spec.limit_reached_at(saved) or _BY_FUNCTION for spec in specs if (saved := spec.store.latest())]
+    reasons = [
+        spec.limit_reached_at(saved) or _BY_FUNCTION
+        for spec in specs
+        if (saved := spec.store.latest())
+    ]
     return f"The stop rule was met: {', or '.join(dict.fromkeys(reasons))}."

@@ -17,11 +17,14 @@ from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.trials.trainer import Trainer
 
-ROW_KEY, SAVING_KEY = "sagemaker_rl_row", "sagemaker_rl_saving_s"
+ROW_KEY = "sagemaker_rl_row"
+SAVING_KEY = "sagemaker_rl_saving_s"
 
 
 class Trial(tune.Trainable):
-    """Builds its algorithm in the first step, when Tune already holds the actor and the watchdog can end it."""
+    """Builds its algorithm in the first step, when Tune already holds the actor and the watchdog
+    can end it.
+    """
 
     specs: ClassVar[dict[int, TrialSpec]]
 
@@ -40,7 +43,8 @@ class Trial(tune.Trainable):
         return self.specs[self.config["trial"]]
 
     def step(self) -> dict[str, Any]:
-        self._is_sound, started = False, time.monotonic()
+        self._is_sound = False
+        started = time.monotonic()
         try:
             if self._trainer is None:
                 plan_secrets.learn((spec := self.make_spec()).plan)
@@ -59,7 +63,8 @@ class Trial(tune.Trainable):
     def _step(self, trainer: Trainer) -> dict[str, Any]:
         is_over = interruption.is_requested() or (trainer.is_finished and trainer.saved is not None)
         result = None if is_over else trainer.iterate()
-        saved_before, saving_began = trainer.saved, time.monotonic()
+        saved_before = trainer.saved
+        saving_began = time.monotonic()
         if interruption.is_requested():
             self._save_progress(trainer, even_if_none=not heartbeat.stop_is_for_fault)
         else:
@@ -67,7 +72,9 @@ class Trial(tune.Trainable):
             trainer.save_if_due()
         # Tune adds its own clock to this, and its result must show the whole job's.
         self._time_total = trainer.row["time_total_s"]
-        scores = {key: value for key, value in trainer.row.items() if isinstance(value, int | float)}
+        scores = {
+            key: value for key, value in trainer.row.items() if isinstance(value, int | float)
+        }
         return {
             "episode_reward_mean": float("nan"),
             **(result or {}),
@@ -88,6 +95,7 @@ class Trial(tune.Trainable):
             self._trainer.save().copy_to(Path(checkpoint_dir))
 
     def cleanup(self) -> None:
-        # After a fault or a stop request the workers may be stuck, and they end with this process anyway.
+        # After a fault or a stop request the workers may be stuck, and they end with this process
+        # anyway.
         if self._trainer and self._is_sound:
             self._trainer.algorithm.stop()

@@ -46,32 +46,49 @@ class _OnResult(RLlibCallback):
 
 class Trainer:
     def __init__(self, spec: TrialSpec, tune_storage: Any = None) -> None:
-        self.spec, self._plan, self._store = spec, spec.plan, spec.store
+        self.spec = spec
+        self._plan = spec.plan
+        self._store = spec.store
         self.saved = self._store.recover()
         self._start = start = self.saved or spec.restore
-        self._extra_keys = [*self._plan.limits, *([self._plan.score.key] if self._plan.score else [])]
-        self.row = results.metrics_row({"time_total_s": 0.0}, {}, []) | (spec.results_of(start) if start else {})
+        self._extra_keys = [
+            *self._plan.limits,
+            *([self._plan.score.key] if self._plan.score else []),
+        ]
+        self.row = results.metrics_row({"time_total_s": 0.0}, {}, []) | (
+            spec.results_of(start) if start else {}
+        )
         self._recording = spec.recording
         self._has_warned = False
         self._iterations_run = 0
         self._saved_at = time.monotonic()
         self._owes_replay_buffer = False
         self._best_rank = self._rank_of_best()
-        is_same_env = start is not None and setting_changes.is_same_env(start.record.settings, spec.settings)
+        is_same_env = start is not None and setting_changes.is_same_env(
+            start.record.settings, spec.settings
+        )
         replay_source = self._replay_source() if is_same_env else None
 
         config = build_config(spec.algorithm_spec, spec.video_dir)
-        if start and not replay_source and hasattr(config, "num_steps_sampled_before_learning_starts"):
+        if (
+            start
+            and not replay_source
+            and hasattr(config, "num_steps_sampled_before_learning_starts")
+        ):
             # The buffer starts empty, and learning from its first few steps would wreck the policy.
             config.num_steps_sampled_before_learning_starts += self.row["timesteps_total"]
         self._steps_per_iteration = config.min_sample_timesteps_per_iteration
         self.algorithm = build_algorithm(spec.algorithm_spec, config, tune_storage)
         if config.seed is not None and self.algorithm.local_replay_buffer is not None:
             # RLlib leaves the buffer's generator unseeded.
-            self.algorithm.local_replay_buffer.rng = np.random.default_rng([config.seed, self.row["timesteps_total"]])
+            self.algorithm.local_replay_buffer.rng = np.random.default_rng(
+                [config.seed, self.row["timesteps_total"]]
+            )
         self._time_split = TimeSplit(self.algorithm)
         window = self._plan.option("metrics_num_episodes_for_smoothing")
-        self._window = EpisodeWindow(window, start.record.recent_episodes if start and is_same_env else ())
+        self._window = EpisodeWindow(
+            window, start.record.recent_episodes if start and is_same_env else ()
+        )
         # First in line, so that the user's callbacks see the same scores as the stop rule.
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
@@ -88,11 +105,16 @@ class Trainer:
             # Only now, since ONNX and Redis take a while to import.
             from sagemaker_rl.training.sources.worker_feed import WorkerFeed
 
-            self._feed = WorkerFeed(spec.algorithm_spec, spec.rendezvous, self.algorithm, self.row.get("rollouts", {}))
+            self._feed = WorkerFeed(
+                spec.algorithm_spec, spec.rendezvous, self.algorithm, self.row.get("rollouts", {})
+            )
             self.algorithm.feed = self._feed
 
     def _replay_source(self) -> Checkpoint | None:
-        """The checkpoint whose replay buffer training goes on with. An older one's is better than none."""
+        """The checkpoint whose replay buffer training goes on with.
+
+        An older one's is better than none.
+        """
         if self.saved is None:
             start = self._start
             if start and start.has_replay_buffer and (damage := start.replay_damage()):
@@ -105,17 +127,25 @@ class Trainer:
         if source and source.iteration != self.saved.iteration:
             print(f"The replay buffer is that of iteration {source.iteration}.")
         elif not source and self._plan.algorithm.fills_a_buffer_first:
-            print("No replay buffer is left, so it is filled for `learning_starts` steps before learning goes on.")
+            print(
+                "No replay buffer is left, so it is filled for `learning_starts` steps before "
+                "learning goes on."
+            )
         return source
 
     def iterate(self) -> dict[str, Any] | None:
-        """Runs one iteration, or the part of it before a stop request. Returns RLlib's result, if it did any work."""
-        started, algorithm = time.monotonic(), self.algorithm
+        """Runs one iteration, or the part of it before a stop request.
+
+        Returns RLlib's result, if it did any work.
+        """
+        started = time.monotonic()
+        algorithm = self.algorithm
         result = None
         try:
             with interruption.allowed():
                 self._end_on_budget()
-                # While a dead worker is being replaced, RLlib returns iterations in which nothing happened.
+                # While a dead worker is being replaced, RLlib returns iterations in which nothing
+                # happened.
                 while result is None or self._steps_sampled() == self.row["timesteps_total"]:
                     interruption.safe_point()
                     algorithm._iteration = self.row["training_iteration"]
@@ -135,7 +165,10 @@ class Trainer:
         """Steps that have been counted and learned from make a short iteration of their own."""
         if self._steps_sampled() == self.row["timesteps_total"]:
             return None
-        result = {**self.algorithm.metrics.compile(), NUM_ENV_STEPS_SAMPLED_LIFETIME: self._steps_sampled()}
+        result = {
+            **self.algorithm.metrics.compile(),
+            NUM_ENV_STEPS_SAMPLED_LIFETIME: self._steps_sampled(),
+        }
         result.pop("evaluation", None)  # It is that of earlier weights.
         self._window.update(result)
         self._record(result, seconds)
@@ -171,17 +204,24 @@ class Trainer:
     def save(self, ask_workers: bool = True, only_weights: bool = False) -> Checkpoint:
         """Workers must not be asked for anything if they may be busy or stuck.
 
-        `only_weights` is for a best score, which may come at every iteration, while a replay buffer may be gigabytes.
+        `only_weights` is for a best score, which may come at every iteration, while a replay buffer
+        may be gigabytes.
         """
         heartbeat.beat.other_work += 1
         saved = self.saved
         if saved is None or saved.iteration != self.row["training_iteration"]:
             self._check_weights()
             self._refresh_recording(ask_workers)
-            saved = self._store.save(self._next_record(), functools.partial(self._write, only_weights))
-            self._owes_replay_buffer = only_weights and self.algorithm.local_replay_buffer is not None
+            saved = self._store.save(
+                self._next_record(), functools.partial(self._write, only_weights)
+            )
+            self._owes_replay_buffer = (
+                only_weights and self.algorithm.local_replay_buffer is not None
+            )
         elif self._owes_replay_buffer and not only_weights:
-            saved = self._store.add_replay_buffer(saved, functools.partial(replay_file.save, self.algorithm))
+            saved = self._store.add_replay_buffer(
+                saved, functools.partial(replay_file.save, self.algorithm)
+            )
             self._owes_replay_buffer = False
         else:
             return saved
@@ -194,13 +234,18 @@ class Trainer:
         return saved
 
     def _next_record(self) -> Record:
-        spec, start = self.spec, self._start.record if self._start else None
+        spec = self.spec
+        start = self._start.record if self._start else None
         if start and start.metrics["training_iteration"] == self.row["training_iteration"]:
             # These are still the earlier job's weights.
             description = asdict(description_of(start, spec.algorithm_spec))
-            return replace(start, network=spec.network, description=description, identity=spec.identity)
+            return replace(
+                start, network=spec.network, description=description, identity=spec.identity
+            )
         description = asdict(describe(spec.algorithm_spec, start))
-        return Record(self.row, spec.settings, spec.network, self._window.episodes, description, spec.identity)
+        return Record(
+            self.row, spec.settings, spec.network, self._window.episodes, description, spec.identity
+        )
 
     def _rank_of_best(self) -> ranking.Rank | None:
         score = self._plan.score
@@ -225,12 +270,16 @@ class Trainer:
             result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
         if self._plan.algorithm.built_in == "PPO" and row["num_steps_trained"]:
-            row["num_steps_trained"] = row["timesteps_total"]  # RLlib counts a step again in each epoch.
+            row["num_steps_trained"] = row[
+                "timesteps_total"
+            ]  # RLlib counts a step again in each epoch.
         self.row = row | {
             "trial": self.spec.index,
             "time_this_iter_s": seconds,
             **self._time_split.take(
-                results.flat_numbers(result.get("timers", {})) if self.spec.algorithm_spec.is_fast else {}
+                results.flat_numbers(result.get("timers", {}))
+                if self.spec.algorithm_spec.is_fast
+                else {}
             ),
             "steps_per_s": (row["timesteps_total"] - self.row["timesteps_total"]) / seconds,
             "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
@@ -240,7 +289,11 @@ class Trainer:
         self._store.append_history(self.row)
 
     def _steps_sampled(self) -> int:
-        return int(self.algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0))
+        return int(
+            self.algorithm.metrics.peek(
+                (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0
+            )
+        )
 
     def _end_on_budget(self) -> None:
         """Shortens the last iteration, where RLlib would otherwise run past a budget of steps."""
@@ -252,9 +305,15 @@ class Trainer:
             vars(self.algorithm.config)["min_sample_timesteps_per_iteration"] = math.ceil(left)
 
     def _check_weights(self) -> None:
-        state = self.algorithm.learner_group.get_state(components="learner/rl_module")["learner"]["rl_module"]
+        state = self.algorithm.learner_group.get_state(components="learner/rl_module")["learner"][
+            "rl_module"
+        ]
         for path, weights in tree.flatten_with_path(state):
-            if isinstance(weights, np.ndarray) and weights.dtype.kind == "f" and np.isnan(weights).any():
+            if (
+                isinstance(weights, np.ndarray)
+                and weights.dtype.kind == "f"
+                and np.isnan(weights).any()
+            ):
                 raise NotFiniteFault(
                     f"The learner's weights {'/'.join(map(str, path))} became NaN by step "
                     f"{self.row['timesteps_total']}. Lower `lr`, or set `grad_clip`."
@@ -275,20 +334,33 @@ class Trainer:
                 )[0]
         if by_agent:
             fresh = recording_by_policy(self.spec.algorithm_spec, by_agent)
-            self._recording = {policy: max(fresh[policy], old, key=len) for policy, old in self._recording.items()}
+            self._recording = {
+                policy: max(fresh[policy], old, key=len) for policy, old in self._recording.items()
+            }
 
     def _check_result_keys(self, result: dict[str, Any]) -> None:
         """Tune would warn once about a stop key that is never reported, and then train for ever."""
-        missing = [key for key in self._extra_keys if self.row.get(key) is None and key not in stop.RESULT_PATHS]
+        missing = [
+            key
+            for key in self._extra_keys
+            if self.row.get(key) is None and key not in stop.RESULT_PATHS
+        ]
         if "evaluation" not in result:
             missing = [key for key in missing if not key.startswith(results.EVALUATION_PREFIX)]
         if not missing or not self.row["episodes_total"] or not self.row["learners"]:
             return
-        names = [*results.flat_numbers({k: v for k, v in result.items() if k != "config"}), *self.row["custom_metrics"]]
+        names = [
+            *results.flat_numbers({k: v for k, v in result.items() if k != "config"}),
+            *self.row["custom_metrics"],
+        ]
         names += [key for key, value in self.row.items() if value is not None]
-        message = f"No result named '{missing[0]}' has been reported. {suggestion(missing[0], names)}"
+        message = (
+            f"No result named '{missing[0]}' has been reported. {suggestion(missing[0], names)}"
+        )
         if missing[0].startswith("learners/"):
             raise UserError(message)
         if not self._has_warned:
             self._has_warned = True
-            print(f"Warning: {message} It cannot stop training or rank checkpoints until it appears.")
+            print(
+                f"Warning: {message} It cannot stop training or rank checkpoints until it appears."
+            )

@@ -18,7 +18,8 @@ _SAVE_AFTER_SIGNAL_S = 25.0
 _SAVE_AFTER_FAULT_S = 10.0
 _SILENT_AFTER_S = 3.0
 _CHECK_CLUSTER_AFTER_S = 3.0
-_LONG_EPISODE_STEPS, _LONG_EPISODE_ITERATIONS = 10_000, 5
+_LONG_EPISODE_STEPS = 10_000
+_LONG_EPISODE_ITERATIONS = 5
 
 
 class Abandoned(Exception):
@@ -49,15 +50,22 @@ class _Watch:
 
 
 class Watchdog(tune.Callback):
-    """Tune calls it about ten times a second. It leaves the first fault of each trial in `faults`."""
+    """Tune calls it about ten times a second. It leaves the first fault of each trial
+    in `faults`.
+    """
 
     def __init__(
-        self, settings: LauncherSettings, stop_requested: Callable[[], bool], say: Callable[[str], None]
+        self,
+        settings: LauncherSettings,
+        stop_requested: Callable[[], bool],
+        say: Callable[[str], None],
     ) -> None:
         self.faults: dict[int, Fault] = {}
         self.stopped_trials: set[int] = set()
         """Those that we ended, and that did not end by themselves."""
-        self._settings, self._stop_requested, self._say = settings, stop_requested, say
+        self._settings = settings
+        self._stop_requested = stop_requested
+        self._say = say
         self._watches: dict[str, _Watch] = {}
         self._looked_at = self._busy_at = clock.awake_s()
         self._memory_kills = host_limits.out_of_memory_kills()
@@ -87,9 +95,13 @@ class Watchdog(tune.Callback):
             raise Abandoned
         elif now - self._busy_at > _CHECK_CLUSTER_AFTER_S:
             self._look()
-            self._give_up_if_hopeless([trial for trial in trials if trial.status == trial.PENDING], now - self._busy_at)
+            self._give_up_if_hopeless(
+                [trial for trial in trials if trial.status == trial.PENDING], now - self._busy_at
+            )
 
-    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any
+    ) -> None:
         if result["training_iteration"] >= _LONG_EPISODE_ITERATIONS or result["done"]:
             self._warn_if_no_episode_ended(result)
 
@@ -107,7 +119,10 @@ class Watchdog(tune.Callback):
             if watch.kill_at is not None and self._looked_at >= watch.kill_at:
                 watch.kill_at = float("inf")
                 if watch.progress and watch.trial.config["trial"] not in self.faults:
-                    self._say("The trial could not be interrupted in time, so its last checkpoint is used.")
+                    self._say(
+                        "The trial could not be interrupted in time, so its last checkpoint is "
+                        "used."
+                    )
                 if actor := watch.trial.temporary_state.ray_actor:
                     ray.kill(actor)
 
@@ -143,12 +158,19 @@ class Watchdog(tune.Callback):
             heartbeat.request_stop(watch.group, for_fault=fault is not None)
         watch.kill_at = clock.awake_s() + grace_s
 
-    def _stall(self, watch: _Watch, trainer: Heartbeat, beats: list[Heartbeat], alive: list[Heartbeat]) -> str | None:
+    def _stall(
+        self, watch: _Watch, trainer: Heartbeat, beats: list[Heartbeat], alive: list[Heartbeat]
+    ) -> str | None:
         # A worker that dies at every step would otherwise pass for progress, through its resets.
-        stepping = [beat for beat in beats if beat.env_steps or beat is trainer or beat.role == "learner"]
-        progress = trainer.started and sum(beat.env_steps + beat.other_work for beat in stepping) + 1
+        stepping = [
+            beat for beat in beats if beat.env_steps or beat is trainer or beat.role == "learner"
+        ]
+        progress = (
+            trainer.started and sum(beat.env_steps + beat.other_work for beat in stepping) + 1
+        )
         if progress != watch.progress:
-            watch.progress, watch.progressed_at = progress, clock.awake_s()
+            watch.progress = progress
+            watch.progressed_at = clock.awake_s()
         setting = "stall_timeout_s" if trainer.started else "startup_timeout_s"
         limit_s = getattr(self._settings, setting)
         stuck = [beat for beat in alive if beat.env_call_s > limit_s and beat.env_steps]
@@ -159,15 +181,29 @@ class Watchdog(tune.Callback):
             for beat in sorted(beats, key=lambda beat: -beat.env_call_s)
             if (stack := beat.stack if beat in alive else heartbeat.frozen_stack(beat))
         }
-        places = [(name, place) for name, stack in stacks.items() if (place := diagnosis.user_location(stack))]
+        places = [
+            (name, place)
+            for name, stack in stacks.items()
+            if (place := diagnosis.user_location(stack))
+        ]
         where = f" The {places[0][0]} is stuck at {places[0][1]}." if places else ""
         lost = sum(1 for beat in beats if beat not in alive and not heartbeat.frozen_stack(beat))
-        what = "Training stalled: no env step" if trainer.started else "Start-up stalled: training had not begun"
-        summary = (
-            f"{what} for {limit_s:g} s.{where}{f' {lost} worker(s) died.' if lost else ''}{self._memory_note()} "
-            f"If it is only slow, raise `rl.launcher.{setting}`."
+        what = (
+            "Training stalled: no env step"
+            if trainer.started
+            else "Start-up stalled: training had not begun"
         )
-        return "\n\n".join([summary, *(f"Stack of the {name}:\n{stack.rstrip()}" for name, stack in stacks.items())])
+        summary = (
+            f"{what} for {limit_s:g} "
+            f"s.{where}{f' {lost} worker(s) died.' if lost else ''}{self._memory_note()} If it is "
+            f"only slow, raise `rl.launcher.{setting}`."
+        )
+        return "\n\n".join(
+            [
+                summary,
+                *(f"Stack of the {name}:\n{stack.rstrip()}" for name, stack in stacks.items()),
+            ]
+        )
 
     def _warn_if_no_episode_ended(self, result: Mapping[str, Any]) -> None:
         if not result.get("episodes_total") and not self._has_warned:
@@ -183,27 +219,52 @@ class Watchdog(tune.Callback):
             return Fault(diagnosis.report(error))
         detail = str(error or trial.get_error()).strip()
         is_memory = "running low on memory" in detail
-        note = self._memory_note(is_memory) or " It was killed, perhaps for lack of memory, or native code crashed."
+        note = (
+            self._memory_note(is_memory)
+            or " It was killed, perhaps for lack of memory, or native code crashed."
+        )
         return Fault(f"The trainer's process died.{note}\n\n{detail}")
 
     def _memory_note(self, certain: bool = False) -> str:
         if not certain and host_limits.out_of_memory_kills() == self._memory_kills:
             return ""
         return (
-            f" Out of memory: a process was killed at the limit of {host_limits.readable_size(host_limits.memory_bytes())}. "
-            "Lower the batch size, the replay buffer or the number of workers, or use a larger instance."
+            " Out of memory: a process was killed at the limit of "
+            f"{host_limits.readable_size(host_limits.memory_bytes())}. Lower the batch size, the "
+            "replay buffer or the number of workers, or use a larger instance."
         )
 
     def _give_up_if_hopeless(self, waiting: list[Any], waited_s: float) -> None:
-        has = {name: amount for name, amount in ray.cluster_resources().items() if name in ("CPU", "GPU")}
-        asked = {trial.config["trial"]: trial.placement_group_factory.required_resources for trial in waiting}
-        needs = {index: {name: own[name] for name in ("CPU", "GPU") if name in own} for index, own in asked.items()}
-        can_fit = any(all(has.get(name, 0) >= amount for name, amount in own.items()) for own in needs.values())
-        if not waiting or self.has_lost_host or (can_fit and waited_s <= self._settings.startup_timeout_s):
+        has = {
+            name: amount
+            for name, amount in ray.cluster_resources().items()
+            if name in ("CPU", "GPU")
+        }
+        asked = {
+            trial.config["trial"]: trial.placement_group_factory.required_resources
+            for trial in waiting
+        }
+        needs = {
+            index: {name: own[name] for name in ("CPU", "GPU") if name in own}
+            for index, own in asked.items()
+        }
+        can_fit = any(
+            all(has.get(name, 0) >= amount for name, amount in own.items())
+            for own in needs.values()
+        )
+        if (
+            not waiting
+            or self.has_lost_host
+            or (can_fit and waited_s <= self._settings.startup_timeout_s)
+        ):
             return
-        why = "had not begun after `rl.launcher.startup_timeout_s`" if can_fit else "can never begin"
+        why = (
+            "had not begun after `rl.launcher.startup_timeout_s`" if can_fit else "can never begin"
+        )
         for index, own in needs.items():
-            self.faults[index] = Fault(f"Start-up stalled: the trial {why}. It needs {own}, and Ray has {has}.", True)
+            self.faults[index] = Fault(
+                f"Start-up stalled: the trial {why}. It needs {own}, and Ray has {has}.", True
+            )
         raise Abandoned
 
     def _release(self, trial: Any) -> None:

@@ -1,1 +1,3 @@
-"""Gradients of fully connected networks in NumPy, which is faster than torch when they are small."""
+"""Gradients of fully connected networks in NumPy, which is faster than torch when they
+are small.
+"""

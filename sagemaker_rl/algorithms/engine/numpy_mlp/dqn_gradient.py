@@ -14,13 +14,19 @@ from sagemaker_rl.experience.batch import Array
 
 
 def has_closed_form(module: Any) -> bool:
-    return module.num_atoms == 1 and can_mirror(*(main for main, _ in module.get_target_network_pairs()))
+    return module.num_atoms == 1 and can_mirror(
+        *(main for main, _ in module.get_target_network_pairs())
+    )
 
 
 class _QNetwork:
     def __init__(self, parts: list[Any], mask_size: int, optimizer: FlatAdam | None = None) -> None:
-        """The parts are the encoder, the head for advantages, and in a dueling network the head for the value."""
-        self._encoder, self._advantages, *self._value = (Dense(part, optimizer=optimizer) for part in parts)
+        """The parts are the encoder, the head for advantages, and in a dueling network the head for
+        the value.
+        """
+        self._encoder, self._advantages, *self._value = (
+            Dense(part, optimizer=optimizer) for part in parts
+        )
         self._mask_size = mask_size
 
     def forward(self, observations: Array) -> Array:
@@ -45,18 +51,28 @@ class ClosedForm:
     def __init__(self, module: Any, optimizer: FlatAdam, config: Any) -> None:
         mains, targets = map(list, zip(*module.get_target_network_pairs(), strict=True))
         mask_size = module.model_config["action_mask_size"]
-        self._main, self._target = _QNetwork(mains, mask_size, optimizer), _QNetwork(targets, mask_size)
+        self._main = _QNetwork(mains, mask_size, optimizer)
+        self._target = _QNetwork(targets, mask_size)
         self._config = config
 
     def differentiate(self, batch: Transitions) -> dict[str, Any]:
         """Leaves the gradient in the optimiser."""
-        rows, after = np.arange(len(batch.rewards)), self._target.forward(batch.next_observations)
-        best = (self._main.forward(batch.next_observations) if self._config.double_q else after).argmax(axis=1)
+        rows = np.arange(len(batch.rewards))
+        after = self._target.forward(batch.next_observations)
+        best = (
+            self._main.forward(batch.next_observations) if self._config.double_q else after
+        ).argmax(axis=1)
         now = self._main.forward(batch.observations)
         q_values = now[rows, batch.actions]
         error = q_values - (batch.rewards + batch.discounts * after[rows, best])
-        losses, pull = huber(error) if self._config.td_error_loss_fn == "huber" else (error * error, 2 * error)
+        losses, pull = (
+            huber(error) if self._config.td_error_loss_fn == "huber" else (error * error, 2 * error)
+        )
         slope = np.zeros(now.shape[::-1], np.float32)
         slope[batch.actions, rows] = batch.weights * pull / len(rows)
         self._main.backward(slope)
-        return {"qf_loss": float(batch.weights @ losses) / len(rows), "q_values": q_values, "errors": np.abs(error)}
+        return {
+            "qf_loss": float(batch.weights @ losses) / len(rows),
+            "q_values": q_values,
+            "errors": np.abs(error),
+        }

@@ -1,4 +1,6 @@
-"""Fully connected layers in NumPy, on the memory of torch's own. In a small network, torch's calls cost the most.
+"""Fully connected layers in NumPy, on the memory of torch's own.
+
+In a small network, torch's calls cost the most.
 
 Arrays here have a column for each sample, since NumPy sums along short rows slowly.
 """
@@ -58,7 +60,9 @@ class Dense:
                 continue
             own = _Layer(layer.weight.detach().numpy(), layer.bias.detach().numpy()[:, None])
             if optimizer:
-                own.weight_gradient, own.bias_gradient = (gradient_of(optimizer, p) for p in (layer.weight, layer.bias))
+                own.weight_gradient, own.bias_gradient = (
+                    gradient_of(optimizer, p) for p in (layer.weight, layer.bias)
+                )
             self._layers.append(own)
 
     def forward(self, value: Array) -> Array:
@@ -74,7 +78,10 @@ class Dense:
         return value
 
     def backward(self, slope: Array, to_input: bool = False) -> Array:
-        """Takes the loss's slope by the latest output, and uses both up. Gives that by the input if asked."""
+        """Takes the loss's slope by the latest output, and uses both up.
+
+        Gives that by the input if asked.
+        """
         ones = np.ones(slope.shape[1], np.float32)
         for index, layer in reversed(list(enumerate(self._layers))):
             output = self._values[index + 1]
@@ -91,13 +98,17 @@ class Dense:
 
 
 class Head(Dense):
-    """Layers that end in one of RLlib's heads, which may bound a log standard deviation, or hold one as a weight."""
+    """Layers that end in one of RLlib's heads, which may bound a log standard deviation, or hold
+    one as a weight.
+    """
 
     def __init__(self, *parts: Any, optimizer: FlatAdam | None = None) -> None:
         super().__init__(*parts, optimizer=optimizer)
         head = parts[-1]
         self._limit = float(head.log_std_clip_param_const) if head.clip_log_std else None
-        self._log_std = head.log_std.detach().numpy()[:, None] if type(head) is FreeLogStdHead else None
+        self._log_std = (
+            head.log_std.detach().numpy()[:, None] if type(head) is FreeLogStdHead else None
+        )
         if optimizer and self._log_std is not None:
             self._log_std_gradient = gradient_of(optimizer, head.log_std)
 
@@ -129,5 +140,7 @@ def huber(error: Array) -> tuple[Array, Array]:
 
 def gradient_of(optimizer: FlatAdam, parameter: torch.Tensor) -> Array:
     return next(
-        view for own, view in zip(optimizer.parameters, optimizer.gradients, strict=True) if own is parameter
+        view
+        for own, view in zip(optimizer.parameters, optimizer.gradients, strict=True)
+        if own is parameter
     ).numpy()

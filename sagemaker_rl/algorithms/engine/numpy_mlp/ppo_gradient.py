@@ -32,20 +32,32 @@ class ClosedForm:
         self._trunk = Dense(encoders[0], optimizer=optimizer) if len(encoders) == 1 else None
         self._actor = Head(*(() if self._trunk else encoders[:1]), module.pi, optimizer=optimizer)
         self._critic = Dense(*encoders[1:], module.vf, optimizer=optimizer)
-        self._counts, self._mask_size = choice_counts(module.action_space), module.model_config["action_mask_size"]
+        self._counts = choice_counts(module.action_space)
+        self._mask_size = module.model_config["action_mask_size"]
         self._config = config
 
-    def differentiate(self, batch: Mapping[str, Array], kl_coeff: float, entropy_coeff: float) -> dict[str, Any]:
-        """Leaves the gradient in the optimiser, and returns the terms of the loss under RLlib's names."""
-        config, observations, advantages = self._config, batch[Columns.OBS], batch[Columns.ADVANTAGES]
-        size, is_shared = len(observations), self._trunk is not None
+    def differentiate(
+        self, batch: Mapping[str, Array], kl_coeff: float, entropy_coeff: float
+    ) -> dict[str, Any]:
+        """Leaves the gradient in the optimiser, and returns the terms of the loss under RLlib's
+        names.
+        """
+        config = self._config
+        observations = batch[Columns.OBS]
+        advantages = batch[Columns.ADVANTAGES]
+        size = len(observations)
+        is_shared = self._trunk is not None
         features = self._trunk.forward(observations.T) if self._trunk else observations.T
-        policy = distribution(mask_out(self._actor.forward(features).T, observations, self._mask_size).T, self._counts)
+        policy = distribution(
+            mask_out(self._actor.forward(features).T, observations, self._mask_size).T, self._counts
+        )
 
         logp, logp_slope = policy.log_probability(batch[Columns.ACTIONS].reshape(size, -1).T)
         ratio = np.exp(logp - batch[Columns.ACTION_LOGP])
         gain = advantages * ratio
-        surrogate = np.minimum(gain, advantages * ratio.clip(1 - config.clip_param, 1 + config.clip_param))
+        surrogate = np.minimum(
+            gain, advantages * ratio.clip(1 - config.clip_param, 1 + config.clip_param)
+        )
         slope = logp_slope * np.where(gain == surrogate, -gain, 0)
         entropy, entropy_slope = policy.entropy()
         if entropy_coeff:
@@ -67,9 +79,18 @@ class ClosedForm:
         if self._trunk:
             self._trunk.backward(slope)
 
-        terms = {"policy_loss": -surrogate, "vf_loss": clipped, "entropy": entropy, "mean_kl_loss": kl}
+        terms = {
+            "policy_loss": -surrogate,
+            "vf_loss": clipped,
+            "entropy": entropy,
+            "mean_kl_loss": kl,
+        }
         means = {name: float(values.sum()) / size for name, values in terms.items()}
-        total = means["policy_loss"] + config.vf_loss_coeff * means["vf_loss"] - entropy_coeff * means["entropy"]
+        total = (
+            means["policy_loss"]
+            + config.vf_loss_coeff * means["vf_loss"]
+            - entropy_coeff * means["entropy"]
+        )
         self._latest = error, batch[Columns.VALUE_TARGETS]
         return means | {"total_loss": total + kl_coeff * means["mean_kl_loss"]}
 

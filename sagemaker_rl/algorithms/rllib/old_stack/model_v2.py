@@ -11,7 +11,11 @@ from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.utils import make_target_network
 from ray.rllib.core.models.base import ENCODER_OUT
-from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS, TargetNetworkAPI, ValueFunctionAPI
+from ray.rllib.core.rl_module.apis import (
+    TARGET_NETWORK_ACTION_DIST_INPUTS,
+    TargetNetworkAPI,
+    ValueFunctionAPI,
+)
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.models.catalog import MODEL_DEFAULTS
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
@@ -30,30 +34,45 @@ def model_class(custom_model: Any, family: str) -> type:
     if isinstance(custom_model, str):
         if not (registered := tune_registry.lookup(RLLIB_MODEL, custom_model)):
             names = tune_registry.names(RLLIB_MODEL)
-            hint = suggestion(custom_model, names) if names else "Call `ModelCatalog.register_custom_model` first."
+            hint = (
+                suggestion(custom_model, names)
+                if names
+                else "Call `ModelCatalog.register_custom_model` first."
+            )
             raise SettingError(f"Unknown custom model '{custom_model}'. {hint}", "custom_model")
         custom_model = registered
     if not isinstance(custom_model, type) or not issubclass(custom_model, TorchModelV2):
         raise SettingError(
-            f"The custom model {getattr(custom_model, '__name__', custom_model)} is not a TorchModelV2. RLlib no "
-            "longer trains TensorFlow models: port it to torch, as examples/custom_model.py shows.",
+            f"The custom model {getattr(custom_model, '__name__', custom_model)} is not a "
+            "TorchModelV2. RLlib no longer trains TensorFlow models: port it to torch, as "
+            "examples/custom_model.py shows.",
             "custom_model",
         )
     if family == "SAC":
-        raise SettingError("SAC cannot use a `custom_model`. DQN, PPO, APPO and IMPALA can.", "custom_model")
+        raise SettingError(
+            "SAC cannot use a `custom_model`. DQN, PPO, APPO and IMPALA can.", "custom_model"
+        )
     return custom_model
 
 
 class OldModel(torch.nn.Module):
-    """Calls the model as the old stack did: with time folded into the batch, and its state as a list."""
+    """Calls the model as the old stack did: with time folded into the batch, and its state as a
+    list.
+    """
 
     def __init__(self, module: Any, outputs: int) -> None:
         super().__init__()
-        given, space = module.model_config, copy.copy(module.observation_space)
+        given = module.model_config
+        space = copy.copy(module.observation_space)
         if isinstance(given[ORIGINAL_SPACE], gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
             space.original_space = given[ORIGINAL_SPACE]
         options = given.get("custom_model_config") or {}
-        config = {**MODEL_DEFAULTS, **given, "custom_model_config": options, "custom_options": options}
+        config = {
+            **MODEL_DEFAULTS,
+            **given,
+            "custom_model_config": options,
+            "custom_options": options,
+        }
         arguments = (space, module.action_space, outputs, config, "model")
         try:
             self.model = given["custom_model"](*arguments, **options)
@@ -65,24 +84,41 @@ class OldModel(torch.nn.Module):
 
     def get_initial_state(self) -> dict[str, torch.Tensor]:
         states = self.model.get_initial_state()
-        return {f"{index:02d}": torch.as_tensor(state).detach().float() for index, state in enumerate(states)}
+        return {
+            f"{index:02d}": torch.as_tensor(state).detach().float()
+            for index, state in enumerate(states)
+        }
 
     def forward(self, batch: Any) -> dict[str, Any]:
-        observations, state = batch[Columns.OBS].float(), batch.get(Columns.STATE_IN) or {}
+        observations = batch[Columns.OBS].float()
+        state = batch.get(Columns.STATE_IN) or {}
         leading = observations.shape[:2] if state else observations.shape[:1]
-        lengths = torch.ones_like(observations.flatten(2)[:, :, 0]).sum(dim=1).long() if state else None
-        inputs = {"obs": observations.flatten(0, 1) if state else observations, "is_training": self.training}
+        lengths = (
+            torch.ones_like(observations.flatten(2)[:, :, 0]).sum(dim=1).long() if state else None
+        )
+        inputs = {
+            "obs": observations.flatten(0, 1) if state else observations,
+            "is_training": self.training,
+        }
         output, state_out = self.model(inputs, [state[key] for key in sorted(state)], lengths)
-        self.model._last_output = None  # It would keep the autograd graph alive, and stop the model being copied.
+        self.model._last_output = (
+            None  # It would keep the autograd graph alive, and stop the model being copied.
+        )
         result = {ENCODER_OUT: output.reshape(*leading, -1)}
-        return {**result, Columns.STATE_OUT: dict(zip(sorted(state), state_out, strict=True))} if state else result
+        return (
+            {**result, Columns.STATE_OUT: dict(zip(sorted(state), state_out, strict=True))}
+            if state
+            else result
+        )
 
 
 class PolicyGradientModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
     def setup(self) -> None:
         stock = PPOCatalog._get_dist_cls_from_action_space(self.action_space, framework="torch")
         self.action_dist_cls: Any = correct_distribution(stock)
-        self.network = OldModel(self, int(self.action_dist_cls.required_input_dim(space=self.action_space)))
+        self.network = OldModel(
+            self, int(self.action_dist_cls.required_input_dim(space=self.action_space))
+        )
 
     def get_initial_state(self) -> Any:
         return self.network.get_initial_state()
@@ -93,7 +129,9 @@ class PolicyGradientModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
 
     def _forward_train(self, batch: Any, **_: Any) -> dict[str, Any]:
         output = self._forward(batch)
-        values = self.network.model.value_function().reshape(output[Columns.ACTION_DIST_INPUTS].shape[:-1])
+        values = self.network.model.value_function().reshape(
+            output[Columns.ACTION_DIST_INPUTS].shape[:-1]
+        )
         return {**output, Columns.EMBEDDINGS: values}
 
     def compute_values(self, batch: Any, embeddings: Any = None) -> Any:
@@ -110,7 +148,9 @@ class PolicyGradientModule(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
 
 
 class QModule(DQNModule):
-    """As in the old stack, the model feeds the Q-heads, or gives the Q-values itself if `hiddens` is empty."""
+    """As in the old stack, the model feeds the Q-heads, or gives the Q-values itself if `hiddens`
+    is empty.
+    """
 
     def __init__(self, **arguments: Any) -> None:
         # RLlib's catalog only builds the heads here, so it gets a space that it can always handle.
@@ -120,7 +160,11 @@ class QModule(DQNModule):
     def setup(self) -> None:
         self.observation_space = self._own_space
         is_direct = self.model_config.get("head_fcnet_hiddens") == []
-        width = int(self.action_space.n) * self.model_config["num_atoms"] if is_direct else _OLD_DQN_EMBEDDING
+        width = (
+            int(self.action_space.n) * self.model_config["num_atoms"]
+            if is_direct
+            else _OLD_DQN_EMBEDDING
+        )
         for head in (self.catalog.af_head_config, self.catalog.vf_head_config):
             head.input_dims = [width]
         super().setup()

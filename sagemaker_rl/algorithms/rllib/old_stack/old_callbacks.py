@@ -1,4 +1,6 @@
-"""Calls callbacks that were written for RLlib's old stack: a dictionary of functions, or an old-style class."""
+"""Calls callbacks that were written for RLlib's old stack: a dictionary of functions, or an
+old-style class.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +14,13 @@ from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.envs.adapter import SOLO
 from sagemaker_rl.model import spaces
 
-HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end", "on_train_result")
+HOOKS = (
+    "on_episode_start",
+    "on_episode_step",
+    "on_episode_end",
+    "on_sample_end",
+    "on_train_result",
+)
 _OLD_PARAMETERS = {"worker", "base_env", "policies", "trainer"}
 _shown: dict[int, OldEpisode] = {}
 """By the identity of RLlib's episode, while a callback has that."""
@@ -29,14 +37,17 @@ def taking_dictionary(function: Callable[..., Any]) -> Callable[[Mapping[str, An
     parameters = inspect.signature(function).parameters
     if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return lambda arguments: function(**arguments)
-    return lambda arguments: function(**{name: value for name, value in arguments.items() if name in parameters})
+    return lambda arguments: function(
+        **{name: value for name, value in arguments.items() if name in parameters}
+    )
 
 
 @contextlib.contextmanager
 def with_old_attributes(episode: Any, old: OldEpisode) -> Iterator[None]:
     """Many callbacks have today's signature and still use `episode.user_data` or the like.
 
-    RLlib's episodes have slots, so for this block the episode becomes a subclass that has those attributes.
+    RLlib's episodes have slots, so for this block the episode becomes a subclass that has those
+    attributes.
     """
     own_class: type = type(episode)
     _shown[id(episode)] = old
@@ -58,11 +69,21 @@ def _class_with_old_attributes(episode_class: type) -> type:
 
     def reduce(episode: Any, protocol: int) -> tuple[Any, ...]:
         """A copy is a plain episode."""
-        return object.__new__, (episode_class,), *object.__reduce_ex__(episode, max(protocol, 2))[2:]
+        return (
+            object.__new__,
+            (episode_class,),
+            *object.__reduce_ex__(episode, max(protocol, 2))[2:],
+        )
 
     names = [*vars(OldEpisode), *vars(OldEpisode(None))]
-    old = {name: forwarded(name) for name in names if not name.startswith("_") and not hasattr(episode_class, name)}
-    return type(episode_class.__name__, (episode_class,), {**old, "__slots__": (), "__reduce_ex__": reduce})
+    old = {
+        name: forwarded(name)
+        for name in names
+        if not name.startswith("_") and not hasattr(episode_class, name)
+    }
+    return type(
+        episode_class.__name__, (episode_class,), {**old, "__slots__": (), "__reduce_ex__": reduce}
+    )
 
 
 class OldEpisode:
@@ -74,7 +95,8 @@ class OldEpisode:
         self.hist_data: dict[str, Any] = {}
         self.media: dict[str, Any] = {}
         self.agent_rewards: dict[tuple[Any, str], float] = {}
-        self.length, self.total_reward = 0, 0.0
+        self.length = 0
+        self.total_reward = 0.0
         self._env = checked_env
         self._current: Any = None
         # Actions and rewards by agent.
@@ -84,7 +106,8 @@ class OldEpisode:
     def follow(self, episode: Any, stepped: bool) -> None:
         self._current = episode
         if stepped:
-            self._earlier, self._latest = self._latest, (dict(self._env.last_actions), self._env.last_rewards)
+            self._earlier = self._latest
+            self._latest = (dict(self._env.last_actions), self._env.last_rewards)
             self.length += 1
             for agent, reward in self._env.last_rewards.items():
                 key = (agent, self.policy_for(agent))
@@ -96,7 +119,11 @@ class OldEpisode:
         return str(self._current.id_)
 
     def policy_for(self, agent_id: Any = SOLO) -> str:
-        return str(self._current.module_for(agent_id)) if self._env.adapter.is_multi_agent else DEFAULT_POLICY
+        return (
+            str(self._current.module_for(agent_id))
+            if self._env.adapter.is_multi_agent
+            else DEFAULT_POLICY
+        )
 
     def get_agents(self) -> list[Any]:
         return list(self._env.last_infos)
@@ -116,14 +143,20 @@ class OldEpisode:
     def last_pi_info_for(self, agent_id: Any = SOLO) -> dict[str, Any]:
         is_multi_agent = self._env.adapter.is_multi_agent
         own = self._current.agent_episodes[agent_id] if is_multi_agent else self._current
-        return {key: outputs.get(-1) for key, outputs in own.extra_model_outputs.items() if outputs.len_incl_lookback()}
+        return {
+            key: outputs.get(-1)
+            for key, outputs in own.extra_model_outputs.items()
+            if outputs.len_incl_lookback()
+        }
 
     def last_reward_for(self, agent_id: Any = SOLO) -> float:
         return float(self._env.last_rewards.get(self._agent(agent_id), 0.0))
 
     def last_raw_obs_for(self, agent_id: Any = SOLO) -> Any:
         agent = self._agent(agent_id)
-        return spaces.join(self._env.recipe.agents[agent].encoding.agent.observation, self._env.recent[agent][-1])
+        return spaces.join(
+            self._env.recipe.agents[agent].encoding.agent.observation, self._env.recent[agent][-1]
+        )
 
     def last_observation_for(self, agent_id: Any = SOLO) -> Any:
         agent = self._agent(agent_id)

@@ -10,7 +10,10 @@ from sagemaker_rl.errors import UserError
 
 
 def gone(what: str) -> NoReturn:
-    raise UserError(f"A callback uses {what}, which current RLlib does not have. See 'Callbacks' in docs/migration.md.")
+    raise UserError(
+        f"A callback uses {what}, which current RLlib does not have. See 'Callbacks' in "
+        "docs/migration.md."
+    )
 
 
 class NoPolicies(dict[str, Any]):

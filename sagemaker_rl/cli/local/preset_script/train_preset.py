@@ -1,4 +1,7 @@
-"""The script that `sagemaker-rl train --preset` runs. It has a folder of its own, since a job ships that."""
+"""The script that `sagemaker-rl train --preset` runs.
+
+It has a folder of its own, since a job ships that.
+"""
 
 from typing import Any
 

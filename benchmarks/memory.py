@@ -16,7 +16,7 @@ import ray
 from reporting import COMMAND, ROOT, Report
 
 from sagemaker_rl.cluster import startup
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare.experiment_dict import make_plan
 from sagemaker_rl.training.prepare.preflight import Preflight
 from sagemaker_rl.training.trials.trainer import Trainer
@@ -50,7 +50,7 @@ def measure_cycles(report: Report, run: str, folder: Path) -> None:
         "run": run,
         "config": {"num_workers": 0, **CYCLE_CONFIGS[run]},
     }
-    spec = Preflight(Host(2, 0), folder / run, folder).check(
+    spec = Preflight(Room(2, 0), folder / run, folder).check(
         0, make_plan({"training": training}, {}, 2), None
     )
     trainer = Trainer(spec)

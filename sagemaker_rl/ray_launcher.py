@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +20,9 @@ from sagemaker_rl.job.user_script import experiment_of, pointing_into_script, st
 from sagemaker_rl.report import job_end
 
 if TYPE_CHECKING:
-    from sagemaker_rl.training.hosts.resources import Host
-    from sagemaker_rl.training.run import Run
+    from sagemaker_rl.training.hook_state import HookState
+    from sagemaker_rl.training.hosts.topology import Topology
+    from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 
 __all__ = [
     "CHECKPOINT_DIR",
@@ -39,6 +41,7 @@ _ATTRIBUTES = (
     *("num_cpus", "num_gpus", "host_name", "hosts_info", "is_master_node"),
     *("cluster_type", "num_instances_secondary_cluster", "sage_cluster_communicator"),
 )
+_OF_ONE_JOB = ("_state", "_topology")
 _PUBLISHING_HOOKS = (
     *("launch", "save_checkpoint_and_serving_model", "save_experiment_config"),
     *("copy_checkpoints_to_model_output", "create_tf_serving_model"),
@@ -110,7 +113,7 @@ class SageMakerRayLauncher:
         """Env creators and callbacks often hold the launcher, and are sent to the
         workers with it.
         """
-        return {name: value for name, value in vars(self).items() if name != "_run"}
+        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_JOB}
 
     @_OnClassOrInstance
     def train_main(self: Any) -> None:
@@ -127,31 +130,33 @@ class SageMakerRayLauncher:
         ):
             launcher = self() if isinstance(self, type) else self
             with (
-                launcher._run.cleanup,
+                launcher._state.workspace.cleanup,
                 pointing_into_script(launcher.get_experiment_config),
                 script_exit.refused(unless=lambda: launcher._may_exit),
             ):
                 if current_job().is_only_checking:
                     launcher._check()
                 launcher._launch_and_publish()
-            del launcher._run
+            del launcher._state, launcher._topology
         current_job.cache_clear()
 
     def launch(self) -> None:
         """Calls the other hooks in order."""
+        from sagemaker_rl.training.trials.step import has_work, train
+
         self._is_in_our_launch = True
-        self._prepare_for_ray()  # Now, because a hook that uses Ray starts it by itself.
+        state = self._state
+        topology = self._topology
+        topology.prepare()  # Now, because a hook that uses Ray starts it by itself.
         self.register_env_creator()
         if not self.is_master_node:
             self.ray_init_config()
-        self._prepare_run(self.get_experiment_config())
-        hosts = [] if self._has_worker_hosts else self.get_all_host_names()
-        # Other hosts wait for the head even when the job has finished already.
-        self._run.train(
-            self.ray_init_config() if self._run.has_work or not self._is_alone else None, hosts
-        )
-        with self._run.ending():
-            if self._run.has_checkpoint:
+        specs = self._prepare(self.get_experiment_config())
+        needs_ray = has_work(specs) or topology.others_wait_for_ray
+        ray_arguments = self.ray_init_config() if needs_ray else None
+        state.result = train(state.workspace, specs, topology, ray_arguments)
+        with state.ending():
+            if state.has_checkpoint:
                 self._save_model()
 
     def register_env_creator(self) -> None:
@@ -177,18 +182,19 @@ class SageMakerRayLauncher:
         self.hyperparameters = ConfigurationList()
         for name, value in current_job().hyperparameters.items():
             self.hyperparameters.store(name, value)
-        return self._run.customize(config, self._host, script_runs_tune=not self._is_in_our_launch)
+        room = self._topology.room()
+        return self._state.customize(config, room, script_runs_tune=not self._is_in_our_launch)
 
     def set_up_checkpoint(self, config: Any = None) -> Any:
         """Points `restore` at the checkpoint to start from: the one that it names, or the channel
         `checkpoint`.
         """
         training = config.get("training") if isinstance(config, dict) else None
-        if isinstance(training, dict) and self._run.is_resuming:
+        if not isinstance(training, dict):
+            return config
+        if self._state.is_resuming:
             training.pop("restore", None)
-        elif isinstance(training, dict) and (
-            checkpoint := self._run.restore_point(training.get("restore"))
-        ):
+        elif checkpoint := self._state.workspace.restore_point(training.get("restore")):
             training["restore"] = str(checkpoint.folder)
         return config
 
@@ -197,21 +203,8 @@ class SageMakerRayLauncher:
 
         On a host other than the head, this serves the head and then exits.
         """
-        from sagemaker_rl.cluster import startup
-        from sagemaker_rl.training.hosts import existing_cluster, ray_hosts, worker_hosts
-
-        self._prepare_for_ray()
-        if self._has_worker_hosts and not self.is_master_node:
-            worker_hosts.serve(current_job())
-        if current_job().ray_address:
-            return existing_cluster.init_arguments(Path(activation.STARTUP_DIR))
-        if self._is_alone:
-            return startup.init_arguments(self.num_cpus, self.num_gpus)
-        return (
-            ray_hosts.lead(self, self._run.cleanup)
-            if self.is_master_node
-            else ray_hosts.follow(self)
-        )
+        self._topology.prepare()
+        return self._topology.init_arguments()
 
     def start_ray_cluster(self, master_ip: str) -> None:
         """Starts the head's Ray node, in a job with several hosts."""
@@ -234,21 +227,21 @@ class SageMakerRayLauncher:
         self.save_experiment_config()
         self.copy_checkpoints_to_model_output()
         self.create_tf_serving_model(algorithm, env_string)
-        self._run.seal()
+        self._state.publish()
 
     def save_experiment_config(self) -> None:
         """Writes `params.json`."""
-        self._run.publisher.write_params()
+        self._state.publisher.write_params()
 
     def copy_checkpoints_to_model_output(self) -> None:
         """Copies the last checkpoint, or the best, to `checkpoint/`."""
-        self._run.publisher.copy_checkpoint()
+        self._state.publisher.copy_checkpoint()
 
     def create_tf_serving_model(
         self, algorithm: str | None = None, env_string: str | None = None
     ) -> None:
         """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
-        self._run.publisher.write_saved_model()
+        self._state.publisher.write_saved_model()
 
     def _launch_and_publish(self) -> None:
         """A script's own `launch` may have published nothing, or added to the model after ours
@@ -258,10 +251,10 @@ class SageMakerRayLauncher:
         try:
             self.launch()
         except SystemExit as exit:
-            if exit.code or self._is_in_our_launch or not self._run.has_checkpoint:
+            if exit.code or self._is_in_our_launch or not self._state.has_checkpoint:
                 raise
-        with self._run.ending():
-            if not self._run.is_published and self._run.has_checkpoint:
+        with self._state.ending():
+            if not self._state.is_published and self._state.has_checkpoint:
                 self._save_model()
         if not self._may_exit:
             script_exit.without_a_model(
@@ -271,12 +264,15 @@ class SageMakerRayLauncher:
     @property
     def _may_exit(self) -> bool:
         """Whether the job has done all that exit code 0 promises."""
-        return not self.is_master_node or self._has_passed_check or self._run.is_published
+        return not self.is_master_node or self._has_passed_check or self._state.is_published
 
-    def _prepare_run(self, config: Any) -> None:
+    def _prepare(self, config: Any) -> list[TrialSpec]:
+        from sagemaker_rl.training.prepare.step import prepare
+
         config = self.customize_experiment_config(config)
         config = self.set_up_checkpoint(config)
-        self._run.prepare(config, self._host)
+        room = self._topology.room()
+        return prepare(self._state.workspace, self._state.final_plan(config, room), room)
 
     def _check(self) -> NoReturn:
         """Ends the script, so that nothing it does after training is done."""
@@ -289,89 +285,46 @@ class SageMakerRayLauncher:
                     "The script's own `launch` is not run, so whatever it changes is not checked."
                 )
             self.register_env_creator()
-            self._prepare_run(experiment_of(self))
-            print(
-                dry_run.play(self._run.specs[0].algorithm_spec),
-                "The check passed.",
-                sep="\n",
-                flush=True,
-            )
+            specs = self._prepare(experiment_of(self))
+            print(dry_run.play(specs[0].algorithm_spec), "The check passed.", sep="\n", flush=True)
         self._has_passed_check = True
         raise SystemExit(0)
 
     def _save_model(self) -> None:
-        algorithm_spec = self._run.publisher.spec.algorithm_spec
+        algorithm_spec = self._state.publisher.spec.algorithm_spec
         arguments: dict[str, Any] = {
             "algorithm": algorithm_spec.plan.algorithm.name,
             "env_string": algorithm_spec.creator.name,
-            "use_pytorch": True,
         }
         hook = self.save_checkpoint_and_serving_model
-        # Overrides from before 2020 have no `use_pytorch`.
-        named = hook.__code__.co_varnames[
-            : hook.__code__.co_argcount + hook.__code__.co_kwonlyargcount
-        ]
-        hook(
-            **{
-                name: value
-                for name, value in arguments.items()
-                if name != "use_pytorch" or name in named
-            }
-        )
-        if not self._run.is_published:
-            self._run.seal()
-
-    def _prepare_for_ray(self) -> None:
-        from sagemaker_rl.cluster import startup
-        from sagemaker_rl.training.hosts import existing_cluster, ray_hosts
-
-        if current_job().ray_address:
-            existing_cluster.prepare(Path(activation.STARTUP_DIR))
-        elif self._is_alone:
-            startup.prepare(loopback_only=True)
-        else:
-            ray_hosts.prepare()
+        # Overrides from before 2020 lack it.
+        if "use_pytorch" in inspect.signature(hook).parameters:
+            arguments["use_pytorch"] = True
+        hook(**arguments)
+        if not self._state.is_published:
+            self._state.publish()
 
     def _start_node(self, ip: str, head_ip: str | None) -> None:
-        from sagemaker_rl.cluster import node
-        from sagemaker_rl.training.hosts import ray_hosts
+        from sagemaker_rl.training.hosts.ray_hosts import start_node
 
-        ray_hosts.prepare()
-        node.start(ray_hosts.own_name(self), ip, head_ip, self.num_cpus, self.num_gpus)
-
-    @property
-    def _is_alone(self) -> bool:
-        """Whether Ray runs on this host only."""
-        is_only_host = (
-            len(self.hosts_info) == 1
-            and self.is_master_node
-            and not self.num_instances_secondary_cluster
-        )
-        return is_only_host or self._has_worker_hosts
-
-    @property
-    def _has_worker_hosts(self) -> bool:
-        from sagemaker_rl.training.sources.worker_services import has_worker_hosts
-
-        return has_worker_hosts(current_job())
+        start_node(self, ip, head_ip)
 
     @functools.cached_property
-    def _run(self) -> Run:
-        from sagemaker_rl.training.run import Run
+    def _topology(self) -> Topology:
+        from sagemaker_rl.training.hosts.choose_topology import choose_topology
+
+        return choose_topology(current_job(), self, Path(activation.STARTUP_DIR))
+
+    @functools.cached_property
+    def _state(self) -> HookState:
+        from sagemaker_rl.training.hook_state import HookState
+        from sagemaker_rl.training.workspace import Workspace
 
         script_exit.note_start()
-        own_hooks = [name for name in _PUBLISHING_HOOKS if self._is_replaced(name)]
-        return Run(current_job(), has_own_hooks=bool(own_hooks))
+        workspace = Workspace(current_job())
+        workspace.cleanup.callback(lambda: self._topology.close())
+        return HookState(workspace, any(map(self._is_replaced, _PUBLISHING_HOOKS)))
 
     def _is_replaced(self, hook: str) -> bool:
-        return getattr(getattr(self, hook), "__func__", None) is not getattr(
-            SageMakerRayLauncher, hook
-        )
-
-    @property
-    def _host(self) -> Host:
-        from sagemaker_rl.training.hosts.resources import Host
-
-        is_attached = current_job().ray_address is not None
-        others = () if self._is_alone and not is_attached else None
-        return Host(max(1, int(self.num_cpus)), self.num_gpus, others, is_attached)
+        function = getattr(getattr(self, hook), "__func__", None)
+        return function is not getattr(SageMakerRayLauncher, hook)

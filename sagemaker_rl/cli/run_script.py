@@ -1,18 +1,14 @@
-"""Runs a training script so that even an error before its launcher starts reaches the
-failure file.
-"""
+"""Runs a training script, so that an error before its launcher starts is reported too."""
 
 from __future__ import annotations
 
 import os
-import re
 import signal
 import sys
 from pathlib import Path
 
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.export import validation
 from sagemaker_rl.job import exit_codes, script_exit
 from sagemaker_rl.job.context import CHECK_VARIABLE, current_job
 from sagemaker_rl.job.user_script import run_as_main
@@ -20,41 +16,32 @@ from sagemaker_rl.report import job_end
 
 
 def _run(script: Path, arguments: list[str]) -> None:
-    source = script.read_bytes() if script.is_file() else b""
-    trains = b"train_main" in source
     if os.environ.get(CHECK_VARIABLE):
         from sagemaker_rl.training.prepare import dry_run
 
         dry_run.forbid_ray()
-    # Not if the script may be setting a variable that Ray or torch reads on import.
-    elif trains and not re.search(rb"\b(environ|putenv|load_dotenv)\b", source):
-        validation.fork_spare()
     written_before = script_exit.outputs()
     try:
-        try:
-            run_as_main(script, arguments)
-        except SystemExit as exit:
-            if exit.code or not script_exit.unstarted_launchers():
-                raise
+        run_as_main(script, arguments)
+    except SystemExit as exit:
+        if exit.code or not script_exit.unstarted_launchers():
+            raise
     except Exception:
-        # `train_main` reports its own failures, and then exits.
-        if trains:
-            with current_job().claimed(), job_end.reported(current_job()):
-                raise
-        raise
+        # This one arose outside `train_main`, which reports its own failures and then exits.
+        with current_job().claimed(), job_end.reported(current_job()):
+            raise
     if os.environ.get(CHECK_VARIABLE):
         raise UserError(
             f"{script.name} ended without calling `train_main`, so there is nothing to check or "
             "to train."
         )
     if launchers := script_exit.unstarted_launchers():
-        advice = f"End it with `{launchers[0]}().train_main()`."
-        script_exit.without_a_model(
-            f"{script.name} defines {launchers[0]} but never starts it. {advice}", written_before
-        )
+        name = launchers[0]
+        cause = f"{script.name} defines {name} but never starts it."
+        script_exit.without_a_model(f"{cause} End it with `{name}().train_main()`.", written_before)
 
 
-if __name__ == "__main__":
+def _main() -> None:
     # Until training starts there is nothing to save.
     for number in set(exit_codes.stop_signals_to_hear()) - {signal.SIGINT}:
         signal.signal(number, lambda received, _: sys.exit(exit_codes.exit_code(received)))
@@ -67,3 +54,7 @@ if __name__ == "__main__":
         )
     with exit_codes.failures_reported():
         _run(script, sys.argv[2:])
+
+
+if __name__ == "__main__":
+    _main()

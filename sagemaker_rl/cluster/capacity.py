@@ -8,9 +8,11 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import ray
 from ray._private import ray_constants
+from ray._private import state as ray_state
 from ray.core.generated import autoscaler_pb2
 from ray.experimental import internal_kv
 
@@ -24,6 +26,20 @@ _AUTOSCALER_REACTS_S = 20.0
 _REQUEST_TIMEOUT_S = 10
 
 Bundle = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Node:
+    ip: str
+    resources: Bundle
+    free_cpus: float
+
+
+def own_node() -> Node:
+    node_id = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == node_id)
+    free = ray_state.available_resources_per_node().get(node_id, {})
+    return Node(node["NodeManagerAddress"], node["Resources"], free.get("CPU", 0))
 
 
 def alive_nodes() -> dict[str, str]:

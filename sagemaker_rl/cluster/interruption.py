@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from types import FrameType
+
+import ray
 
 from sagemaker_rl.cluster import heartbeat
 
 _GRACE_S = 3.0
 """How long an iteration may go on to its natural end."""
+_RAYS_WAITS = [inspect.unwrap(function).__code__ for function in (ray.get, ray.wait)]
 
 _requested_at: float | None = None
 _allowed = False
@@ -62,8 +67,6 @@ def _on_stop_request() -> None:
 
 
 def _break_if_waiting(_signal: int, frame: FrameType | None) -> None:
-    waits_for_ray = frame is not None and frame.f_code.co_filename.endswith(
-        "ray/_private/worker.py"
-    )
-    if waits_for_ray or heartbeat.env_call_started is not None:
+    callers = [caller.f_code for caller, _ in traceback.walk_stack(frame)]
+    if heartbeat.env_call_started is not None or any(wait in callers for wait in _RAYS_WAITS):
         safe_point()

@@ -6,10 +6,7 @@ import logging
 import os
 import warnings
 
-from sagemaker_rl.cluster import process_tuning
 from sagemaker_rl.job.secrecy import redaction
-
-process_tuning.before_imports()
 
 # Ray sets this in its workers. They may know secrets that the driver does not, and their logs are
 # files too.

@@ -7,17 +7,14 @@ from __future__ import annotations
 
 import atexit
 import functools
-import gc
 import logging
 import os
 import secrets
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
 from ray._private import node, ray_constants, services, utils, worker
@@ -30,10 +27,7 @@ from sagemaker_rl.job.secrecy.redaction import scrub
 _MIN_STORE_BYTES = 200 * 2**20
 _STORE_SHARE_OF_MEMORY = 0.25
 _MAX_SOCKET_FOLDER_LENGTH = 30
-_NODE_POLL_S = 0.02
-_NODE_POLLS = 150
 _PRINT_WORKER_LOGS = worker.print_worker_logs
-_GET_NODE = services.get_node
 # RLlib causes the first two in its remote processes, and PyBullet prints the others.
 _NOISE = (
     "Not importing TensorFlow",
@@ -122,12 +116,13 @@ def object_store_arguments() -> dict[str, Any]:
 
 def start(arguments: dict[str, Any]) -> None:
     """Starts Ray and leaves our SIGTERM handler in place. Ray's own would exit without saving."""
+    set_handler = utils.set_sigterm_handler
+    utils.set_sigterm_handler = lambda _: None
     handler = signal.getsignal(signal.SIGTERM)
-    with (
-        mock.patch.object(utils, "set_sigterm_handler"),
-        mock.patch.object(services, "get_node", _get_node_promptly),
-    ):
+    try:
         ray.init(**arguments)
+    finally:
+        utils.set_sigterm_handler = set_handler
     signal.signal(signal.SIGTERM, handler)
 
 
@@ -144,16 +139,6 @@ def scratch_dir() -> Path:
     return Path(folder)
 
 
-def _get_node_promptly(gcs_address: str, node_id: str) -> Any:
-    """Ray's own looks for a starting node only once a second."""
-    client = ray._raylet.GcsClient(address=gcs_address)
-    for _ in range(_NODE_POLLS):
-        if ray.NodeID.from_hex(node_id) in client.get_all_node_info():
-            break
-        time.sleep(_NODE_POLL_S)
-    return _GET_NODE(gcs_address, node_id)
-
-
 def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
     # Here and not only in the stream, since a progress bar breaks long lines before it writes them.
     lines = [
@@ -165,4 +150,3 @@ def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) ->
 def _clean_up(janitor: Janitor) -> None:
     ray.shutdown()
     janitor.clean_up()
-    gc.freeze()  # Collecting torch's and Ray's objects at exit takes a second.

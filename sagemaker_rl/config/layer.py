@@ -50,9 +50,13 @@ class Setting:
     """The path as the user wrote it."""
     rank: int = 0
     behind: Setting | None = field(default=None, compare=False, repr=False)
-    """For a schedule, the constant that it replaced, which holds again if null removes the
-    schedule.
-    """
+    """For a schedule, the constant that it replaced, which returns if null removes the schedule."""
+    is_ours: bool = False
+    """Whether it is an adjustment of a setting that the user left open."""
+
+    @property
+    def is_by_user(self) -> bool:
+        return self.source != DEFAULT and not self.is_ours
 
     @property
     def is_given(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from sagemaker_rl.config import schema, stop, value_types
 from sagemaker_rl.config.decoding import decode
+from sagemaker_rl.config.hyperparameters import hyperparameter_layer
 from sagemaker_rl.config.layer import DEFAULT, SEARCH, Layer, LayerReader, Setting
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.presets import find_preset
@@ -89,14 +90,16 @@ def extend(plan: Plan, layer: Layer) -> Plan:
     return _with_checked_result_names(with_layer(plan, layer, custom_module))
 
 
-def launcher_setting(layer: Layer, key: str) -> Any:
-    """One of the launcher's settings, for a host that makes no plan.
-
-    The head reports a wrong value.
-    """
-    with contextlib.suppress(value_types.WrongValue):
-        return schema.LAUNCHER_KINDS[key](_last_value([layer], (*LAUNCHER, key)))
-    return getattr(schema.LauncherSettings(), key)
+def launcher_hyperparameters(hyperparameters: Mapping[str, Any]) -> schema.LauncherSettings:
+    """The launcher's settings as every host knows them. Only the head reads the script's."""
+    layers = [hyperparameter_layer(hyperparameters)]
+    values = {}
+    for key, convert in schema.LAUNCHER_KINDS.items():
+        value = _last_value(layers, (*LAUNCHER, key))
+        if value is not None:
+            with contextlib.suppress(value_types.WrongValue):  # The head reports it.
+                values[key] = convert(value)
+    return schema.LauncherSettings(**values)
 
 
 def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:

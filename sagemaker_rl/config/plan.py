@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sagemaker_rl.config.display import shown
-from sagemaker_rl.config.layer import DEFAULT, Setting
+from sagemaker_rl.config.layer import Setting
 from sagemaker_rl.config.schema import (
     CONFIG,
     LAUNCHER,
@@ -40,6 +40,16 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Adjustment:
+    """A value that follows from something other than a layer, such as the env or the hosts."""
+
+    path: Path
+    value: Any
+    source: str
+    notice: str | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
     algorithm: AlgorithmSchema
     settings: Mapping[Path, Setting]
@@ -63,13 +73,23 @@ class Plan:
         return self.get(*CONFIG, key, default=self.algorithm.defaults.get(key))
 
     def is_set_by_user(self, *path: Any) -> bool:
-        return path in self.settings and self.settings[path].source != DEFAULT
+        """A preset counts, since the user chose it."""
+        return path in self.settings and self.settings[path].is_by_user
 
-    def changed(self, path: Path, value: Any, source: str, notice: str | None = None) -> Plan:
-        notices = (*self.notices, notice) if notice else self.notices
-        return replace(
-            self, settings={**self.settings, path: Setting(value, source, path)}, notices=notices
-        )
+    def adjusted(self, *adjustments: Adjustment) -> Plan:
+        settings = dict(self.settings)
+        for adjustment in adjustments:
+            path = adjustment.path
+            is_ours = not self.is_set_by_user(*path)
+            settings[path] = Setting(adjustment.value, adjustment.source, path, is_ours=is_ours)
+        notices = [adjustment.notice for adjustment in adjustments if adjustment.notice]
+        return replace(self, settings=settings).noted(*notices)
+
+    def without(self, *paths: Path) -> Plan:
+        """With our defaults, or RLlib's, in the place of these settings."""
+        settings = {path: setting for path, setting in self.settings.items() if path not in paths}
+        settings |= {path: self.defaults[path] for path in paths if path in self.defaults}
+        return replace(self, settings=settings)
 
     def noted(self, *notices: str) -> Plan:
         return replace(self, notices=(*self.notices, *notices))
@@ -162,12 +182,10 @@ class Plan:
         algorithm = self.algorithm
         if not algorithm.stands_for:
             return []
-        is_prioritised = "Prioritized" in self.get(*REPLAY, "type", default="")
-        replay = (
-            f" and {'prioritised' if is_prioritised else 'uniform'} replay"
-            if algorithm.fills_a_buffer_first
-            else ""
-        )
+        replay = ""
+        if algorithm.fills_a_buffer_first:
+            is_prioritised = "Prioritized" in self.get(*REPLAY, "type", default="")
+            replay = " and prioritised replay" if is_prioritised else " and uniform replay"
         return [
             f"{algorithm.stands_for} runs as {algorithm.name} with "
             f"{self.option('num_env_runners')} parallel runner(s){replay}. They sample in step "
@@ -176,9 +194,9 @@ class Plan:
 
 
 def _source(path: Path, setting: Setting) -> str:
-    return setting.source + (
-        f", as {'.'.join(map(str, setting.spelled[1:]))}" if setting.spelled != path else ""
-    )
+    if setting.spelled == path:
+        return setting.source
+    return f"{setting.source}, as {'.'.join(map(str, setting.spelled[1:]))}"
 
 
 def nest(entries: Iterable[tuple[Path, Any]]) -> dict[Any, Any]:

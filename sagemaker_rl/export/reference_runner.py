@@ -16,6 +16,8 @@ from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.algorithms.rllib.multi_agent import fixed_mapping
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import DEFAULT
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Adjustment
 from sagemaker_rl.config.schema import CONFIG, TRAINING
 from sagemaker_rl.envs.adapter import ALL, SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.creators import EnvCreator
@@ -71,21 +73,23 @@ def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
         )
     }
     plan = replace(algorithm_spec.plan, settings=settings)
-    alone = {
-        "num_env_runners": 0,
-        "num_learners": 0,
-        "num_envs_per_env_runner": 1,
-        "_validate_config": False,
-    }
-    for key, value in alone.items():
-        plan = plan.changed((*CONFIG, key), value, DEFAULT)
+    plan = plan.adjusted(Adjustment((*CONFIG, "_validate_config"), False, DEFAULT))
+    placement = Placement.asked_by(plan).in_one_process()
     creator = EnvCreator(algorithm_spec.creator.name, dict, algorithm_spec.creator.custom)
     if not algorithm_spec.is_multi_agent:
-        return replace(algorithm_spec, plan=plan, creator=creator, evaluation_creator=None)
+        return replace(
+            algorithm_spec, plan=plan, placement=placement, creator=creator, evaluation_creator=None
+        )
     agents = {policy: policy for policy in algorithm_spec.policies}
     mapping = functools.partial(fixed_mapping, agents)
     return AlgorithmSpec(
-        plan, creator, algorithm_spec.policies, agents, mapping, algorithm_spec.filter_clip
+        plan,
+        placement,
+        creator,
+        algorithm_spec.policies,
+        agents,
+        mapping,
+        algorithm_spec.filter_clip,
     )
 
 

@@ -12,9 +12,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sagemaker_rl.cluster import process_tuning
 from sagemaker_rl.errors import SageMakerRLError
-from sagemaker_rl.job import clock, diagnosis, host_limits
+from sagemaker_rl.job import clock, diagnosis
 
 if TYPE_CHECKING:
     from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
@@ -24,41 +23,6 @@ _TIMEOUT_S = 600
 _RESULT_MARK = "validated observations:"
 _FAILURE_MARK = "validation failed:"
 _STANDARD_STREAMS = (0, 1, 2)
-_spare: list[tuple[int, socket.socket]] = []
-
-
-def fork_spare() -> None:
-    """Call this before any of the user's code runs.
-
-    The copy shares our imports, which take seconds and 250 MB.
-    """
-    if host_limits.gpu_count():
-        return  # CUDA does not survive a fork, and an import may have started it.
-    import sagemaker_rl.export.comparison  # noqa: F401
-
-    process_tuning.after_imports()
-    ours, theirs = socket.socketpair()
-    if pid := os.fork():
-        theirs.close()
-        _spare.append((pid, ours))
-        return
-    try:
-        ours.close()
-        os.setsid()
-        for descriptor in _STANDARD_STREAMS:
-            os.dup2(theirs.fileno(), descriptor)
-        os._exit(_main())
-    finally:
-        os._exit(1)
-
-
-def _spare_if_alive() -> tuple[int, socket.socket] | None:
-    """It has waited through all of training, and may have been killed meanwhile."""
-    with contextlib.suppress(IndexError, ChildProcessError):
-        pid, channel = _spare.pop()
-        if os.waitpid(pid, os.WNOHANG)[0] == 0:
-            return pid, channel
-    return None
 
 
 def _spawn() -> tuple[int, socket.socket]:
@@ -77,7 +41,7 @@ class Validator:
     """Starts at once, so that it imports RLlib while the model is being written."""
 
     def __init__(self) -> None:
-        self._pid, self._channel = _spare_if_alive() or _spawn()
+        self._pid, self._channel = _spawn()
         self._code: int | None = None
 
     def validate(

@@ -12,7 +12,7 @@ from toy_envs import Corridor
 from sagemaker_rl.algorithms.engine.numpy_mlp.ppo_gradient import OLD_DISTRIBUTION
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.errors import SettingError
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 
 STOCK = {"fast": False}
 
@@ -335,6 +335,7 @@ def test_a_job_that_cannot_be_fast_says_why(bench, config, reason):
 )
 def test_runners_envs_and_threads_suit_the_machine(bench, monkeypatch, env, cpus, config, expected):
     monkeypatch.delenv("OMP_NUM_THREADS")
-    spec = bench.spec(env, host=Host(cpus, 0), bare=True, **config)
-    counts = (spec.plan.option("num_env_runners"), spec.plan.option("num_envs_per_env_runner"))
-    assert (*counts, spec.algorithm_spec.threads) == expected
+    spec = bench.spec(env, host=Room(cpus, 0), bare=True, **config)
+    placement = spec.algorithm_spec.placement
+    counts = (placement.num_env_runners, placement.num_envs_per_env_runner)
+    assert (*counts, placement.threads) == expected

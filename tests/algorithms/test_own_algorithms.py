@@ -12,7 +12,7 @@ from reference import assert_same_actions
 import sagemaker_rl
 from sagemaker_rl.config.presets import all_presets
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare.experiment_dict import make_plan
 from sagemaker_rl.training.prepare.preflight import Preflight
 
@@ -216,7 +216,7 @@ def test_a_q_network_explores_in_heat_up_and_not_in_evaluation(bench, fast, conf
 @pytest.mark.parametrize("name", all_presets())
 def test_every_preset_passes_the_checks_before_training(name, tmp_path):
     plan = make_plan({"training": {}, "launcher": {"preset": name}}, {}, cpus=2)
-    spec = Preflight(Host(2, 0), tmp_path, tmp_path).check(0, plan, None)
+    spec = Preflight(Room(2, 0), tmp_path, tmp_path).check(0, plan, None)
     assert spec.plan.notices == ("Training takes the fast path.",)
     assert all(spec.plan.limits[key] <= limit for key, limit in all_presets()[name].budget.items())
 

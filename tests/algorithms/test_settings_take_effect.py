@@ -10,7 +10,9 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from toy_envs import Corridor, Spaces
 
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
+from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare.experiment_dict import make_plan
 from sagemaker_rl.training.prepare.preflight import Preflight
 
@@ -216,7 +218,7 @@ def test_algorithm_config_is_a_layer_like_any_other(shared_ray, tmp_path, as_giv
         {"training": {"run": "PPO", "config": as_given(config)}}, hyperparameters, cpus=2
     )
     built = build_config(
-        Preflight(resources.Host(2, 0), tmp_path, tmp_path).check(0, plan, None).algorithm_spec
+        Preflight(Room(2, 0), tmp_path, tmp_path).check(0, plan, None).algorithm_spec
     )
     assert (built.lr, built.lambda_, built.total_train_batch_size) == (0.02, 0.5, 512)
     assert built.rl_module_spec.model_config["fcnet_hiddens"] == [11]
@@ -241,7 +243,10 @@ def test_gpus_are_requested_from_ray(config, gpus_by_bundle):
     plan = make_plan(
         {"training": {"env": "CartPole-v1", "run": "PPO", "config": config}}, {}, cpus=1
     )
-    assert [bundle.get("GPU", 0) for bundle in resources.placement(plan).bundles] == gpus_by_bundle
+    assert [
+        bundle.get("GPU", 0)
+        for bundle in resources.resource_request(plan, Placement.asked_by(plan)).bundles
+    ] == gpus_by_bundle
 
 
 def test_only_an_evaluated_checkpoint_can_be_the_best_by_evaluation(bench):
@@ -255,15 +260,20 @@ def test_only_an_evaluated_checkpoint_can_be_the_best_by_evaluation(bench):
     assert trainer.spec.store.best(trainer.spec.plan.score).iteration == 2
 
 
-def test_kl_of_a_confident_policy_is_finite_so_it_is_no_fault(bench):
-    distribution = bench.trainer(Corridor).algorithm.get_module().get_train_action_dist_cls()
-    old = distribution.from_logits(torch.tensor([[0.0, -90.0], [0.0, 0.0], [0.0, -torch.inf]]))
-    new = distribution.from_logits(
-        torch.tensor([[0.0, -120.0], [0.0, np.log(3)], [0.0, -torch.inf]]).float()
-    )
-    assert old.kl(new).tolist() == pytest.approx(
-        [0, 0.5 * np.log(2) + 0.5 * np.log(2 / 3), 0], abs=1e-6
-    )
+@pytest.mark.parametrize("actions", ["discrete", "multi_discrete", "tuple"])
+def test_kl_of_a_confident_policy_is_finite_so_it_is_no_fault(bench, actions):
+    trainer = bench.trainer(Spaces, env_config={"actions": actions}, launcher={"fast": False})
+    module = learner_of(trainer).module["default_policy"]
+    distribution = module.get_exploration_action_dist_cls()
+    observation = torch.zeros(1, *module.observation_space.shape)
+    logits = torch.zeros_like(module.forward_train({"obs": observation})["action_dist_inputs"])
+    stock = module.action_dist_cls
+    mild = [stock.from_logits(logits + torch.rand_like(logits)) for _ in range(2)]
+    assert distribution.kl(*mild).item() == pytest.approx(mild[0].kl(mild[1]).item(), abs=1e-6)
+    first = torch.eye(logits.shape[1])[:1]
+    assert distribution.from_logits(-90 * first).kl(distribution.from_logits(-120 * first)) < 1e3
+    # The user's own code gets torch's, which is infinite here.
+    assert stock.from_logits(-90 * first).kl(stock.from_logits(-120 * first)).isinf()
 
 
 def test_an_iterations_time_is_split_into_sampling_and_learning(bench, on_both_paths):

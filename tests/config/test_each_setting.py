@@ -31,10 +31,12 @@ from sagemaker_rl.algorithms.rllib import algorithm_settings
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config import declarations, schema
 from sagemaker_rl.config.legacy_keys import rules_for
+from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import nest
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER, MODEL, REPLAY, TRAINING
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare import preflight
 from sagemaker_rl.training.prepare.experiment_dict import make_plan
 from sagemaker_rl.training.trials.trainer import Trainer
@@ -188,7 +190,7 @@ class Laboratory:
     def spec(self, scene, settings):
         job = repr([scene, settings])
         if job not in self._specs:
-            checks = preflight.Preflight(resources.Host(2, 0), self._folder, self._folder)
+            checks = preflight.Preflight(Room(2, 0), self._folder, self._folder)
             self._specs[job] = checks.check(0, self.plan(scene, settings), None)
         return self._specs[job]
 
@@ -266,7 +268,7 @@ class Laboratory:
 
 def is_dropped(spec, key):
     pattern = re.compile(rf"Dropped \S*[.`]{key.rpartition('.')[2]}[.'`]")
-    return any(map(pattern.match, spec.plan.notices))
+    return any(map(pattern.match, spec.algorithm_spec.effective_plan.notices))
 
 
 def update_at_once(learner, training_data, *, timesteps, return_state=False, **options):
@@ -376,7 +378,8 @@ def test_a_setting_changes_what_is_asked_of_ray(laboratory, key):
     change = changes.OF_PLACEMENT[key]
     scene = SCENES["APPO"]
     pair = (change.beside, laboratory.changed(scene, key, change, change.beside))
-    before, after = (resources.placement(laboratory.plan(scene, settings)) for settings in pair)
+    plans = [laboratory.plan(scene, settings) for settings in pair]
+    before, after = (resources.resource_request(plan, Placement.asked_by(plan)) for plan in plans)
     assert (before.bundles, before.strategy) != (after.bundles, after.strategy)
 
 

@@ -22,7 +22,7 @@ from sagemaker_rl.config.presets import all_presets
 from sagemaker_rl.config.schema import TRAINING
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare import preflight
 from sagemaker_rl.training.prepare.experiment_dict import make_plan, tune_experiment
 from sagemaker_rl.training.prepare.sweep import trial_plans
@@ -40,7 +40,7 @@ def remarks(tmp_path, monkeypatch):
 
     def remarks(plan, host=None):
         notices = (
-            preflight.Preflight(host or Host(2, 0), tmp_path, tmp_path)
+            preflight.Preflight(host or Room(2, 0), tmp_path, tmp_path)
             .check(0, plan, None)
             .plan.notices
         )
@@ -192,7 +192,7 @@ def test_the_order_of_a_score(remarks):
 def test_a_dropped_setting_stays_in_what_checkpoints_store(tmp_path):
     plan = plan_of(config={"num_envs_per_worker": 1, "use_gae": False, "lambda": 0.5})
     assert (
-        preflight.Preflight(Host(2, 0), tmp_path, tmp_path).check(0, plan, None).settings
+        preflight.Preflight(Room(2, 0), tmp_path, tmp_path).check(0, plan, None).settings
         == plan.flat_json()
     )
 
@@ -221,7 +221,7 @@ def test_a_setting_matters_if_it_does_for_one_policy(remarks):
 
 def test_runners_that_other_hosts_will_bring_count(remarks):
     plan = plan_of("DQN", {"num_cpus_per_worker": 0.5})
-    assert (len(remarks(plan)), remarks(plan, Host(2, 0, others=None))) == (1, [])
+    assert (len(remarks(plan)), remarks(plan, Room(2, 0, awaits_others=True))) == (1, [])
 
 
 def test_a_setting_of_a_users_own_algorithm_is_not_taken_for_ours(remarks):
@@ -270,7 +270,7 @@ def test_our_defaults_give_no_notice_even_when_a_script_hands_them_back(remarks,
     config = tune_experiment(plan, "unused")["training"]["config"]
     assert not remarks(plan)
     assert not remarks(
-        ScriptRunsTune(plan, Host(2, 0), tmp_path, tmp_path, tmp_path, earlier=None).plan_for(
+        ScriptRunsTune(plan, Room(2, 0), tmp_path, tmp_path, tmp_path, earlier=None).plan_for(
             config
         )
     )

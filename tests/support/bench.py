@@ -9,7 +9,7 @@ from sagemaker_rl.export.comparison import compare
 from sagemaker_rl.export.reference_runner import ReferenceRunner
 from sagemaker_rl.model.loading import open_model
 from sagemaker_rl.model.manifest import read_manifest
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 from sagemaker_rl.training.prepare.preflight import Preflight
 from sagemaker_rl.training.publishing.publisher import Publisher
@@ -90,7 +90,7 @@ class Bench:
             lambda schema: algorithm_settings.config_defaults(schema, cpus=2),
         )
         folder = folder or self.folder / f"job-{next(self._numbers)}"
-        return Preflight(host or Host(2, 0), folder / "checkpoints", folder / "intermediate").check(
+        return Preflight(host or Room(2, 0), folder / "checkpoints", folder / "intermediate").check(
             0, plan, restore
         )
 
@@ -116,7 +116,7 @@ class Bench:
         publisher.copy_checkpoint()
         if saved_model:
             publisher.write_saved_model()
-        assert publisher.seal("completed") > 0
+        assert publisher.commit("completed") > 0
         publisher.close()
         return folder
 

@@ -1,17 +1,18 @@
-"""Starts of a job on one output folder, with the job's own steps but in the test's process and
-without Tune.
-"""
+"""Starts of a job on one output folder, with its own steps, in this process and without Tune."""
 
 import json
 
 from bench import InProcessValidator
 
 from sagemaker_rl.job.context import Job
-from sagemaker_rl.training.hosts.resources import Host
-from sagemaker_rl.training.run import Run
+from sagemaker_rl.training.hosts.room import Room
+from sagemaker_rl.training.prepare.experiment_dict import make_plan
+from sagemaker_rl.training.prepare.step import prepare
+from sagemaker_rl.training.publishing.step import checkpoint_to_publish, open_publisher, publish
 from sagemaker_rl.training.trials import run_trials
-from sagemaker_rl.training.trials.metrics_log import MetricsLog
+from sagemaker_rl.training.trials.step import TrainingResult
 from sagemaker_rl.training.trials.trainer import Trainer
+from sagemaker_rl.training.workspace import Workspace
 
 PPO = {"train_batch_size": 40, "minibatch_size": 40, "num_epochs": 1}
 OFF_POLICY = {
@@ -49,24 +50,24 @@ class Output:
 
     def start_experiment(self, experiment, variables=None):
         job = Job.from_variables({"SAGEMAKER_BASE_DIR": str(self.folder), **(variables or {})})
-        run = Run(job, has_own_hooks=False)
+        workspace = Workspace(job)
+        workspace.validator = InProcessValidator()
         self.trained = []
-        run._validator = InProcessValidator()
-        with job.claimed(), run.cleanup:
-            run.prepare(experiment, Host(2, 0))
+        with job.claimed(), workspace.cleanup:
+            specs = prepare(workspace, make_plan(experiment, {}, cpus=2), Room(2, 0))
             if job.is_only_checking:
                 return self
-            for spec in run.specs:
+            for spec in specs:
                 if not run_trials.is_finished(spec):
                     self._train(spec)
-            run_trials.rewrite_metrics(
-                run.specs, MetricsLog(job.intermediate_dir), only_saved=False
-            )
-            run._status = "interrupted" if self.is_interrupted_at_once else "completed"
-            if run.has_checkpoint:
-                run.publisher.write_params()
-                run.publisher.copy_checkpoint()
-                run.seal()
+            run_trials.rewrite_metrics(specs, workspace.metrics_log(), only_saved=False)
+            status = "interrupted" if self.is_interrupted_at_once else "completed"
+            result = TrainingResult(specs, status)
+            if chosen := checkpoint_to_publish(workspace, result):
+                publisher = open_publisher(workspace, *chosen)
+                publisher.write_params()
+                publisher.copy_checkpoint()
+                publish(workspace, result, publisher)
         return self
 
     def _train(self, spec):

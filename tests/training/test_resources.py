@@ -6,7 +6,7 @@ from toy_envs import Corridor, Spaces
 from sagemaker_rl.errors import NotFiniteFault, UserError
 from sagemaker_rl.job import host_limits
 from sagemaker_rl.training.hosts import resources
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 
 
 @pytest.mark.parametrize(
@@ -23,13 +23,22 @@ from sagemaker_rl.training.hosts.resources import Host
 def test_too_many_workers_are_scaled_down_to_a_placement_that_fits(
     bench, config, workers, evaluators
 ):
-    plan = bench.spec(Corridor, host=Host(4, 0), **config).plan
-    assert (plan.option("num_env_runners"), plan.option("evaluation_num_env_runners")) == (
-        workers,
-        evaluators,
-    )
-    assert resources.placement(plan).required_resources["CPU"] <= 5
-    assert any("Scaled" in notice for notice in plan.notices) == (workers != config["num_workers"])
+    spec = bench.spec(Corridor, host=Room(4, 0), **config).algorithm_spec
+    placement = spec.placement
+    assert placement.num_env_runners == workers
+    assert placement.evaluation_num_env_runners == evaluators
+    assert resources.resource_request(spec.plan, placement).required_resources["CPU"] <= 5
+    assert ("Scaled" in "".join(placement.notices)) == (workers != config["num_workers"])
+    assert spec.plan.option("num_env_runners") == config["num_workers"]
+    assert spec.effective_plan.option("num_env_runners") == workers
+
+
+def test_what_we_choose_is_not_taken_for_the_users_setting(bench):
+    spec = bench.spec("CartPole-v1", host=Room(8, 0), bare=True).algorithm_spec
+    path = ("training", "config", "num_env_runners")
+    assert spec.effective_plan.get(*path) == 7
+    assert spec.effective_plan.settings[path].source == "suited to the machine"
+    assert not spec.effective_plan.is_set_by_user(*path)
 
 
 @pytest.mark.parametrize(
@@ -111,4 +120,7 @@ def test_nan_action_and_nan_weights_are_named_and_not_saved(bench):
 def test_fragments_that_do_not_add_up_to_the_batch_are_dropped_with_a_notice(bench):
     trainer = bench.trained(Corridor, sample_batch_size=200, train_batch_size=300)
     assert trainer.row["timesteps_total"] == 300
-    assert "fragments of 200 from 1 worker(s) do not add up" in trainer.spec.plan.notices[0]
+    assert (
+        "fragments of 200 from 1 worker(s) do not add up"
+        in trainer.spec.algorithm_spec.placement.notices[0]
+    )

@@ -349,7 +349,11 @@ def test_what_workers_cannot_do_is_refused(bench, algorithm, config, message):
 
 def test_settings_that_workers_cannot_honour_are_named(bench):
     config = {"num_workers": 1, "monitor": True, "callbacks": {"on_episode_end": print}}
-    notices = " ".join(bench.spec(Corridor, launcher={"rollout_workers": 1}, **config).plan.notices)
+    notices = " ".join(
+        bench.spec(
+            Corridor, launcher={"rollout_workers": 1}, **config
+        ).algorithm_spec.effective_plan.notices
+    )
     assert all(
         text in notices
         for text in ("take the place of Ray's", "record no video", "episode callbacks")

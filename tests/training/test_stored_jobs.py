@@ -67,3 +67,8 @@ def test_a_stored_job_publishes_the_same_model_and_trains_on(
             output.buffer_at_start >= before["timesteps_total"] - 4
         )  # NEC holds back the steps of an n-step return.
     assert "Changed since the checkpoint: rl.training.config" not in capsys.readouterr().out
+    # What this release saved holds only state, and can be trained on in turn.
+    latest = output.trainer.saved.folder
+    assert not [path for path in latest.rglob("*.pkl") if b"sagemaker_rl." in path.read_bytes()]
+    output.start_experiment(experiment(kind, iterations=3))
+    assert output.manifest["training_iteration"] == 3

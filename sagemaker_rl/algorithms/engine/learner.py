@@ -12,10 +12,11 @@ import torch
 from ray.rllib.core import ALL_MODULES
 from ray.rllib.utils import metrics as names
 
+from sagemaker_rl.algorithms.engine import allocator
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.guarded_learner import Guarded, not_finite
-from sagemaker_rl.cluster import heartbeat, interruption, process_tuning
+from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.experience.batch import Array
 
 THREADS_KEY = "sagemaker_rl_threads"
@@ -42,7 +43,7 @@ class FastLearner(Guarded):
         for optimizer in self.optimizers if self.config.num_learners > 1 else ():
             torch.distributed.broadcast(optimizer.weights, src=0)
         self._choose_threads()
-        process_tuning.keep_freed_memory()
+        allocator.keep_freed_memory()
         for layer in self.policy.modules():
             if isinstance(layer, torch.nn.ReLU):
                 layer.inplace = True

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from ray.rllib.core.columns import Columns
 
 from sagemaker_rl.algorithms.engine.config import EngineConfig
 from sagemaker_rl.algorithms.engine.loop import FastAlgorithm
+from sagemaker_rl.algorithms.engine.replay import Transitions
 from sagemaker_rl.config.stop import ESTIMATES
 
 if TYPE_CHECKING:
     import torch
-
-    from sagemaker_rl.training.sources.logged_feed import LoggedFeed
 
 REPLAY_SETTINGS = (
     "replay_buffer_config",
@@ -41,12 +40,22 @@ class OfflineConfig(EngineConfig):
         self.dataset_num_iters_per_learner = 1
 
 
+class LoggedData(Protocol):
+    steps_in_epoch: int
+
+    def batch_at(self, steps: int) -> tuple[Transitions, int]: ...
+
+    def estimates(self, algorithm: OfflineAlgorithm) -> dict[str, float]: ...
+
+    def close(self) -> None: ...
+
+
 class OfflineAlgorithm(FastAlgorithm):
     """Its steps are the logged ones that it has learned from, each as often as it was used."""
 
     looks_to_the_end = False
     """Whether a transition reaches to its episode's end, and not just to the next step."""
-    data: LoggedFeed
+    data: LoggedData
 
     def step(self) -> dict[str, Any]:
         result: dict[str, Any] = super().step()

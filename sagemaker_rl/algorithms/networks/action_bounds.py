@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, AlgorithmSchema
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import UserError
@@ -19,7 +19,7 @@ _COARSE = 2**24
 """From here on, float32 cannot tell neighbouring whole numbers apart."""
 
 
-def suited_plan(plan: Plan, agents: Iterable[AgentSpaces]) -> Plan:
+def adjustments(plan: Plan, agents: Iterable[AgentSpaces]) -> list[Adjustment]:
     """Gymnasium writes the infinite bound of an integer Box as the type's limit, which must not
     scale the actions.
     """
@@ -27,16 +27,18 @@ def suited_plan(plan: Plan, agents: Iterable[AgentSpaces]) -> Plan:
         ActionPart(leaf, True, True) for agent in agents for _, leaf in spaces.leaves(agent.action)
     ]
     if plan.algorithm.family == "SAC" or plan.is_set_by_user(*CONFIG, "normalize_actions"):
-        return plan
+        return []
     if not any(part.is_rescaled and _is_unbounded(part.leaf) for part in parts):
-        return plan
+        return []
     source = "the action space"
     notice = (
         "Actions are not rescaled (`normalize_actions`), because a bound of theirs stands for "
         "infinity."
     )
-    plan = plan.changed((*CONFIG, "normalize_actions"), False, source, notice)
-    return plan.changed((*CONFIG, "clip_actions"), True, source)
+    return [
+        Adjustment((*CONFIG, "normalize_actions"), False, source, notice),
+        Adjustment((*CONFIG, "clip_actions"), True, source),
+    ]
 
 
 def check(algorithm: AlgorithmSchema, parts: Sequence[ActionPart]) -> list[str]:

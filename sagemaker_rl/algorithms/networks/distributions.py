@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 import tree
 from ray.rllib.core.distribution.torch.torch_distribution import (
+    TorchCategorical,
     TorchDeterministic,
+    TorchMultiCategorical,
     TorchMultiDistribution,
     TorchSquashedGaussian,
 )
 
 
-@torch.distributions.register_kl(torch.distributions.Categorical, torch.distributions.Categorical)
-def _categorical_kl(old: Any, new: Any) -> torch.Tensor:
-    """Torch's own gives infinity once a probability underflows, which a confident, healthy policy
-    makes happen.
-    """
-    log_ratio = torch.where(old.probs > 0, old.logits - new.logits, 0)
-    return (old.probs * log_ratio).sum(-1)
+def _finite_kl(old: Any, new: Any) -> Any:
+    """Torch's own is infinite once a probability underflows, as a confident policy's do."""
+    if isinstance(old, TorchMultiDistribution):
+        return sum(map(_finite_kl, old._flat_child_distributions, new._flat_child_distributions))
+    if isinstance(old, TorchMultiCategorical):
+        return sum(map(_finite_kl, old._cats, new._cats))
+    if isinstance(old, TorchCategorical):
+        probabilities = old._dist.probs
+        log_ratio = torch.where(probabilities > 0, old._dist.logits - new._dist.logits, 0)
+        return (probabilities * log_ratio).sum(-1)
+    return old.kl(new)
+
+
+@functools.lru_cache(maxsize=64)
+def with_finite_kl(given: Any) -> type:
+    """A class that has a KL divergence of the user's own keeps it."""
+    stock = (TorchCategorical, TorchMultiCategorical, TorchMultiDistribution)
+    if not any(issubclass(given, cls) and given.kl is cls.kl for cls in stock):
+        return given
+    return type(given.__name__, (given,), {"kl": _finite_kl, "__module__": given.__module__})
 
 
 class SquashedGaussian(TorchSquashedGaussian):

@@ -1,6 +1,4 @@
-"""A plan joined with what its env turned out to be: everything needed to build one trial's
-algorithm.
-"""
+"""All that is needed to build one trial's algorithm: its plan, its placement and its env."""
 
 from __future__ import annotations
 
@@ -10,6 +8,7 @@ from typing import Any
 
 from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.display import shown, survives_json
+from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
@@ -33,6 +32,7 @@ class PolicyDesign:
 @dataclass(frozen=True)
 class AlgorithmSpec:
     plan: Plan
+    placement: Placement
     creator: EnvCreator
     policies: Mapping[str, PolicyDesign]
     agent_policies: Mapping[Any, str]
@@ -43,8 +43,11 @@ class AlgorithmSpec:
     evaluation_creator: EnvCreator | None = None
     has_own_connectors: bool = False
     is_fast: bool = False
-    threads: int = 1
-    """How many the fast learner may use."""
+
+    @property
+    def effective_plan(self) -> Plan:
+        """With the placement's choices, which is how RLlib gets it and how we record it."""
+        return self.plan.adjusted(*self.placement.choices)
 
     @property
     def is_multi_agent(self) -> bool:

@@ -6,7 +6,7 @@ Its score is that of the policy which this iteration's checkpoint would serve.
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import ray
@@ -17,7 +17,7 @@ from ray.rllib.utils.metrics.stats.base import StatsBase
 
 from sagemaker_rl.algorithms.rllib.results import CUSTOM_METRICS, OWN_RESULTS, flat_numbers
 from sagemaker_rl.algorithms.rllib.runners import MOST_EXTRA_STEPS
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.errors import UserError
 
@@ -36,32 +36,31 @@ _SCORES = {
 """RLlib's name for each score, and its old one."""
 
 
-def suited_plan(plan: Plan) -> Plan:
+def adjustments(plan: Plan) -> Iterator[Adjustment]:
     """Undoes the settings under which RLlib would score weights other than the iteration's own."""
     if not plan.option("evaluation_interval"):
-        return plan
+        return
     if plan.option("evaluation_parallel_to_training"):
         notice = (
             "Dropped `evaluation_parallel_to_training`: it would score the weights of the "
             "iteration before. Evaluation follows each iteration's training."
         )
-        plan = plan.changed((*CONFIG, "evaluation_parallel_to_training"), False, _SOURCE, notice)
+        yield Adjustment((*CONFIG, "evaluation_parallel_to_training"), False, _SOURCE, notice)
     if plan.option("evaluation_duration") == "auto":
         notice = (
             "Dropped `evaluation_duration` auto: evaluation does not run beside training. "
             f"It plays {_DEFAULT_EPISODES} episodes."
         )
-        plan = plan.changed((*CONFIG, "evaluation_duration"), _DEFAULT_EPISODES, _SOURCE, notice)
-        plan = plan.changed((*CONFIG, "evaluation_duration_unit"), "episodes", _SOURCE)
+        yield Adjustment((*CONFIG, "evaluation_duration"), _DEFAULT_EPISODES, _SOURCE, notice)
+        yield Adjustment((*CONFIG, "evaluation_duration_unit"), "episodes", _SOURCE)
     if plan.option("evaluation_force_reset_envs_before_iteration") is False:
         notice = (
             "Dropped `evaluation_force_reset_envs_before_iteration`: no episode may begin with "
             "older weights."
         )
-        plan = plan.changed(
+        yield Adjustment(
             (*CONFIG, "evaluation_force_reset_envs_before_iteration"), True, _SOURCE, notice
         )
-    return plan
 
 
 class _OnEvaluateEnd(RLlibCallback):

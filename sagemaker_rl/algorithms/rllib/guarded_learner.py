@@ -4,11 +4,12 @@ checkpoints.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,8 +19,9 @@ from ray.rllib.core.learner.training_data import TrainingData
 from ray.rllib.policy.sample_batch import MultiAgentBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
+from sagemaker_rl.algorithms.networks.distributions import with_finite_kl
 from sagemaker_rl.algorithms.rllib.connectors import AdvantagesByPolicy
-from sagemaker_rl.cluster import heartbeat, interruption, process_tuning
+from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.errors import NotFiniteFault
 
 if TYPE_CHECKING:
@@ -54,13 +56,24 @@ def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
     )
 
 
+def _keep_kl_finite(module: Any) -> None:
+    """On the learner's copy only. A user's module may choose its classes in these methods."""
+    for method in ("get_train_action_dist_cls", "get_exploration_action_dist_cls"):
+        setattr(module, method, functools.partial(_distribution_class, getattr(module, method)))
+
+
+def _distribution_class(own_method: Callable[[], type]) -> type:
+    return with_finite_kl(own_method())
+
+
 class Guarded(TorchLearner):
     _env_steps = 0
 
     def build(self) -> None:
-        process_tuning.after_imports()
         heartbeat.start("learner")
         super().build()
+        for module in self.module.values():
+            _keep_kl_finite(module.unwrapped())
         lacks_critic = getattr(self.config, "use_critic", True) is False
         if (
             self.config.algorithm_config_overrides_per_module or lacks_critic
@@ -74,6 +87,11 @@ class Guarded(TorchLearner):
             for optimizer in self._named_optimizers.values():
                 for group in optimizer.param_groups:
                     group["eps"] = self.config.adam_epsilon
+
+    def add_module(self, *, module_id: str, **options: Any) -> Any:
+        spec = super().add_module(module_id=module_id, **options)
+        _keep_kl_finite(self.module[module_id].unwrapped())
+        return spec
 
     def settle(self) -> list[Any]:
         """Once the weights are still, returns the metrics of the updates that have not been

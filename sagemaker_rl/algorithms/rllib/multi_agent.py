@@ -10,7 +10,7 @@ from typing import Any
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.policy.policy import PolicySpec
 
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import SettingError, suggestion
@@ -63,10 +63,10 @@ def declared_mapping(plan: Plan) -> Callable[..., str] | None:
     parameters = list(inspect.signature(function).parameters.values())
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-    return functools.partial(_call_mapping, function, 2 if takes_any else min(len(positional), 3))
+    return functools.partial(call_mapping, function, 2 if takes_any else min(len(positional), 3))
 
 
-def _call_mapping(
+def call_mapping(
     function: Callable[..., str], count: int, agent: Any, episode: Any = None, **_: Any
 ) -> str:
     """Over the years it has taken (agent), (agent, episode, worker) and (agent, episode)."""
@@ -77,6 +77,10 @@ def fixed_mapping(
     agent_policies: Mapping[Any, str], agent: Any, episode: Any = None, **_: Any
 ) -> str:
     return agent_policies[agent]
+
+
+def is_policy_mapping(value: object) -> bool:
+    return isinstance(value, functools.partial) and value.func in (call_mapping, fixed_mapping)
 
 
 def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, str]:
@@ -106,12 +110,12 @@ def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, st
     return assigned
 
 
-def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
+def check_policies_to_train(plan: Plan, names: Collection[str]) -> list[Adjustment]:
     """Takes text for one name, and refuses a choice that is empty or names something else."""
     key = "policies_to_train"
     given = plan.option("policies_to_train")
     if given is None or callable(given):
-        return plan
+        return []
     chosen = [given] if isinstance(given, str) else given
     if not isinstance(chosen, list | tuple | set | frozenset):
         raise SettingError(f"`{key}` must be a policy's name, a list of names or a function.", key)
@@ -123,11 +127,8 @@ def with_policies_to_train(plan: Plan, names: Collection[str]) -> Plan:
             else "is empty, so nothing would learn"
         )
         raise SettingError(f"`{key}` {problem}. {suggestion(next(iter(unknown), ''), names)}", key)
-    return (
-        plan.changed((*CONFIG, key), chosen, plan.settings[(*CONFIG, key)].source)
-        if chosen is not given
-        else plan
-    )
+    path = (*CONFIG, key)
+    return [] if chosen is given else [Adjustment(path, chosen, plan.settings[path].source)]
 
 
 def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:

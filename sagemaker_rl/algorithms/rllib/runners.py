@@ -14,7 +14,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
-from sagemaker_rl.cluster import heartbeat, process_tuning
+from sagemaker_rl.cluster import heartbeat
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.model import spaces
 
@@ -42,7 +42,6 @@ class _Watched:
 
     def __init__(self, *, config: Any, **arguments: Any) -> None:
         kind = "evaluation worker" if config.in_evaluation else "worker"
-        process_tuning.after_imports()
         heartbeat.start(f"{kind} {arguments.get('worker_index')}")
         try:
             with ExitsAsFaults():

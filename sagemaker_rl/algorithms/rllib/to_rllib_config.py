@@ -28,7 +28,7 @@ from sagemaker_rl.algorithms.rllib.guarded_learner import guarded
 from sagemaker_rl.algorithms.rllib.old_stack import model_v2
 from sagemaker_rl.algorithms.rllib.runners import WatchedMultiAgentRunner, WatchedRunner
 from sagemaker_rl.algorithms.rllib.training_env import env_class, learnable_action_space
-from sagemaker_rl.config.derived import epsilon_schedule, learners_and_gpus
+from sagemaker_rl.config.derived import epsilon_schedule
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import (
     CONFIG,
@@ -59,8 +59,9 @@ _SET_BY_US = (
 def build_config(
     algorithm_spec: AlgorithmSpec, video_dir: Path | None = None, update_filter: bool = True
 ) -> AlgorithmConfig:
-    plan = algorithm_spec.plan
-    settings = algorithm_spec.plan.config
+    plan = algorithm_spec.effective_plan
+    placement = algorithm_spec.placement
+    settings = plan.config
     config: AlgorithmConfig = algorithm_class(plan.get(*TRAINING, "run")).get_default_config()
     for attribute, value in _attributes(settings).items():
         default = getattr(config, attribute, None)
@@ -71,7 +72,9 @@ def build_config(
         )
     if "train_batch_size" in settings and "train_batch_size_per_learner" not in settings:
         config._train_batch_size_per_learner = None
-    config.num_learners, config.num_gpus_per_learner = learners_and_gpus(plan)
+    config.num_learners = placement.num_learners
+    config.num_gpus_per_learner = placement.num_gpus_per_learner
+    config.evaluation_parallel_to_training = False  # It would score the weights before these.
     config.disable_env_checking = True
     config.log_sys_usage = bool(settings.get("log_sys_usage"))
     config._learner_class = guarded(config.learner_class)
@@ -91,7 +94,7 @@ def build_config(
     _set_callbacks(config, plan)
     if parts := _fast_parts(algorithm_spec):
         _, config.env_runner_cls, config._learner_class = parts
-        config.learner_config_dict = {THREADS_KEY: algorithm_spec.threads}
+        config.learner_config_dict = {THREADS_KEY: placement.threads}
         config.clip_rewards = limit
     config.env = _env_class(
         algorithm_spec,

@@ -16,6 +16,7 @@ import gymnasium
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.layer import Setting
+from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, dotted
 from sagemaker_rl.training.checkpoints import setting_changes
@@ -39,8 +40,9 @@ class Description:
 
 def describe(algorithm_spec: AlgorithmSpec, start: Record | None = None) -> Description:
     """`start` is the checkpoint that training went on from."""
-    params = algorithm_spec.plan.params()
-    if start and (earlier := _earlier_settings(start, algorithm_spec.plan.flat_json())):
+    plan = algorithm_spec.effective_plan
+    params = plan.params()
+    if start and (earlier := _earlier_settings(start, plan.flat_json())):
         params[EARLIER_SETTINGS] = earlier
     designs = algorithm_spec.policies.items()
     return Description(
@@ -63,10 +65,10 @@ def description_of(record: Record, algorithm_spec: AlgorithmSpec) -> Description
         return Description(
             **{key: record.description[key] for key in Description.__dataclass_fields__}
         )
-    present = algorithm_spec.plan.flat_json()
-    plan = algorithm_spec.plan
+    plan = algorithm_spec.effective_plan
+    present = plan.flat_json()
     plan = _with_recorded(plan, record, setting_changes.differing(record.settings, present))
-    description = describe(replace(algorithm_spec, plan=plan))
+    description = describe(replace(algorithm_spec, plan=plan, placement=Placement.asked_by(plan)))
     env = record.settings.get(dotted((*CONFIG, "env")))
     if env == present.get(dotted((*CONFIG, "env"))):
         return description

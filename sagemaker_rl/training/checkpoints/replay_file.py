@@ -6,6 +6,7 @@ Priorities start afresh when it changes paths.
 from __future__ import annotations
 
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,45 @@ from ray import cloudpickle
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from sagemaker_rl.algorithms.engine.replay import ArrayReplay, episodes_in
+from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.experience.batch import Array, Experience
+
+_MAPPING = "policy_mapping_fn"
+_MODULE_OF_FIRST_RELEASE = "sagemaker_rl.algorithms.policies"
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Each episode of several agents holds the policy mapping, which is code and not state."""
+
+    def persistent_id(self, value: object) -> str | None:
+        return _MAPPING if multi_agent.is_policy_mapping(value) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    policy_mapping: Callable[..., str]
+
+    def persistent_load(self, name: str) -> Callable[..., str]:
+        return self.policy_mapping
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == _MODULE_OF_FIRST_RELEASE:
+            return (
+                multi_agent.call_mapping if name == "_call_mapping" else multi_agent.fixed_mapping
+            )
+        return super().find_class(module, name)
 
 
 def save(algorithm: Any, path: Path) -> None:
+    state = algorithm.local_replay_buffer.get_state()
     with path.open("wb") as file:
-        cloudpickle.dump(
-            (_kind(algorithm), algorithm.local_replay_buffer.get_state()), file, protocol=5
-        )
+        _Pickler(file, protocol=5).dump((_kind(algorithm), state))
 
 
 def restore(algorithm: Any, path: Path) -> None:
     with path.open("rb") as file:
-        kind, state = pickle.load(file)
+        unpickler = _Unpickler(file)
+        unpickler.policy_mapping = algorithm.config.policy_mapping_fn
+        kind, state = unpickler.load()
     buffer = algorithm.local_replay_buffer
     holds_arrays = "array_format_version" in state
     if kind != _kind(algorithm):

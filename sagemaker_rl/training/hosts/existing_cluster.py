@@ -1,4 +1,4 @@
-"""What `ray_init_config` does when RAY_ADDRESS names a cluster that is running already."""
+"""The topology of a job whose RAY_ADDRESS names a cluster that is running already."""
 
 from __future__ import annotations
 
@@ -6,21 +6,48 @@ import functools
 import logging
 import os
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.cluster import find_existing, shipping, startup, token
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job.context import current_job
+from sagemaker_rl.job.context import Job, current_job
+from sagemaker_rl.training.hosts.room import Room
+from sagemaker_rl.training.hosts.shared_cluster import SharedCluster
+from sagemaker_rl.training.hosts.topology import Launcher, Topology
 
 
-def init_arguments(startup_hook_dir: Path) -> dict[str, Any]:
-    return {"address": prepare(startup_hook_dir), "logging_level": logging.ERROR}
+class ExistingCluster(Topology):
+    def __init__(self, job: Job, launcher: Launcher, startup_hook_dir: Path) -> None:
+        super().__init__(job, launcher)
+        self._startup_hook_dir = startup_hook_dir
+
+    def prepare(self) -> None:
+        _attach(self._startup_hook_dir)
+
+    def init_arguments(self) -> dict[str, Any]:
+        return {"address": _attach(self._startup_hook_dir), "logging_level": logging.ERROR}
+
+    def room(self) -> Room:
+        return replace(super().room(), awaits_others=True, is_shared=True)
+
+    def fit(
+        self, plan: Plan, placement: Placement, stop_requested: Callable[[], bool]
+    ) -> Placement:
+        return self._cluster.fit(plan, placement, stop_requested)
+
+    @functools.cached_property
+    def _cluster(self) -> SharedCluster:
+        return SharedCluster(self.room().cpus)
 
 
 @functools.cache
-def prepare(startup_hook_dir: Path) -> str:
-    """Returns the head's address."""
+def _attach(startup_hook_dir: Path) -> str:
+    """Checks the cluster and packs the job's code for it. Returns the head's address."""
     job = current_job()
     if len(job.hosts) > 1 or job.is_half_of_a_cluster:
         raise UserError(

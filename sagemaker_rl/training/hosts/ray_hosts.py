@@ -1,70 +1,112 @@
-"""What `ray_init_config` does on each host of a job that has several."""
+"""The topology of several hosts that form one Ray cluster, in one job or in the 2019 form's two."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from sagemaker_rl.cluster import hosts, node, startup, token
-from sagemaker_rl.config.hyperparameters import hyperparameter_layer
-from sagemaker_rl.config.merge import launcher_setting
+from sagemaker_rl.config.merge import launcher_hyperparameters
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.job.addresses import get_ip_from_host
-from sagemaker_rl.job.context import current_job
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.stop_signal import StopSignal
+from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts.room import Host, Room
+from sagemaker_rl.training.hosts.topology import Launcher, Topology
+
+
+class RayHosts(Topology):
+    others_wait_for_ray = True
+    _head_ip: str | None = None
+    """Set on the head, once its node runs."""
+
+    def prepare(self) -> None:
+        _prepare()
+
+    def init_arguments(self) -> dict[str, Any]:
+        if not self._launcher.is_master_node:
+            self._follow()
+        launcher = self._launcher
+        ip = get_ip_from_host(self._timeout_s, launcher.host_name)
+        if launcher.num_instances_secondary_cluster:
+            signals = launcher.sage_cluster_communicator
+            signals.write_host_config(ip=ip, host_name=_node_name(launcher))
+        launcher.start_ray_cluster(ip)
+        self._head_ip = ip
+        return {
+            "address": f"{ip}:{node.port()}",
+            "_node_ip_address": ip,
+            "logging_level": logging.ERROR,
+        }
+
+    def room(self) -> Room:
+        return replace(super().room(), awaits_others=True)
+
+    def wait_for_hosts(self, timeout_s: float, stop_requested: Callable[[], bool]) -> None:
+        names = self._launcher.get_all_host_names()
+        if len(names) > 1:
+            hosts.wait_for_hosts(names, timeout_s, stop_requested)
+
+    def fit(
+        self, plan: Plan, placement: Placement, stop_requested: Callable[[], bool]
+    ) -> Placement:
+        others = [
+            Host(int(has.get("CPU", 0)), has.get("GPU", 0))
+            for name, has in hosts.alive_hosts().items()
+            if name != f"primary:{self._job.current_host}"
+        ]
+        return resources.fit(plan, placement, replace(super().room(), others=tuple(others)))
+
+    def close(self) -> None:
+        if self._head_ip:
+            hosts.announce_end(self._head_ip, len(self._launcher.get_all_host_names()) - 1)
+
+    def _follow(self) -> NoReturn:
+        """Lends this host to the head for as long as the head runs."""
+        launcher = self._launcher
+        head = "of the primary job" if self._is_secondary else self._job.head_host
+        head_ip = hosts.wait_for_head(head, self._find_head, self._timeout_s)
+        launcher.join_ray_cluster(head_ip, get_ip_from_host(self._timeout_s, launcher.host_name))
+        print(f"{_node_name(launcher)} has joined the head at {head_ip}.", flush=True)
+        signal = StopSignal()
+        signal.listen()
+        hosts.stay_until_head_ends(_node_name(launcher), head_ip, signal.is_received)
+        raise SystemExit(exit_code(signal.number) if signal.number else 0)
+
+    def _find_head(self) -> str | None:
+        with contextlib.suppress(TimeoutError, RuntimeError):
+            if self._is_secondary:
+                ip, _ = self._launcher.sage_cluster_communicator.get_master_config(0)
+                return ip
+            return get_ip_from_host(0, self._job.head_host)
+        return None
+
+    @property
+    def _is_secondary(self) -> bool:
+        return bool(self._launcher.cluster_type.value == "secondary")
+
+    @property
+    def _timeout_s(self) -> float:
+        return launcher_hyperparameters(self._job.hyperparameters).startup_timeout_s
+
+
+def start_node(launcher: Launcher, ip: str, head_ip: str | None) -> None:
+    """The head has no `head_ip`."""
+    _prepare()
+    node.start(_node_name(launcher), ip, head_ip, launcher.num_cpus, launcher.num_gpus)
 
 
 @functools.cache
-def prepare() -> None:
+def _prepare() -> None:
     startup.prepare(loopback_only=False)
     token.set_up()
 
 
-def own_name(launcher: Any) -> str:
+def _node_name(launcher: Launcher) -> str:
     return f"{launcher.cluster_type.value}:{launcher.host_name}"
-
-
-def lead(launcher: Any, cleanup: contextlib.ExitStack) -> dict[str, Any]:
-    """Starts the head, and returns the arguments for `ray.init`."""
-    ip = get_ip_from_host(_timeout_s(), launcher.host_name)
-    if launcher.num_instances_secondary_cluster:
-        launcher.sage_cluster_communicator.write_host_config(ip=ip, host_name=own_name(launcher))
-    launcher.start_ray_cluster(ip)
-    cleanup.callback(hosts.announce_end, ip, len(launcher.get_all_host_names()) - 1)
-    return {
-        "address": f"{ip}:{node.port()}",
-        "_node_ip_address": ip,
-        "logging_level": logging.ERROR,
-    }
-
-
-def follow(launcher: Any) -> NoReturn:
-    """Lends this host to the head for as long as the head runs."""
-    is_secondary = launcher.cluster_type.value == "secondary"
-    head = "of the primary job" if is_secondary else current_job().head_host
-
-    def find_head() -> str | None:
-        with contextlib.suppress(TimeoutError, RuntimeError):
-            return str(
-                launcher.sage_cluster_communicator.get_master_config(0)[0]
-                if is_secondary
-                else get_ip_from_host(0, head)
-            )
-        return None
-
-    head_ip = hosts.wait_for_head(head, find_head, _timeout_s())
-    launcher.join_ray_cluster(head_ip, get_ip_from_host(_timeout_s(), launcher.host_name))
-    print(f"{own_name(launcher)} has joined the head at {head_ip}.", flush=True)
-    signal = StopSignal()
-    signal.listen()
-    hosts.stay_until_head_ends(own_name(launcher), head_ip, signal.is_received)
-    raise SystemExit(exit_code(signal.number) if signal.number else 0)
-
-
-def _timeout_s() -> float:
-    """Only the head reads the script's settings, so here only a hyperparameter counts."""
-    return float(
-        launcher_setting(hyperparameter_layer(current_job().hyperparameters), "startup_timeout_s")
-    )

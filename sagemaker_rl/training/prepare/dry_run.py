@@ -13,19 +13,18 @@ import ray
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import DEFAULT
+from sagemaker_rl.config.plan import Adjustment
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export.reference_runner import RecordedEnv
-from sagemaker_rl.training.prepare.preflight import deadline
+from sagemaker_rl.job.deadline import deadline
 
 _MOST_STEPS = 1000
 _PLAY_S = 2.0
-_ALONE = {
-    "num_env_runners": 0,
-    "num_envs_per_env_runner": 1,
-    "batch_mode": "truncate_episodes",
-    "_validate_config": False,
-}
+_STEP_BY_STEP = (
+    Adjustment((*CONFIG, "batch_mode"), "truncate_episodes", DEFAULT),
+    Adjustment((*CONFIG, "_validate_config"), False, DEFAULT),
+)
 
 
 def forbid_ray() -> None:
@@ -40,14 +39,13 @@ def forbid_ray() -> None:
 
 def play(algorithm_spec: AlgorithmSpec) -> str:
     """Returns what it saw."""
-    plan = algorithm_spec.plan
-    settings = algorithm_spec.plan.launcher
-    for key, value in _ALONE.items():
-        plan = plan.changed((*CONFIG, key), value, DEFAULT)
+    plan = algorithm_spec.plan.adjusted(*_STEP_BY_STEP)
+    placement = algorithm_spec.placement.in_one_process()
+    settings = plan.launcher
     creator = (
         settings.uses_rollout_workers and algorithm_spec.evaluation_creator
     ) or algorithm_spec.creator
-    config = build_config(replace(algorithm_spec, plan=plan, creator=creator))
+    config = build_config(replace(algorithm_spec, plan=plan, placement=placement, creator=creator))
     with deadline("Making the env", settings.startup_timeout_s):
         runner = config.env_runner_cls(config=config)
     (env,) = runner.checked_envs()

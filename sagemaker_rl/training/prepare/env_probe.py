@@ -4,8 +4,7 @@ steps.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +21,12 @@ from sagemaker_rl.envs.creators import EnvCreator, find_creator
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.model import sampling, spaces
 from sagemaker_rl.model.actions import MASKED_OUT, action_parts
 from sagemaker_rl.model.manifest import MASK_KEY
 
 _STEPS_TO_MEET_AGENTS = 100
-Deadline = Callable[[str, float], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -46,19 +45,17 @@ def creator_for(env: Any) -> EnvCreator:
     return find_creator(env, tune_registry.names(ENV_CREATOR))
 
 
-def probe_env(plan: Plan, deadline: Deadline) -> EnvProbe:
+def probe_env(plan: Plan, num_workers: int) -> EnvProbe:
     with (
         ExitsAsFaults()
     ):  # Importing the env's module and asking for its spaces also run the user's code.
-        return _probe(plan, deadline)
+        return _probe(plan, num_workers)
 
 
-def _probe(plan: Plan, deadline: Deadline) -> EnvProbe:
+def _probe(plan: Plan, num_workers: int) -> EnvProbe:
     creator = creator_for(plan.option("env"))
     settings = plan.launcher
-    context = EnvContext(
-        plan.config.get("env_config", {}), 0, num_workers=plan.option("num_env_runners")
-    )
+    context = EnvContext(plan.config.get("env_config", {}), 0, num_workers=num_workers)
     with deadline("Making the env", settings.startup_timeout_s):
         adapter = make_adapter(creator.make, context)
     agents: dict[Any, AgentSpaces] = {}

@@ -19,7 +19,8 @@ from sagemaker_rl.algorithms.rllib.guarded_learner import EPOCH_KEYS
 from sagemaker_rl.algorithms.rllib.old_stack import model_v2
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import extend
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY, AlgorithmSchema
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding, Style, is_pixels
@@ -59,7 +60,7 @@ _KEYS_BY_POLICY = {
 }
 
 
-def make_algorithm_spec(plan: Plan, probe: EnvProbe) -> AlgorithmSpec:
+def make_algorithm_spec(plan: Plan, placement: Placement, probe: EnvProbe) -> AlgorithmSpec:
     declared = multi_agent.declared_policies(plan)
     if probe.is_multi_agent:
         agent_policies = multi_agent.assign_agents(plan, probe.agents)
@@ -79,8 +80,12 @@ def make_algorithm_spec(plan: Plan, probe: EnvProbe) -> AlgorithmSpec:
         )
 
     names = list(dict.fromkeys([*declared, *agent_policies.values()]))
-    plan = action_bounds.suited_plan(evaluation.suited_plan(plan), probe.agents.values())
-    plan = _with_usable_module_overrides(multi_agent.with_policies_to_train(plan, names), names)
+    plan = plan.adjusted(
+        *evaluation.adjustments(plan),
+        *action_bounds.adjustments(plan, probe.agents.values()),
+        *multi_agent.check_policies_to_train(plan, names),
+    )
+    plan = _with_usable_module_overrides(plan, names)
     if not probe.is_multi_agent and declared and (overrides := declared[DEFAULT_POLICY].config):
         # The only policy's settings are the job's.
         plan = _with_overrides(DEFAULT_POLICY, plan, overrides)
@@ -116,11 +121,14 @@ def make_algorithm_spec(plan: Plan, probe: EnvProbe) -> AlgorithmSpec:
             "The replay buffer is uniform, because RLlib cannot prioritise the sequences that an "
             "LSTM learns from."
         )
-        plan = plan.changed((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
+        plan = plan.adjusted(
+            Adjustment((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
+        )
     other_env = plan.get(*EVALUATION, "env")
     evaluation_creator = creator_for(other_env) if other_env else None
     return AlgorithmSpec(
         plan.noted(*notices),
+        placement,
         probe.creator,
         designs,
         agent_policies,

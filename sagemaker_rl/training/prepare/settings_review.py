@@ -13,16 +13,16 @@ from sagemaker_rl.config.schema import CONFIG, TRAINING
 from sagemaker_rl.config.situation import Situation
 from sagemaker_rl.envs.observation_encoding import Style
 from sagemaker_rl.model.spaces import Leaf
-from sagemaker_rl.training.hosts.resources import Host
+from sagemaker_rl.training.hosts.room import Room
 
 
-def reviewed(algorithm_spec: AlgorithmSpec, host: Host, trains_on: bool) -> AlgorithmSpec:
+def reviewed(algorithm_spec: AlgorithmSpec, room: Room, trains_on: bool) -> AlgorithmSpec:
     """Adds a notice for each setting that cannot matter, and a warning for each limit that cannot
     be reached.
     """
-    plan = algorithm_spec.plan
+    plan = algorithm_spec.effective_plan
     situations = {
-        name: _situation(algorithm_spec, design, host)
+        name: _situation(algorithm_spec, design, room)
         for name, design in algorithm_spec.policies.items()
     }
     reach = reachability.Reach(
@@ -32,14 +32,15 @@ def reviewed(algorithm_spec: AlgorithmSpec, host: Host, trains_on: bool) -> Algo
         trains_on=trains_on,
     )
     notices = [*review.notices(plan, situations), *reachability.warnings(plan, reach)]
-    return replace(algorithm_spec, plan=plan.noted(*notices))
+    return replace(algorithm_spec, plan=algorithm_spec.plan.noted(*notices))
 
 
-def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, host: Host) -> Situation:
-    plan = algorithm_spec.plan
+def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, room: Room) -> Situation:
+    plan = algorithm_spec.effective_plan
+    placement = algorithm_spec.placement
     action = design.encoding.agent.action
     is_subclass = algorithm_class(plan.get(*TRAINING, "run")) not in ALGORITHMS.values()
-    awaits_runners = host.others is None and not plan.is_set_by_user(*CONFIG, "num_env_runners")
+    awaits_runners = room.awaits_others and placement.is_open("num_env_runners")
     return Situation(
         plan=plan,
         model=design.model_config,
@@ -51,7 +52,7 @@ def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, host: Host) 
         has_box_actions=isinstance(action, Leaf) and action.kind == "box",
         has_default_network=design.encoding.style is Style.DEFAULT,
         has_own_learner=is_subclass or plan.option("learner_class") is not None,
-        has_runners=awaits_runners or plan.option("num_env_runners") > 0,
+        has_runners=awaits_runners or placement.num_env_runners > 0,
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from ray.tune.search.variant_generator import generate_variants
 
 from sagemaker_rl.config.merge import choose
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, TRAINING, dotted
 from sagemaker_rl.errors import SettingError
 
@@ -57,7 +57,7 @@ def _with_own_seeds(plans: list[Plan]) -> list[Plan]:
             while (settings, seed) in given:
                 seed = (seed + 1) % _SEEDS
             given.add((settings, seed))
-            plan = plan.changed(path, seed, f"a repeat of the seed {first}")
+            plan = plan.adjusted(Adjustment(path, seed, f"a repeat of the seed {first}"))
         last_seeds[settings, first] = seed
         seeded.append(plan)
     return seeded

@@ -134,8 +134,8 @@ class Publisher:
                 converted, target or self._swap.folder / SAVED_MODEL, files.stamps(converted)
             )
 
-    def seal(self, status: str) -> int:
-        """Returns the number of observations that the model was validated on."""
+    def commit(self, status: str) -> int:
+        """Validates the model and swaps it in. Returns the number of observations compared."""
         folder = self._swap.folder
         pending = self._swap.pending_manifest
         manifest = self._manifest(status)
@@ -152,7 +152,7 @@ class Publisher:
         return count
 
     def close(self) -> None:
-        """Puts the earlier model back, unless the new one is sealed."""
+        """Puts the earlier model back, unless the new one is committed."""
         Publisher.active = None
         self._swap.close()
 

@@ -17,8 +17,8 @@ from sagemaker_rl.algorithms.rllib.callbacks import follows_episodes
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.derived import learners_and_gpus
-from sagemaker_rl.config.layer import DEFAULT
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.review import asks_for_nothing
 from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
@@ -28,7 +28,7 @@ from sagemaker_rl.experience.logged.inventory import Inventory, Source
 from sagemaker_rl.experience.logged.rows import action_leaf
 from sagemaker_rl.job import host_limits
 from sagemaker_rl.job.context import current_job
-from sagemaker_rl.training.prepare.env_probe import Deadline, EnvProbe, probe_env
+from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
 from sagemaker_rl.training.sources import no_env
 
 _SOURCE = "logged data"
@@ -46,61 +46,56 @@ _NEED_AN_ENV = ("episode_reward_", "episode_len_", "env_runners/")
 _NEED_NO_PROBABILITIES = ("logged_return", "direct_method")
 
 
-class LoggedChecks:
-    """Remembers the data that it has read, since the trials of a sweep share it."""
+def probe_data(
+    plan: Plan, trials: int, inventories: dict[str, Inventory]
+) -> tuple[Plan, EnvProbe, Inventory]:
+    """`inventories` remembers the data that has been read, which the trials of a sweep share."""
+    _check_job(plan, trials)
+    plan, agent = no_env.declared_spaces(_without_playing(plan))
+    location = _location(plan)
+    probe = None
+    if plan.option("evaluation_interval"):
+        probe = _probe_env(plan, agent)
+        agent = probe.agents[SOLO]
+    key = repr([location, agent and (agent.observation.to_json(), agent.action.to_json())])
+    if key not in inventories:
+        print(f"Checking the logged data in {location}.", flush=True)
+        inventories[key] = Inventory.of(Source.at(location, agent))
+    inventory = inventories[key]
+    plan = _adjusted_to_data(plan, inventory)
+    probe = probe or no_env.probe_without_env(plan, inventory.source.agent, inventory.observations)
+    return plan, replace(probe, observations={SOLO: inventory.observations}), inventory
 
-    def __init__(self, trials: int, deadline: Deadline) -> None:
-        self._trials = trials
-        self._deadline = deadline
-        self._inventories: dict[str, Inventory] = {}
 
-    def probe(self, plan: Plan) -> tuple[Plan, EnvProbe, Inventory]:
-        _check_job(plan, self._trials)
-        plan, agent = no_env.declared_spaces(_without_playing(plan))
-        location = _location(plan)
-        probe = None
-        if plan.option("evaluation_interval"):
-            probe = self._probe_env(plan, agent)
-            agent = probe.agents[SOLO]
-        key = repr([location, agent and (agent.observation.to_json(), agent.action.to_json())])
-        if key not in self._inventories:
-            print(f"Checking the logged data in {location}.", flush=True)
-            self._inventories[key] = Inventory.of(Source.at(location, agent))
-        inventory = self._inventories[key]
-        plan = _suited_to_data(plan, inventory)
-        probe = probe or no_env.probe_without_env(
-            plan, inventory.source.agent, inventory.observations
+def checked_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:
+    plan = algorithm_spec.plan
+    (action,) = algorithm_spec.policies[DEFAULT_POLICY].actions
+    if plan.algorithm.family == "SAC" and not action.is_rescaled:
+        raise UserError(
+            f"{plan.algorithm.name} needs finite action bounds and `normalize_actions`. BC "
+            "and MARWIL do not."
         )
-        return plan, replace(probe, observations={SOLO: inventory.observations}), inventory
+    if plan.has_callbacks and follows_episodes(build_config(algorithm_spec).callbacks_class()):
+        plan = plan.noted(
+            "The episode callbacks run only in evaluation: training plays no episode."
+        )
+    return no_env.with_recorded_env(replace(algorithm_spec, plan=plan), probe)
 
-    def suited_algorithm_spec(
-        self, algorithm_spec: AlgorithmSpec, probe: EnvProbe
-    ) -> AlgorithmSpec:
-        plan = algorithm_spec.plan
-        (action,) = algorithm_spec.policies[DEFAULT_POLICY].actions
-        if plan.algorithm.family == "SAC" and not action.is_rescaled:
-            raise UserError(
-                f"{plan.algorithm.name} needs finite action bounds and `normalize_actions`. BC "
-                "and MARWIL do not."
-            )
-        if plan.has_callbacks and follows_episodes(build_config(algorithm_spec).callbacks_class()):
-            plan = plan.noted(
-                "The episode callbacks run only in evaluation: training plays no episode."
-            )
-        return no_env.with_recorded_env(replace(algorithm_spec, plan=plan), probe)
 
-    def _probe_env(self, plan: Plan, declared: AgentSpaces | None) -> EnvProbe:
-        if declared or plan.option("env") is None:
-            fix = "Set `env` and no spaces, or leave it out."
-            raise SettingError(
-                f"`evaluation_interval` needs an env to play in. {fix}", "evaluation_interval"
-            )
-        probe = probe_env(plan, self._deadline)
-        if probe.is_multi_agent:
-            raise UserError(
-                f"{plan.algorithm.name} trains a single agent, and this env has several."
-            )
-        return probe
+def _probe_env(plan: Plan, declared: AgentSpaces | None) -> EnvProbe:
+    if declared or plan.option("env") is None:
+        fix = "Set `env` and no spaces, or leave it out."
+        raise SettingError(
+            f"`evaluation_interval` needs an env to play in. {fix}", "evaluation_interval"
+        )
+    probe = probe_env(plan, 0)
+    if probe.is_multi_agent:
+        raise UserError(f"{plan.algorithm.name} trains a single agent, and this env has several.")
+    return probe
+
+
+def placement(plan: Plan) -> Placement:
+    return Placement.asked_by(plan).choose("num_env_runners", 0, _SOURCE)
 
 
 def _check_job(plan: Plan, trials: int) -> None:
@@ -138,19 +133,14 @@ def _dropped(plan: Plan, keys: tuple[str, ...], reason: str) -> Plan:
         if not asks_for_nothing(plan.get(*path), plan.algorithm.defaults.get(path[-1]))
     ]
     notices = [f"Dropped {plan.settings[path].origin}: {reason}." for path in asking]
-    return replace(
-        plan, settings={path: s for path, s in plan.settings.items() if path not in paths}
-    ).noted(*notices)
+    return plan.without(*paths).noted(*notices)
 
 
 def _without_playing(plan: Plan) -> Plan:
     plan = _dropped(
         plan, _FOR_PLAYING, f"{plan.algorithm.name} learns from logged data, and plays no episodes"
     )
-    plan = _dropped(plan, ("num_learners",), "the learner runs in the trainer, beside the data")
-    return plan.changed((*CONFIG, "num_env_runners"), 0, _SOURCE).changed(
-        (*CONFIG, "num_learners"), 0, DEFAULT
-    )
+    return _dropped(plan, ("num_learners",), "the learner runs in the trainer, beside the data")
 
 
 def _location(plan: Plan) -> Path:
@@ -180,12 +170,12 @@ def _location(plan: Plan) -> Path:
     )
 
 
-def _suited_to_data(plan: Plan, inventory: Inventory) -> Plan:
+def _adjusted_to_data(plan: Plan, inventory: Inventory) -> Plan:
     source = inventory.source
     notices = []
     if action_leaf(source.agent).kind != "discrete":
         plan = _dropped(plan, _FOR_ESTIMATES, "value estimates need a Discrete action space")
-        plan = plan.changed((*CONFIG, "holdout_fraction"), 0.0, _SOURCE)
+        plan = plan.adjusted(Adjustment((*CONFIG, "holdout_fraction"), 0.0, _SOURCE))
     held_out = int(
         shards.is_held_out(np.arange(inventory.episodes), plan.option("holdout_fraction")).sum()
     )

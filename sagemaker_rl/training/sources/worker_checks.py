@@ -9,7 +9,8 @@ from dataclasses import replace
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.algorithms.rllib.callbacks import follows_episodes
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.model import spaces
@@ -19,10 +20,9 @@ from sagemaker_rl.training.sources import no_env
 
 _SOURCE = "rollout workers"
 _SWITCH = "`rl.launcher.rollout_workers` or `rl.launcher.redis_url`"
-_DROPPED = {
+_FIXED_PLACEMENT = {
     "num_env_runners": (0, "rollout workers take the place of Ray's"),
     "num_envs_per_env_runner": (1, "each rollout worker plays one env"),
-    "monitor": (False, "rollout workers record no video"),
 }
 
 
@@ -30,7 +30,7 @@ def is_synchronous(plan: Plan) -> bool:
     return plan.algorithm.family == "PPO"
 
 
-def suited_plan(plan: Plan, trials: int) -> Plan:
+def checked_plan(plan: Plan, trials: int) -> Plan:
     if not plan.launcher.uses_rollout_workers:
         for key in ("policy_store", "max_staleness_steps"):
             if plan.get(*LAUNCHER, key):
@@ -48,17 +48,29 @@ def suited_plan(plan: Plan, trials: int) -> Plan:
             f"With rollout workers, {plan.algorithm.name} takes only truncate_episodes.",
             "batch_mode",
         )
-    for key, (value, reason) in _DROPPED.items():
-        path = (*CONFIG, key)
-        is_dropped = plan.is_set_by_user(*path) and plan.option(key) != value
-        notice = f"Dropped {plan.settings[path].origin}: {reason}." if is_dropped else None
-        plan = plan.changed(path, value, _SOURCE, notice)
+    notice = _dropped(plan, "monitor", False, "rollout workers record no video")
+    plan = plan.adjusted(Adjustment((*CONFIG, "monitor"), False, _SOURCE, notice))
     if plan.option("seed") is not None:
         plan = plan.noted(
             "`seed` sets the first weights only. Rollout workers come and go, so no run is "
             "repeatable."
         )
     return plan
+
+
+def placement(plan: Plan) -> Placement:
+    asked = Placement.asked_by(plan)
+    if plan.launcher.uses_rollout_workers:
+        for key, (value, reason) in _FIXED_PLACEMENT.items():
+            asked = asked.choose(key, value, _SOURCE, _dropped(plan, key, value, reason))
+    return asked
+
+
+def _dropped(plan: Plan, key: str, value: int, reason: str) -> str | None:
+    """A notice, if the user asked for another value."""
+    if plan.is_set_by_user(*CONFIG, key) and plan.option(key) != value:
+        return f"Dropped {plan.settings[(*CONFIG, key)].origin}: {reason}."
+    return None
 
 
 def declared_probe(plan: Plan) -> tuple[Plan, EnvProbe | None]:
@@ -77,7 +89,7 @@ def declared_probe(plan: Plan) -> tuple[Plan, EnvProbe | None]:
     return plan.noted("The spaces are declared, so the trainer makes no env."), probe
 
 
-def suited_algorithm_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:
+def checked_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:
     plan = algorithm_spec.plan
     if not plan.launcher.uses_rollout_workers:
         return algorithm_spec

@@ -16,8 +16,7 @@ from typing import Any
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.cluster import node, token
 from sagemaker_rl.cluster.startup import scratch_dir
-from sagemaker_rl.config.hyperparameters import hyperparameter_layer
-from sagemaker_rl.config.merge import launcher_setting
+from sagemaker_rl.config.merge import launcher_hyperparameters
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.errors import UserError
@@ -35,13 +34,10 @@ NEEDS_STORE = (
 _SHARED_SETTINGS = ("rollout_workers", "redis_url", "policy_store")
 
 
-def hyperparameter(job: Job, key: str) -> Any:
-    """One of the launcher's settings as every host knows it. Only the head reads the script's."""
-    return launcher_setting(hyperparameter_layer(job.hyperparameters), key)
-
-
 def has_worker_hosts(job: Job) -> bool:
-    return len(job.hosts) > 1 and bool(hyperparameter(job, "rollout_workers"))
+    if len(job.hosts) == 1:
+        return False
+    return bool(launcher_hyperparameters(job.hyperparameters).rollout_workers)
 
 
 def shared_password() -> str:
@@ -88,14 +84,14 @@ def check(job: Job, plan: Plan) -> None:
     if not settings.policy_store and (is_spread or not settings.rollout_workers):
         raise UserError(NEEDS_STORE)
     for key in _SHARED_SETTINGS if is_spread else ():
-        if getattr(settings, key) != hyperparameter(job, key):
+        if getattr(settings, key) != getattr(launcher_hyperparameters(job.hyperparameters), key):
             raise UserError(
                 f"Give `rl.launcher.{key}` as a hyperparameter, since only the head reads the "
                 "script's."
             )
 
 
-class Rollouts:
+class WorkerServices:
     def __init__(
         self,
         job: Job,

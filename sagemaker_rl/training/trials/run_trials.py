@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 from ray import tune
 from ray.tune.stopper import CombinedStopper
@@ -121,7 +120,7 @@ def _run_tune(
         logging.getLogger(name).setLevel(
             logging.CRITICAL
         )  # The watchdog reports a trial's fault, and better.
-    with mock.patch.dict(os.environ, _TUNE_VARIABLES), contextlib.suppress(Abandoned):
+    with _tune_variables(), contextlib.suppress(Abandoned):
         tune.run(
             type("Trial", (Trial,), {"specs": by_index, "__module__": __name__}),
             config={"trial": tune.grid_search(list(by_index))},
@@ -132,6 +131,19 @@ def _run_tune(
             raise_on_failed_trial=False,
             verbose=0,
         )
+
+
+@contextlib.contextmanager
+def _tune_variables() -> Iterator[None]:
+    """Only for our own run, since the script may run Tune again afterwards."""
+    before = {name: os.environ[name] for name in _TUNE_VARIABLES if name in os.environ}
+    os.environ.update(_TUNE_VARIABLES)
+    try:
+        yield
+    finally:
+        for name in _TUNE_VARIABLES:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 class _Reporter(tune.Callback):

@@ -14,15 +14,18 @@ from typing import Any, ClassVar
 from ray import cloudpickle, tune
 
 from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class
+from sagemaker_rl.cluster import startup
 from sagemaker_rl.config import merge
 from sagemaker_rl.config.layer import SCRIPT, Layer
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.placement import Placement
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.checkpoints import resume
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials, searched_names
 from sagemaker_rl.training.checkpoints.store import Checkpoint, read_checkpoint
 from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.hosts.shared_cluster import SharedCluster
 from sagemaker_rl.training.prepare.preflight import Preflight
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -30,26 +33,42 @@ from sagemaker_rl.training.publishing import publisher
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
 from sagemaker_rl.training.trials.progress import log_line
 from sagemaker_rl.training.trials.trainable import ROW_KEY, Trial
+from sagemaker_rl.training.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class ScriptRunsTune:
     plan: Plan
-    host: resources.Host
+    room: Room
     checkpoint_dir: Path
     intermediate_dir: Path
     scratch_dir: Path
     earlier: EarlierTrials
 
-    def register(self) -> None:
-        # The registry's entry is about to become ours, so the plan must not look its class up by
-        # name.
-        run = algorithm_class(self.plan.get(*TRAINING, "run"))
-        launch = replace(self, plan=self.plan.changed((*TRAINING, "run"), run, SCRIPT))
-        name = self.plan.algorithm.name
-        tune.register_trainable(
-            name, type(name, (ScriptTrial,), {"launch": launch, "__module__": __name__})
+    @classmethod
+    def register(cls, workspace: Workspace, plan: Plan, room: Room) -> ScriptRunsTune:
+        if plan.launcher.uses_rollout_workers:
+            raise UserError(
+                "Rollout workers need the launcher's own `launch`, and this script replaces it."
+            )
+        print(plan.describe(), flush=True)
+        workspace.take_up_earlier_work()
+        job = workspace.job
+        # The registry's entry is about to become ours, so the plan must hold the class itself.
+        run = algorithm_class(plan.get(*TRAINING, "run"))
+        launch = cls(
+            plan=plan.adjusted(Adjustment((*TRAINING, "run"), run, SCRIPT)),
+            room=room,
+            checkpoint_dir=job.checkpoint_dir,
+            intermediate_dir=job.intermediate_dir,
+            scratch_dir=startup.scratch_dir(),
+            # Read again, now that the published checkpoint is back among its trial's.
+            earlier=EarlierTrials(job.checkpoint_dir, job.model_dir),
         )
+        name = plan.algorithm.name
+        trainable = type(name, (ScriptTrial,), {"launch": launch, "__module__": __name__})
+        tune.register_trainable(name, trainable)
+        return launch
 
     def plan_for(self, config: dict[str, Any]) -> Plan:
         """The script may have changed the config since we made it, and Tune has chosen values for
@@ -70,7 +89,8 @@ class ScriptRunsTune:
             and not plan.option("schedule_max_timesteps")
             and budget < math.inf
         ):
-            plan = plan.changed((*CONFIG, "schedule_max_timesteps"), budget, "the stop rule")
+            path = (*CONFIG, "schedule_max_timesteps")
+            plan = plan.adjusted(Adjustment(path, budget, "the stop rule"))
         return plan
 
     def claim_index(self, plan: Plan, trial_id: str) -> int:
@@ -101,10 +121,12 @@ class ScriptTrial(Trial):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        plan = resources.fit(cls.launch.plan_for(config), cls.launch.host)
-        if cls.launch.host.is_in_shared_cluster:
-            plan = SharedCluster(cls.launch.host).beside_driver(plan)
-        return resources.placement(plan)
+        plan = cls.launch.plan_for(config)
+        room = cls.launch.room
+        placement = resources.fit(plan, Placement.asked_by(plan), room)
+        if room.is_shared:
+            placement = SharedCluster(room.cpus).beside_driver(plan, placement)
+        return resources.resource_request(plan, placement)
 
     def make_spec(self) -> TrialSpec:
         launch = self.launch
@@ -112,14 +134,15 @@ class ScriptTrial(Trial):
         index = launch.claim_index(plan, self.trial_id)
         for folder in (launch.intermediate_dir, launch.checkpoint_dir):
             folder.mkdir(parents=True, exist_ok=True)
-        preflight = Preflight(launch.host, launch.checkpoint_dir, launch.intermediate_dir)
+        preflight = Preflight(launch.room, launch.checkpoint_dir, launch.intermediate_dir)
         spec = preflight.check(index, plan, self._restore)
         launch.earlier.check_not_shared(index, spec.settings)
         publisher.check_room(spec, launch.earlier.model_dir)
         # The script may have added search spaces that we have not seen, so its trials' choices are
         # not known.
         spec = resume.joined(spec, launch.earlier.identity(index, None, None), launch.earlier)
-        print(*spec.plan.notices, sep="\n", end="\n" if spec.plan.notices else "")
+        for notice in spec.algorithm_spec.effective_plan.notices:
+            print(notice)
         (launch.scratch_dir / f"spec-{index:05d}.pkl").write_bytes(cloudpickle.dumps(spec))
         self._log = MetricsLog(launch.intermediate_dir)
         return spec

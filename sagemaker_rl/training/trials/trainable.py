@@ -30,7 +30,8 @@ class Trial(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        return resources.placement(cls.specs[config["trial"]].plan)
+        spec = cls.specs[config["trial"]].algorithm_spec
+        return resources.resource_request(spec.plan, spec.placement)
 
     def setup(self, config: dict[str, Any]) -> None:
         self._trainer: Trainer | None = None

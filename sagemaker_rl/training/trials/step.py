@@ -1,0 +1,121 @@
+"""The second step of a job: starts Ray, runs the trials, and tells how they ended."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import ray
+
+from sagemaker_rl.cluster import startup
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.training.hosts.topology import Topology
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.sources.worker_services import WorkerServices, has_worker_hosts
+from sagemaker_rl.training.trials import run_trials
+from sagemaker_rl.training.trials.start_and_end_messages import why_finished
+from sagemaker_rl.training.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    specs: list[TrialSpec]
+    """Each has the store of its checkpoints."""
+    status: Literal["completed", "interrupted", "failed"] = "completed"
+    failure: str | None = None
+    """The report of the fault that training was given up for."""
+
+
+def has_work(specs: list[TrialSpec]) -> bool:
+    return not all(map(run_trials.is_finished, specs))
+
+
+def train(
+    workspace: Workspace,
+    specs: list[TrialSpec],
+    topology: Topology,
+    ray_arguments: dict[str, Any] | None,
+) -> TrainingResult:
+    """A fault is returned and not raised, since what was learned before it is still published.
+
+    With no `ray_arguments` there must be no work, and this only restores the metrics.
+    """
+    stop_signal = workspace.stop_signal
+    stop_signal.listen()
+    workspace.cleanup.callback(stop_signal.stop_listening)
+    services = None
+    try:
+        if specs[0].plan.launcher.uses_rollout_workers:
+            (spec,) = specs
+            services = WorkerServices(
+                workspace.job, spec.plan.launcher, workspace.cleanup, stop_signal.is_received
+            )
+            specs = [replace(spec, rendezvous=services.rendezvous)]
+            if has_work(specs) and not has_worker_hosts(workspace.job):
+                services.start_own_workers(spec.algorithm_spec)
+        with _running_ray(workspace, ray_arguments):
+            failure = _run(workspace, specs, topology, services)
+    except Exception as error:
+        failure = diagnosis.report(error)
+    result = _result(workspace, specs, failure)
+    if services:
+        services.end(result.status)
+    return result
+
+
+@contextlib.contextmanager
+def _running_ray(workspace: Workspace, arguments: dict[str, Any] | None) -> Iterator[None]:
+    """A Ray that the script has started is left running."""
+    is_ours = arguments is not None and not ray.is_initialized()
+    try:
+        if is_ours and arguments is not None:
+            startup.start(arguments)
+            workspace.stop_signal.listen()
+        yield
+    finally:
+        workspace.validator  # noqa: B018 (it takes seconds to start, and does so while Ray stops)
+        if is_ours:
+            ray.shutdown()
+            workspace.stop_signal.listen()
+
+
+def _run(
+    workspace: Workspace,
+    specs: list[TrialSpec],
+    topology: Topology,
+    services: WorkerServices | None,
+) -> str | None:
+    is_signalled = workspace.stop_signal.is_received
+
+    def must_stop() -> bool:
+        return is_signalled() or bool(services and services.fault)
+
+    def fitted(spec: TrialSpec) -> TrialSpec:
+        before = spec.algorithm_spec.placement
+        placement = topology.fit(spec.plan, before, is_signalled)
+        for notice in placement.notices[len(before.notices) :]:
+            print(notice, flush=True)
+        return replace(spec, algorithm_spec=replace(spec.algorithm_spec, placement=placement))
+
+    topology.wait_for_hosts(specs[0].plan.launcher.startup_timeout_s, is_signalled)
+    log = workspace.metrics_log()
+    fault = run_trials.run_trials(specs, log, workspace.event_log, must_stop, fitted)
+    if services and services.fault and has_work(specs):
+        return services.fault
+    return fault.report if fault else None
+
+
+def _result(workspace: Workspace, specs: list[TrialSpec], failure: str | None) -> TrainingResult:
+    if failure:
+        return TrainingResult(specs, "failed", failure)
+    signal_number = workspace.stop_signal.number
+    if signal_number and has_work(specs):
+        print(f"Training was interrupted by {signal.Signals(signal_number).name}.", flush=True)
+        return TrainingResult(specs, "interrupted")
+    reason = why_finished(specs)
+    workspace.event_log.note("trained", reason=reason)
+    print(reason, flush=True)
+    return TrainingResult(specs)

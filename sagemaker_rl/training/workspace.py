@@ -1,0 +1,80 @@
+"""What the steps of a job share: its folders, their copy on S3, and what earlier starts left."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+
+from sagemaker_rl.config.schema import LauncherSettings
+from sagemaker_rl.export.validation import Validator
+from sagemaker_rl.job.context import Job
+from sagemaker_rl.job.events import EventLog
+from sagemaker_rl.job.stop_signal import StopSignal
+from sagemaker_rl.training.checkpoints import starting_point
+from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
+from sagemaker_rl.training.checkpoints.s3_sync import S3Sync
+from sagemaker_rl.training.checkpoints.store import Checkpoint
+from sagemaker_rl.training.publishing import model_swap
+from sagemaker_rl.training.trials.metrics_log import MetricsLog
+
+
+class Workspace:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.event_log = EventLog(job.intermediate_dir)
+        self.stop_signal = StopSignal()
+        self.s3 = S3Sync(job.checkpoint_dir, job.model_dir)
+        self.cleanup = contextlib.ExitStack()
+        """Close it when the job ends."""
+        self.cleanup.callback(self.s3.close)
+        self._restore_points: dict[str, Checkpoint] = {}
+        self._checkpoint_uri: str | None = None
+        self._earlier_by_uri: dict[str | None, EarlierTrials] = {}
+
+    def open_s3(self, settings: LauncherSettings) -> None:
+        """Fetches the checkpoints. Call it again if a hook may have changed the settings."""
+        if self.job.is_only_checking:
+            self.s3.check(settings)
+        else:
+            self.s3.open(settings)
+        self._checkpoint_uri = settings.checkpoint_uri
+
+    def earlier_trials(self) -> EarlierTrials:
+        """As this start found them, with those that `open_s3` has fetched."""
+        if self._checkpoint_uri not in self._earlier_by_uri:
+            if not self.job.is_only_checking:
+                model_swap.recover(self.job.model_dir)
+            earlier = EarlierTrials(self.job.checkpoint_dir, self.job.model_dir)
+            self._earlier_by_uri = {self._checkpoint_uri: earlier}
+        return self._earlier_by_uri[self._checkpoint_uri]
+
+    def take_up_earlier_work(self) -> None:
+        """The first write to the job's folders, so it follows all checks."""
+        if self.job.is_only_checking:
+            return
+        earlier = self.earlier_trials()
+        log = self.metrics_log()
+        if not earlier.trials:
+            log.check_is_ours()
+        earlier.rescue_published(log.file)
+
+    def restore_point(self, location: str | None) -> Checkpoint | None:
+        """The checkpoint that `restore` names, or else the one in the channel `checkpoint`."""
+        channel = self.job.channel_dir("checkpoint")
+        if not location and not (channel.is_file() or any(channel.glob("*"))):
+            return None
+        location = str(location or channel)
+        if location not in self._restore_points:
+            checkpoint = starting_point.find_checkpoint(location, self.job.caller_dir, self.cleanup)
+            self._restore_points[location] = checkpoint
+            # `set_up_checkpoint` hands the folder back as `restore`.
+            self._restore_points[str(checkpoint.folder)] = checkpoint
+        return self._restore_points[location]
+
+    def metrics_log(self) -> MetricsLog:
+        return MetricsLog(self.job.intermediate_dir)
+
+    @functools.cached_property
+    def validator(self) -> Validator:
+        """Its process starts at the first use."""
+        return self.cleanup.enter_context(contextlib.closing(Validator()))

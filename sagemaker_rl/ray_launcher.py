@@ -110,16 +110,12 @@ class SageMakerRayLauncher:
         return vars(self)[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Env creators and callbacks often hold the launcher, and are sent to the
-        workers with it.
-        """
+        """Env creators and callbacks often hold the launcher, and take it to the workers."""
         return {name: value for name, value in vars(self).items() if name not in _OF_ONE_JOB}
 
     @_OnClassOrInstance
     def train_main(self: Any) -> None:
-        """Runs the job. On failure it writes the failure file and exits with a code
-        other than 0.
-        """
+        """Runs the job. On failure it writes the failure file, and the exit code is not 0."""
         stop_if_only_loading(self)
         script_exit.note_start()
         activation.activate()
@@ -166,17 +162,16 @@ class SageMakerRayLauncher:
         """
 
     def get_experiment_config(self) -> Any:
-        """Override this to return `{"training": {"env": ..., "run": ..., "stop": {...}, "config":
-        {...}}}`.
+        """Override this to say what to train.
+
+        It returns `{"training": {"env": ..., "run": ..., "stop": {...}, "config": {...}}}`.
         """
         raise UserError(
             f"{type(self).__name__} must define `get_experiment_config`, which says what to train."
         )
 
     def customize_experiment_config(self, config: Any) -> dict[str, Any]:
-        """Merges defaults, `config` and the hyperparameters into a dictionary that
-        `run_experiments` accepts.
-        """
+        """Merges defaults, `config` and the hyperparameters, as `run_experiments` takes them."""
         from sagemaker_rl.compat.configuration_list import ConfigurationList
 
         self.hyperparameters = ConfigurationList()
@@ -186,9 +181,7 @@ class SageMakerRayLauncher:
         return self._state.customize(config, room, script_runs_tune=not self._is_in_our_launch)
 
     def set_up_checkpoint(self, config: Any = None) -> Any:
-        """Points `restore` at the checkpoint to start from: the one that it names, or the channel
-        `checkpoint`.
-        """
+        """Points `restore` at the checkpoint that it names, or else at the channel `checkpoint`."""
         training = config.get("training") if isinstance(config, dict) else None
         if not isinstance(training, dict):
             return config
@@ -244,9 +237,7 @@ class SageMakerRayLauncher:
         self._state.publisher.write_saved_model()
 
     def _launch_and_publish(self) -> None:
-        """A script's own `launch` may have published nothing, or added to the model after ours
-        ended.
-        """
+        """A script's own `launch` may have published nothing, or added to our model."""
         written_before = script_exit.outputs()
         try:
             self.launch()

@@ -54,22 +54,16 @@ def room_for(
     timeout_s: float,
     stop_requested: Callable[[], bool],
 ) -> int:
-    """How many of `count` workers fit beside the other bundles, once the cluster has stopped
-    growing.
-    """
+    """How many of `count` workers fit beside the other bundles, once the cluster stops growing."""
     # A group for each worker, since an autoscaler does nothing for a group that it cannot serve in
     # full.
-    groups = [
-        ray.util.placement_group([dict(b) for b in bundles])
-        for bundles in (beside, *[[worker]] * count)
-    ]
+    groups = [ray.util.placement_group(list(map(dict, beside)))]
+    groups += [ray.util.placement_group([dict(worker)]) for _ in range(count)]
     try:
         waiting = groups
         has_said = False
         started = grew_at = clock.awake_s()
-        while waiting := [
-            g for g in waiting if ray.util.placement_group_table(g)["state"] != "CREATED"
-        ]:
+        while waiting := [group for group in waiting if not _is_placed(group)]:
             is_growing = _is_growing()
             now = clock.awake_s()
             if is_growing:
@@ -90,6 +84,10 @@ def room_for(
             ray.util.remove_placement_group(group)
 
 
+def _is_placed(group: object) -> bool:
+    return bool(ray.util.placement_group_table(group)["state"] == "CREATED")
+
+
 def _is_growing() -> bool | None:
     """Whether nodes are on their way.
 
@@ -102,8 +100,6 @@ def _is_growing() -> bool | None:
         timeout_s=_REQUEST_TIMEOUT_S
     )
     state = autoscaler_pb2.GetClusterStatusReply.FromString(reply).autoscaling_state
-    return (
-        bool(state.pending_instance_requests or state.pending_instances)
-        if state.ByteSize()
-        else None
-    )
+    if not state.ByteSize():
+        return None
+    return bool(state.pending_instance_requests or state.pending_instances)

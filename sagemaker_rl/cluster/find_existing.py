@@ -23,9 +23,7 @@ _ON_ITS_OWN = "To train on this machine alone, unset RAY_ADDRESS."
 
 
 def checked_address(given: str, script_name: str) -> str:
-    """The head's `ip:port`, once it has answered, taken our token, and named a node on this
-    machine.
-    """
+    """The head's `ip:port`, once it has answered, taken our token and named a local node."""
     if "://" in given:
         raise UserError(
             "RAY_ADDRESS must be `auto` or `host:port`, because the script has to run on a node "

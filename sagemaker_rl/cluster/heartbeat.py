@@ -80,9 +80,7 @@ def start(role: str) -> None:
 
 
 def report_started() -> None:
-    """At once, since native code may freeze this process before the next beat, which would look
-    like a slow start.
-    """
+    """Sends at once, or native code that freezes the process would look like a slow start."""
     beat.started = True
     if _key is not None:
         _send(_namespace())
@@ -103,16 +101,14 @@ def read_beats() -> dict[str, list[Heartbeat]]:
     beats: dict[str, list[Heartbeat]] = {}
     for key in internal_kv._internal_kv_list(b"beat/", namespace=_namespace()):
         if content := internal_kv._internal_kv_get(key, namespace=_namespace()):
-            beats.setdefault(key.decode().split("/")[1], []).append(
-                Heartbeat(**json.loads(content))
-            )
+            group = key.decode().split("/")[1]
+            beats.setdefault(group, []).append(Heartbeat(**json.loads(content)))
     return beats
 
 
 def request_stop(group: str, for_fault: bool) -> None:
-    internal_kv._internal_kv_put(
-        f"stop/{group}".encode(), b"fault" if for_fault else b"signal", namespace=_namespace()
-    )
+    reason = b"fault" if for_fault else b"signal"
+    internal_kv._internal_kv_put(f"stop/{group}".encode(), reason, namespace=_namespace())
 
 
 def forget(group: str) -> None:
@@ -121,9 +117,7 @@ def forget(group: str) -> None:
 
 
 def frozen_stack(last_beat: Heartbeat) -> str | None:
-    """The stack of a process on this host whose threads cannot run, because native code holds the
-    GIL.
-    """
+    """The stack of a process on this host in which native code holds the GIL."""
     file = _stack_file(last_beat.pid)
     if file is None or last_beat.host != socket.gethostname() or not file.exists():
         return None
@@ -150,17 +144,17 @@ def _keep_sending(namespace: bytes, stop_key: bytes) -> None:
             earlier_work = work
             work = (beat.env_steps, beat.other_work)
             frame = sys._current_frames().get(threading.main_thread().ident or 0)
-            beat.stack = (
-                "".join(traceback.format_stack(frame, limit=40))
-                if work == earlier_work and frame
-                else ""
-            )
+            if work == earlier_work and frame:
+                beat.stack = "".join(traceback.format_stack(frame, limit=40))
+            else:
+                beat.stack = ""
             del frame
             try:
                 _send(namespace)
-                if on_stop_request and (
-                    reason := internal_kv._internal_kv_get(stop_key, namespace=namespace)
-                ):
+                reason = on_stop_request and internal_kv._internal_kv_get(
+                    stop_key, namespace=namespace
+                )
+                if on_stop_request and reason:
                     stop_is_for_fault = reason == b"fault"
                     on_stop_request()
             except Exception:
@@ -176,9 +170,7 @@ def _send(namespace: bytes) -> None:
 
 
 def _env_call_s() -> float:
-    """Counts from the first beat that saw the call, by a clock that leaves out the time that we
-    were frozen.
-    """
+    """Counts from the first beat that saw the call, less the time that we were frozen."""
     global _call_seen
     started = env_call_started
     if started is None:

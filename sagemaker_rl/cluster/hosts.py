@@ -26,13 +26,12 @@ _ADVICE = "Check that it is running and can be reached, or raise `rl.launcher.st
 
 def alive_hosts() -> dict[str, dict[str, Any]]:
     """Each host's resources, by name."""
-    return {
-        key.removeprefix(node.HOST_RESOURCE_PREFIX): member["Resources"]
-        for member in ray.nodes()
-        if member["Alive"]
-        for key in member["Resources"]
-        if key.startswith(node.HOST_RESOURCE_PREFIX)
-    }
+    hosts = {}
+    for member in ray.nodes():
+        for key in member["Resources"]:
+            if member["Alive"] and key.startswith(node.HOST_RESOURCE_PREFIX):
+                hosts[key.removeprefix(node.HOST_RESOURCE_PREFIX)] = member["Resources"]
+    return hosts
 
 
 def wait_for_hosts(
@@ -49,9 +48,7 @@ def wait_for_hosts(
 
 
 def wait_for_head(name: str, find_address: Callable[[], str | None], timeout_s: float) -> str:
-    """Asks for the address again each time, since it may be unknown yet, or left over from an
-    earlier job.
-    """
+    """Asks for the address each time, since it may be unknown yet, or an earlier job's."""
     deadline = clock.awake_s() + timeout_s
     print(f"Waiting for the head, {name}.", flush=True)
     while not ((ip := find_address()) and answers(ip)):
@@ -76,9 +73,7 @@ def announce_end(head_ip: str, others: int) -> None:
 
 
 def stay_until_head_ends(name: str, head_ip: str, stop_requested: Callable[[], bool]) -> None:
-    """Returns only once the head is gone, because in local mode the first host to exit ends all the
-    others.
-    """
+    """Waits for the head to go, since in local mode the first host to exit ends all others."""
     client = _client(head_ip)
     has_heard = False
     answered_at = unsignalled_at = clock.awake_s()

@@ -35,9 +35,7 @@ def is_requested() -> bool:
 
 @contextlib.contextmanager
 def allowed() -> Iterator[None]:
-    """The block may end in `KeyboardInterrupt`, the one exception that gets through Ray's and
-    RLlib's handlers.
-    """
+    """The block may end in `KeyboardInterrupt`, which alone gets through RLlib's handlers."""
     global _allowed
     _allowed = True
     try:

@@ -1,5 +1,4 @@
-"""Sees to it that no process and no scratch file outlives its job, even a job that was killed
-outright.
+"""Sees to it that no process and no scratch file outlives its job, even one that was killed.
 
 The job marks the processes that it starts with a variable, which their own children inherit. Run as
 a program, this file waits for the job's end of a pipe to close, and then cleans up.

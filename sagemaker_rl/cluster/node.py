@@ -32,12 +32,12 @@ def start(name: str, ip: str, head_ip: str | None, cpus: int, gpus: float) -> No
         "num-gpus": int(gpus),
         "resources": json.dumps({HOST_RESOURCE_PREFIX + name: 1}),
         # Any free ports, so that local mode can run several nodes on one machine.
-        **dict.fromkeys(("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), 0),
-        **{
-            key.strip("_").replace("_", "-"): value
-            for key, value in startup.object_store_arguments().items()
-        },
+        "min-worker-port": 0,
+        "max-worker-port": 0,
+        "dashboard-agent-listen-port": 0,
     }
+    for argument, value in startup.object_store_arguments().items():
+        options[argument.strip("_").replace("_", "-")] = value
     if head_ip:
         options["address"] = f"{head_ip}:{port()}"
     else:
@@ -61,16 +61,13 @@ def start(name: str, ip: str, head_ip: str | None, cpus: int, gpus: float) -> No
             f"The head at {head_ip} refused this host's token. Give every host the same "
             "RAY_AUTH_TOKEN."
         )
-    cause = (
-        output.strip().rpartition("\n")[2] if code else f"it took more than {_START_TIMEOUT_S} s."
-    )
+    last_line = output.strip().rpartition("\n")[2]
+    cause = last_line if code else f"it took more than {_START_TIMEOUT_S} s."
     raise SageMakerRLError(f"Ray did not start on {name}: {cause}\n\n{output[-3000:]}")
 
 
 def _own_socket(_node: object, socket_path: str | None, default_prefix: str) -> str:
-    """Ray takes the next free name in the head's folder, so two nodes starting on one machine can
-    take the same.
-    """
+    """Ray takes the next free name in the head's folder, which two local nodes may both take."""
     return socket_path or os.path.join(os.environ[SCRATCH_VARIABLE], default_prefix)
 
 

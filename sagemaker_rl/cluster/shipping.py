@@ -35,25 +35,20 @@ _QUIET = logging.Logger(__name__, logging.ERROR)
 
 
 def ship(job: Job, script_dir: Path, startup_hook_dir: Path) -> None:
-    """Takes effect at `ray.init`, whoever calls it, by the same variable as a job submission's
-    runtime env.
-    """
+    """Takes effect at `ray.init`, whoever calls it, as a submitted job's runtime env does."""
     config = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}"))
     submitted: dict[str, Any] = config.get("runtime_env") or {}
     # Ours replaces a submitted working folder, so it must hold that too.
-    folders = (
-        [Path.cwd(), script_dir, job.caller_dir] if submitted.get("working_dir") else [script_dir]
-    )
+    folders = [script_dir]
+    if submitted.get("working_dir"):
+        folders = [Path.cwd(), script_dir, job.caller_dir]
     places = _places([folder.resolve() for folder in folders])
-    content = {
-        place / name: folder / name
-        for folder, place in places.items()
-        for name in _code_in(folder, job)
-    }
+    content = {}
+    for folder, place in places.items():
+        content |= {place / name: folder / name for name in _code_in(folder, job)}
     search_path = [startup_hook_dir.relative_to(_PACKAGE.parent), *_search_path(places, content)]
-    content |= {
-        path.relative_to(_PACKAGE.parent): path for path in _PACKAGE.rglob("*") if _is_source(path)
-    }
+    for path in filter(_is_source, _PACKAGE.rglob("*")):
+        content[path.relative_to(_PACKAGE.parent)] = path
 
     theirs = submitted.get("env_vars") or {}
     variables = {name: value for name, value in os.environ.items() if name in _SENT_VARIABLES}
@@ -131,10 +126,10 @@ def _search_path(places: Mapping[Path, Path], content: Mapping[Path, Path]) -> I
     packed = {parent for name in content for parent in name.parents}
     for entry in dict.fromkeys(Path(entry).resolve() for entry in sys.path):
         for folder, place in places.items():
-            if (
-                entry.is_relative_to(folder)
-                and (inside := place / entry.relative_to(folder)) in packed
-            ):
+            if not entry.is_relative_to(folder):
+                continue
+            inside = place / entry.relative_to(folder)
+            if inside in packed:
                 yield inside
                 break
 

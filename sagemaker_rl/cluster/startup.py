@@ -9,6 +9,7 @@ import atexit
 import functools
 import logging
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -29,11 +30,9 @@ _STORE_SHARE_OF_MEMORY = 0.25
 _MAX_SOCKET_FOLDER_LENGTH = 30
 _PRINT_WORKER_LOGS = worker.print_worker_logs
 # RLlib causes the first two in its remote processes, and PyBullet prints the others.
-_NOISE = (
-    "Not importing TensorFlow",
-    "has constructor arguments in the object store",
-    "pybullet build time",
-    "argv[0]=",
+_NOISE = re.compile(
+    r"Not importing TensorFlow|has constructor arguments in the object store"
+    r"|pybullet build time|argv\[0\]="
 )
 DEFAULT_VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -56,9 +55,7 @@ DEFAULT_VARIABLES = {
 
 
 def logical_cpus(cpus: int) -> int:
-    """One more than there are, since the trainer mostly waits while its workers sample, and they
-    while it learns.
-    """
+    """One more than there are, since the trainer and its workers mostly take turns."""
     return cpus + 1
 
 
@@ -128,9 +125,7 @@ def start(arguments: dict[str, Any]) -> None:
 
 @functools.cache
 def scratch_dir() -> Path:
-    """A folder that is removed when this process ends, along with every process started from now
-    on.
-    """
+    """It is removed when this process ends, and so is every process that starts from now on."""
     # Ray puts sockets here, and their paths may be only 107 characters long.
     parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = tempfile.mkdtemp(prefix="rl", dir=parent)
@@ -141,9 +136,7 @@ def scratch_dir() -> Path:
 
 def _print_worker_logs(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
     # Here and not only in the stream, since a progress bar breaks long lines before it writes them.
-    lines = [
-        scrub(line) for line in data.get("lines", []) if not any(noise in line for noise in _NOISE)
-    ]
+    lines = [scrub(line) for line in data.get("lines", []) if not _NOISE.search(line)]
     _PRINT_WORKER_LOGS({**data, "lines": lines}, *arguments, **options)
 
 

@@ -15,9 +15,7 @@ _SCHEDULE_STEPS = 100_000
 
 
 def epsilon_schedule(plan: Plan) -> Any:
-    """`epsilon`, with its first value, its last value and its length changed by the keys that set
-    only those.
-    """
+    """`epsilon`, changed by the keys that set only its first value, last value or length."""
     parts = {
         key: plan.get(*CONFIG, key) for key in EPSILON_KINDS if (*CONFIG, key) in plan.settings
     }

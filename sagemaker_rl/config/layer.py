@@ -73,15 +73,12 @@ class Setting:
         return f"'{dotted(self.spelled)}' (from {_ORIGINS.get(self.source, self.source)})"
 
     def error(self, message: str) -> SettingError:
-        return SettingError(
-            message, str(self.spelled[-1]) if self.source == SCRIPT and self.spelled else None
-        )
+        is_in_script = self.source == SCRIPT and self.spelled
+        return SettingError(message, str(self.spelled[-1]) if is_in_script else None)
 
 
 class LayerReader:
-    """Collects the `settings` and `notices` of one layer, given the settings of the
-    layers below.
-    """
+    """Collects the `settings` and `notices` of one layer, given those of the layers below."""
 
     def __init__(
         self, algorithm: schema.AlgorithmSchema, below: Mapping[Path, Setting], custom_module: bool
@@ -165,9 +162,7 @@ class LayerReader:
                 self._unset(path, target, setting)
 
     def _unset(self, path: Path, target: Path, setting: Setting) -> None:
-        """For an old key whose value asks for nothing, though a lower layer has asked for
-        something.
-        """
+        """For an old key whose value asks for nothing, where a lower layer asks for something."""
         below = self._below[target]
         if path[-1].endswith("_schedule"):
             self.cleared += [target] if isinstance(below.value, list) else []
@@ -193,9 +188,7 @@ class LayerReader:
             )
 
     def _inside(self, path: Path) -> list[Path]:
-        """What the layers below have set in a dictionary, which may be an old one such as
-        `multiagent`.
-        """
+        """What the layers below set in a dictionary, even an old one such as `multiagent`."""
         return [
             other
             for other, below in self._below.items()
@@ -211,12 +204,8 @@ class LayerReader:
         elif isinstance(value, Mapping):
             self._visit_children(path, replace(setting, value=value))
         elif path == STOP:
-            self._put(
-                path,
-                replace(
-                    setting, value=None if value is None else value_types.stop_functions(value)
-                ),
-            )
+            functions = None if value is None else value_types.stop_functions(value)
+            self._put(path, replace(setting, value=functions))
         elif value is None:
             self._clear(path, setting)
         else:

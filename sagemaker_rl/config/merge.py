@@ -65,20 +65,13 @@ def resolve(
 
 
 def choose(plan: Plan, values: Mapping[Path, Any]) -> Plan:
-    """The plan of one trial: each search space replaced by a value, which is typed and checked like
-    any other.
-    """
+    """One trial's plan, with a value for each search space. It is checked like any other value."""
     custom_module = plan.get(*CONFIG, "rl_module_spec") is not None
     for path, value in values.items():
         # A search over a whole dictionary still yields to keys that a higher layer set inside it.
-        inside = {
-            other: s
-            for other, s in plan.settings.items()
-            if other != path and _starts_with(other, path)
-        }
-        plan = replace(
-            plan, settings={other: s for other, s in plan.settings.items() if other != path}
-        )
+        others = {other: setting for other, setting in plan.settings.items() if other != path}
+        inside = {other: setting for other, setting in others.items() if _starts_with(other, path)}
+        plan = replace(plan, settings=others)
         plan = with_layer(plan, Layer(SEARCH, ((path, value),)), custom_module)
         plan = replace(plan, settings={**plan.settings, **inside})
     return plan
@@ -115,11 +108,8 @@ def with_layer(plan: Plan, layer: Layer, custom_module: bool) -> Plan:
         and settings[_ORDER].spelled[-1] != _ORDER[-1]
     ):
         del settings[_ORDER]  # It came from the `min-` of the score that is now replaced.
-    if (
-        settings.get(STOP)
-        and settings[STOP].value
-        and any(path[:-1] == STOP for path in reader.settings)
-    ):
+    adds_limits = any(path[:-1] == STOP for path in reader.settings)
+    if adds_limits and STOP in settings and settings[STOP].value:
         settings[STOP_FUNCTION] = settings[STOP]
     for path in reader.settings:
         if path[:-1] == CONFIG:

@@ -148,21 +148,22 @@ class Plan:
         It has never held a function beside limits.
         """
         return {
-            dotted(path): shown(path, s.value)
-            for path, s in self.settings.items()
+            dotted(path): shown(path, setting.value)
+            for path, setting in self.settings.items()
             if path != STOP_FUNCTION
         }
 
     def with_sources(self) -> dict[str, tuple[Any, str]]:
         return {
-            dotted(path): (shown(path, s.value), _source(path, s))
-            for path, s in self.settings.items()
+            dotted(path): (shown(path, setting.value), _source(path, setting))
+            for path, setting in self.settings.items()
         }
 
     def params(self) -> dict[str, Any]:
         """The content of params.json."""
         values = nest(
-            (tuple(map(str, path)), shown(path, s.value)) for path, s in self.settings.items()
+            (tuple(map(str, path)), shown(path, setting.value))
+            for path, setting in self.settings.items()
         )
         sources = {dotted(path): setting.source for path, setting in self.settings.items()}
         # In 2019 the file was RLlib's config, and scripts read it as such.

@@ -52,12 +52,14 @@ def _declared_part(path: Path) -> Path:
 
 def _reason(path: Path, situations: Sequence[Situation]) -> str | None:
     """A setting matters if it does for any policy."""
-    failed = [
-        next((c for c in _conditions(path, job) if not c.holds(job)), None) for job in situations
-    ]
+    failed = [_first_failed(path, job) for job in situations]
     if failed[0] is None or None in failed:
         return None
     return failed[0].reason.replace("{name}", situations[0].plan.algorithm.name)
+
+
+def _first_failed(path: Path, job: Situation) -> Condition | None:
+    return next((one for one in _conditions(path, job) if not one.holds(job)), None)
 
 
 def _conditions(path: Path, job: Situation) -> tuple[Condition, ...]:

@@ -1,5 +1,4 @@
-"""RLlib's own env runner and connectors, run with no cluster on an env that replays recorded
-observations.
+"""RLlib's own env runner and connectors, with no cluster, on an env of recorded observations.
 
 A recording lets a model be exported and checked even when the real env is slow, stuck or broken.
 """
@@ -19,6 +18,7 @@ from sagemaker_rl.config.layer import DEFAULT
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment
 from sagemaker_rl.config.schema import CONFIG, TRAINING
+from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.envs.adapter import ALL, SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.model import spaces
@@ -47,30 +47,20 @@ def recording_by_policy(
     recording = {}
     for policy, design in algorithm_spec.policies.items():
         space = design.encoding.agent.observation
-        alike = [
-            agent
-            for agent, own in algorithm_spec.agent_policies.items()
-            if by_agent.get(agent)
-            and spaces.summary(algorithm_spec.policies[own].encoding.agent.observation)
-            == spaces.summary(space)
-        ]
+        alike = []
+        for agent, own in algorithm_spec.agent_policies.items():
+            own_space = algorithm_spec.policies[own].encoding.agent.observation
+            if by_agent.get(agent) and spaces.summary(own_space) == spaces.summary(space):
+                alike.append(agent)
         alike.sort(key=lambda agent: algorithm_spec.agent_policies[agent] != policy)
         recording[policy] = by_agent[alike[0]] if alike else [spaces.example(space)]
     return recording
 
 
 def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
-    """The same networks and connectors on one CPU, with one agent for each policy and none of the
-    user's env code.
-    """
+    """The same networks and connectors on one CPU, with an agent for each policy and no env."""
     settings = {
-        path: setting
-        for path, setting in algorithm_spec.plan.settings.items()
-        if path == (*TRAINING, "run")
-        or (
-            path[:2] == CONFIG
-            and (path[2] == "env_to_module_connector" or not path[2].startswith(_NOT_NEEDED))
-        )
+        path: setting for path, setting in algorithm_spec.plan.settings.items() if _is_needed(path)
     }
     plan = replace(algorithm_spec.plan, settings=settings)
     plan = plan.adjusted(Adjustment((*CONFIG, "_validate_config"), False, DEFAULT))
@@ -91,6 +81,12 @@ def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
         mapping,
         algorithm_spec.filter_clip,
     )
+
+
+def _is_needed(path: SettingPath) -> bool:
+    if path[:2] != CONFIG:
+        return path == (*TRAINING, "run")
+    return path[2] == "env_to_module_connector" or not path[2].startswith(_NOT_NEEDED)
 
 
 class RecordedEnv(EnvAdapter):
@@ -131,9 +127,8 @@ class ReferenceRunner:
         self.replay = replay = RecordedEnv(
             {agent: recording[policy] for agent, policy in algorithm_spec.agent_policies.items()}
         )
-        self.algorithm_spec = replace(
-            algorithm_spec, creator=replace(algorithm_spec.creator, make=lambda _: replay)
-        )
+        creator = replace(algorithm_spec.creator, make=lambda _: replay)
+        self.algorithm_spec = replace(algorithm_spec, creator=creator)
         self._config = build_config(self.algorithm_spec, update_filter=False)
         self.runner = self._config.env_runner_cls(config=self._config)
 

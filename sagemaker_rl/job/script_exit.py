@@ -58,9 +58,7 @@ def outputs() -> Outputs:
 
 
 def without_a_model(cause: str, before: Outputs) -> None:
-    """Fails the job, unless the script has shown by writing results of its own that it had other
-    work to do.
-    """
+    """Fails the job, unless the script wrote results of its own and so had other work to do."""
     if outputs() == before:
         raise UserError(f"There is no model. {cause}")
     print(f"Warning: sagemaker_rl published no model. {cause}", flush=True)

@@ -1,6 +1,4 @@
-"""Makes the user's env once, before Ray starts, to learn its agents and spaces and to see that it
-steps.
-"""
+"""Makes the user's env before Ray starts, to learn its agents and spaces and see that it steps."""
 
 from __future__ import annotations
 
@@ -105,6 +103,5 @@ def _legal_action(agent: AgentSpaces, observation: Any, random: np.random.Genera
         if all(part.is_choice for part in parts):
             parameters[0, np.ravel(observation[MASK_KEY]) <= 0] = MASKED_OUT
     batches, _ = sampling.sample(parts, parameters, False, random)
-    return spaces.join(
-        agent.action, [p.leaf.to_python(rows[0]) for p, rows in zip(parts, batches, strict=True)]
-    )
+    values = [part.leaf.to_python(rows[0]) for part, rows in zip(parts, batches, strict=True)]
+    return spaces.join(agent.action, values)

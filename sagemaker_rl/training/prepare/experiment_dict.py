@@ -12,7 +12,7 @@ from ray.tune.stopper import Stopper
 from sagemaker_rl.algorithms.rllib import algorithm_settings
 from sagemaker_rl.config import merge, stop
 from sagemaker_rl.config.hyperparameters import hyperparameter_layer, repeat_notices
-from sagemaker_rl.config.layer import HOOK, SCRIPT, Layer
+from sagemaker_rl.config.layer import DEFAULT, HOOK, SCRIPT, Layer
 from sagemaker_rl.config.legacy_keys import rules_for
 from sagemaker_rl.config.near_misses import near_miss_notices
 from sagemaker_rl.config.plan import Plan
@@ -38,9 +38,7 @@ def make_plan(experiment: Any, hyperparameters: Mapping[str, Any], cpus: int) ->
 
 
 class _AnswersToOldNames(dict[str, Any]):
-    """Holds only current keys, as Tune demands, but a 2019 script can still read its
-    own from it.
-    """
+    """Holds only current keys, as Tune demands, but a 2019 script can read its own from it."""
 
     old_names: dict[str, Any]
 
@@ -118,22 +116,18 @@ def with_changes(plan: Plan, handed_out: Mapping[str, Any], returned: Any, cpus:
     # Limits that a hook puts in the place of a stop function do not merge with it.
     removed += [STOP] if any(path == STOP for path, _ in changes) else []
     layer = Layer(HOOK, tuple(change for change in changes if change[1] is not _ABSENT))
-    kept = {
-        path: s
-        for path, s in plan.settings.items()
-        if not any(path[: len(gone)] == gone for gone in removed)
-    }
+    kept = dict(plan.settings)
+    for gone in removed:
+        kept = {path: setting for path, setting in kept.items() if path[: len(gone)] != gone}
     keeps_algorithm = not any(path == (*TRAINING, "run") for path, _ in changes)
     if keeps_algorithm and all(len(path) > 2 or path == STOP for path in removed):
         return merge.extend(replace(plan, settings=kept), layer)
     # Another algorithm takes other settings, so all layers are read again.
-    sources = dict.fromkeys(
-        setting.source for setting in kept.values() if setting.source != "default"
-    )
-    layers = [
-        Layer(name, tuple((p, s.value) for p, s in kept.items() if s.source == name))
-        for name in sources
-    ]
+    by_source: dict[str, list[tuple[Path, Any]]] = {}
+    for path, setting in kept.items():
+        if setting.source != DEFAULT:
+            by_source.setdefault(setting.source, []).append((path, setting.value))
+    layers = [Layer(source, tuple(entries)) for source, entries in by_source.items()]
     defaults = functools.partial(algorithm_settings.config_defaults, cpus=cpus)
     return merge.resolve([*layers, layer], algorithm_settings.find_algorithm, defaults).noted(
         *plan.notices

@@ -1,6 +1,4 @@
-"""Turns RLlib's config objects in a script's experiment into the plain dictionaries that they stand
-for.
-"""
+"""Turns RLlib's config objects in a script's experiment into plain dictionaries."""
 
 from __future__ import annotations
 
@@ -28,11 +26,9 @@ def plain_experiment(experiment: Any) -> dict[str, Any]:
     if isinstance(experiment, AlgorithmConfig):
         experiment = {"training": {"config": experiment}}
     if not isinstance(experiment, Mapping) or "training" not in experiment:
-        got = (
-            f"the keys {list(experiment)}"
-            if isinstance(experiment, Mapping)
-            else type(experiment).__name__
-        )
+        got = type(experiment).__name__
+        if isinstance(experiment, Mapping):
+            got = f"the keys {list(experiment)}"
         raise SettingError(
             f'`get_experiment_config` must return {{"training": {{...}}}}, but it gave {got}.'
         )
@@ -50,9 +46,7 @@ def plain_experiment(experiment: Any) -> dict[str, Any]:
     elif isinstance(config, Mapping) and "_model_config" in config and "_learner_class" in config:
         # `to_dict` writes out every default, among them many that nothing reads.
         cls: Any = ALGORITHMS.get(str(training.get("run")).upper(), training.get("run"))
-        default = (
-            cls.get_default_config() if hasattr(cls, "get_default_config") else AlgorithmConfig()
-        )
+        default = getattr(cls, "get_default_config", AlgorithmConfig)()
         training["config"] = _changes(config, default.to_dict())
     elif isinstance(config, Mapping):
         training["config"] = {key: _plain(value) for key, value in config.items()}

@@ -117,9 +117,7 @@ class Preflight:
 
 
 def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Mapping[str, Any]:
-    """Exports the untrained network, so that a model that cannot be exported costs seconds and not
-    hours.
-    """
+    """Exports the untrained network, so that one that cannot be exported costs only seconds."""
     reference = ReferenceRunner(algorithm_spec, recording)
     try:
         graphs = export_graphs(reference)

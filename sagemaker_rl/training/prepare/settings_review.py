@@ -17,9 +17,7 @@ from sagemaker_rl.training.hosts.room import Room
 
 
 def reviewed(algorithm_spec: AlgorithmSpec, room: Room, trains_on: bool) -> AlgorithmSpec:
-    """Adds a notice for each setting that cannot matter, and a warning for each limit that cannot
-    be reached.
-    """
+    """Adds a notice for each setting that cannot matter, and for each limit out of reach."""
     plan = algorithm_spec.effective_plan
     situations = {
         name: _situation(algorithm_spec, design, room)

@@ -15,6 +15,7 @@ from ray.tune.search.variant_generator import generate_variants
 from sagemaker_rl.config.merge import choose
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, TRAINING, dotted
+from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.errors import SettingError
 
 MAX_TRIALS = 10_000
@@ -40,13 +41,9 @@ def seed_of_draws(plan: Plan, checkpoint_dir: Path, earlier_seed: int | None) ->
 
 
 def _with_own_seeds(plans: list[Plan]) -> list[Plan]:
-    """A repeat with the same seed would be the same run again, so it takes the next seed that is
-    free.
-    """
+    """A repeat with the same seed would be the same run, so it takes the next free seed."""
     path = (*CONFIG, "seed")
-    others = [
-        repr([(at, s.value) for at, s in plan.settings.items() if at != path]) for plan in plans
-    ]
+    others = [_text_without(plan, path) for plan in plans]
     given = {(settings, plan.get(*path)) for settings, plan in zip(others, plans, strict=True)}
     last_seeds: dict[tuple[str, int], int] = {}
     seeded = []
@@ -61,6 +58,11 @@ def _with_own_seeds(plans: list[Plan]) -> list[Plan]:
         last_seeds[settings, first] = seed
         seeded.append(plan)
     return seeded
+
+
+def _text_without(plan: Plan, left_out: SettingPath) -> str:
+    values = {path: setting.value for path, setting in plan.settings.items() if path != left_out}
+    return repr(values)
 
 
 def _variants(plan: Plan, seed: int) -> list[Plan]:

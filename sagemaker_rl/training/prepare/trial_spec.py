@@ -33,9 +33,7 @@ class TrialSpec:
     video_dir: Path
     restore: Checkpoint | None
     settings: Mapping[str, Any]
-    """As they were before other hosts joined, which is when a resumed job compares its own with
-    them.
-    """
+    """From before other hosts joined, which is when a resumed job compares its own with them."""
     logged_data: Inventory | None = None
     rendezvous: Rendezvous | None = None
     """Set if rollout workers make the experience."""

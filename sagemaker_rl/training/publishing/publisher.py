@@ -90,9 +90,7 @@ class Publisher:
         validator: Validator,
         in_place: bool = False,
     ) -> None:
-        """A script's own hooks need `in_place`, since they read and write the model
-        folder itself.
-        """
+        """A script's own hooks need `in_place`, since they use the model folder itself."""
         check_same_network(checkpoint, spec.network, resuming=True)
         self.spec = spec
         self.checkpoint = checkpoint
@@ -223,13 +221,10 @@ class Publisher:
         for library in _LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[library] = importlib.metadata.version(library)
-        policies = {
-            policy: replace(
-                graph.entry,
-                observation_space=space_from_json(description.observation_spaces[policy]),
-            )
-            for policy, graph in self.graphs.items()
-        }
+        policies = {}
+        for policy, graph in self.graphs.items():
+            space = space_from_json(description.observation_spaces[policy])
+            policies[policy] = replace(graph.entry, observation_space=space)
         return Manifest(
             algorithm=description.algorithm,
             env=description.env,

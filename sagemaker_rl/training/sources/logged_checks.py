@@ -1,6 +1,4 @@
-"""Checks a job that learns from logged data, reads that data once, and suits the plan and the
-algorithm spec to it.
-"""
+"""Checks a job that learns from logged data, and reads that data once."""
 
 from __future__ import annotations
 

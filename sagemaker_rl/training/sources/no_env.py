@@ -1,6 +1,4 @@
-"""A trainer that makes no env, because its experience comes from rollout workers or from logged
-data.
-"""
+"""A trainer that makes no env, since its experience comes from rollout workers or logged data."""
 
 from __future__ import annotations
 

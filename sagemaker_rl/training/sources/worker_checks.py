@@ -1,6 +1,4 @@
-"""Checks a job that learns from rollout workers, and suits its plan and its algorithm
-spec to them.
-"""
+"""Checks a job that learns from rollout workers."""
 
 from __future__ import annotations
 

@@ -1,6 +1,4 @@
-"""What a job runs beside its trainer for rollout workers: its claim on the store, and Redis and
-workers of its own.
-"""
+"""What a job runs for rollout workers: its claim on the store, and its own Redis and workers."""
 
 from __future__ import annotations
 

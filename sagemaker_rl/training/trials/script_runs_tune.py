@@ -71,9 +71,7 @@ class ScriptRunsTune:
         return launch
 
     def plan_for(self, config: dict[str, Any]) -> Plan:
-        """The script may have changed the config since we made it, and Tune has chosen values for
-        it.
-        """
+        """The script may have changed the config that we made, and Tune has chosen its values."""
         # Tune holds the stop rule, which may have changed too.
         base = {path: s for path, s in self.plan.settings.items() if path[:2] not in (CONFIG, STOP)}
         plan = replace(self.plan, settings=base, notices=())
@@ -94,9 +92,7 @@ class ScriptRunsTune:
         return plan
 
     def claim_index(self, plan: Plan, trial_id: str) -> int:
-        """Tune starts each trial by itself, so they share the earlier trials out by
-        claiming files.
-        """
+        """Tune starts each trial by itself, so each claims an earlier trial with a file."""
         matches = self.earlier.matches(plan.flat_json(), searched_names(self.plan))
         for index in itertools.chain(
             (trial.index for trial in matches), self.earlier.free_indices()
@@ -110,9 +106,8 @@ class ScriptRunsTune:
 
     def specs(self) -> list[TrialSpec]:
         """Of the trials that have run."""
-        return [
-            pickle.loads(path.read_bytes()) for path in sorted(self.scratch_dir.glob("spec-*.pkl"))
-        ]
+        paths = sorted(self.scratch_dir.glob("spec-*.pkl"))
+        return [pickle.loads(path.read_bytes()) for path in paths]
 
 
 class ScriptTrial(Trial):

@@ -22,9 +22,7 @@ SAVING_KEY = "sagemaker_rl_saving_s"
 
 
 class Trial(tune.Trainable):
-    """Builds its algorithm in the first step, when Tune already holds the actor and the watchdog
-    can end it.
-    """
+    """Builds its algorithm in the first step, when the watchdog can already end its actor."""
 
     specs: ClassVar[dict[int, TrialSpec]]
 

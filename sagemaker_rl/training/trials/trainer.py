@@ -55,9 +55,9 @@ class Trainer:
             *self._plan.limits,
             *([self._plan.score.key] if self._plan.score else []),
         ]
-        self.row = results.metrics_row({"time_total_s": 0.0}, {}, []) | (
-            spec.results_of(start) if start else {}
-        )
+        self.row = results.metrics_row({"time_total_s": 0.0}, {}, [])
+        if start:
+            self.row |= spec.results_of(start)
         self._recording = spec.recording
         self._has_warned = False
         self._iterations_run = 0
@@ -86,9 +86,8 @@ class Trainer:
             )
         self._time_split = TimeSplit(self.algorithm)
         window = self._plan.option("metrics_num_episodes_for_smoothing")
-        self._window = EpisodeWindow(
-            window, start.record.recent_episodes if start and is_same_env else ()
-        )
+        recent_episodes = start.record.recent_episodes if start and is_same_env else ()
+        self._window = EpisodeWindow(window, recent_episodes)
         # First in line, so that the user's callbacks see the same scores as the stop rule.
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
@@ -273,19 +272,18 @@ class Trainer:
             row["num_steps_trained"] = row[
                 "timesteps_total"
             ]  # RLlib counts a step again in each epoch.
+        is_fast = self.spec.algorithm_spec.is_fast
+        timers = results.flat_numbers(result.get("timers", {})) if is_fast else {}
         self.row = row | {
             "trial": self.spec.index,
             "time_this_iter_s": seconds,
-            **self._time_split.take(
-                results.flat_numbers(result.get("timers", {}))
-                if self.spec.algorithm_spec.is_fast
-                else {}
-            ),
+            **self._time_split.take(timers),
             "steps_per_s": (row["timesteps_total"] - self.row["timesteps_total"]) / seconds,
             "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
             "timestamp": time.time(),
-            **({"rollouts": self._feed.inbox.figures} if self._feed else {}),
         }
+        if self._feed:
+            self.row["rollouts"] = self._feed.inbox.figures
         self._store.append_history(self.row)
 
     def _steps_sampled(self) -> int:
@@ -349,10 +347,8 @@ class Trainer:
             missing = [key for key in missing if not key.startswith(results.EVALUATION_PREFIX)]
         if not missing or not self.row["episodes_total"] or not self.row["learners"]:
             return
-        names = [
-            *results.flat_numbers({k: v for k, v in result.items() if k != "config"}),
-            *self.row["custom_metrics"],
-        ]
+        reported = {key: value for key, value in result.items() if key != "config"}
+        names = [*results.flat_numbers(reported), *self.row["custom_metrics"]]
         names += [key for key, value in self.row.items() if value is not None]
         message = (
             f"No result named '{missing[0]}' has been reported. {suggestion(missing[0], names)}"

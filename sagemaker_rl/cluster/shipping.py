@@ -43,7 +43,7 @@ def ship(job: Job, script_dir: Path, startup_hook_dir: Path) -> None:
     if submitted.get("working_dir"):
         folders = [Path.cwd(), script_dir, job.caller_dir]
     places = _places([folder.resolve() for folder in folders])
-    content = {}
+    content: dict[Path, Path] = {}
     for folder, place in places.items():
         content |= {place / name: folder / name for name in _code_in(folder, job)}
     search_path = [startup_hook_dir.relative_to(_PACKAGE.parent), *_search_path(places, content)]

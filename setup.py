@@ -59,6 +59,7 @@ setup(
     entry_points={"console_scripts": ["sagemaker-rl = sagemaker_rl.cli.main:main"]},
     install_requires=[
         "boto3>=1.28.57",
+        "charset-normalizer>=3.4",
         "gymnasium>=1.2",
         "httptools>=0.6",
         "imageio-ffmpeg>=0.5",
@@ -69,7 +70,9 @@ setup(
         "pillow",  # RLlib imports it without declaring it.
         "psutil>=6",
         "pyarrow>=17",
+        "pydantic>=2.9",
         "pygame-ce>=2.5",
+        "python-mimeparse>=2",
         "pyyaml>=6",
         "ray[rllib]==2.61.*",  # We build on interfaces that Ray marks as alpha.
         "redis>=5",

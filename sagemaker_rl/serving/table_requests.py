@@ -5,16 +5,16 @@ A row holds one observation's leaves, each flattened, in order.
 
 from __future__ import annotations
 
-import csv
 import io
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from sagemaker_rl.errors import InputError
+from sagemaker_rl.job.csv_rows import DELIMITERS, BadRow, read_rows
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
@@ -38,14 +38,10 @@ def row_width(graph: Graph) -> int:
 
 def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     graph = graph_named_in_headers(model, options)
-    lines = [
-        (number, line) for number, line in numbered_lines(body) if not _EMPTY_ROW.fullmatch(line)
-    ]
-    if lines and re.fullmatch(r"sep=.", lines[0][1].strip()):  # Excel's hint.
-        del lines[0]
+    lines = _data_lines(body)
     check_count(len(lines), graph)
     width = row_width(graph)
-    delimiter = next((mark for mark in ";\t|" if mark in lines[0][1].strip()), ",")
+    delimiter = _delimiter(lines[0][1])
     table = np.empty((len(lines), width)) if len(lines) * width <= len(body) else None
     for index, (number, line) in enumerate(lines):
         cells = _cells(line, delimiter, number)
@@ -61,14 +57,27 @@ def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     return _query(table, lambda index: f"Line {lines[index][0]}", graph, options)
 
 
+def _data_lines(body: bytes) -> list[tuple[int, str]]:
+    lines = numbered_lines(body)
+    lines = [(number, line) for number, line in lines if not _EMPTY_ROW.fullmatch(line)]
+    if lines and re.fullmatch(r"sep=.", lines[0][1].strip()):  # Excel's hint.
+        del lines[0]
+    return lines
+
+
+def _delimiter(line: str) -> str:
+    """Any other wins over the comma, which may be a decimal mark."""
+    for mark in DELIMITERS:
+        if mark != "," and mark in line.strip():
+            return mark
+    return ","
+
+
 def _cells(line: str, delimiter: str, number: int) -> list[str]:
+    """Each line is read alone, since it gets a line of the answer whatever its quotes are."""
     try:
-        cells = (
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if '"' in line
-            else line.split(delimiter)
-        )
-    except csv.Error as error:
+        [(_, cells)] = read_rows([line], delimiter, number, strict=False)
+    except BadRow as error:
         raise InputError(f"Line {number} is not valid CSV: {error}.") from None
     while cells and not cells[-1].strip():
         cells.pop()
@@ -83,9 +92,8 @@ def _number(cell: str, line: int, column: int, delimiter: str) -> float:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     # Beside semicolons a comma is a decimal mark. Elsewhere 1,234 could mean either.
-    if _DECIMAL_COMMA.fullmatch(text) and (
-        delimiter == ";" or not _MAYBE_THOUSANDS.fullmatch(text)
-    ):
+    is_ambiguous = delimiter != ";" and _MAYBE_THOUSANDS.fullmatch(text)
+    if _DECIMAL_COMMA.fullmatch(text) and not is_ambiguous:
         text = text.replace(",", ".")
     try:
         return float(text)
@@ -123,17 +131,14 @@ def _parse_npy(body: bytes) -> Array:
         raise InputError(
             f"The array holds {dtype}; expected numbers. Pickled objects are never read."
         )
-    if (
-        min(shape, default=1) < 1
-        or len(shape) > 32
-        or math.prod(shape) * dtype.itemsize != len(body) - stream.tell()
-    ):
+    start = stream.tell()
+    is_whole = math.prod(shape) * dtype.itemsize == len(body) - start
+    if min(shape, default=1) < 1 or len(shape) > 32 or not is_whole:
         raise InputError(
             f"The .npy data is empty or cut off; expected all of an array of shape {shape}."
         )
-    return np.frombuffer(body, dtype, offset=stream.tell()).reshape(
-        shape, order="F" if is_fortran else "C"
-    )
+    order: Literal["F", "C"] = "F" if is_fortran else "C"
+    return np.frombuffer(body, dtype, offset=start).reshape(shape, order=order)
 
 
 def _query(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import orjson
 
 from sagemaker_rl.errors import InputError
+from sagemaker_rl.job.text import decode_text
 
 MAX_DEPTH = 32
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -19,20 +19,16 @@ _DEPTH_CHANGE[list(b"]}")] = -1
 
 
 def as_text(body: bytes) -> str:
-    encoding = "utf-16" if body[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
     try:
-        return body.decode(encoding).removesuffix("\x1a")
+        return decode_text(body)
     except UnicodeDecodeError as error:
         raise InputError(f"The body is not UTF-8 text: see byte {error.start}.") from None
 
 
 def numbered_lines(body: bytes) -> list[tuple[int, str]]:
     """Blank lines hold no record, so they are left out."""
-    return [
-        (number, line)
-        for number, line in enumerate(_LINE_END.split(as_text(body)), 1)
-        if line.strip()
-    ]
+    lines = enumerate(_LINE_END.split(as_text(body)), 1)
+    return [(number, line) for number, line in lines if line.strip()]
 
 
 def parse_json(content: bytes, what: str = "The body") -> Any:
@@ -46,9 +42,7 @@ def parse_json(content: bytes, what: str = "The body") -> Any:
         plain = as_text(content).encode()
         if plain != content:
             return parse_json(plain, what)
-        hint = (
-            " Numbers must be finite: NaN and Infinity are not allowed."
-            if re.search(rb"NaN|Inf", content)
-            else ""
-        )
+        hint = ""
+        if re.search(rb"NaN|Inf", content):
+            hint = " Numbers must be finite: NaN and Infinity are not allowed."
         raise InputError(f"{what} is not valid JSON: {error}.{hint}") from None

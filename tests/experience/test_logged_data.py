@@ -181,6 +181,7 @@ def test_exploring_keeps_to_masks_and_bounds(bench, tmp_path):
         "2;7;;1.0;5e-1;[0.25 0.75]\n\n.5;7;x;0;-1;(0.5, 0.5)",
         PLAIN.replace("0.25", "np.float32(0.25)"),
         ("name," + PLAIN.replace("\n7", "\ncafé,7")).encode("latin-1"),
+        PLAIN.encode("utf-16"),
     ],
 )
 def test_csv_as_people_save_it(tmp_path, content):
@@ -241,7 +242,7 @@ def test_features_go_by_their_numbers_and_real_actions_need_a_declared_space(tmp
             "transition_number," + HEADER + "1,0,0,0,0,\n0,0,0,0,0,\n",
             "line 3: transition_number is 0 after 1",
         ),
-        (PLAIN.encode("utf-16"), "line 1: this is not UTF-8"),
+        (PLAIN.encode("utf-16-le"), "line 1: this is not UTF-8"),
         (HEADER, "has a header and no rows"),
         ("", "has no header"),
     ],

@@ -106,6 +106,7 @@ def test_processes_listen_on_loopback_and_load_neither_ray_nor_torch(server):
         ("sep=;\n" + CSV.replace(",", ";").replace(".", ","), "text/csv"),
         (CSV.replace(",", "\t").encode("utf-16"), "text/csv"),
         ('"0", "0","0.1","1",\n,,,\n0,0,-0.1,-1.5\n0.5,0,1E-1,1', "text/csv"),
+        ('0,0,0.1,"1\n0,0,-0.1,-1.5\n0.5,0,0.1,1', "text/csv"),
         (npy(ROWS), NPY),
         (npy(np.asfortranarray(ROWS, ">f4")), NPY),
     ],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import gzip
 import itertools
 import math
@@ -14,6 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from sagemaker_rl.errors import UserError, nearest_name
+from sagemaker_rl.job.csv_rows import DELIMITERS, BadRow, read_rows
+from sagemaker_rl.job.text import encoding_of
 
 EPISODE = "episode_id"
 ACTION = "action"
@@ -23,7 +24,7 @@ PROBABILITIES = "all_action_probabilities"
 STEP = "transition_number"
 MAX_LINE_CHARACTERS = 2**22
 _HEADER_WITHIN_LINES = 20
-_DELIMITERS = ",;\t|"
+_SAMPLE_BYTES = 4096
 _NUMPY_SCALAR = re.compile(r"(?:np|numpy)\.\w+\(([^()]*)\)")
 
 
@@ -45,12 +46,14 @@ def place(path: Path, line: int) -> str:
 
 
 def lines(path: Path) -> Iterator[Line]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rb") as binary:
+            encoding = encoding_of(binary.read(_SAMPLE_BYTES))
         # Other encodings differ from UTF-8 only in text that is no number.
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
             yield from _lines(path, _text_lines(path, file))
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise UserError(f"{path} cannot be read ({error}). Copy it again, or remove it.") from None
 
 
@@ -60,15 +63,11 @@ def number(text: str, column: str) -> float:
     except ValueError:
         value = math.nan
     if not math.isfinite(value) or "_" in text:
-        fix = (
-            "Write it with a decimal point and no separator of thousands."
-            if "," in text
-            else "Correct the row."
-        )
-        raise BadCell(
-            f"{column} is {f'{text[:40]!r}' if text else 'empty'}, and must be a finite number. "
-            f"{fix}"
-        )
+        shown = repr(text[:40]) if text else "empty"
+        fix = "Correct the row."
+        if "," in text:
+            fix = "Write it with a decimal point and no separator of thousands."
+        raise BadCell(f"{column} is {shown}, and must be a finite number. {fix}")
     return value
 
 
@@ -83,10 +82,8 @@ def numbers(text: str, column: str) -> list[float]:
             )
         return [number(text, column)]
     inside = text[1:-1].strip().removesuffix(",")
-    return [
-        number(part.strip(), f"an entry of {column}")
-        for part in inside.split("," if "," in inside else None)
-    ]
+    parts = inside.split("," if "," in inside else None)
+    return [number(part.strip(), f"an entry of {column}") for part in parts]
 
 
 def _text_lines(path: Path, file: IO[str]) -> Iterator[str]:
@@ -113,12 +110,8 @@ def _lines(path: Path, text: Iterator[str]) -> Iterator[Line]:
     ]
     width = max(index for index, name in enumerate(names) if name) + 1
     episode_column = names.index(EPISODE)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
-    following = header_line + 1
     try:
-        for raw in reader:
-            line = following
-            following = header_line + reader.line_num + 1
+        for line, raw in read_rows(text, delimiter, header_line + 1, strict=True):
             cells = [cell.strip() for cell in raw]
             if not any(cells):
                 continue
@@ -133,16 +126,18 @@ def _lines(path: Path, text: Iterator[str]) -> Iterator[Line]:
                     "their episode ids may be the same: a channel takes any number of files."
                 )
             yield Line(
-                line, *({name: cells[index] for name, index in part} for part in (others, features))
+                line,
+                cells={name: cells[index] for name, index in others},
+                features={name: cells[index] for name, index in features},
             )
-    except csv.Error as error:
-        raise UserError(f"{place(path, following)}: {error}. Check the row's quotes.") from None
+    except BadRow as error:
+        raise UserError(f"{place(path, error.line)}: {error}. Check the row's quotes.") from None
 
 
 def _header(path: Path, text: Iterator[str]) -> tuple[int, str, list[str]]:
     """Its line, the delimiter and the columns. A title may come before it."""
     for count, line in enumerate(itertools.islice(text, _HEADER_WITHIN_LINES), 1):
-        delimiter = max(_DELIMITERS, key=line.count)
+        delimiter = max(DELIMITERS, key=line.count)
         names = [_name(cell) for cell in line.split(delimiter)]
         if not any(name.startswith(FEATURE) for name in names) or len(names) == 1:
             continue

@@ -45,7 +45,8 @@ def read_job(
 ) -> tuple[Path, dict[str, Any]]:
     """The script to run, and its hyperparameters."""
     from sagemaker_rl.cli.local import job_folder
-    from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment, read_file
+    from sagemaker_rl.config.hyperparameter_file import read_file
+    from sagemaker_rl.config.hyperparameters import overlaid, parse_assignment
     from sagemaker_rl.config.presets import find_preset
 
     values = read_file(file) if file else {}

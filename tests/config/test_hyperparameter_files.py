@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagemaker_rl.config.hyperparameters import read_file
+from sagemaker_rl.config.hyperparameter_file import read_file
 from sagemaker_rl.errors import UserError
 
 EXPECTED = {"rl.training.config.lr": 1e-4, "note": "café", "country": "no", "sizes": [64, 64]}
@@ -59,6 +59,20 @@ def test_any_bytes_give_a_mapping_or_a_clear_error(read, content):
         assert "hyperparameters.txt" in str(error)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[a.csv, /*.csv]", ["a.csv", "/*.csv"]),
+        ("[a.csv, /*/*.csv, /**/b.csv]", ["a.csv", "/*/*.csv", "/**/b.csv"]),
+        ("[010, 0x1f, 2024-01-01, 1:30, on]", ["010", "0x1f", "2024-01-01", "1:30", "on"]),
+        ("{seed:, size: 1_000}", {"seed": None, "size": 1000}),
+        ("[&base {x: 1, y: 1}, {<<: *base, y: 2}]", [{"x": 1, "y": 1}, {"x": 1, "y": 2}]),
+    ],
+)
+def test_yaml_values_mean_what_they_look_like(read, text, expected):
+    assert read(f"a: {text}") == {"a": expected}
+
+
 BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
@@ -71,6 +85,9 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
         ('{"a": 1, "a": 2}', "sets 'a' twice"),
         ("a: 1\na: 2", "sets 'a' twice"),
         ('{\n// note\n"a": 1}', "comment"),
+        ('{"a": 1, /*note*/ "b": 2}', "comment"),
+        ('{\n/* a\n note */\n"a": 1}', "comment"),
+        (b"a: \x81", "is not text"),
         ("{\u201ca\u201d: 1}", "typographic quotes"),
         ("a: !!python/object/apply:os.getpid []", "neither JSON nor YAML"),
         pytest.param('{"a":' * 5000 + "1" + "}" * 5000, "nested more than 32", id="deep"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any
+from collections.abc import Mapping
 
 import orjson
 from starlette.applications import Starlette
@@ -41,17 +41,9 @@ def make_app(model: Model, workers: int, max_body_mb: int) -> ASGIApp:
     }
     invocations = Invocations(model, max_body_mb * MEGABYTE)
     routes = [Route("/invocations", invocations, methods=["POST"])]
-    routes += [
-        Route(path, _json(document), methods=["GET"]) for path, document in documents.items()
-    ]
-    others = Starlette(routes=routes, exception_handlers={HTTPException: _on_error})
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        # Routing and middleware cost a third as much as a small policy does.
-        is_invocation = scope.get("path") == "/invocations" and scope["method"] == "POST"
-        await (invocations if is_invocation else others)(scope, receive, send)
-
-    return app
+    for path, document in documents.items():
+        routes.append(Route(path, _json(document), methods=["GET"]))
+    return Starlette(routes=routes, exception_handlers={HTTPException: _on_error})
 
 
 class Invocations:
@@ -76,32 +68,36 @@ class Invocations:
             scope["query_string"],
         )
         self._check_size(int(headers.get(b"content-length", 0)))
-        chunks = []
-        size = 0
-        has_more = True
-        while has_more:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                return
-            chunks.append(message.get("body", b""))
-            size = size + len(chunks[-1])
-            has_more = message.get("more_body", False)
-            self._check_size(size)
-        body = b"".join(chunks)
-        content = (
-            self._invoke(body, terms)
-            if size <= _INLINE_BYTES
-            else await run_in_threadpool(self._invoke, body, terms)
-        )
+        body = await self._read_body(receive)
+        if body is None:
+            return
+        if len(body) <= _INLINE_BYTES:
+            content = self._invoke(body, terms)
+        else:
+            content = await run_in_threadpool(self._invoke, body, terms)
         # Lets the other waiting requests run while the weights are still in the cache, which
         # sending would flush.
         await asyncio.sleep(0)
-        own = [
+        response_headers = [
             (b"content-type", terms.media_type.encode()),
             (b"content-length", b"%d" % len(content)),
         ]
-        await send({"type": "http.response.start", "status": 200, "headers": own})
+        await send({"type": "http.response.start", "status": 200, "headers": response_headers})
         await send({"type": "http.response.body", "body": content})
+
+    async def _read_body(self, receive: Receive) -> bytes | None:
+        """None if the client has gone."""
+        chunks = []
+        size = 0
+        while True:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            self._check_size(size)
+            if not message.get("more_body", False):
+                return b"".join(chunks)
 
     def _invoke(self, body: bytes, terms: Terms) -> bytes:
         query = terms.read(body, self._model, terms.options)
@@ -115,7 +111,9 @@ class Invocations:
             )
 
 
-def _json(document: Any, status: int = 200, headers: Any = None) -> Response:
+def _json(
+    document: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
     return Response(orjson.dumps(document, option=orjson.OPT_NON_STR_KEYS), status, headers, JSON)
 
 

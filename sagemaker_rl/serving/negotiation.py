@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl
 
+import mimeparse
 from starlette.exceptions import HTTPException
 
 from sagemaker_rl.model.graph import Prediction
@@ -33,6 +32,8 @@ FORMATS: dict[str, tuple[Reader, Writer]] = {
     "text/csv": (table_requests.read_csv, responses.write_csv),
     NPY: (table_requests.read_npy, responses.write_npy),
 }
+# Custom attributes may be separated by commas or semicolons, and a plus is not a space.
+_AS_QUERY_STRING = str.maketrans({",": "&", ";": "&", "+": "%2B"})
 
 
 @dataclass(frozen=True)
@@ -56,38 +57,33 @@ def negotiate(content_type: bytes, accept: bytes, attributes: bytes, query_strin
 
 
 def _accepted(accept: str, natural: str) -> str:
-    qualities = {}
-    for entry in (accept.strip().lower() or "*/*").split(","):
-        quality = re.search(r";\s*q=(\d(\.\d*)?)", entry)
-        qualities[entry.partition(";")[0].strip()] = float(quality[1]) if quality else 1.0
-
-    def preference(media_type: str) -> tuple[float, int]:
-        patterns = (media_type, media_type.partition("/")[0] + "/*", "*/*")
-        return next(
-            ((qualities[name], -rank) for rank, name in enumerate(patterns) if name in qualities),
-            (0, 0),
-        )
-
-    best = max([natural, *FORMATS], key=preference)
-    if not preference(best)[0]:
+    entries = (accept.strip().lower() or "*/*").split(",")
+    # mimeparse raises on an entry that is no media range, though another may be met.
+    ranges = [entry for entry in entries if entry.partition(";")[0].count("/") == 1]
+    # In a tie it takes the last of our types, and of a repeated range the first.
+    offered = [*reversed(FORMATS), natural]
+    best: str = mimeparse.best_match(offered, ",".join(reversed(ranges)))
+    if not best:
         raise HTTPException(
             406, f"Accept {accept!r:.100} cannot be met; expected one of {list(FORMATS)}."
         )
     return best
 
 
-def _options(text: str) -> dict[str, Any]:
+def _options(text: str) -> dict[str, bool | int | str]:
     """Other attributes are the client's own, such as a trace id."""
-    options: dict[str, Any] = {}
-    for entry in re.split("[,;&]", text):
-        name, _, value = (unquote(part).strip() for part in entry.partition("="))
-        if name in OPTIONS:
-            options[name] = value
-            if name != "policy":
-                with contextlib.suppress(ValueError):
-                    options[name] = (
-                        value.lower() == "true"
-                        if value.lower() in ("true", "false")
-                        else int(value)
-                    )
-    return options
+    pairs = parse_qsl(text.translate(_AS_QUERY_STRING), keep_blank_values=True)
+    given = {name.strip(): value.strip() for name, value in pairs}
+    return {name: _typed(name, given[name]) for name in OPTIONS if name in given}
+
+
+def _typed(name: str, text: str) -> bool | int | str:
+    """Text that is neither a flag nor a number is left for the query to refuse."""
+    if name == "policy":
+        return text
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text)
+    except ValueError:
+        return text

@@ -1,7 +1,7 @@
 """Every setting, with the values that it takes and the conditions under which it can matter.
 
-`kinds` checks the values as each layer is read. `review` checks the conditions once the env is
-known.
+`value_types` checks the values as each layer is read. `review` checks the conditions once the env
+is known.
 """
 
 from __future__ import annotations
@@ -320,7 +320,7 @@ _ACTOR_CRITICS: Table = {
     **_each("noise_scale_timesteps", _SIZE, _EXPLORES, when.NOISE_MOVES),
 }
 
-# Whether the first two matter depends on the data, so `training.logged_settings` says that.
+# Whether the first two matter depends on the data, so `logged_checks` says that.
 _LOGGED_DATA: Table = {
     **_each("holdout_fraction", k.number(0, 0.9)),
     **_each("softmax_temperature temperature", _POSITIVE),

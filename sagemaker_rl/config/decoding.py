@@ -12,9 +12,7 @@ from typing import Any
 from sagemaker_rl.errors import UserError
 
 UNDOTTED_SEPARATOR = "__"
-"""May stand for each dot in a hyperparameter's name, since version 3 of the SDK cannot
-pass dots.
-"""
+"""May stand for each dot in a hyperparameter's name, since SDK version 3 cannot pass dots."""
 MAX_DEPTH = 32
 MAX_ITEMS = 200_000
 MAX_TEXT_BYTES = 2**20
@@ -78,8 +76,7 @@ def check_size(document: Any, origin: str) -> None:
             raise UserError(f"{origin} is nested more than {MAX_DEPTH} levels deep.")
         if seen > MAX_ITEMS:
             raise UserError(f"{origin} holds more than {MAX_ITEMS:,} values.")
-        if isinstance(value, Mapping | list | tuple):
-            pending += [
-                (item, depth + 1)
-                for item in (value.values() if isinstance(value, Mapping) else value)
-            ]
+        if isinstance(value, Mapping):
+            pending += [(item, depth + 1) for item in value.values()]
+        elif isinstance(value, list | tuple):
+            pending += [(item, depth + 1) for item in value]

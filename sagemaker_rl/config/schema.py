@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sagemaker_rl.config import declarations
-from sagemaker_rl.config import value_types as k
+from sagemaker_rl.config import declarations, value_types
+from sagemaker_rl.config.value_types import Kind
 
 Path = tuple[Any, ...]
 TRAINING: Path = ("training",)
@@ -76,7 +76,7 @@ class LauncherSettings:
         return bool(self.rollout_workers or self.redis_url)
 
 
-def _kinds(table: declarations.Table) -> dict[str, k.Kind]:
+def _kinds(table: declarations.Table) -> dict[str, Kind]:
     return {key: declaration.kind for key, declaration in table.items()}
 
 
@@ -101,22 +101,25 @@ SUPERSEDES: dict[str, tuple[str, ...]] = {
 }
 
 
-def config_kinds(schema: AlgorithmSchema) -> dict[str, k.Kind]:
+def config_kinds(schema: AlgorithmSchema) -> dict[str, Kind]:
     declared = _kinds(schema.declared)
-    kinds = {
-        key: declared.get(key) or k.kind_of(default) for key, default in schema.defaults.items()
-    }
-    kinds |= HEAT_UP_KINDS if schema.fills_a_buffer_first else {}
-    return kinds | OWN_CONFIG_KINDS | (EPSILON_KINDS if schema.family == "DQN" else {})
+    kinds = {}
+    for key, default in schema.defaults.items():
+        kinds[key] = declared.get(key) or value_types.kind_of(default)
+    if schema.fills_a_buffer_first:
+        kinds |= HEAT_UP_KINDS
+    kinds |= OWN_CONFIG_KINDS
+    if schema.family == "DQN":
+        kinds |= EPSILON_KINDS
+    return kinds
 
 
-def model_kinds(schema: AlgorithmSchema) -> dict[str, k.Kind]:
-    kinds = {key: k.kind_of(default) for key, default in schema.model_defaults.items()}
-    return (
-        kinds
-        | _kinds(declarations.MODEL)
-        | (_kinds(declarations.CRITIC_MODEL) if schema.family == "SAC" else {})
-    )
+def model_kinds(schema: AlgorithmSchema) -> dict[str, Kind]:
+    kinds = {key: value_types.kind_of(default) for key, default in schema.model_defaults.items()}
+    kinds |= _kinds(declarations.MODEL)
+    if schema.family == "SAC":
+        kinds |= _kinds(declarations.CRITIC_MODEL)
+    return kinds
 
 
 def dotted(path: Path) -> str:

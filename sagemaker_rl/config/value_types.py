@@ -5,12 +5,16 @@ Each is a function that gives a value the setting's type, or raises `WrongValue`
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from sagemaker_rl.config.decoding import decode, unquote
 from sagemaker_rl.errors import nearest_name, suggestion
@@ -30,7 +34,11 @@ _INITIALIZERS = (
     "eye_",
     "dirac_",
     "sparse_",
-    *("xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_"),
+    "xavier_uniform_",
+    "xavier_normal_",
+    "kaiming_uniform_",
+    "kaiming_normal_",
+    "orthogonal_",
 )
 
 
@@ -61,12 +69,12 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
 
     def convert(value: Any) -> float:
         real = _real(value, expected)
-        if not low <= real <= high or (above and real == low):
+        try:
+            return float(_validator(float, low, high, above).validate_python(real))
+        except ValidationError:
             is_too_large = high == LARGEST and abs(real) > LARGEST
-            raise WrongValue(
-                expected, f" Its size must be {LARGEST:g} at most." if is_too_large else ""
-            )
-        return float(real)
+            hint = f" Its size must be {LARGEST:g} at most." if is_too_large else ""
+            raise WrongValue(expected, hint) from None
 
     return convert
 
@@ -75,10 +83,12 @@ def integer(low: float = -math.inf, high: float = math.inf) -> Kind:
     expected = "a whole number" + _range_words(low, high, False)
 
     def convert(value: Any) -> int:
-        real = _real(value, expected)
-        if not math.isfinite(real) or real != int(real) or not low <= real <= high:
-            raise WrongValue(expected)
-        return int(real)
+        # As a Decimal, since pydantic makes no integer of a float as large as 1e20.
+        exact = Decimal(_real(value, expected))
+        try:
+            return int(_validator(int, low, high, False).validate_python(exact))
+        except ValidationError:
+            raise WrongValue(expected) from None
 
     return convert
 
@@ -94,9 +104,8 @@ def path(value: Any) -> str:
 
 
 def s3_uri(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(
-        r"s3://[\w.-]{3,255}(/.*)?", uri := unquote(value).strip()
-    ):
+    uri = unquote(value).strip() if isinstance(value, str) else ""
+    if not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", uri):
         raise WrongValue("a URI such as s3://bucket/folder")
     return uri
 
@@ -154,11 +163,9 @@ def dictionary(value: Any) -> Any:
 def activation(value: Any) -> Any:
     """RLlib also takes a class of `torch.nn`, or its capitalised name."""
     value = optional(name_or_object)(value)
-    return (
-        choice(*_ACTIVATIONS)(value)
-        if isinstance(value, str) and not value[:1].isupper()
-        else value
-    )
+    if isinstance(value, str) and not value[:1].isupper():
+        return choice(*_ACTIVATIONS)(value)
+    return value
 
 
 def initializer(value: Any) -> Any:
@@ -176,7 +183,8 @@ def initializer(value: Any) -> Any:
 
 def conv_filters(value: Any) -> Any:
     expected = "a list of [channels, kernel, stride], such as [[16, [4, 4], 2]]"
-    if any(len(layer) > 4 for layer in list_of(list_of(anything, expected, 3), expected)(value)):
+    layers = list_of(list_of(anything, expected, min_length=3), expected)(value)
+    if any(len(layer) > 4 for layer in layers):
         raise WrongValue(expected)
     return decode(value)
 
@@ -188,10 +196,8 @@ def choice(*names: str) -> Kind:
             if isinstance(value, str) and value.strip().lower() == name.lower():
                 return name
         nearest = nearest_name(value, names)
-        raise WrongValue(
-            " or ".join(f"'{name}'" for name in names),
-            f" Did you mean '{nearest}'?" if nearest else "",
-        )
+        expected = " or ".join(f"'{name}'" for name in names)
+        raise WrongValue(expected, f" Did you mean '{nearest}'?" if nearest else "")
 
     return convert
 
@@ -242,9 +248,11 @@ def schedule(level: Kind) -> Kind:
 
 
 def optional(kind: Kind) -> Kind:
-    return lambda value: (
-        None if decode(value) is None or (isinstance(value, str) and not value) else kind(value)
-    )
+    def convert(value: Any) -> Any:
+        is_empty = isinstance(value, str) and not value
+        return None if is_empty or decode(value) is None else kind(value)
+
+    return convert
 
 
 def either(*kinds: Kind) -> Kind:
@@ -255,17 +263,14 @@ def either(*kinds: Kind) -> Kind:
                 return kind(value)
             except WrongValue as problem:
                 problems.append(problem)
-        raise WrongValue(
-            " or ".join(p.expected for p in problems), "".join(p.hint for p in problems)
-        )
+        expected = " or ".join(problem.expected for problem in problems)
+        raise WrongValue(expected, "".join(problem.hint for problem in problems))
 
     return convert
 
 
 def kind_of(default: Any) -> Kind:
-    """The kind that a default value implies, for a setting that a user's own algorithm
-    class adds.
-    """
+    """The kind that a default implies, for a setting that a user's own algorithm class adds."""
     if isinstance(default, bool):
         return boolean
     if isinstance(default, int):
@@ -278,9 +283,7 @@ def kind_of(default: Any) -> Kind:
 
 
 def like(example: Any, value: Any) -> Any:
-    """Types a hyperparameter that has no declared kind, going by the script's value if there is
-    one.
-    """
+    """Types a hyperparameter that has no declared kind, going by the script's value, if any."""
     if isinstance(example, str) and isinstance(value, str):
         return unquote(value)
     if isinstance(example, bool):
@@ -292,14 +295,22 @@ def like(example: Any, value: Any) -> Any:
         return str(value)
     if isinstance(example, float):
         return float(value)
-    return (
-        int(value)
-        if isinstance(example, int) and math.isfinite(value) and value == int(value)
-        else value
-    )
+    if isinstance(example, int) and math.isfinite(value) and value == int(value):
+        return int(value)
+    return value
 
 
-def _real(value: Any, expected: str) -> Any:
+@functools.cache
+def _validator(number_type: type, low: float, high: float, above: bool) -> TypeAdapter[float]:
+    bounds: dict[str, Any] = {"gt" if above else "ge": low, "le": high}
+    if number_type is int:
+        bounds = {name: int(bound) for name, bound in bounds.items() if math.isfinite(bound)}
+    annotation: Any = Annotated[number_type, Field(**bounds)]
+    return TypeAdapter(annotation)
+
+
+def _real(value: Any, expected: str) -> float:
+    """Undoes the quoting. Pydantic alone would also take a flag, bytes or an array as a number."""
     value = decode(value)
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise WrongValue(expected)
@@ -307,8 +318,6 @@ def _real(value: Any, expected: str) -> Any:
         real = float(value)
     except (ValueError, OverflowError):
         raise WrongValue(expected) from None
-    if math.isnan(real):
-        raise WrongValue(expected)
     return value if isinstance(value, int) else real
 
 
@@ -317,4 +326,6 @@ def _range_words(low: float, high: float, above: bool) -> str:
         return ""
     if high >= LARGEST:
         return f" above {low:g}" if above else f" of {low:g} or more"
-    return f" {'above' if above else 'from'} {low:g} {'and up to' if above else 'to'} {high:.10g}"
+    if above:
+        return f" above {low:g} and up to {high:.10g}"
+    return f" from {low:g} to {high:.10g}"

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import s3
 from sagemaker_rl.job.context import current_job
 
 _MASTER_FILE = "MASTER_IP.json"
 _DONE_SIGNAL = "CONFIG_DONE"
+_ATTEMPTS = 5
+"""As with boto3's own client, since scripts use ours directly too."""
 
 
 class SageClusterCommunicator:
-    """Its keys lie under `<s3_prefix>/dist-ray/config/` in the bucket `s3_bucket`, both
-    hyperparameters.
-    """
+    """Its keys lie under `<s3_prefix>/dist-ray/config/` in `s3_bucket`, both hyperparameters."""
 
     def __init__(self) -> None:
         job = current_job()
@@ -29,15 +29,13 @@ class SageClusterCommunicator:
         )
         self.aws_region = job.hyperparameters.get("aws_region")
 
-    def get_client(self) -> Any:
-        import boto3
-
+    def get_client(self) -> s3.Client:
         if not self.s3_bucket:
             raise UserError(
                 "Signals between jobs go through S3. Set the hyperparameters s3_bucket and "
                 "s3_prefix."
             )
-        return boto3.client("s3", region_name=self.aws_region)
+        return s3.new_client(self.aws_region, _ATTEMPTS)
 
     def create_s3_signal(self, signal: str) -> None:
         self._put(signal, b"")
@@ -80,17 +78,17 @@ class SageClusterCommunicator:
         self.get_client().upload_file(local_path, self.s3_bucket, s3_key)
         return True
 
-    def _key(self, name: str) -> str:
-        return f"{str(self.s3_prefix).strip('/')}/dist-ray/config/{name}".lstrip("/")
+    def _signals(self) -> s3.S3Folder:
+        path = f"{str(self.s3_prefix).strip('/')}/dist-ray/config".lstrip("/")
+        return s3.S3Folder(f"s3://{self.s3_bucket}/{path}", connect=self.get_client)
 
     def _put(self, name: str, content: bytes) -> None:
-        self.get_client().put_object(Bucket=self.s3_bucket, Key=self._key(name), Body=content)
+        self._signals().write(name, content)
 
     def _get(self, name: str) -> bytes | None:
-        client = self.get_client()
         try:
-            return bytes(
-                client.get_object(Bucket=self.s3_bucket, Key=self._key(name))["Body"].read()
-            )
-        except client.exceptions.NoSuchKey:
+            return self._signals().read(name)
+        except s3.S3Error as error:
+            if error.code != "NoSuchKey":
+                raise
             return None

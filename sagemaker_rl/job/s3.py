@@ -1,4 +1,4 @@
-"""A folder on S3 whose requests outlast passing errors and expired credentials."""
+"""The S3 client, and a folder whose requests outlast outages and expired credentials."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 
 from sagemaker_rl.errors import SageMakerRLError
 
+Client: TypeAlias = Any
+"""boto3 makes the class at run time."""
 _T = TypeVar("_T")
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 8.0
@@ -20,17 +22,36 @@ _HOPELESS = ("AccessDenied", "AllAccessDisabled", "InvalidBucketName", "NoSuchBu
 
 
 class S3Error(SageMakerRLError):
-    """A request failed for longer than the folder's patience, or in a way that waiting
-    cannot cure.
-    """
+    """A request failed for longer than the folder's patience, or in a way that no wait cures."""
+
+    def __init__(self, message: str, reason: str = "", code: str | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        """In botocore's words."""
+        self.code = code
+        """Such as NoSuchKey, if S3 answered."""
+
+
+def new_client(region: str | None = None, attempts: int = 2) -> Client:
+    """It has a session of its own, since only a new session reads a rewritten credentials file."""
+    import boto3
+    from botocore.config import Config
+
+    retries = {"mode": "standard", "total_max_attempts": attempts}
+    config = Config(connect_timeout=5, read_timeout=30, retries=retries)
+    return boto3.Session().client("s3", region_name=region, config=config)
 
 
 class S3Folder:
-    """Names are relative to the URI, which is always taken as a folder: `run-1` does not hold
-    `run-10`.
+    """The objects under a URI, which is always taken as a folder: `run-1` does not hold `run-10`.
+
+    botocore retries a request a fixed number of times, with the credentials that it has. When it
+    gives up, the folder starts again with a new client, until its patience ends.
     """
 
-    def __init__(self, uri: str, patience_s: float = 10.0) -> None:
+    def __init__(
+        self, uri: str, patience_s: float = 10.0, connect: Callable[[], Client] = new_client
+    ) -> None:
         self._bucket, _, path = uri.removeprefix("s3://").rstrip("/").partition("/")
         self._prefix = f"{path}/" if path else ""
         self.uri = f"s3://{self._bucket}/{self._prefix}"
@@ -39,18 +60,17 @@ class S3Folder:
 
         A change also counts for a request that is under way.
         """
-        self._client: Any = None
+        self._connect = connect
+        self._client: Client | None = None
 
     def names(self, start: str = "") -> list[str]:
-        def list_all(client: Any) -> list[str]:
-            pages = client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=self._prefix + start
-            )
-            return [
-                entry["Key"].removeprefix(self._prefix)
-                for page in pages
-                for entry in page.get("Contents", ())
-            ]
+        def list_all(client: Client) -> list[str]:
+            paginator = client.get_paginator("list_objects_v2")
+            names = []
+            for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + start):
+                for entry in page.get("Contents", ()):
+                    names.append(entry["Key"].removeprefix(self._prefix))
+            return names
 
         return self._request("list", start, list_all)
 
@@ -65,14 +85,13 @@ class S3Folder:
             self._read_into(name, file)
 
     def write(self, name: str, content: bytes) -> None:
-        self._request(
-            "write", name, lambda client: client.put_object(**self._place(name), Body=content)
-        )
+        place = self._place(name)
+        self._request("write", name, lambda client: client.put_object(**place, Body=content))
 
     def upload(self, name: str, file: IO[bytes]) -> None:
         """Takes an open file, which stays readable if it is deleted meanwhile."""
 
-        def send(client: Any) -> None:
+        def send(client: Client) -> None:
             # boto3 closes what it is given, and the next attempt needs the file again.
             with open(file.fileno(), "rb", closefd=False) as view:
                 view.seek(0)
@@ -96,7 +115,7 @@ class S3Folder:
             self.delete(name)
 
     def _read_into(self, name: str, file: IO[bytes]) -> None:
-        def receive(client: Any) -> None:
+        def receive(client: Client) -> None:
             file.seek(0)
             file.truncate()
             shutil.copyfileobj(client.get_object(**self._place(name))["Body"], file, 2**20)
@@ -106,38 +125,27 @@ class S3Folder:
     def _place(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}
 
-    def _request(self, verb: str, name: str, send: Callable[[Any], _T]) -> _T:
-        from botocore.exceptions import BotoCoreError, ClientError
+    def _request(self, verb: str, name: str, send: Callable[[Client], _T]) -> _T:
+        from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
         failing_since = None
         pause_s = _FIRST_PAUSE_S
         while True:
             try:
-                self._client = self._client or _new_client()
+                self._client = self._client or self._connect()
                 return send(self._client)
             # botocore raises RuntimeError when credentials that it has just refreshed are expired
             # too.
             except (BotoCoreError, ClientError, RuntimeError) as error:
-                self._client = None  # Only a new session reads a rewritten credentials file.
-                is_hopeless = (
-                    isinstance(error, ClientError)
-                    and error.response["Error"].get("Code") in _HOPELESS
-                )
+                self._client = None
+                code = None
+                if isinstance(error, ClientError):
+                    code = error.response["Error"].get("Code")
+                is_hopeless = code in _HOPELESS or isinstance(error, ParamValidationError)
                 if failing_since is None:
                     failing_since = time.monotonic()
                 elif is_hopeless or time.monotonic() - failing_since > self.patience_s:
-                    raise S3Error(
-                        f"Cannot {verb} {self.uri}{name}: {str(error).rstrip('.')}."
-                    ) from None
+                    message = f"Cannot {verb} {self.uri}{name}: {str(error).rstrip('.')}."
+                    raise S3Error(message, str(error), code) from None
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-
-
-def _new_client() -> Any:
-    import boto3
-    from botocore.config import Config
-
-    config = Config(
-        connect_timeout=5, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 2}
-    )
-    return boto3.Session().client("s3", config=config)

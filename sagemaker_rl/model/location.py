@@ -14,11 +14,14 @@ from pathlib import Path
 
 from sagemaker_rl.errors import ModelError
 from sagemaker_rl.job import files
+from sagemaker_rl.job.s3 import S3Error, S3Folder
 from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST
 
 ARCHIVE = "model.tar.gz"
 MAX_MEMBERS = 100_000
 MAX_UNPACKED_BYTES = 32 * 2**30
+_S3_PATIENCE_S = 3.0
+"""Short, since someone who has no credentials is waiting to be told."""
 
 
 @contextlib.contextmanager
@@ -26,11 +29,10 @@ def model_folder(location: str | os.PathLike[str]) -> Iterator[Path]:
     """Downloads and unpacks if needed, into a folder that lasts as long as the block."""
     with tempfile.TemporaryDirectory(prefix="sagemaker-rl-model-") as scratch:
         name = os.fspath(location)
-        path = (
-            _download(name, Path(scratch) / ARCHIVE)
-            if name.startswith("s3://")
-            else Path(name).expanduser()
-        )
+        if name.startswith("s3://"):
+            path = _download(name, Path(scratch) / ARCHIVE)
+        else:
+            path = Path(name).expanduser()
         if path.is_dir():
             path = _look_inside(path)
         elif not path.exists():
@@ -46,9 +48,7 @@ def model_folder(location: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _look_inside(folder: Path) -> Path:
-    """Accepts a run's folder, a channel that holds the archive, and 2019's path to the
-    checkpoint.
-    """
+    """Accepts a run's folder, a channel with the archive, and 2019's path to the checkpoint."""
     if folder.name == CHECKPOINT and (folder.parent / MANIFEST).exists():
         return folder.parent
     for candidate in (folder, folder / "model"):
@@ -59,7 +59,10 @@ def _look_inside(folder: Path) -> Path:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Only plain files are written, so no link can lead a later member out of `folder`."""
+    """Only plain files are written, so no link can lead a later member out of `folder`.
+
+    Not `extractall(filter="data")`, which Debian 12's Python lacks.
+    """
     folder.mkdir(parents=True)
     unpacked_bytes = 0
     try:
@@ -97,14 +100,12 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _download(uri: str, target: Path) -> Path:
-    import boto3
-    from botocore.exceptions import BotoCoreError, ClientError
-
     bucket, _, key = uri.removeprefix("s3://").partition("/")
     try:
-        boto3.client("s3").download_file(bucket, key, str(target))
-    except (BotoCoreError, ClientError) as error:
+        S3Folder(f"s3://{bucket}", _S3_PATIENCE_S).download(key, target)
+    except S3Error as error:
         raise ModelError(
-            f"Cannot download {uri}: {error}. The URI must name a {ARCHIVE} that you may read."
+            f"Cannot download {uri}: {error.reason}. The URI must name a {ARCHIVE} that you may "
+            "read."
         ) from None
     return target

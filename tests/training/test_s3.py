@@ -2,6 +2,7 @@
 requests.
 """
 
+import io
 import json
 import tarfile
 import threading
@@ -15,6 +16,8 @@ from sagemaker_rl.config.plan import Score
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.job.s3 import S3Error, S3Folder
+from sagemaker_rl.model.location import model_folder
+from sagemaker_rl.sage_cluster_communicator import SageClusterCommunicator
 from sagemaker_rl.training.checkpoints import s3_sync
 from sagemaker_rl.training.checkpoints.s3_mirror import S3Mirror
 from sagemaker_rl.training.checkpoints.store import CheckpointStore, Record
@@ -176,6 +179,37 @@ def test_lasting_error_is_reported_when_patience_ends(gate):
     gate.refuse = lambda *_: (400, "ExpiredToken")
     with pytest.raises(S3Error, match=r"Cannot write s3://jobs/run-1/x: .*ExpiredToken"):
         S3Folder(URI, patience_s=0.2).write("x", b"")
+
+
+def test_a_model_is_downloaded_in_spite_of_a_passing_error(gate):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        tar.add(jobs.FIXTURES / "format_1/model/manifest.json", "manifest.json")
+    S3Folder(URI).write("model.tar.gz", archive.getvalue())
+    refusals = [(400, "ExpiredToken")]
+    gate.refuse = lambda *_: refusals and refusals.pop()
+    with model_folder(f"{URI}/model.tar.gz") as folder:
+        assert [path.name for path in folder.iterdir()] == ["manifest.json"]
+    assert not refusals
+
+
+def test_signals_of_2019_scripts_outlast_a_passing_error(gate, tmp_path, monkeypatch):
+    monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
+    communicator = SageClusterCommunicator()
+    with pytest.raises(UserError, match="s3_bucket"):
+        communicator.create_s3_signal("ready")
+    communicator.s3_bucket = "jobs"
+    communicator.s3_prefix = "run-1/"
+    with pytest.raises(TimeoutError, match="CONFIG_DONE"):
+        communicator.wait_for_signals(["CONFIG_DONE"], timeout=0)
+    refusals = [(400, "ExpiredToken")]
+    gate.refuse = lambda *_: refusals and refusals.pop()
+    communicator.write_host_config("127.0.0.1", "algo-1")
+    assert communicator.get_master_config() == ("127.0.0.1", "algo-1")
+    assert S3Folder(URI).names("dist-ray/config/") == [
+        "dist-ray/config/CONFIG_DONE",
+        "dist-ray/config/MASTER_IP.json",
+    ]
 
 
 def test_access_is_checked_at_the_start(gate, tmp_path):

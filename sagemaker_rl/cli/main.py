@@ -117,16 +117,18 @@ def _train_or_check(
 @app.command()
 def presets() -> None:
     """List the settings for `train --preset`. Each has a bar for the mean reward, and a budget."""
+    from rich.console import Console
+    from rich.table import Table
+
     from sagemaker_rl.config.presets import all_presets
 
-    rows = [("NAME", "ALGORITHM", "ENV", "BAR", "BUDGET")]
-    rows += [
-        (p.name, p.training["run"], p.training["env"], f"{p.bar:g}", p.budget_in_words)
-        for p in all_presets().values()
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    table = Table("NAME", "ALGORITHM", "ENV", "BAR", "BUDGET", box=None, pad_edge=False)
+    for preset in all_presets().values():
+        algorithm = preset.training["run"]
+        env = preset.training["env"]
+        table.add_row(preset.name, algorithm, env, f"{preset.bar:g}", preset.budget_in_words)
+    # Wider than the table, so that a narrow terminal cuts no name short.
+    Console(width=200, color_system=None).print(table)
 
 
 @app.command()
@@ -187,9 +189,10 @@ def evaluate(
             sample=sample,
             epsilon=epsilon,
         )
-        print(
-            json.dumps(result.to_json()) if as_json else "\n".join(result.summary_lines()), file=out
-        )
+        if as_json:
+            print(json.dumps(result.to_json()), file=out)
+        else:
+            print("\n".join(result.summary_lines()), file=out)
     if record:
         print(f"Recorded {sum(result.lengths):,} steps to {record}.", file=sys.stderr)
 
@@ -251,7 +254,8 @@ def report(
     from sagemaker_rl.report import page
     from sagemaker_rl.report.run_folder import RunFolder
 
-    runs = list({run.intermediate.resolve(): run for run in map(RunFolder.at, folders)}.values())
+    distinct = {run.intermediate.resolve(): run for run in map(RunFolder.at, folders)}
+    runs = list(distinct.values())
     if watch:
         from sagemaker_rl.report.watch import serve
 
@@ -263,7 +267,8 @@ def report(
             f"{page.NAME} is not one of our reports, so it is not replaced. Name a file with "
             "--output."
         )
-    page.write(page.content_of(runs), output := output or Path(page.NAME))
+    output = output or Path(page.NAME)
+    page.write(page.content_of(runs), output)
     print(f"The report is at {output.absolute()}.")
 
 
@@ -281,9 +286,8 @@ def _only_our_output() -> Iterator[TextIO]:
 
 
 def main() -> None:
-    redaction.protect_output(
-        sys.stderr
-    )  # Standard output may be Kubernetes Secrets, which must stay whole.
+    # Standard output may be Kubernetes Secrets, which must stay whole.
+    redaction.protect_output(sys.stderr)
     try:
         app(prog_name="sagemaker-rl")
     except Exception as error:

@@ -7,7 +7,7 @@ closed, and never one that got its name by a rename.
 from __future__ import annotations
 
 import json
-import struct
+import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
+from tensorboardX.record_writer import RecordWriter
 
 from sagemaker_rl.algorithms.rllib.results import flat_numbers
 from sagemaker_rl.errors import UserError
@@ -37,37 +37,34 @@ class MetricsLog:
             )
 
     def rewrite(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        text = "".join(
-            json.dumps(row) + "\n" for row in sorted(rows, key=lambda row: row["timestamp"])
-        )
-        self.file.write_text(text)
+        in_order = sorted(rows, key=lambda row: row["timestamp"])
+        self.file.write_text("".join(json.dumps(row) + "\n" for row in in_order))
 
     def append(self, row: Mapping[str, Any]) -> None:
         with self.file.open("a") as file:
             file.write(json.dumps(row) + "\n")
         path = self._folder / "tensorboard" / f"trial_{row['trial']:03d}" / self._events_name
         path.parent.mkdir(parents=True, exist_ok=True)
-        scalars = flat_numbers(
-            {key: value for key, value in row.items() if key not in ("trial", "timestamp")}
-        )
-        summary = Summary(
-            value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        )
-        events = (
-            []
-            if path.exists()
-            else [Event(wall_time=row["timestamp"], file_version="brain.Event:2")]
-        )
-        events.append(
-            Event(wall_time=row["timestamp"], step=row["timesteps_total"], summary=summary)
-        )
+        events = [_event(row)]
+        if not path.exists():
+            events.insert(0, Event(wall_time=row["timestamp"], file_version="brain.Event:2"))
         with path.open("ab") as event_file:
-            event_file.write(b"".join(_framed(event.SerializeToString()) for event in events))
+            event_file.write(_records(events))
 
 
-def _framed(event: bytes) -> bytes:
-    """A TFRecord: the length and the data, each followed by its checksum."""
-    return b"".join(
-        part + struct.pack("<I", masked_crc32c(part))
-        for part in (struct.pack("<Q", len(event)), event)
-    )
+def _event(row: Mapping[str, Any]) -> Event:
+    metrics = {key: value for key, value in row.items() if key not in ("trial", "timestamp")}
+    scalars = flat_numbers(metrics)
+    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+    summary = Summary(value=values)
+    return Event(wall_time=row["timestamp"], step=row["timesteps_total"], summary=summary)
+
+
+def _records(events: Iterable[Event]) -> bytes:
+    """By way of a scratch file, since tensorboardX's writer cannot append to one."""
+    with tempfile.NamedTemporaryFile() as scratch:
+        writer = RecordWriter(scratch.name)
+        for event in events:
+            writer.write(event.SerializeToString())
+        writer.close()
+        return scratch.read()

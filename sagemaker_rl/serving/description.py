@@ -15,13 +15,15 @@ def describe(model: Model, max_body_bytes: int) -> dict[str, Any]:
     for name, graph in model.graphs.items():
         entry = graph.entry
         parts = [leaf.example().tolist() for _, leaf in spaces.leaves(entry.observation_space)]
-        request = {"instances": [spaces.join(entry.observation_space, parts)]}
+        request: dict[str, object] = {"instances": [spaces.join(entry.observation_space, parts)]}
+        if len(model.graphs) > 1:
+            request["policy"] = name
         policies[name] = {
             "observation_space": entry.observation_space.to_json(),
             "action_space": entry.action_space.to_json(),
             "state_size": entry.state_size,
             "csv_columns": row_width(graph),
-            "example_request": request | ({"policy": name} if len(model.graphs) > 1 else {}),
+            "example_request": request,
         }
     manifest = model.manifest
     return {

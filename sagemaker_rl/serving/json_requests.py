@@ -19,6 +19,7 @@ from sagemaker_rl.serving.text import numbered_lines, parse_json
 
 # The 2019 notebooks send these, in shapes that fit nothing.
 _DUMMY_FIELDS = {"prev_action", "prev_reward", "is_training", "seq_lens", "timestep"}
+_FORMS = ("instances", "inputs")
 _STATE_FIELDS = ("state", STATE_IN)
 _OBSERVATION_FIELDS = ("observations", "observation")
 
@@ -27,9 +28,7 @@ def read_json(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     document = parse_json(body)
     form = None
     if isinstance(document, dict):
-        form = (
-            "instances" if "instances" in document else "inputs" if "inputs" in document else None
-        )
+        form = next((key for key in _FORMS if key in document), None)
         if form is None or len(document) > 1:
             document, options = _without_options(document, form, model, options)
     graph = model.graph(options.get("policy"))
@@ -61,9 +60,8 @@ def read_json_lines(body: bytes, model: Model, options: Mapping[str, Any]) -> Qu
 def _without_options(
     document: dict[str, Any], form: str | None, model: Model, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    if form is None and any(
-        _has_the_spaces_keys(document, graph) for graph in model.graphs.values()
-    ):
+    graphs = model.graphs.values()
+    if form is None and any(_has_the_spaces_keys(document, graph) for graph in graphs):
         return document, options
     rest = {
         key: value for key, value in document.items() if key not in (*OPTIONS, "signature_name")
@@ -133,10 +131,9 @@ def _rows_of_columns(inputs: Any, graph: Graph) -> Any:
     if not isinstance(inputs, dict):
         return inputs
     columns = {key: value for key, value in inputs.items() if key not in _DUMMY_FIELDS}
-    if misplaced := [
-        key for key in OPTIONS if key in columns and not isinstance(columns[key], list)
-    ]:
-        raise InputError(f"'{misplaced[0]}' goes beside 'inputs', not inside it.")
+    for key in OPTIONS:
+        if key in columns and not isinstance(columns[key], list):
+            raise InputError(f"'{key}' goes beside 'inputs', not inside it.")
     if list(columns) == ["observations"] and isinstance(columns["observations"], list):
         return columns["observations"]
     return _transposed(columns, "inputs")
@@ -160,9 +157,9 @@ def _transposed(columns: Any, name: str) -> list[Any]:
 
 def _has_the_spaces_keys(instance: dict[str, Any], graph: Graph) -> bool:
     space = graph.entry.observation_space
-    return isinstance(space, Composite) and instance.keys() == {
-        str(key) for key, _ in space.children
-    }
+    if not isinstance(space, Composite):
+        return False
+    return instance.keys() == {str(key) for key, _ in space.children}
 
 
 def _is_one_observation(document: list[Any], graph: Graph) -> bool:

@@ -36,21 +36,16 @@ class Query:
         if count <= _ROWS_AT_ONCE:
             return self.graph.run(self.columns, self.state, random)
         # In pieces, because onnxruntime never gives back the memory that a large batch took.
-        pieces = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
-        answers = [
-            self.graph.run(
-                [c[rows] for c in self.columns],
-                None if self.state is None else self.state[rows],
-                random,
-            )
-            for rows in pieces
-        ]
-        parts = [
-            np.concatenate(part)
-            for part in zip(*(answer.action_parts for answer in answers), strict=True)
-        ]
-        state = _joined([a.state for a in answers])
-        log_probabilities = _joined([a.log_probabilities for a in answers])
+        answers = []
+        for start in range(0, count, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            columns = [column[rows] for column in self.columns]
+            state = None if self.state is None else self.state[rows]
+            answers.append(self.graph.run(columns, state, random))
+        pieces_by_part = zip(*(answer.action_parts for answer in answers), strict=True)
+        parts = [np.concatenate(pieces) for pieces in pieces_by_part]
+        state = _joined([answer.state for answer in answers])
+        log_probabilities = _joined([answer.log_probabilities for answer in answers])
         return Prediction(parts, None, state, log_probabilities)
 
 

@@ -42,10 +42,10 @@ def write_npy(query: Query, answer: Prediction) -> bytes:
     """The actions alone. Those of several parts are flattened into one row each."""
     parts = answer.action_parts
     stream = io.BytesIO()
-    is_one = isinstance(query.graph.entry.action_space, Leaf)
-    np.save(
-        stream, parts[0] if is_one else np.hstack([part.reshape(len(part), -1) for part in parts])
-    )
+    if isinstance(query.graph.entry.action_space, Leaf):
+        np.save(stream, parts[0])
+    else:
+        np.save(stream, np.hstack([part.reshape(len(part), -1) for part in parts]))
     return stream.getvalue()
 
 
@@ -54,10 +54,8 @@ def _columns(query: Query, answer: Prediction) -> dict[str, list[Any]]:
     if isinstance(space, Leaf):
         actions = answer.action_parts[0].tolist()
     else:
-        actions = [
-            spaces.join(space, row)
-            for row in zip(*(part.tolist() for part in answer.action_parts), strict=True)
-        ]
+        parts = [part.tolist() for part in answer.action_parts]
+        actions = [spaces.join(space, row) for row in zip(*parts, strict=True)]
     columns = {"actions": actions}
     if answer.log_probabilities is not None:
         columns["action_prob"] = _probabilities(answer.log_probabilities).tolist()

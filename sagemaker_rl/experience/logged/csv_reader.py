@@ -1,6 +1,4 @@
-"""Reads CSV files in Coach's columns. A row is a step, and an episode terminates with
-its last one.
-"""
+"""Reads CSV files in Coach's columns. A row is a step, and an episode's last one terminates it."""
 
 from __future__ import annotations
 
@@ -37,9 +35,7 @@ _DECLARE = "For other actions, set `observation_space` and `action_space`."
 
 
 def spaces_of(paths: Sequence[Path]) -> AgentSpaces:
-    """Real-valued features, and as many actions as there are probabilities, or else as the highest
-    one needs.
-    """
+    """Real-valued features, and as many actions as the probabilities or the highest one need."""
     features = actions = 0
     for path, line in ((file, row) for file in paths for row in csv_table.lines(file)):
         features = features or len(line.features)
@@ -68,7 +64,8 @@ def read(paths: Sequence[Path], agent: AgentSpaces, first_episode: int) -> Itera
         lines = csv_table.lines(path)
         while chunk := list(itertools.islice(lines, size)):
             own = list(chunk[0].features)
-            if own != (columns := columns or own):
+            columns = columns or own
+            if own != columns:
                 raise UserError(
                     f"{path} has the state columns {own}, and earlier files {columns}. Make them "
                     "the same."
@@ -114,9 +111,8 @@ class _Parser:
         chunk["action"] = rows.checked(self._action, actions, ACTION, place)
         chunk["reward"] = rows.checked(rows.REWARD, rewards, REWARD, place)
         chunk["log_probability"] = log_probabilities
-        for view, leaf, part in zip(
-            rows.observations_of(chunk), leaves, np.split(states, ends[:-1], 1), strict=True
-        ):
+        parts = np.split(states, ends[:-1], axis=1)
+        for view, leaf, part in zip(rows.observations_of(chunk), leaves, parts, strict=True):
             view[...] = rows.checked(leaf, part, "the state", place)
         return chunk
 
@@ -132,11 +128,7 @@ class _Parser:
         reward = number(cells[REWARD], REWARD)
         if leaf.kind != "discrete":
             action = numbers(cells[ACTION], ACTION)
-            if (
-                len(action) != leaf.size
-                or (action < leaf.low.ravel()).any()
-                or (action > leaf.high.ravel()).any()
-            ):
+            if not _is_inside(action, leaf):
                 raise BadCell(
                     f"{ACTION} is {cells[ACTION][:40]!r}, which is not in `action_space`. Correct "
                     "either."
@@ -145,12 +137,9 @@ class _Parser:
         lowest = int(leaf.low)
         choice = _choice(cells[ACTION], lowest, int(leaf.high))
         text = cells.get(PROBABILITIES)
-        return (
-            True,
-            [choice],
-            reward,
-            _log_probability(text, choice - lowest, leaf.counts[0]) if text else math.nan,
-        )
+        if not text:
+            return True, [choice], reward, math.nan
+        return True, [choice], reward, _log_probability(text, choice - lowest, leaf.counts[0])
 
     def _episode(self, cells: dict[str, str]) -> int:
         name = cells[EPISODE]
@@ -174,6 +163,12 @@ class _Parser:
             )
         self._episodes[name] = episode, step if cells[ACTION] else _CLOSED
         return episode
+
+
+def _is_inside(action: list[float], leaf: Leaf) -> bool:
+    if len(action) != leaf.size:
+        return False
+    return bool((action >= leaf.low.ravel()).all() and (action <= leaf.high.ravel()).all())
 
 
 def _choice(text: str, lowest: int, highest: int) -> int:

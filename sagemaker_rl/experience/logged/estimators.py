@@ -52,9 +52,8 @@ def episode_terms(steps: JudgedSteps, gamma: float) -> dict[str, Array]:
 
     ratios = steps.probabilities[rows, steps.actions] / steps.logged_probabilities
     is_impossible = running_sum((ratios == 0).astype(np.int64)) > 0
-    log_weights = np.where(
-        is_impossible, -np.inf, running_sum(np.log(np.where(ratios > 0, ratios, 1)))
-    )
+    log_ratios = np.log(np.where(ratios > 0, ratios, 1))
+    log_weights = np.where(is_impossible, -np.inf, running_sum(log_ratios))
     next_values = np.roll(values, -1)
     next_values[lasts] = 0
     surprises = steps.rewards + gamma * next_values - steps.q_values[rows, steps.actions]
@@ -83,31 +82,27 @@ def estimates(parts: Sequence[dict[str, Array]]) -> dict[str, float]:
     random = np.random.default_rng(0)
     result: dict[str, float] = {}
     with np.errstate(all="ignore"):
-        draws = [
-            _means(terms, random.integers(count, size=count))
-            for _ in range(_RESAMPLES if count > 1 else 0)
-        ]
+        resamples = _RESAMPLES if count > 1 else 0
+        draws = [_means(terms, random.integers(count, size=count)) for _ in range(resamples)]
         for name, value in _means(terms, np.arange(count)).items():
             result[name] = value
-            if finite := [draw[name] for draw in draws if np.isfinite(draw[name])]:
+            finite = [draw[name] for draw in draws if np.isfinite(draw[name])]
+            if finite:
                 result[f"{name}_low"], result[f"{name}_high"] = np.percentile(finite, _PERCENTILES)
         if _LOG_WEIGHT in terms:
             weights = _relative(terms[_LOG_WEIGHT])
-            result["effective_sample_size"] = np.nan_to_num(
-                weights.sum() ** 2 / np.square(weights).sum()
-            )
-    return {name: float(value) for name, value in result.items() if np.isfinite(value)} | {
-        "episodes": count
-    }
+            sample_size = weights.sum() ** 2 / np.square(weights).sum()
+            result["effective_sample_size"] = np.nan_to_num(sample_size)
+    kept = {name: float(value) for name, value in result.items() if np.isfinite(value)}
+    return kept | {"episodes": count}
 
 
 def _means(terms: dict[str, Array], episodes: Array) -> dict[str, float]:
     means = {name: column[episodes].mean() for name, column in terms.items() if name != _LOG_WEIGHT}
     if _LOG_WEIGHT in terms:
         weights = _relative(terms[_LOG_WEIGHT][episodes])
-        means["weighted_importance_sampling"] = (
-            weights * terms["logged_return"][episodes]
-        ).sum() / weights.sum()
+        returns = terms["logged_return"][episodes]
+        means["weighted_importance_sampling"] = (weights * returns).sum() / weights.sum()
     return means
 
 

@@ -34,11 +34,9 @@ class Source:
     def at(cls, location: Path, agent: AgentSpaces | None = None) -> Source:
         """The spaces come from the data, unless `agent` gives them."""
         found = sorted(_files_in(location)) if location.is_dir() else [location]
-        # A channel is a link, and an error must name the file as its owner knows it.
-        found = [real if (real := file.resolve()).name == file.name else file for file in found]
-        recorded, tables = (
-            [p for p in found if p.name.lower().endswith(kind)] for kind in (_PARQUET, _CSV)
-        )
+        found = [_as_its_owner_knows_it(file) for file in found]
+        recorded = [file for file in found if file.name.lower().endswith(_PARQUET)]
+        tables = [file for file in found if file.name.lower().endswith(_CSV)]
         others = sorted(set(found) - {*recorded, *tables})
         if not recorded and not tables:
             held = f" It holds {others[0].name}, which is of another format." if others else ""
@@ -46,9 +44,10 @@ class Source:
                 f"{location} has no logged data: no file ends in "
                 f"{', '.join(_PARQUET + _CSV)}.{held}"
             )
-        agent = agent or (
-            parquet_reader.spaces_of(recorded[0]) if recorded else csv_reader.spaces_of(tables)
-        )
+        if agent is None:
+            agent = (
+                parquet_reader.spaces_of(recorded[0]) if recorded else csv_reader.spaces_of(tables)
+            )
         return cls(recorded, tables, others, agent)
 
     def chunks(self) -> Iterator[Array]:
@@ -79,15 +78,14 @@ class Inventory:
         observations: list[Any] = []
         for chunk in source.chunks():
             logged = chunk["log_probability"][chunk["is_step"]]
-            steps = steps + len(logged)
+            steps += len(logged)
             episodes = max(episodes, int(chunk["episode"].max()) + 1)
             with_probability += int(np.isfinite(logged).sum())
             by_chance += int((logged < 0).sum())
             sample = observations_of(chunk[: _SAMPLE_SIZE - len(observations)])
-            observations += [
-                spaces.join(source.agent.observation, list(map(np.array, parts)))
-                for parts in zip(*sample, strict=True)
-            ]
+            for parts in zip(*sample, strict=True):
+                copies = [np.array(part) for part in parts]
+                observations.append(spaces.join(source.agent.observation, copies))
         if not steps:
             raise UserError(
                 f"{[*source.parquet_files, *source.csv_files][0]} has no rows. Give the job "
@@ -104,8 +102,12 @@ def _files_in(folder: Path) -> Iterator[Path]:
     """Leaves out what is hidden, marks such as `_SUCCESS`, and files that are being written."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        yield from (
-            Path(parent, n)
-            for n in names
-            if not n.startswith((".", "_")) and not n.endswith(TRANSIENT_SUFFIXES)
-        )
+        for name in names:
+            if not name.startswith((".", "_")) and not name.endswith(TRANSIENT_SUFFIXES):
+                yield Path(parent, name)
+
+
+def _as_its_owner_knows_it(file: Path) -> Path:
+    """A channel is a link, and an error must name the file where it really is."""
+    real = file.resolve()
+    return real if real.name == file.name else file

@@ -19,8 +19,10 @@ FORMAT_VERSION = 1
 METADATA_KEY = b"sagemaker_rl"
 OBSERVATIONS, ACTIONS, NEXT_OBSERVATIONS = "observations", "actions", "next_observations"
 """Each leaf of a space has a column, named as the graph's inputs and outputs are."""
-PART_STEPS, PART_BYTES, PART_S = 10_000, 16 * 2**20, 300.0
-"""A file is written as soon as one of these is reached."""
+# A file is written as soon as one of these is reached.
+PART_STEPS = 10_000
+PART_BYTES = 16 * 2**20
+PART_S = 300.0
 
 
 class Recorder:
@@ -54,15 +56,17 @@ class Recorder:
         log_probability: float | None,
         probabilities: Array | None,
     ) -> None:
-        """The observations are as `spaces.read` returns them, and the action is as the
-        env took it.
-        """
+        """The observations are as `spaces.read` returns them, the action as the env took it."""
         arrays = [
             *observation,
             *spaces.read(self._action_space, action, "The action"),
             *next_observation,
         ]
         self._arrays.append(arrays)
+        if log_probability is not None:
+            log_probability = float(log_probability)
+        if probabilities is not None:
+            probabilities = np.array(probabilities, np.float64).ravel()
         self._rows.append(
             (
                 f"{self._name}-{self._episode}",
@@ -70,19 +74,19 @@ class Recorder:
                 float(reward),
                 bool(terminated),
                 bool(truncated),
-                None if log_probability is None else float(log_probability),
-                None if probabilities is None else np.array(probabilities, np.float64).ravel(),
+                log_probability,
+                probabilities,
             )
         )
-        self._bytes += sum(array.nbytes for array in arrays) + 8 * np.size(probabilities)  # type: ignore[arg-type]
-        self._episode, self._step = (
-            (self._episode + 1, 0) if terminated or truncated else (self._episode, self._step + 1)
-        )
-        if (
-            len(self._rows) >= PART_STEPS
-            or self._bytes >= PART_BYTES
-            or time.monotonic() >= self._due_at
-        ):
+        self._bytes += sum(array.nbytes for array in arrays)
+        self._bytes += 8 if probabilities is None else probabilities.nbytes
+        if terminated or truncated:
+            self._episode += 1
+            self._step = 0
+        else:
+            self._step += 1
+        is_full = len(self._rows) >= PART_STEPS or self._bytes >= PART_BYTES
+        if is_full or time.monotonic() >= self._due_at:
             self._write_part()
 
     def close(self) -> None:

@@ -1,6 +1,4 @@
-"""The form that every reader gives: an array with a record for each row, in which episodes may be
-interleaved.
-"""
+"""What every reader gives: an array with a record for each row. Episodes may be interleaved."""
 
 from __future__ import annotations
 

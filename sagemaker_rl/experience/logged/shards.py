@@ -1,6 +1,4 @@
-"""Deals a data set's episodes out to scratch files, each of which fits in memory and is a fair
-sample of all.
-"""
+"""Deals episodes out to scratch files, each of which fits in memory and is a fair sample."""
 
 from __future__ import annotations
 
@@ -21,10 +19,10 @@ if TYPE_CHECKING:
 MAX_SHARDS = 500
 """Each is an open file."""
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-_COPIES, _WORKING_BYTES = 4, 200
-"""Of each row of a shard: the copies while it is sorted or estimated from, and its indices and
-sums.
-"""
+_COPIES = 4
+"""Of each row of a shard, while it is sorted or estimated from."""
+_WORKING_BYTES = 200
+"""For each row's indices and sums."""
 
 
 def is_held_out(episodes: Array, fraction: float) -> Array:

@@ -39,23 +39,21 @@ class S3Mirror:
 
         Returns the number of checkpoints fetched.
         """
-        self._there = {
-            n: None
-            for n in self._remote.names("trial_")
-            if _OURS.fullmatch(n) and files.stays_inside(n)
-        }
-        if SEED_FILE in self._remote.names(SEED_FILE) and not any(
-            self._folder.glob(f"trial_*/*/{RECORD}")
-        ):
+        names = self._remote.names("trial_")
+        ours = [name for name in names if _OURS.fullmatch(name) and files.stays_inside(name)]
+        self._there = dict.fromkeys(ours)
+        has_local_checkpoint = any(self._folder.glob(f"trial_*/*/{RECORD}"))
+        if SEED_FILE in self._remote.names(SEED_FILE) and not has_local_checkpoint:
             self._fetch(SEED_FILE)
         trials: dict[int, dict[int, str]] = {}
         for name in sorted(self._there):
-            if (match := _OURS.fullmatch(name)) and match[2] and name.split("/", 2)[2] == RECORD:
+            match = _OURS.fullmatch(name)
+            if match and match[2] and name.split("/", 2)[2] == RECORD:
                 trials.setdefault(int(match[1]), {})[int(match[2])] = name.removesuffix(RECORD)
-        return sum(
-            self._restore_trial(CheckpointStore(self._folder, index), trials[index])
-            for index in trials
-        )
+        fetched = 0
+        for index, checkpoints in trials.items():
+            fetched += self._restore_trial(CheckpointStore(self._folder, index), checkpoints)
+        return fetched
 
     def push(self) -> None:
         """Brings S3 up to date. Trainers may save and prune meanwhile."""
@@ -103,10 +101,8 @@ class S3Mirror:
         if name not in self._there or not (self._folder / name).exists():
             return
         # The first row holds the time at which the run began.
-        theirs, ours = (
-            text.partition(b"\n")[0]
-            for text in (self._remote.read(name), (self._folder / name).read_bytes())
-        )
+        theirs = self._remote.read(name).partition(b"\n")[0]
+        ours = (self._folder / name).read_bytes().partition(b"\n")[0]
         if theirs and ours and theirs != ours:
             raise UserError(
                 f"{self._folder} and {self._remote.uri} hold the checkpoints of two different "
@@ -128,11 +124,8 @@ class S3Mirror:
     def _push_trial(self, trial: Path) -> None:
         # Looked at first, since S3 must not call a trial stopped before it has the last checkpoint.
         kept = {f"{trial.name}/{name}" for name in (HISTORY, STOPPED) if (trial / name).exists()}
-        records = sorted(
-            trial.glob(f"checkpoint_*/{RECORD}"),
-            key=lambda path: (len(str(path)), path),
-            reverse=True,
-        )
+        records = list(trial.glob(f"checkpoint_*/{RECORD}"))
+        records.sort(key=lambda path: (len(str(path)), path), reverse=True)  # The newest first.
         for record in records:
             try:
                 kept |= self._push_checkpoint(f"{trial.name}/{record.parent.name}/")
@@ -183,11 +176,8 @@ class S3Mirror:
 def _listed_files(record: bytes) -> dict[str, str]:
     """Empty for a torn record, whose checkpoint nobody will load."""
     try:
-        return {
-            name: digest
-            for name, digest in json.loads(record)["files"].items()
-            if files.stays_inside(name)
-        }
+        listed = json.loads(record)["files"]
+        return {name: digest for name, digest in listed.items() if files.stays_inside(name)}
     except (ValueError, KeyError, TypeError, AttributeError):
         return {}
 

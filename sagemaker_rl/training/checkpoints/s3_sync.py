@@ -35,11 +35,11 @@ class S3Sync:
 
         Call it again if a hook may have changed the settings.
         """
-        if settings.model_uri != (self._model and self._model.uri):
-            self._model = (
-                _Model(settings.model_uri, self._model_dir) if settings.model_uri else None
-            )
-        if (uri := settings.checkpoint_uri) != (self._checkpoints and self._checkpoints.uri):
+        uri = settings.model_uri
+        if uri != (self._model and self._model.uri):
+            self._model = _Model(uri, self._model_dir) if uri else None
+        uri = settings.checkpoint_uri
+        if uri != (self._checkpoints and self._checkpoints.uri):
             self.close()
             self._checkpoints = _Checkpoints(uri, self._checkpoint_dir) if uri else None
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -107,20 +106,8 @@ def test_a_folder_of_the_first_release_is_taken_over(tmp_path):
 
 
 def test_a_read_only_folder_gets_a_clear_error(tmp_path):
-    prefix = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o ro tmpfs "$0" && exec "$@"',
-        tmp_path / "ml",
-    ]
     (tmp_path / "ml").mkdir()
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*prefix, "true"], capture_output=True).returncode
-    ):
-        pytest.skip("needs the right to mount a file system")
+    prefix = jobs.with_mount(tmp_path / "ml", "ro")
     log = jobs.train_toy(tmp_path / "ml", prefix=prefix).finish(code=1).log
     assert log.startswith(
         f"Error: Cannot use {tmp_path}/ml as the output folder: {tmp_path}/ml is read-only."

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = ROOT / "tests/scripts"
@@ -199,6 +200,16 @@ def toolkit_train(folder, script, hyperparameters, channels=(), env=None):
         [BIN / "train"],
         {"SAGEMAKER_BASE_DIR": str(folder), "USE_SMDEBUG": "0", **(env or {})},
     )
+
+
+def with_mount(path, options):
+    """A command prefix under which `path` is a tmpfs with those options."""
+    script = f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", script, path]
+    attempt = subprocess.run(["env", *prefix, "true"], capture_output=True, text=True)
+    if attempt.returncode:
+        pytest.skip(f"It needs the right to mount a file system. {attempt.stderr.strip()}")
+    return prefix
 
 
 def assert_all_gone(processes):

@@ -1,267 +1,258 @@
-"""Faults injected into real jobs."""
+"""The watchdog's rules, on a clock and heartbeats that the test controls.
 
-import os
-import shutil
-import subprocess
+`test_faults.py` shows that real jobs are wired to them.
+"""
 
-import jobs
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
+from ray.exceptions import RayActorError
+from ray.tune import PlacementGroupFactory
+from ray.tune.experiment import Trial
 
-pytestmark = pytest.mark.slow
+from sagemaker_rl.cluster.heartbeat import INTERVAL_S, Heartbeat
+from sagemaker_rl.config.schema import LauncherSettings
+from sagemaker_rl.training.trials.watchdog import Abandoned, Cluster, Fault, Watchdog
 
-ENVS = jobs.SCRIPTS / "toy_envs.py"
-FOUR_ITERATIONS = {"timesteps_total": 400}
-
-
-def line_of(comment):
-    lines = ENVS.read_text().splitlines()
-    return next(
-        f"{ENVS}:{number}"
-        for number, line in enumerate(lines, 1)
-        if line.endswith(f"# line of the {comment}")
-    )
+SETTINGS = LauncherSettings(stall_timeout_s=20, startup_timeout_s=60)
+USERS_STACK = '  File "/home/me/env.py", line 7, in step\n    time.sleep(10_000)\n'
+OTHER_STACK = '  File "/lib/site-packages/ray/worker.py", line 1, in get\n    wait()\n'
 
 
-def faulty_job(
-    tmp_path,
-    fault,
-    workers,
-    once=False,
-    at=250,
-    restarts=0,
-    stop=FOUR_ITERATIONS,
-    config=None,
-    **settings,
-):
-    env_config = {
-        "fault": fault,
-        "fault_at": at,
-        "marker": str(tmp_path / "marker") if once else None,
-    }
-    settings = {"launcher.max_restarts": restarts, "launcher.stall_timeout_s": 600, **settings}
-    config = {"num_workers": workers, **(config or {})}
-    return jobs.train_toy(
-        tmp_path / "ml", stop=stop, env_config=env_config, config=config, settings=settings
-    )
+class ScriptedCluster(Cluster):
+    def __init__(self, hosts):
+        self.hosts = set(hosts)
+        self.nodes = {"node-1", "node-2"}
+        self.beats = []
+        self.frozen_stacks = {}
+        self.orders = []
+
+    def read_beats(self):
+        return {"group": [replace(beat) for beat in self.beats]}
+
+    def frozen_stack(self, beat):
+        return self.frozen_stacks.get(beat.pid)
+
+    def alive_hosts(self):
+        return self.hosts
+
+    def alive_nodes(self):
+        return self.nodes
+
+    def resources(self):
+        return {"CPU": 2.0, "memory": 1e9}
+
+    def request_stop(self, group, for_fault):
+        self.orders.append("stop for a fault" if for_fault else "stop")
+
+    def kill(self, trial):
+        self.orders.append("kill")
+
+    def forget(self, group):
+        self.orders.append("forget")
 
 
-def test_exception_in_a_remote_env_restarts_then_fails_with_the_users_line_and_publishes(tmp_path):
-    job = faulty_job(tmp_path, "raise", workers=1, at=150, restarts=1).finish(code=1)
-    assert job.failure.startswith(
-        f"ValueError: the simulator broke (at {line_of('exception')}, in step)"
-    )
-    assert "Training restarts from the checkpoint of iteration 1 (restart 1 of 1)." in job.log
-    assert "Training was restarted 1 time(s)" in job.failure
-    assert (job.manifest["status"], job.manifest["timesteps_total"]) == ("failed", 200)
-    assert job.column("timesteps_total") == [100, 200]
+class Scene:
+    """One trial, with a trainer and a worker."""
+
+    def __init__(self, hosts=(), cpus=1):
+        self.now = 0.0
+        self.is_signalled = False
+        self.said = []
+        self.silent_pids = set()
+        self.cluster = ScriptedCluster(hosts)
+        self.trainer = Heartbeat("trainer", "algo-1", "node-1", pid=1, trial="id", started=True)
+        self.worker = Heartbeat("worker 1", "algo-2", "node-2", pid=2, env_steps=1)
+        self.trial = SimpleNamespace(
+            trial_id="id",
+            config={"trial": 0},
+            last_result={},
+            status=Trial.PENDING,
+            PENDING=Trial.PENDING,
+            placement_group_factory=PlacementGroupFactory([{"CPU": cpus}]),
+        )
+        self.watchdog = Watchdog(
+            SETTINGS, lambda: self.is_signalled, self.said.append, self.cluster, lambda: self.now
+        )
+
+    def start(self):
+        self.trial.status = Trial.RUNNING
+        self.cluster.beats = [self.trainer, self.worker]
+        self.watchdog.on_trial_start(0, [self.trial], self.trial)
+        return self
+
+    def wait(self, seconds):
+        for _ in range(round(seconds / INTERVAL_S)):
+            self.now += INTERVAL_S
+            for beat in self.cluster.beats:
+                if beat.pid not in self.silent_pids:
+                    beat.count += 1
+            self.watchdog.on_step_end(0, [self.trial])
+
+    def die(self, error):
+        self.trial.get_pickled_error = lambda: error
+        self.trial.get_error = lambda: "The node is running low on memory."
+        self.watchdog.on_trial_error(0, [self.trial], self.trial)
+
+    @property
+    def report(self):
+        return self.watchdog.faults[0].report
+
+
+@pytest.fixture
+def scene():
+    return Scene().start()
 
 
 @pytest.mark.parametrize(
-    ("fault", "workers"),
-    [("hang", 1), ("hang", 0), ("freeze", 1)],
+    ("who", "counter"),
+    [("worker", "env_steps"), ("trainer", "env_steps"), ("trainer", "other_work")],
 )
-def test_stall_dumps_the_stacks_and_names_the_users_line(tmp_path, fault, workers):
-    job = faulty_job(tmp_path, fault, workers, **{"launcher.stall_timeout_s": 6}).finish(code=1)
-    who = "worker 1" if workers else "trainer"
-    assert job.failure.startswith(f"Training stalled: no env step for 6 s. The {who} (pid ")
-    assert f"is stuck at {line_of(fault)}, in step" in job.failure[:1024]
-    assert "Stack of the trainer" in job.failure
-    assert (job.manifest["status"], job.manifest["timesteps_total"]) == ("failed", 200)
+def test_slow_progress_is_no_stall(scene, who, counter):
+    for count in range(2, 10):
+        setattr(getattr(scene, who), counter, count)
+        scene.wait(19)
+    assert (scene.watchdog.faults, scene.cluster.orders) == ({}, [])
+
+
+def test_a_stall_names_the_users_line_and_gives_ten_seconds_to_save(scene):
+    scene.trainer.stack = OTHER_STACK
+    scene.worker.stack = USERS_STACK
+    scene.wait(20)
+    assert not scene.watchdog.faults
+    scene.wait(1)
+    assert scene.report.split("\n\n") == [
+        "Training stalled: no env step for 20 s. The worker 1 (pid 2 on algo-2) is stuck at "
+        "/home/me/env.py:7, in step. If it is only slow, raise `rl.launcher.stall_timeout_s`.",
+        f"Stack of the trainer (pid 1 on algo-1):\n{OTHER_STACK.rstrip()}",
+        f"Stack of the worker 1 (pid 2 on algo-2):\n{USERS_STACK.rstrip()}",
+    ]
+    scene.wait(9)
+    assert scene.cluster.orders == ["stop for a fault"]
+    scene.wait(30)
+    assert (scene.cluster.orders, scene.said) == (["stop for a fault", "kill"], [])
+
+
+def test_one_stuck_env_is_a_stall_though_others_go_on(scene):
+    scene.worker.env_call_s = 21
+    scene.trainer.env_steps = 5
+    scene.wait(1)
+    assert scene.report.startswith("Training stalled")
+
+
+def test_a_frozen_process_is_not_taken_for_dead(scene):
+    scene.silent_pids.add(2)
+    scene.cluster.frozen_stacks[2] = USERS_STACK
+    scene.wait(21)
+    assert "is stuck at /home/me/env.py:7" in scene.report
+    assert "died" not in scene.report
+
+
+def test_a_worker_that_keeps_dying_is_a_stall_despite_its_resets(scene):
+    for pid in range(3, 7):
+        scene.silent_pids.add(pid - 1)
+        scene.cluster.beats.append(replace(scene.worker, pid=pid, env_steps=0, other_work=1))
+        scene.wait(5.5)
+    assert scene.report.startswith("Training stalled: no env step for 20 s. 4 worker(s) died.")
+
+
+def test_start_up_has_its_own_deadline_and_nothing_to_save(scene):
+    scene.trainer.started = False
+    for _ in range(6):
+        scene.trainer.other_work += 1
+        scene.wait(10)
+    assert not scene.watchdog.faults
+    scene.wait(1)
+    assert scene.report.startswith("Start-up stalled: training had not begun for 60 s.")
+    assert "`rl.launcher.startup_timeout_s`" in scene.report
+    assert scene.cluster.orders == ["kill"]
+
+
+@pytest.mark.parametrize(("spoils_state", "order"), [(False, "stop for a fault"), (True, "kill")])
+def test_a_fault_ends_the_trial_which_saves_unless_it_is_spoiled(scene, spoils_state, order):
+    scene.worker.fault = "It broke."
+    scene.worker.fault_is_final = True
+    scene.worker.fault_spoils_state = spoils_state
+    scene.wait(1)
+    scene.die(RayActorError())
+    assert scene.watchdog.faults == {0: Fault("It broke.", is_final=True)}
+    assert scene.cluster.orders == [order, "forget"]
+
+
+def test_a_signal_gives_25_seconds_to_save_and_is_no_fault(scene):
+    scene.wait(1)
+    scene.is_signalled = True
+    scene.wait(25)
+    assert (scene.cluster.orders, scene.said) == (["stop"], [])
+    scene.wait(1)
+    assert scene.cluster.orders == ["stop", "kill"]
+    assert "could not be interrupted in time" in scene.said[0]
+    scene.die(RayActorError())
+    assert (scene.watchdog.faults, scene.watchdog.stopped_trials) == ({}, {0})
+    with pytest.raises(Abandoned):
+        scene.wait(1)
 
 
 @pytest.mark.parametrize(
-    ("fault", "workers", "message"),
+    ("error", "beginning"),
     [
-        ("nan_observation", 0, "The env returned a bad observation at step 10 of an episode"),
-        ("inf_reward", 1, "The env returned a reward of infinity at step 10 of an episode"),
+        (ValueError("no good"), "ValueError: no good"),
+        (RayActorError(), "The trainer's process died. It was killed, perhaps"),
+        (None, "The trainer's process died. Out of memory: a process was killed"),
     ],
 )
-def test_non_finite_value_from_the_env_is_named_and_training_restarts(
-    tmp_path, fault, workers, message
-):
-    job = faulty_job(
-        tmp_path, fault, workers, once=True, restarts=2, **{"training.checkpoint_freq": 1}
-    ).finish()
-    assert message in job.log
-    assert "restarts from the checkpoint of iteration 2 (restart 1 of 2)" in job.log
-    assert (job.column("timesteps_total"), job.manifest["status"]) == (
-        [100, 200, 300, 400],
-        "completed",
-    )
+def test_a_trial_that_dies_leaves_its_cause(scene, error, beginning):
+    scene.die(error)
+    assert scene.report.startswith(beginning)
 
 
-@pytest.mark.parametrize("run", ["PPO", "APPO"])
-def test_non_finite_loss_is_named_and_never_checkpointed(tmp_path, run):
-    config = {"min_iter_time_s": 0, "vf_clip_param": 1e30} | (
-        {"sgd_minibatch_size": None} if run == "APPO" else {}
-    )
-    settings = {
-        "training.checkpoint_freq": 1,
-        "training.run": run,
-        "training.config.env_config.bonus": 0,
-    }
-    stop = {"timesteps_total": 10**6}
-    job = faulty_job(tmp_path, "huge_reward", 0, stop=stop, config=config, **settings).finish(
-        code=1
-    )
-    assert job.failure.startswith(
-        "The learner's total_loss for the policy 'default_policy' became "
-    )
-    assert job.manifest["status"] == "failed"
-    if run == "PPO":
-        assert "at step 300." in job.failure
-        assert job.checkpoints == [1, 2]
+def test_a_lost_host_makes_the_trial_save():
+    scene = Scene(hosts=["algo-1", "algo-2"]).start()
+    scene.cluster.hosts.remove("algo-2")
+    scene.wait(2)
+    assert scene.said == ["Lost the host algo-2. Training saves, and goes on with the others."]
+    assert (scene.watchdog.has_lost_host, scene.cluster.orders) == (True, ["stop"])
 
 
-def test_killed_worker_is_simply_replaced(tmp_path):
-    job = faulty_job(tmp_path, "die", workers=1, once=True, stop={"training_iteration": 4}).finish()
-    assert (tmp_path / "marker").exists()
-    assert job.column("timesteps_total") == [100, 200, 300, 400]
-    assert "restarts from" not in job.log
-
-
-def test_killed_trainer_restarts_from_its_checkpoint(tmp_path):
-    job = faulty_job(
-        tmp_path, "die", workers=0, once=True, restarts=1, **{"training.checkpoint_freq": 1}
-    ).finish()
-    assert "The trainer's process died." in job.log
-    assert job.column("timesteps_total") == [100, 200, 300, 400]
-
-
-def test_worker_that_keeps_dying_is_a_stall(tmp_path):
-    job = faulty_job(tmp_path, "die", workers=1, at=5, **{"launcher.stall_timeout_s": 25}).finish(
-        code=1
-    )
-    assert job.failure.startswith("Training stalled")
-    assert "worker(s) died" in job.failure
-
-
-def test_memory_exhaustion_is_named(tmp_path):
-    job = faulty_job(tmp_path, "memory", workers=1).finish(code=1)
-    assert job.failure.startswith("Out of memory. Lower the batch size")
-
-
-def test_slow_env_that_makes_progress_is_no_stall(tmp_path):
-    config = {"train_batch_size": 12, "sgd_minibatch_size": 12, "num_workers": 1}
-    settings = {"launcher.stall_timeout_s": 5, "launcher.max_restarts": 0}
-    job = jobs.train_toy(
-        tmp_path / "ml",
-        stop={"training_iteration": 1},
-        config=config,
-        env_config={"step_s": 1},
-        settings=settings,
-    )
-    assert job.finish().metrics[0]["time_this_iter_s"] >= 12
-
-
-def test_endless_episodes_get_a_warning_and_no_reward(tmp_path):
-    job = jobs.train_toy(
-        tmp_path / "ml", config={"batch_mode": "complete_episodes"}, env_config={"length": -1}
-    )
-    job.wait_for("set `rl.training.config.horizon`").process.terminate()
-    job.finish(143)
-    assert "episode_reward_mean: " not in job.log
-    assert job.manifest["episode_reward_mean"] is None
-
-
-def run_variant(tmp_path, body, **settings):
-    script = tmp_path / "train.py"
-    script.write_text(f"import time\nfrom train_toy import *\n{body}\nVariant.train_main()\n")
-    settings = {"launcher.max_restarts": 0, "training.stop.training_iteration": 2, **settings}
-    return jobs.train(
-        tmp_path / "ml", script, settings=settings, env={"PYTHONPATH": str(jobs.SCRIPTS)}
-    ), script
+def test_on_a_shared_cluster_a_silent_worker_matters_once_its_node_is_gone(scene):
+    scene.silent_pids.add(2)
+    scene.wait(5)
+    assert not scene.watchdog.has_lost_host
+    scene.cluster.nodes.remove("node-2")
+    scene.wait(1)
+    assert scene.said[0].startswith("Lost the node on algo-2.")
+    assert scene.cluster.orders == ["stop"]
 
 
 @pytest.mark.parametrize(
-    ("hangs_if", "deadline_s", "message"),
-    [
-        ("True", 2, "Making the env took more than 2 s"),
-        ("config.worker_index", 40, "Start-up stalled: training had not begun for 40 s"),
-    ],
+    ("cpus", "patience_s", "why"),
+    [(3, 3, "can never begin"), (2, 60, "had not begun after `rl.launcher.startup_timeout_s`")],
 )
-def test_start_up_has_its_own_deadline(tmp_path, hangs_if, deadline_s, message):
-    body = (
-        "class Variant(Launcher):\n"
-        "    def register_env_creator(self):\n"
-        f"        register_env('corridor', lambda config: time.sleep(9999) if {hangs_if} else "
-        "Corridor(config))"
-    )
-    settings = {"launcher.startup_timeout_s": deadline_s, "training.config.num_workers": 1}
-    job, script = run_variant(tmp_path, body, **settings)
-    assert job.finish(code=1).failure.startswith(message)
-    assert f"{script}:5" in job.failure[:1024]
+def test_a_trial_never_waits_for_resources_for_ever(cpus, patience_s, why):
+    scene = Scene(cpus=cpus)
+    scene.wait(patience_s)
+    with pytest.raises(Abandoned):
+        scene.wait(1)
+    amounts = f"It needs {{'CPU': {cpus}.0}}, and Ray has {{'CPU': 2.0}}."
+    assert scene.watchdog.faults == {
+        0: Fault(f"Start-up stalled: the trial {why}. {amounts}", True)
+    }
 
 
-def test_trial_never_waits_for_resources_for_ever(tmp_path):
-    body = (
-        "class Variant(Launcher):\n"
-        "    def ray_init_config(self):\n"
-        "        return super().ray_init_config() | {'num_cpus': 0}"
-    )
-    job, _ = run_variant(tmp_path, body)
-    assert "It needs {'CPU': 1.0}, and Ray has {}" in job.finish(code=1).failure
+@pytest.mark.parametrize(
+    ("iteration", "done", "episodes", "warnings"),
+    [(4, False, 0, 0), (5, False, 0, 1), (1, True, 0, 1), (5, True, 1, 0)],
+)
+def test_results_with_no_episode_get_one_warning(scene, iteration, done, episodes, warnings):
+    result = {"training_iteration": iteration, "done": done, "episodes_total": episodes}
+    for _ in range(2):
+        scene.watchdog.on_trial_result(0, [scene.trial], scene.trial, result)
+    assert len(scene.said) == warnings
 
 
-def test_full_object_store_is_named(tmp_path):
-    body = (
-        "import numpy, ray\n"
-        "class Hoarder(Corridor):\n"
-        "    def step(self, action):\n"
-        "        if self.steps == 150:\n"
-        "            ray.put(numpy.ones(2**28, 'uint8'))\n"
-        "        return super().step(action)\n"
-        "class Variant(Launcher):\n"
-        "    def register_env_creator(self):\n"
-        "        register_env('corridor', Hoarder)\n"
-        "    def ray_init_config(self):\n"
-        "        no_room_to_spill = {'local_fs_capacity_threshold': 0.0001}\n"
-        "        return super().ray_init_config() | {'object_store_memory': 10**8, "
-        "'_system_config': no_room_to_spill}"
-    )
-    job, _ = run_variant(tmp_path, body)
-    assert job.finish(code=1).failure.startswith("Ray's object store is full")
-
-
-def with_small_mount(path, size):
-    """A command prefix under which `path` is a file system of that size."""
-    prefix = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"',
-        path,
-    ]
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*prefix, "true"], capture_output=True).returncode
-    ):
-        pytest.skip("needs the right to mount a file system")
-    return prefix
-
-
-def test_full_disk_fails_clearly_and_the_last_good_checkpoint_is_published(tmp_path):
-    (tmp_path / "ml/checkpoints").mkdir(parents=True)
-    prefix = with_small_mount(tmp_path / "ml/checkpoints", "1m")
-    job = jobs.train_toy(
-        tmp_path / "ml", settings={"training.checkpoint_freq": 1}, prefix=prefix
-    ).finish(code=1)
-    assert job.failure.startswith("The disk is full.")
-    assert "restarts from" not in job.log
-    assert job.manifest["status"] == "failed"
-    assert job.manifest["training_iteration"] >= 1
-
-
-def test_one_cpu_and_a_small_dev_shm_still_train(tmp_path):
-    prefix = [
-        *with_small_mount("/dev/shm", "64m"),
-        "taskset",
-        "--cpu-list",
-        min(os.sched_getaffinity(0)),
-    ]
-    job = jobs.train_toy(
-        tmp_path / "ml", stop={"training_iteration": 2}, config={"num_workers": 8}, prefix=prefix
-    )
-    assert "down from 8 to 1 workers: this host has 1 CPU(s)" in job.finish().log
-    assert job.manifest["timesteps_total"] == 200
+def test_a_very_long_first_episode_gets_the_warning_before_any_result(scene):
+    scene.worker.longest_episode = 10_000
+    scene.wait(2)
+    (warning,) = scene.said
+    assert "set `rl.training.config.horizon`" in warning

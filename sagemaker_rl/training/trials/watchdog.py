@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.experiment import Trial
 
 from sagemaker_rl.cluster import capacity, heartbeat, hosts
 from sagemaker_rl.cluster.heartbeat import Heartbeat
@@ -20,6 +22,7 @@ _SILENT_AFTER_S = 3.0
 _CHECK_CLUSTER_AFTER_S = 3.0
 _LONG_EPISODE_STEPS = 10_000
 _LONG_EPISODE_ITERATIONS = 5
+_PROCESSORS = ("CPU", "GPU")
 
 
 class Abandoned(Exception):
@@ -32,61 +35,94 @@ class Fault:
     is_final: bool = False
 
 
+class Cluster:
+    """All that the watchdog learns from Ray, and does to it."""
+
+    read_beats = staticmethod(heartbeat.read_beats)
+    frozen_stack = staticmethod(heartbeat.frozen_stack)
+    request_stop = staticmethod(heartbeat.request_stop)
+    forget = staticmethod(heartbeat.forget)
+    alive_hosts = staticmethod(hosts.alive_hosts)
+    alive_nodes = staticmethod(capacity.alive_nodes)
+    resources = staticmethod(ray.cluster_resources)
+
+    def kill(self, trial: Trial) -> None:
+        if actor := trial.temporary_state.ray_actor:
+            ray.kill(actor)
+
+
 @dataclass
 class _Watch:
-    trial: Any
-    progress: Any = None
-    progressed_at: float = field(default_factory=clock.awake_s)
+    trial: Trial
+    progressed_at: float
+    progress: int | None = None
+    """None until the trial is first heard, and 0 until it has begun to train."""
     group: str | None = None
     kill_at: float | None = None
     heard_at: dict[tuple[str, int], tuple[int, float]] = field(default_factory=dict)
+    """By host and pid, the count of the latest beat and when it was first seen."""
 
-    def is_alive(self, beat: Heartbeat) -> bool:
+    def is_alive(self, beat: Heartbeat, now: float) -> bool:
         count, when = self.heard_at.get((beat.host, beat.pid), (None, 0.0))
         if count != beat.count:
-            when = clock.awake_s()
+            when = now
             self.heard_at[beat.host, beat.pid] = (beat.count, when)
-        return clock.awake_s() - when < _SILENT_AFTER_S
+        return now - when < _SILENT_AFTER_S
+
+    def note_progress(self, trainer: Heartbeat, beats: list[Heartbeat], now: float) -> None:
+        # A worker that dies at every step would otherwise pass for progress, through its resets.
+        working = [
+            beat for beat in beats if beat.env_steps or beat is trainer or beat.role == "learner"
+        ]
+        work = sum(beat.env_steps + beat.other_work for beat in working)
+        progress = work + 1 if trainer.started else 0
+        if progress != self.progress:
+            self.progress = progress
+            self.progressed_at = now
 
 
 class Watchdog(tune.Callback):
-    """Tune calls it about ten times a second. It leaves the first fault of each trial
-    in `faults`.
-    """
+    """Leaves each trial's first fault in `faults`. Tune calls it about ten times a second."""
 
     def __init__(
         self,
         settings: LauncherSettings,
         stop_requested: Callable[[], bool],
         say: Callable[[str], None],
+        cluster: Cluster | None = None,
+        now: Callable[[], float] = clock.awake_s,
     ) -> None:
         self.faults: dict[int, Fault] = {}
         self.stopped_trials: set[int] = set()
         """Those that we ended, and that did not end by themselves."""
+        self.has_lost_host = False
         self._settings = settings
         self._stop_requested = stop_requested
         self._say = say
+        self._cluster = cluster or Cluster()
+        self._now = now
         self._watches: dict[str, _Watch] = {}
-        self._looked_at = self._busy_at = clock.awake_s()
+        self._looked_at = self._busy_at = now()
         self._memory_kills = host_limits.out_of_memory_kills()
         self._has_warned = False
-        self._hosts = set(hosts.alive_hosts())
-        self.has_lost_host = False
+        self._hosts = set(self._cluster.alive_hosts())
 
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        self._watches[trial.trial_id] = _Watch(trial)
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._watches[trial.trial_id] = _Watch(trial, progressed_at=self._now())
 
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
+    ) -> None:
         self._release(trial)
 
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         self._look()
-        if trial.config["trial"] not in self.stopped_trials:
-            self.faults.setdefault(trial.config["trial"], self._fault_of_dead(trial))
+        if _index(trial) not in self.stopped_trials:
+            self.faults.setdefault(_index(trial), self._fault_of_dead(trial))
         self._release(trial)
 
-    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
-        now = clock.awake_s()
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        now = self._now()
         if self._watches:
             self._busy_at = now
             if now - self._looked_at >= heartbeat.INTERVAL_S:
@@ -95,44 +131,36 @@ class Watchdog(tune.Callback):
             raise Abandoned
         elif now - self._busy_at > _CHECK_CLUSTER_AFTER_S:
             self._look()
-            self._give_up_if_hopeless(
-                [trial for trial in trials if trial.status == trial.PENDING], now - self._busy_at
-            )
+            waiting = [trial for trial in trials if trial.status == trial.PENDING]
+            self._give_up_if_hopeless(waiting, now - self._busy_at)
 
     def on_trial_result(
-        self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any
+        self, iteration: int, trials: list[Trial], trial: Trial, result: Mapping[str, Any], **_: Any
     ) -> None:
         if result["training_iteration"] >= _LONG_EPISODE_ITERATIONS or result["done"]:
             self._warn_if_no_episode_ended(result)
 
     def _look(self) -> None:
-        self._looked_at = clock.awake_s()
-        if self._hosts and (lost := self._hosts - set(hosts.alive_hosts())):
+        self._looked_at = self._now()
+        if self._hosts and (lost := self._hosts - set(self._cluster.alive_hosts())):
             self._hosts -= lost
             self._lose(f"the host {', '.join(sorted(lost))}")
-        for group, beats in heartbeat.read_beats().items():
+        for group, beats in self._cluster.read_beats().items():
             for beat in beats:
                 if beat.trial in self._watches:
                     self._watches[beat.trial].group = group
                     self._examine(self._watches[beat.trial], beat, beats)
         for watch in self._watches.values():
             if watch.kill_at is not None and self._looked_at >= watch.kill_at:
-                watch.kill_at = float("inf")
-                if watch.progress and watch.trial.config["trial"] not in self.faults:
-                    self._say(
-                        "The trial could not be interrupted in time, so its last checkpoint is "
-                        "used."
-                    )
-                if actor := watch.trial.temporary_state.ray_actor:
-                    ray.kill(actor)
+                self._kill(watch)
 
     def _examine(self, watch: _Watch, trainer: Heartbeat, beats: list[Heartbeat]) -> None:
-        alive = [beat for beat in beats if watch.is_alive(beat)]
+        alive = [beat for beat in beats if watch.is_alive(beat, self._now())]
         if watch.kill_at is not None:
             return
         # Of a shared cluster's nodes, only those that the trial runs on matter.
         if len(alive) < len(beats) and not self._hosts and not self.has_lost_host:
-            nodes = capacity.alive_nodes()
+            nodes = self._cluster.alive_nodes()
             if lost := {beat.host for beat in beats if beat.node not in nodes}:
                 self._lose(f"the node on {', '.join(sorted(lost))}")
         if any(beat.longest_episode >= _LONG_EPISODE_STEPS for beat in beats):
@@ -142,68 +170,66 @@ class Watchdog(tune.Callback):
             self._end(watch, fault, 0 if broken.fault_spoils_state else _SAVE_AFTER_FAULT_S)
         elif self._stop_requested() or self.has_lost_host:
             self._end(watch, None, _SAVE_AFTER_SIGNAL_S if trainer.started else 0)
-        elif stall := self._stall(watch, trainer, beats, alive):
-            self._end(watch, Fault(stall), _SAVE_AFTER_FAULT_S if trainer.started else 0)
+        elif self._is_stalled(watch, trainer, beats, alive):
+            fault = Fault(self._stall_report(trainer, beats, alive))
+            self._end(watch, fault, _SAVE_AFTER_FAULT_S if trainer.started else 0)
 
     def _lose(self, what: str) -> None:
         self.has_lost_host = True
         self._say(f"Lost {what}. Training saves, and goes on with the others.")
 
     def _end(self, watch: _Watch, fault: Fault | None, grace_s: float) -> None:
-        index = watch.trial.config["trial"]
+        index = _index(watch.trial)
         self.stopped_trials.add(index)
         if fault:
             self.faults.setdefault(index, fault)
         if grace_s and watch.group:
-            heartbeat.request_stop(watch.group, for_fault=fault is not None)
-        watch.kill_at = clock.awake_s() + grace_s
+            self._cluster.request_stop(watch.group, for_fault=fault is not None)
+        watch.kill_at = self._now() + grace_s
 
-    def _stall(
+    def _kill(self, watch: _Watch) -> None:
+        watch.kill_at = math.inf
+        if watch.progress and _index(watch.trial) not in self.faults:
+            self._say("The trial could not be interrupted in time, so its last checkpoint is used.")
+        self._cluster.kill(watch.trial)
+
+    def _is_stalled(
         self, watch: _Watch, trainer: Heartbeat, beats: list[Heartbeat], alive: list[Heartbeat]
-    ) -> str | None:
-        # A worker that dies at every step would otherwise pass for progress, through its resets.
-        stepping = [
-            beat for beat in beats if beat.env_steps or beat is trainer or beat.role == "learner"
-        ]
-        progress = (
-            trainer.started and sum(beat.env_steps + beat.other_work for beat in stepping) + 1
-        )
-        if progress != watch.progress:
-            watch.progress = progress
-            watch.progressed_at = clock.awake_s()
-        setting = "stall_timeout_s" if trainer.started else "startup_timeout_s"
+    ) -> bool:
+        now = self._now()
+        watch.note_progress(trainer, beats, now)
+        limit_s: float = getattr(self._settings, _timeout_setting(trainer))
+        has_stuck_env = any(beat.env_call_s > limit_s and beat.env_steps for beat in alive)
+        return has_stuck_env or now - watch.progressed_at > limit_s
+
+    def _stall_report(
+        self, trainer: Heartbeat, beats: list[Heartbeat], alive: list[Heartbeat]
+    ) -> str:
+        stacks = {}
+        dead = 0
+        for beat in sorted(beats, key=lambda beat: -beat.env_call_s):
+            stack = beat.stack if beat in alive else self._cluster.frozen_stack(beat)
+            if stack:
+                stacks[f"{beat.role} (pid {beat.pid} on {beat.host})"] = stack
+            elif beat not in alive:
+                dead += 1
+
+        setting = _timeout_setting(trainer)
         limit_s = getattr(self._settings, setting)
-        stuck = [beat for beat in alive if beat.env_call_s > limit_s and beat.env_steps]
-        if clock.awake_s() - watch.progressed_at <= limit_s and not stuck:
-            return None
-        stacks = {
-            f"{beat.role} (pid {beat.pid} on {beat.host})": stack
-            for beat in sorted(beats, key=lambda beat: -beat.env_call_s)
-            if (stack := beat.stack if beat in alive else heartbeat.frozen_stack(beat))
-        }
-        places = [
-            (name, place)
-            for name, stack in stacks.items()
-            if (place := diagnosis.user_location(stack))
-        ]
-        where = f" The {places[0][0]} is stuck at {places[0][1]}." if places else ""
-        lost = sum(1 for beat in beats if beat not in alive and not heartbeat.frozen_stack(beat))
-        what = (
-            "Training stalled: no env step"
-            if trainer.started
-            else "Start-up stalled: training had not begun"
-        )
-        summary = (
-            f"{what} for {limit_s:g} "
-            f"s.{where}{f' {lost} worker(s) died.' if lost else ''}{self._memory_note()} If it is "
-            f"only slow, raise `rl.launcher.{setting}`."
-        )
-        return "\n\n".join(
-            [
-                summary,
-                *(f"Stack of the {name}:\n{stack.rstrip()}" for name, stack in stacks.items()),
-            ]
-        )
+        if trainer.started:
+            summary = f"Training stalled: no env step for {limit_s:g} s."
+        else:
+            summary = f"Start-up stalled: training had not begun for {limit_s:g} s."
+        for name, stack in stacks.items():
+            if place := diagnosis.user_location(stack):
+                summary += f" The {name} is stuck at {place}."
+                break
+        if dead:
+            summary += f" {dead} worker(s) died."
+        summary += self._memory_note()
+        summary += f" If it is only slow, raise `rl.launcher.{setting}`."
+        dumps = [f"Stack of the {name}:\n{stack.rstrip()}" for name, stack in stacks.items()]
+        return "\n\n".join([summary, *dumps])
 
     def _warn_if_no_episode_ended(self, result: Mapping[str, Any]) -> None:
         if not result.get("episodes_total") and not self._has_warned:
@@ -213,61 +239,60 @@ class Watchdog(tune.Callback):
                 "If the env never ends an episode, set `rl.training.config.horizon`."
             )
 
-    def _fault_of_dead(self, trial: Any) -> Fault:
+    def _fault_of_dead(self, trial: Trial) -> Fault:
         error = trial.get_pickled_error()
         if error is not None and not isinstance(error, ray.exceptions.RayActorError):
             return Fault(diagnosis.report(error))
         detail = str(error or trial.get_error()).strip()
-        is_memory = "running low on memory" in detail
-        note = (
-            self._memory_note(is_memory)
-            or " It was killed, perhaps for lack of memory, or native code crashed."
-        )
+        note = self._memory_note(certain="running low on memory" in detail)
+        if not note:
+            note = " It was killed, perhaps for lack of memory, or native code crashed."
         return Fault(f"The trainer's process died.{note}\n\n{detail}")
 
     def _memory_note(self, certain: bool = False) -> str:
         if not certain and host_limits.out_of_memory_kills() == self._memory_kills:
             return ""
+        limit = host_limits.readable_size(host_limits.memory_bytes())
         return (
-            " Out of memory: a process was killed at the limit of "
-            f"{host_limits.readable_size(host_limits.memory_bytes())}. Lower the batch size, the "
-            "replay buffer or the number of workers, or use a larger instance."
+            f" Out of memory: a process was killed at the limit of {limit}. Lower the batch size, "
+            "the replay buffer or the number of workers, or use a larger instance."
         )
 
-    def _give_up_if_hopeless(self, waiting: list[Any], waited_s: float) -> None:
-        has = {
-            name: amount
-            for name, amount in ray.cluster_resources().items()
-            if name in ("CPU", "GPU")
-        }
-        asked = {
-            trial.config["trial"]: trial.placement_group_factory.required_resources
-            for trial in waiting
-        }
-        needs = {
-            index: {name: own[name] for name in ("CPU", "GPU") if name in own}
-            for index, own in asked.items()
-        }
-        can_fit = any(
-            all(has.get(name, 0) >= amount for name, amount in own.items())
-            for own in needs.values()
-        )
-        if (
-            not waiting
-            or self.has_lost_host
-            or (can_fit and waited_s <= self._settings.startup_timeout_s)
-        ):
+    def _give_up_if_hopeless(self, waiting: list[Trial], waited_s: float) -> None:
+        if not waiting or self.has_lost_host:
             return
-        why = (
-            "had not begun after `rl.launcher.startup_timeout_s`" if can_fit else "can never begin"
-        )
-        for index, own in needs.items():
-            self.faults[index] = Fault(
-                f"Start-up stalled: the trial {why}. It needs {own}, and Ray has {has}.", True
-            )
+        resources = self._cluster.resources()
+        has = {name: amount for name, amount in resources.items() if name in _PROCESSORS}
+        needs = {_index(trial): _processors_needed(trial) for trial in waiting}
+        if not any(_fits(need, has) for need in needs.values()):
+            why = "can never begin"
+        elif waited_s > self._settings.startup_timeout_s:
+            why = "had not begun after `rl.launcher.startup_timeout_s`"
+        else:
+            return
+        for index, need in needs.items():
+            report = f"Start-up stalled: the trial {why}. It needs {need}, and Ray has {has}."
+            self.faults[index] = Fault(report, is_final=True)
         raise Abandoned
 
-    def _release(self, trial: Any) -> None:
+    def _release(self, trial: Trial) -> None:
         watch = self._watches.pop(trial.trial_id, None)
         if watch and watch.group:
-            heartbeat.forget(watch.group)
+            self._cluster.forget(watch.group)
+
+
+def _index(trial: Trial) -> int:
+    return trial.config["trial"]
+
+
+def _timeout_setting(trainer: Heartbeat) -> str:
+    return "stall_timeout_s" if trainer.started else "startup_timeout_s"
+
+
+def _processors_needed(trial: Trial) -> dict[str, float]:
+    required = trial.placement_group_factory.required_resources
+    return {name: required[name] for name in _PROCESSORS if name in required}
+
+
+def _fits(need: Mapping[str, float], has: Mapping[str, float]) -> bool:
+    return all(has.get(name, 0) >= amount for name, amount in need.items())

@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2
+CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge --prefix
+APT_GET := $(if $(filter 0,$(shell id -u)),,sudo) apt-get --quiet --yes
 COMPILE := $(BIN)/uv pip compile --quiet --no-annotate --no-header --python-version 3.11
 
 export BASE_IMAGE ?= debian:bookworm-slim
@@ -11,6 +13,7 @@ GPU_TORCH_INDEX_URL ?=
 BUILD := docker build --network host --build-arg BASE_IMAGE
 
 .PHONY: image image-gpu image-serving image-worker push test-containers
+.PHONY: bytecode redis browser
 .PHONY: install demo lint format test test-slow soak traces golden bench bench-serving bench-memory bench-workers lock docs
 
 install: $(INSTALLED)
@@ -37,14 +40,29 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-test: install
-	$(PYTEST) -m "not slow"
+# Tests start hundreds of processes. Where Python may not write bytecode, each would compile the package.
+bytecode: install
+	$(BIN)/python -m compileall -q sagemaker_rl
+
+test: bytecode
+	$(PYTEST) --dist worksteal -m "not slow"
 
 .venv/kubernetes/bin/kube-apiserver: | $(INSTALLED)
-	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/kubernetes --channel conda-forge kubernetes-server etcd
+	$(CONDA_CREATE) $(CURDIR)/.venv/kubernetes kubernetes-server etcd
 
-test-slow: install .venv/kubernetes/bin/kube-apiserver
-	$(PYTEST) -m slow
+.venv/redis/bin/redis-server: | $(INSTALLED)
+	$(CONDA_CREATE) $(CURDIR)/.venv/redis redis-server openssl
+
+redis:
+	@{ command -v redis-server && command -v openssl; } >/dev/null || $(MAKE) .venv/redis/bin/redis-server
+
+# conda-forge has no Chromium.
+browser:
+	@{ command -v chromium || command -v google-chrome || command -v chromium-browser; } >/dev/null \
+		|| { $(APT_GET) update && $(APT_GET) install --no-install-recommends chromium fonts-dejavu-core; }
+
+test-slow: bytecode redis browser .venv/kubernetes/bin/kube-apiserver
+	$(PYTEST) --dist worksteal -m slow
 
 image:
 	$(BUILD) --file containers/training.Dockerfile --tag sagemaker-rl:cpu \
@@ -66,7 +84,7 @@ image-worker:
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
 	touch $@
 
-test-containers: install image image-serving image-worker .venv/sdk-2/.installed .venv/sdk-3/.installed
+test-containers: install redis image image-serving image-worker .venv/sdk-2/.installed .venv/sdk-3/.installed
 	$(PYTEST) --dist loadfile tests/containers
 
 push:

@@ -12,7 +12,6 @@ phases:
     runtime-versions:
       python: 3.11
     commands:
-      - apt-get update && apt-get install --yes redis-server
       - curl -fsSL https://micro.mamba.pm/api/micromamba/linux-64/latest | tar -xj -C /usr/local bin/micromamba
       - make install
   build:

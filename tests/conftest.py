@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import signal
@@ -5,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+import types
 
 # Before anything imports Ray, boto3 or onnxruntime.
 os.environ.update(
@@ -23,12 +25,9 @@ import jobs
 import pytest
 from s3_gate import gate, moto  # noqa: F401 (fixtures)
 
-# Each of RLlib's connectors calls `inspect.stack`, which searches every module for a frame that
-# belongs to none, as pytest-xdist's do. That would be most of the time of a test that builds an
-# algorithm.
-for frame in inspect.stack():
-    if inspect.getmodule(frame.frame, frame.filename) is None:
-        inspect.modulesbyfile[frame.filename] = "no module"
+# Where `make test-slow` puts the programs that this machine lacks.
+os.environ["PATH"] += f"{os.pathsep}{jobs.BIN.parent / 'redis/bin'}"
+FIXTURES_THAT_NEED_A_PROGRAM = {"redis", "tls_redis", "browser"}
 
 # Under `nohup`, jobs would inherit the ignoring of SIGHUP. They do not inherit a handler.
 if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
@@ -38,6 +37,25 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=150, deadline=None, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if FIXTURES_THAT_NEED_A_PROGRAM.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection would go through all of torch and Ray.
+    # Each of RLlib's connectors finds its caller with `inspect.stack`, which reads the source of
+    # every frame. Under pytest, that is much of the time of a test that builds an algorithm.
+    if connectors := sys.modules.get("ray.rllib.connectors.connector_v2"):
+        connectors.inspect = types.SimpleNamespace(**vars(inspect) | {"stack": _nearest_frames})
+
+
+def _nearest_frames():
+    return [types.SimpleNamespace(frame=sys._getframe(depth)) for depth in (1, 2)]
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +98,15 @@ def redis(tmp_path):
     from redis_server import RedisServer
 
     server = RedisServer(tmp_path).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def tls_redis(tmp_path):
+    from redis_server import RedisServer
+
+    server = RedisServer(tmp_path).with_tls().start()
     yield server
     server.kill()
 

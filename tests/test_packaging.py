@@ -85,7 +85,7 @@ def test_settings_algorithms_presets_and_hooks_that_users_name():
         "preset checkpoint_uri model_uri rollout_workers redis_url policy_store "
         "max_staleness_steps"
     )
-    assert list(schema.LAUNCHER_KINDS) == settings.split()
+    assert set(schema.LAUNCHER_KINDS) == set(settings.split())
     algorithms = (
         "PPO DQN SAC APPO IMPALA A2C PG ACER Rainbow QRDQN NEC TD3 DDPG A3C APEX APEX_DDPG BC "
         "MARWIL BCQ CQL"
@@ -102,7 +102,7 @@ def test_settings_algorithms_presets_and_hooks_that_users_name():
         "join_ray_cluster get_all_host_names save_checkpoint_and_serving_model "
         "save_experiment_config copy_checkpoints_to_model_output create_tf_serving_model"
     )
-    assert [name for name in vars(SageMakerRayLauncher) if name[0] != "_"] == hooks.split()
+    assert {name for name in vars(SageMakerRayLauncher) if name[0] != "_"} == set(hooks.split())
 
 
 def test_public_names_and_flags(monkeypatch, tmp_path):

@@ -1,23 +1,42 @@
-"""Each loss against the paper's formula, worked out here one sample at a time from the network's
-plain outputs.
-"""
+"""Each loss against the paper's formula, worked out here one sample at a time, with no Ray."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from bench import learner_of
+from bench import Bench
 from noise_envs import REALS, VECTOR, Discrete, noise_env
 
+from sagemaker_rl.algorithms.engine.replay import ArrayReplay
 from sagemaker_rl.algorithms.networks.episodic_memory import EpisodicMemory
 
 GAMMA = 0.9
 
 
-def trained(bench, run, actions, **config):
-    trainer = bench.trained(noise_env(VECTOR, actions), run, gamma=GAMMA, **config)
-    return trainer.algorithm, learner_of(trainer)
+@pytest.fixture
+def build(tmp_path):
+    def build(run, actions, **config):
+        env = noise_env(VECTOR, actions)
+        return Bench(tmp_path).runner_and_learner(env, run, gamma=GAMMA, **config)
+
+    return build
+
+
+def draw(parts, n_step=1, alpha=None):
+    """With an `alpha`, the samples have uneven weights."""
+    buffer = ArrayReplay(capacity=1000, alpha=alpha)
+    buffer.rng = np.random.default_rng(0)
+    for part in parts:
+        buffer.add(part)
+    buffer.sample(32, n_step, GAMMA, beta=0.4)
+    buffer.update_priorities(np.linspace(0.1, 3, 32))
+    return buffer.sample(32, n_step, GAMMA, beta=0.4)
+
+
+def play(runner):
+    return [runner.collect(0) for _ in range(15)]
 
 
 def seen(observations):
@@ -31,9 +50,9 @@ def fragments(batch):
 
 
 @pytest.mark.parametrize(("run", "has_critic"), [("A2C", True), ("PG", False)])
-def test_a2c_and_pg(bench, run, has_critic):
-    algorithm, learner = trained(bench, run, Discrete(3), entropy_coeff=0.3)
-    batch = algorithm.env_runner.collect(0)
+def test_a2c_and_pg(build, run, has_critic):
+    runner, learner = build(run, Discrete(3), entropy_coeff=0.3)
+    batch = runner.collect(0)
     module = learner.policy
 
     def value(observation):
@@ -64,9 +83,11 @@ def test_a2c_and_pg(bench, run, has_critic):
 
 
 @pytest.mark.parametrize("run", ["TD3", "DDPG"])
-def test_td3_and_ddpg(bench, run):
-    algorithm, learner = trained(bench, run, REALS, target_noise=1.0)
-    batch = algorithm.draw()
+def test_td3_and_ddpg(build, run):
+    runner, learner = build(run, REALS, target_noise=1.0)
+    batch = draw(play(runner))
+    for _ in range(4):
+        learner.learn(batch=batch, env_steps=100)
     critics = ["qf", "qf_twin"] if run == "TD3" else ["qf"]
 
     def through(name, *inputs):
@@ -99,15 +120,15 @@ def test_td3_and_ddpg(bench, run):
         )
     critic = learner.optimizers[0]
     actor = learner.optimizers[-1]
-    assert actor.steps == (critic.steps // 2 if run == "TD3" else critic.steps)
+    assert (critic.steps, actor.steps) == (4, 2 if run == "TD3" else 4)
     learner.config.__dict__["policy_delay"] = 1
     torch.manual_seed(0)
     assert learner.differentiate(batch)[0] == pytest.approx(critic_loss + actor_loss, rel=1e-4)
 
 
-def test_quantile_regression(bench):
-    algorithm, learner = trained(bench, "QRDQN", Discrete(3), num_quantiles=4)
-    batch = algorithm.draw()
+def test_quantile_regression(build):
+    runner, learner = build("QRDQN", Discrete(3), num_quantiles=4)
+    batch = draw(play(runner))
     expected = 0
     for observation, action, reward, after, discount, _ in zip(*vars(batch).values(), strict=True):
         now = learner.policy.compute_q_values(seen([observation]))["quantiles"][0, action].tolist()
@@ -121,9 +142,9 @@ def test_quantile_regression(bench):
     assert learner.differentiate(batch)[0] == pytest.approx(expected, rel=1e-4)
 
 
-def test_rainbow(bench):
-    algorithm, learner = trained(bench, "Rainbow", Discrete(3), num_atoms=5, v_min=-4, v_max=4)
-    batch = algorithm.draw()
+def test_rainbow(build):
+    runner, learner = build("Rainbow", Discrete(3), num_atoms=5, v_min=-4, v_max=4)
+    batch = draw(play(runner), learner.config.n_step, alpha=0.6)
     module = learner.policy
     expected = 0
     assert pytest.approx(batch.discounts[batch.discounts > 0].min()) == GAMMA**3
@@ -156,7 +177,7 @@ def test_rainbow(bench):
     assert noisy_loss != pytest.approx(expected, rel=1e-4)
 
 
-def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(bench):
+def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(build):
     limit = 1.2
     delta = 0.3
     settings = {
@@ -164,8 +185,8 @@ def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(bench):
         "max_kl_divergence": delta,
         "entropy_coeff": 0,
     }
-    algorithm, learner = trained(bench, "ACER", Discrete(3), **settings)
-    batch = algorithm.env_runner.collect(0)
+    runner, learner = build("ACER", Discrete(3), **settings)
+    batch = runner.collect(0)
     module = learner.policy
     loss = 0
     bounded = 0
@@ -197,9 +218,11 @@ def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(bench):
     torch.testing.assert_close(learner.optimizers[0].gradient, expected, rtol=1e-3, atol=1e-4)
 
 
-def test_nec_remembers_n_step_returns_and_regresses_on_them(bench):
-    algorithm, learner = trained(bench, "NEC", Discrete(3), n_step=3, rollout_fragment_length=20)
-    batch = algorithm.env_runner.collect(0)
+def test_nec_remembers_n_step_returns_and_regresses_on_them(build):
+    runner, learner = build("NEC", Discrete(3), n_step=3, rollout_fragment_length=20)
+    for steps in (20, 40, 60):
+        learner.remember(runner.collect(steps), steps)
+    batch = runner.collect(0)
     expected = []
 
     def q_values(observations):
@@ -216,7 +239,7 @@ def test_nec_remembers_n_step_returns_and_regresses_on_them(bench):
                 sum(GAMMA**k * x for k, x in enumerate([*rewards, values[start + len(rewards)]]))
             )
     np.testing.assert_allclose(learner.remember(batch, 1000), expected, rtol=1e-3, atol=1e-3)
-    drawn = algorithm.draw()
+    drawn = draw([replace(batch, rewards=np.float32(expected))])
     errors = (
         q_values(drawn.observations)[np.arange(len(drawn.actions)), drawn.actions] - drawn.rewards
     )

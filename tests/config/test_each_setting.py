@@ -6,13 +6,9 @@ setting_changes.py.
 
 import contextlib
 import functools
-import gc
-import inspect
 import re
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import jobs
 import numpy as np
@@ -23,7 +19,6 @@ import torch
 from bench import learner_of
 from logged_toys import record_noise
 from ray.rllib.algorithms.impala.impala_learner import IMPALALearner
-from ray.rllib.connectors import connector_v2
 from ray.rllib.core.learner.learner import Learner
 from setting_changes import CALLS, SCENES, Scene, Toy
 
@@ -283,26 +278,13 @@ def update_at_once(learner, training_data, *, timesteps, return_state=False, **o
     }
 
 
-def bare_stack():
-    """Each of RLlib's connectors asks for its caller, and looking up the stack's source takes a
-    third of a run.
-    """
-    frames = traceback.walk_stack(inspect.currentframe().f_back)
-    return [SimpleNamespace(frame=frame) for frame, _ in frames]
-
-
 @pytest.fixture(scope="module")
 def laboratory(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # The export takes longer than these runs.
         patch.setattr(preflight, "_rehearse_export", lambda *_: {})
         patch.setattr(IMPALALearner, "update", update_at_once)
-        patch.setattr(
-            connector_v2, "inspect", SimpleNamespace(**vars(inspect) | {"stack": bare_stack})
-        )
-        gc.freeze()  # Or each collection would go through all of torch and Ray.
         yield Laboratory(tmp_path_factory.mktemp("each_setting"))
-        gc.unfreeze()
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -97,10 +98,11 @@ def test_a_second_ctrl_c_while_publishing_leaves_the_earlier_model(tmp_path):
         "        time.sleep(600)\n"
         "Slow.train_main()\n"
     )
-    earlier = contents(
-        jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).finish().model
-    )
-    job = jobs.train(tmp_path / "ml", script, env=TOY_SCRIPTS).wait_for("training_iteration: 2,")
+    earlier = contents(shutil.copytree(jobs.FIXTURES / "format_1/model", tmp_path / "ml/model"))
+    config = {"model": {"fcnet_hiddens": [16]}, "observation_filter": "MeanStdFilter"}
+    settings = {"training.env": "CartPole-v1", "training.config": config}
+    job = jobs.train(tmp_path / "ml", script, settings=settings, env=TOY_SCRIPTS)
+    job.wait_for("training_iteration: 15,")
     job.process.send_signal(signal.SIGINT)
     job.wait_for("exporting")
     time.sleep(2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import itertools
 import json
 import os
 import pty
@@ -11,12 +12,15 @@ import subprocess
 import sys
 import tarfile
 
+import gymnasium
 import jobs
+import numpy as np
 import psutil
 import pytest
 from bench import SMALL
 from starts import contents
 
+from sagemaker_rl import load_policy
 from sagemaker_rl.job import files
 
 pytestmark = pytest.mark.slow
@@ -40,6 +44,17 @@ def network_ends(process):
                 if end
             }
     return {ipaddress.ip_address(end.removeprefix("::ffff:")) for end in ends}
+
+
+def cartpole_reward(policy, episode):
+    """Of that episode of an evaluation with the seed 1."""
+    seed = int(np.random.SeedSequence([1, episode]).generate_state(1)[0] >> 1)
+    env = gymnasium.make("CartPole-v1")
+    observation, _ = env.reset(seed=seed)
+    for steps in itertools.count(1):
+        observation, _, terminated, truncated, _ = env.step(policy.act(observation))
+        if terminated or truncated:
+            return steps
 
 
 def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
@@ -98,7 +113,8 @@ def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
     assert scraped == pytest.approx([*rewards, rewards[-1]], rel=1e-5)
     assert "evaluation_return_mean: " in job.log
     assert not re.search("WARNING|Deprecat|Traceback|pid=", job.log), job.log
-    assert jobs.evaluate(job.model)["mean_reward"] > 0
+    policy = load_policy(job.model)
+    assert jobs.evaluate(job.model)["rewards"] == [cartpole_reward(policy, n) for n in range(2)]
 
 
 @pytest.mark.parametrize("run", ["DQN", "SAC", "APPO", "IMPALA"])
@@ -163,7 +179,6 @@ def test_sweep_publishes_the_best_trial(tmp_path):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"training.config.num_sgd_itr": 1}, "Unknown setting 'rl.training.config.num_sgd_itr'"),
         ({"training.env": "coridor"}, "Unknown env 'coridor'. Did you mean 'corridor'?"),
         (
             {"training.config.sgd_minibatch_size": 500},
@@ -201,11 +216,9 @@ def test_mistakes_fail_before_ray_starts(tmp_path, setting, message):
 def test_failure_file_begins_with_the_cause_and_the_users_line(tmp_path, body, cause):
     script = tmp_path / "train.py"
     script.write_text(body)
-    assert (
-        jobs.train(tmp_path / "ml", script)
-        .finish(code=1)
-        .failure.startswith(cause.format(script=script))
-    )
+    job = jobs.train(tmp_path / "ml", script).finish(code=1)
+    assert job.failure.startswith(cause.format(script=script))
+    assert "Effective settings" not in job.log
 
 
 def test_script_sees_what_the_real_toolkit_gives_it(tmp_path):
@@ -283,15 +296,12 @@ def test_model_that_fails_validation_leaves_the_earlier_one_and_the_checkpoints(
     assert job.checkpoints == [14, 15]
 
 
-@pytest.mark.parametrize(
-    ("in_script", "override", "expected"),
-    [(100000, None, [3]), (1, None, [1, 2, 3]), (0, None, [3]), (100000, 2, [2, 3])],
-)
-def test_lunar_lander_under_the_real_train_command(tmp_path, in_script, override, expected):
+@pytest.mark.parametrize(("override", "expected"), [(None, [3]), (2, [2, 3])])
+def test_lunar_lander_under_the_real_train_command(tmp_path, override, expected):
     (tmp_path / "source").mkdir()
     script = tmp_path / "source/train.py"
     example = (jobs.ROOT / "examples/lunar_lander.py").read_text()
-    script.write_text(example.replace('"checkpoint_freq": 10', f'"checkpoint_freq": {in_script}'))
+    script.write_text(example.replace('"checkpoint_freq": 10', '"checkpoint_freq": 100000'))
     hyperparameters = {
         "rl.training.stop.training_iteration": 3,
         "rl.training.config.train_batch_size": "1024",

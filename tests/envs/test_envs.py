@@ -7,8 +7,9 @@ import pytest
 import ray
 from toy_envs import Corridor, Spaces
 
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import NotFiniteFault, UserError
 from sagemaker_rl.evaluation import evaluate
+from sagemaker_rl.job import diagnosis
 
 
 class OldEnv(gym.Env):
@@ -97,6 +98,21 @@ def test_wrong_shape_names_the_key_and_both_shapes(bench):
     )
     with pytest.raises(UserError, match=message):
         bench.spec(WrongShape, env_config={"observations": "nested"})
+
+
+@pytest.mark.parametrize(
+    ("fault", "beginning"),
+    [
+        ("nan_observation", "The env returned a bad observation at step 10 of an episode"),
+        ("inf_reward", "The env returned a reward of infinity at step 10 of an episode"),
+        ("memory", "Out of memory. Lower the batch size"),
+    ],
+)
+def test_a_fault_of_the_env_in_training_is_named(bench, fault, beginning):
+    trainer = bench.trainer(Corridor, env_config={"fault": fault, "fault_at": 100})
+    with pytest.raises((NotFiniteFault, MemoryError)) as caught:
+        trainer.iterate()
+    assert diagnosis.report(caught.value).startswith(beginning)
 
 
 @pytest.mark.slow

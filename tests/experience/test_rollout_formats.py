@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
-from redis_server import PASSWORD, RedisServer
+from redis_server import PASSWORD
 
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.envs.adapter import AgentSpaces
@@ -245,26 +245,22 @@ def test_a_password_in_a_url_is_hidden_however_it_is_written(url):
     assert shown((), "http://h:80/a@b") == "http://h:80/a@b"
 
 
-def test_tls_and_passwords(tmp_path):
-    redis = RedisServer(tmp_path).with_tls().start()
-    try:
-        stream = Stream(redis.server, "a")
-        stream.beat()
-        assert stream.has_trainer()
-        wrong = {
-            Server(redis.url, "mistyped"): "refused the password",
-            Server(redis.url): "refused the password, or wants one",
-            Server(redis.url.partition("?")[0], PASSWORD): "certificate .* is not trusted",
-            Server("redis://:mistyped@127.0.0.1:port"): "URL is not valid",
-            Server("redis://127.0.0.1:9?mistyped=1"): "URL is not valid",
-            Server("127.0.0.1:9"): "URL is not valid",
-        }
-        for server, message in wrong.items():
-            with pytest.raises(UserError, match=message) as caught:
-                Stream(server, "a").beat()
-            assert "mistyped" not in str(caught.value) + repr(server)
-    finally:
-        redis.kill()
+def test_tls_and_passwords(tls_redis):
+    stream = Stream(tls_redis.server, "a")
+    stream.beat()
+    assert stream.has_trainer()
+    wrong = {
+        Server(tls_redis.url, "mistyped"): "refused the password",
+        Server(tls_redis.url): "refused the password, or wants one",
+        Server(tls_redis.url.partition("?")[0], PASSWORD): "certificate .* is not trusted",
+        Server("redis://:mistyped@127.0.0.1:port"): "URL is not valid",
+        Server("redis://127.0.0.1:9?mistyped=1"): "URL is not valid",
+        Server("127.0.0.1:9"): "URL is not valid",
+    }
+    for server, message in wrong.items():
+        with pytest.raises(UserError, match=message) as caught:
+            Stream(server, "a").beat()
+        assert "mistyped" not in str(caught.value) + repr(server)
 
 
 def test_a_live_job_keeps_its_store_and_an_ended_one_leaves_nothing_in_redis(

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
+from bench import learner_of
+from gymnasium.spaces import flatten
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.connectors.env_to_module.observation_preprocessor import (
     SingleAgentObservationPreprocessor,
@@ -47,23 +50,56 @@ CASES = [
 ]
 
 
+def sampled_actions(policy, env, seed):
+    """Those of two episodes. The env refuses an action that is masked or outside its space."""
+    actions = []
+    for episode in range(2):
+        policy.reset(seed=seed + episode)
+        observation, _ = env.reset(seed=episode)
+        for _ in range(11):
+            action = policy.act(observation, deterministic=False)
+            observation, *_ = env.step(action)
+            actions.append(flatten(env.action_space, action).tolist())
+    return actions
+
+
 @pytest.mark.parametrize(("run", "observations", "actions", "config"), CASES)
 def test_graph_acts_as_rllib_does(bench, run, observations, actions, config):
     env_config = {"observations": observations, "actions": actions}
-    trainer = bench.trained(Spaces, run, env_config=env_config, **config)
+    trainer = bench.randomised(Spaces, run, env_config=env_config, **config)
     policy = load_policy(bench.publish(trainer))
-    assert trainer.row["learners"], "nothing was learned"
-    assert all(
-        ACTION_SPACES[actions].contains(action) for action in assert_same_actions(trainer, policy)
-    )
-    env = Spaces(env_config)
-    observation, _ = env.reset(seed=0)
-    for _ in range(11):
-        observation, *_ = env.step(policy.act(observation, deterministic=False))
+    for action in assert_same_actions(trainer, policy):
+        assert ACTION_SPACES[actions].contains(action)
+
+    first, again, other = (sampled_actions(policy, Spaces(env_config), seed) for seed in (0, 0, 7))
+    assert first == again
+    # This mask leaves only one choice in each part of the action.
+    is_forced = (observations, actions) == ("masked", "multi_discrete")
+    assert (first == other) == is_forced
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("run", "observations", "actions", "config"), CASES)
+def test_each_case_also_learns(bench, run, observations, actions, config):
+    env_config = {"observations": observations, "actions": actions}
+    assert bench.trained(Spaces, run, env_config=env_config, **config).row["learners"]
+
+
+def test_sampled_actions_follow_the_probabilities_of_the_network(bench):
+    trainer = bench.randomised(Spaces)
+    policy = load_policy(bench.publish(trainer))
+    observation = np.float32([5, -5, 5])
+    module = learner_of(trainer).module["default_policy"]
+    output = module.forward_inference({"obs": torch.tensor(observation[None])})
+    expected = output["action_dist_inputs"][0].detach().softmax(0).numpy()
+    assert np.abs(expected - 1 / 5).max() > 0.08, "uniform draws would pass"
+    policy.reset(seed=0)
+    drawn = [policy.act(observation, deterministic=False) for _ in range(2000)]
+    np.testing.assert_allclose(np.bincount(drawn, minlength=5) / len(drawn), expected, atol=0.035)
 
 
 def test_sac_serves_the_middle_of_what_it_explores(bench):
-    trainer = bench.trained(Spaces, "SAC", iterations=3, env_config={"actions": "uneven"})
+    trainer = bench.randomised(Spaces, "SAC", env_config={"actions": "uneven"})
     policy = load_policy(bench.publish(trainer))
     observation = np.float32([0.9, -0.9, 0.9])
     policy.reset(seed=0)
@@ -74,7 +110,7 @@ def test_sac_serves_the_middle_of_what_it_explores(bench):
 
 
 def test_recurrent_state_is_explicit_and_matters(bench):
-    trainer = bench.trained(Spaces, env_config={"actions": "uneven"}, model=LSTM)
+    trainer = bench.randomised(Spaces, env_config={"actions": "uneven"}, model=LSTM)
     policy = load_policy(bench.publish(trainer))
     observation = np.ones(3)
     first, state = policy.step(observation)
@@ -89,7 +125,7 @@ def test_recurrent_state_is_explicit_and_matters(bench):
 
 
 def test_comparison_notices_a_graph_without_the_filter_statistics(bench):
-    trainer = bench.trained(Spaces, env_config={"observations": "far"}, **FILTER)
+    trainer = bench.randomised(Spaces, env_config={"observations": "far"}, **FILTER)
     checkpoint = trainer.save()
     reference = ReferenceRunner(trainer.spec.algorithm_spec, trainer.spec.recording)
     reference.module("default_policy").restore_from_path(

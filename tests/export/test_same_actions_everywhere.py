@@ -117,7 +117,7 @@ def test_all_four_act_alike(bench, env, run, config):
 
 
 def test_dict_observations_in_every_form_and_order(bench):
-    folder = bench.publish(bench.trained(Spaces, env_config={"observations": "masked"}))
+    folder = bench.publish(bench.randomised(Spaces, env_config={"observations": "masked"}))
     client = client_for(folder)
     masks = np.eye(5).tolist()
     states = [[100.5] * 3] * 5
@@ -163,7 +163,7 @@ def test_dict_observations_in_every_form_and_order(bench):
 
 def test_discrete_value_out_of_range_and_state_of_other_clients(bench):
     config = {"env_config": {"observations": "discrete", "actions": "uneven"}, **LSTM}
-    client = client_for(bench.publish(bench.trained(Spaces, **config)))
+    client = client_for(bench.publish(bench.randomised(Spaces, **config)))
 
     def post(*instances):
         return client.post("/invocations", json={"instances": instances})
@@ -181,7 +181,7 @@ def test_discrete_value_out_of_range_and_state_of_other_clients(bench):
 
 def test_operator_that_cannot_be_converted_is_one_line_or_an_early_error(bench, capsys):
     config = {"env_config": {"observations": "nested"}, **module(toy_models.SummingModule)}
-    assert not (bench.publish(bench.trained(Spaces, **config), saved_model=True) / "1").exists()
+    assert not (bench.publish(bench.randomised(Spaces, **config), saved_model=True) / "1").exists()
     (line,) = capsys.readouterr().out.splitlines()
     assert line.startswith(
         "No TensorFlow SavedModel is published. The model uses the ONNX operator CumSum"
@@ -197,7 +197,7 @@ def test_missing_tensorflow_is_one_line_or_an_early_error(bench, capsys, monkeyp
         "find_spec",
         lambda name, *a: None if name == "tensorflow" else find_spec(name, *a),
     )
-    assert not (bench.publish(bench.trained(Spaces), saved_model=True) / "1").exists()
+    assert not (bench.publish(bench.randomised(Spaces), saved_model=True) / "1").exists()
     (line,) = capsys.readouterr().out.splitlines()
     assert 'pip install ".[tensorflow]"' in line
     with pytest.raises(UserError, match="needs 'tensorflow'"):

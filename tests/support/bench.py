@@ -2,7 +2,10 @@
 
 import itertools
 
+import torch
+
 from sagemaker_rl.algorithms.rllib import algorithm_settings
+from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import resolve
 from sagemaker_rl.export.comparison import compare
@@ -107,6 +110,22 @@ class Bench:
             trainer.iterate()
         return trainer
 
+    def randomised(self, *arguments, **options):
+        """A trainer that has learned nothing, but whose weights and filter are not a new one's."""
+        trainer = self.trainer(*arguments, **options)
+        randomise(learner_of(trainer))
+        trainer.algorithm.env_runner.sample(num_episodes=1)  # For the filter's statistics.
+        return trainer
+
+    def runner_and_learner(self, *arguments, **options):
+        """The fast path's, sharing random weights. Unlike a trainer, they need no Ray."""
+        config = build_config(self.spec(*arguments, **options).algorithm_spec)
+        runner = config.env_runner_cls(config=config)
+        learner = config.build_learner(spaces=runner.get_spaces())
+        randomise(learner)
+        runner.share_weights(learner.policy)
+        return runner, learner
+
     def publish(self, trainer, saved_model=False):
         """Returns the model folder, after the same comparison with RLlib that a job makes."""
         folder = trainer.spec.checkpoint_dir.parent / "model"
@@ -125,11 +144,20 @@ class Bench:
             trainer.algorithm.stop()
 
 
+def randomise(learner):
+    generator = torch.Generator().manual_seed(0)
+    for module in learner.module.values():
+        for name, weights in module.named_parameters():
+            if "memory" in name:  # NEC's, which holds experience and not weights.
+                continue
+            inputs = weights[0].numel() if weights.ndim > 1 else 16
+            noise = torch.randn(weights.shape, generator=generator)
+            weights.data += 0.5 * noise / inputs**0.5
+
+
 def learner_of(trainer):
     return trainer.algorithm.learner_group._learner
 
 
 def layer_widths(module):
-    import torch
-
     return [layer.out_features for layer in module.modules() if isinstance(layer, torch.nn.Linear)]

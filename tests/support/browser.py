@@ -31,7 +31,7 @@ def chromium():
         or shutil.which("google-chrome")
         or shutil.which("chromium-browser")
     )
-    assert program, "Install Chromium, such as with `apt-get install chromium`."
+    assert program, "Run `make test-slow`, which installs Chromium."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
 

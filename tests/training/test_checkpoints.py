@@ -243,3 +243,16 @@ def test_only_a_checkpoint_that_we_never_finished_is_deleted_for_being_unreadabl
     assert (store.was_stopped, store.recover().iteration) == (False, 2)
     assert fill(store, {3: 0}, keep=1) == [3]
     assert [path.read_text() for path in tmp_path.glob("unreadable/*/*/weights")] == ["damaged"]
+
+
+@pytest.mark.parametrize(
+    ("every", "expected"), [(0, [3]), (1, [1, 2, 3]), (2, [2, 3]), (100000, [3])]
+)
+def test_checkpoints_come_at_their_frequency_and_at_the_end(bench, every, expected):
+    training = {"checkpoint_freq": every, "stop": {"training_iteration": 3}}
+    trainer = bench.trainer(Corridor, training=training)
+    while not trainer.is_finished:
+        trainer.iterate()
+        trainer.save_if_due()
+    folders = trainer.spec.checkpoint_dir.glob("*/checkpoint_*")
+    assert sorted(read_checkpoint(folder).iteration for folder in folders) == expected

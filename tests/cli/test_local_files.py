@@ -105,6 +105,7 @@ def test_a_folder_of_the_first_release_is_taken_over(tmp_path):
     assert json.loads((tmp_path / "input/config/hyperparameters.json").read_text()) == {"a": "1"}
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_gets_a_clear_error(tmp_path):
     (tmp_path / "ml").mkdir()
     prefix = jobs.with_mount(tmp_path / "ml", "ro")

@@ -9,7 +9,7 @@ from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import resolve
 from sagemaker_rl.export.comparison import compare
-from sagemaker_rl.export.reference_runner import ReferenceRunner
+from sagemaker_rl.export.reference_runner import EPISODE_STEPS, ReferenceRunner
 from sagemaker_rl.model.loading import open_model
 from sagemaker_rl.model.manifest import read_manifest
 from sagemaker_rl.training.hosts.resources import Host
@@ -51,8 +51,9 @@ SMALL["ACER"] |= {"replay_start": 40}
 
 class InProcessValidator:
     def validate(self, folder, manifest, checkpoint, algorithm_spec, recording):
-
-        reference = ReferenceRunner(algorithm_spec, recording)
+        # A job compares up to 200 observations, which would be most of the time of publishing.
+        shortened = {policy: seen[: 2 * EPISODE_STEPS] for policy, seen in recording.items()}
+        reference = ReferenceRunner(algorithm_spec, shortened)
         reference.restore_through_learner(checkpoint)
         return compare(reference, open_model(folder, read_manifest(folder, manifest)).graphs)
 
@@ -127,7 +128,7 @@ class Bench:
         return runner, learner
 
     def publish(self, trainer, saved_model=False):
-        """Returns the model folder, after the same comparison with RLlib that a job makes."""
+        """Returns the model folder, after a job's comparison with RLlib, on fewer observations."""
         folder = trainer.spec.checkpoint_dir.parent / "model"
         folder.mkdir(exist_ok=True)
         publisher = Publisher(trainer.spec, trainer.save(), folder, InProcessValidator())

@@ -2,11 +2,14 @@
 
 import itertools
 
+import torch
+
 from sagemaker_rl.algorithms.rllib import algorithm_settings
+from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import resolve
 from sagemaker_rl.export.comparison import compare
-from sagemaker_rl.export.reference_runner import ReferenceRunner
+from sagemaker_rl.export.reference_runner import EPISODE_STEPS, ReferenceRunner
 from sagemaker_rl.model.loading import open_model
 from sagemaker_rl.model.manifest import read_manifest
 from sagemaker_rl.training.hosts.room import Room
@@ -48,8 +51,9 @@ SMALL["ACER"] |= {"replay_start": 40}
 
 class InProcessValidator:
     def validate(self, folder, manifest, checkpoint, algorithm_spec, recording):
-
-        reference = ReferenceRunner(algorithm_spec, recording)
+        # A job compares up to 200 observations, which would be most of the time of publishing.
+        shortened = {policy: seen[: 2 * EPISODE_STEPS] for policy, seen in recording.items()}
+        reference = ReferenceRunner(algorithm_spec, shortened)
         reference.restore_through_learner(checkpoint)
         return compare(reference, open_model(folder, read_manifest(folder, manifest)).graphs)
 
@@ -107,8 +111,24 @@ class Bench:
             trainer.iterate()
         return trainer
 
+    def randomised(self, *arguments, **options):
+        """A trainer that has learned nothing, but whose weights and filter are not a new one's."""
+        trainer = self.trainer(*arguments, **options)
+        randomise(learner_of(trainer))
+        trainer.algorithm.env_runner.sample(num_episodes=1)  # For the filter's statistics.
+        return trainer
+
+    def runner_and_learner(self, *arguments, **options):
+        """The fast path's, sharing random weights. Unlike a trainer, they need no Ray."""
+        config = build_config(self.spec(*arguments, **options).algorithm_spec)
+        runner = config.env_runner_cls(config=config)
+        learner = config.build_learner(spaces=runner.get_spaces())
+        randomise(learner)
+        runner.share_weights(learner.policy)
+        return runner, learner
+
     def publish(self, trainer, saved_model=False):
-        """Returns the model folder, after the same comparison with RLlib that a job makes."""
+        """Returns the model folder, after a job's comparison with RLlib, on fewer observations."""
         folder = trainer.spec.checkpoint_dir.parent / "model"
         folder.mkdir(exist_ok=True)
         publisher = Publisher(trainer.spec, trainer.save(), folder, InProcessValidator())
@@ -125,11 +145,20 @@ class Bench:
             trainer.algorithm.stop()
 
 
+def randomise(learner):
+    generator = torch.Generator().manual_seed(0)
+    for module in learner.module.values():
+        for name, weights in module.named_parameters():
+            if "memory" in name:  # NEC's, which holds experience and not weights.
+                continue
+            inputs = weights[0].numel() if weights.ndim > 1 else 16
+            noise = torch.randn(weights.shape, generator=generator)
+            weights.data += 0.5 * noise / inputs**0.5
+
+
 def learner_of(trainer):
     return trainer.algorithm.learner_group._learner
 
 
 def layer_widths(module):
-    import torch
-
     return [layer.out_features for layer in module.modules() if isinstance(layer, torch.nn.Linear)]

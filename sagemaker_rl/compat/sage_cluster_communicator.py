@@ -35,7 +35,7 @@ class SageClusterCommunicator:
                 "Signals between jobs go through S3. Set the hyperparameters s3_bucket and "
                 "s3_prefix."
             )
-        return s3.new_client(self.aws_region, _ATTEMPTS)
+        return s3.new_client(self.aws_region, _ATTEMPTS, own_session=False)
 
     def create_s3_signal(self, signal: str) -> None:
         self._put(signal, b"")
@@ -78,17 +78,17 @@ class SageClusterCommunicator:
         self.get_client().upload_file(local_path, self.s3_bucket, s3_key)
         return True
 
-    def _signals(self) -> s3.S3Folder:
-        path = f"{str(self.s3_prefix).strip('/')}/dist-ray/config".lstrip("/")
-        return s3.S3Folder(f"s3://{self.s3_bucket}/{path}", connect=self.get_client)
+    def _key(self, name: str) -> str:
+        return f"{str(self.s3_prefix).strip('/')}/dist-ray/config/{name}".lstrip("/")
 
     def _put(self, name: str, content: bytes) -> None:
-        self._signals().write(name, content)
+        """Not through `S3Folder`, since scripts catch botocore's own errors."""
+        self.get_client().put_object(Bucket=self.s3_bucket, Key=self._key(name), Body=content)
 
     def _get(self, name: str) -> bytes | None:
+        client = self.get_client()
         try:
-            return self._signals().read(name)
-        except s3.S3Error as error:
-            if error.code != "NoSuchKey":
-                raise
+            response = client.get_object(Bucket=self.s3_bucket, Key=self._key(name))
+        except client.exceptions.NoSuchKey:
             return None
+        return bytes(response["Body"].read())

@@ -32,14 +32,18 @@ class S3Error(SageMakerRLError):
         """Such as NoSuchKey, if S3 answered."""
 
 
-def new_client(region: str | None = None, attempts: int = 2) -> Client:
-    """It has a session of its own, since only a new session reads a rewritten credentials file."""
+def new_client(region: str | None = None, attempts: int = 2, own_session: bool = True) -> Client:
+    """Only a new session reads a rewritten credentials file.
+
+    Where the user's code calls us, it may have set boto3's default session up, so use that.
+    """
     import boto3
     from botocore.config import Config
 
     retries = {"mode": "standard", "total_max_attempts": attempts}
     config = Config(connect_timeout=5, read_timeout=30, retries=retries)
-    return boto3.Session().client("s3", region_name=region, config=config)
+    session = boto3.Session() if own_session else boto3
+    return session.client("s3", region_name=region, config=config)
 
 
 class S3Folder:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sagemaker_rl.errors import ModelError
 from sagemaker_rl.job import files
-from sagemaker_rl.job.s3 import S3Error, S3Folder
+from sagemaker_rl.job.s3 import S3Error, S3Folder, new_client
 from sagemaker_rl.model.manifest import CHECKPOINT, MANIFEST
 
 ARCHIVE = "model.tar.gz"
@@ -102,7 +102,8 @@ def unpack(archive: Path, folder: Path) -> None:
 def _download(uri: str, target: Path) -> Path:
     bucket, _, key = uri.removeprefix("s3://").partition("/")
     try:
-        S3Folder(f"s3://{bucket}", _S3_PATIENCE_S).download(key, target)
+        folder = S3Folder(f"s3://{bucket}", _S3_PATIENCE_S, lambda: new_client(own_session=False))
+        folder.download(key, target)
     except S3Error as error:
         raise ModelError(
             f"Cannot download {uri}: {error.reason}. The URI must name a {ARCHIVE} that you may "

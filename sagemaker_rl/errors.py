@@ -49,9 +49,7 @@ def nearest_name(name: object, valid: Iterable[str], cutoff: float = 0.6) -> str
 
 
 def suggestion(name: object, valid: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, or with all of them if none is near and
-    they are few.
-    """
+    """A sentence with the nearest valid name. If none is near and they are few, it lists them."""
     names = sorted(set(valid))
     if nearest := nearest_name(name, names):
         return f"Did you mean '{nearest}'?"

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import traceback
-from pathlib import Path
 from types import TracebackType
 
-_OUR_FOLDER = str(Path(__file__).parents[1]) + "/"
+from sagemaker_rl.job.diagnosis import PACKAGE_FOLDER
 
 
 class ExitCalled(RuntimeError):
@@ -14,9 +13,7 @@ class ExitCalled(RuntimeError):
 
 
 class ExitsAsFaults:
-    """A context manager. It is a class because it surrounds every step, and a generator
-    is slower.
-    """
+    """A context manager. It surrounds every step, and a class is quicker than a generator."""
 
     def __enter__(self) -> None:
         pass
@@ -29,13 +26,14 @@ class ExitsAsFaults:
 
 
 def as_fault(error: SystemExit) -> BaseException:
-    """An exit of ours or of Ray's stays as it is: a signal handler may raise it in the middle of
-    the user's code.
+    """The exception to raise in place of `error`.
+
+    An exit of ours or of Ray's stays as it is, because a signal handler may raise it in the middle
+    of the user's code.
     """
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if frame.f_code.co_filename.startswith(_OUR_FOLDER) or frame.f_globals.get(
-        "__name__", ""
-    ).startswith("ray."):
+    is_ours = frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
+    if is_ours or frame.f_globals.get("__name__", "").startswith("ray."):
         return error
     argument = "" if error.code is None else repr(error.code)
     return ExitCalled(f"Your code called sys.exit({argument})").with_traceback(error.__traceback__)

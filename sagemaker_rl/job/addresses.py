@@ -9,9 +9,7 @@ from sagemaker_rl.job.context import current_job
 
 
 def get_ip_from_host(timeout: float = 100, host_name: str | None = None) -> str:
-    """The address of `host_name`, by default this host. A job's names may take a while
-    to resolve.
-    """
+    """The address of `host_name`, by default this host. A name may take a while to resolve."""
     job = current_job()
     name = host_name or job.current_host
     deadline = time.monotonic() + timeout

@@ -1,6 +1,4 @@
-"""A clock for deadlines that stands still while this process does, as under Ctrl-Z or in a paused
-machine.
-"""
+"""A clock for deadlines. It stands still while this process does, as under Ctrl-Z."""
 
 from __future__ import annotations
 
@@ -17,7 +15,7 @@ _ticker: threading.Thread | None = None
 
 
 def awake_s() -> float:
-    """Use it as `time.monotonic`, wherever the time that has passed is held against someone."""
+    """Use it as `time.monotonic`, for a timeout that a pause must not use up."""
     global _awake_s, _ticked_at, _ticker
     with _lock:
         if _ticker is None or not _ticker.is_alive():

@@ -15,11 +15,8 @@ def tolerate() -> None:
         # On the stream itself and not on a wrapper, since logging handlers hold it already.
         if getattr(stream.flush, "func", None) is not _discarding_if_closed:
             for name in ("write", "flush"):
-                setattr(
-                    stream,
-                    name,
-                    functools.partial(_discarding_if_closed, stream, getattr(stream, name)),
-                )
+                method = functools.partial(_discarding_if_closed, stream, getattr(stream, name))
+                setattr(stream, name, method)
 
 
 def _discarding_if_closed(

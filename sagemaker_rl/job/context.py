@@ -53,7 +53,7 @@ class Job:
     caller_dir: Path
     """Where the user typed the command, which relative paths in settings start from."""
     ray_address: str | None
-    """Of an existing cluster to train on."""
+    """The address of an existing cluster to train on."""
     is_only_checking: bool
 
     @classmethod
@@ -69,11 +69,10 @@ class Job:
 
         resources = document("SM_RESOURCE_CONFIG", "resourceconfig.json")
         host = variables.get("SM_CURRENT_HOST") or resources.get("current_host", "algo-1")
-        hosts = (
-            json.loads(variables["SM_HOSTS"])
-            if variables.get("SM_HOSTS")
-            else resources.get("hosts", [host])
-        )
+        if variables.get("SM_HOSTS"):
+            hosts = json.loads(variables["SM_HOSTS"])
+        else:
+            hosts = resources.get("hosts", [host])
         output = Path(variables.get("SM_OUTPUT_DIR", base / "output"))
         cpus = host_limits.cpu_count()
         ray_address = variables.get("RAY_ADDRESS", "").strip()
@@ -142,13 +141,12 @@ class Job:
             folder.mkdir(parents=True, exist_ok=True)
         # Hosts may share their model folder, and a check only reads the real job's.
         is_writer = self.current_host == self.head_host and not self.is_only_checking
-        folders = (
-            (self.output_dir, self.checkpoint_dir, self.model_dir)
-            if is_writer
-            else (self.output_dir,)
-        )
+        folders = [self.output_dir]
+        if is_writer:
+            folders += [self.checkpoint_dir, self.model_dir]
+        distinct = {folder.resolve(): folder for folder in folders}
         with contextlib.ExitStack() as locks:
-            for folder in {folder.resolve(): folder for folder in folders}.values():
+            for folder in distinct.values():
                 locks.enter_context(exclusive_use(folder))
             self.failure_file.unlink(missing_ok=True)
             yield
@@ -198,12 +196,10 @@ def _head_host(hosts: list[str], groups: list[dict[str, Any]]) -> str:
 
     `algo-1` may be in any group.
     """
-    with_gpus = {
-        host
-        for group in groups
-        if _GPU_INSTANCE.match(group["instance_type"])
-        for host in group["hosts"]
-    }
+    with_gpus = set()
+    for group in groups:
+        if _GPU_INSTANCE.match(group["instance_type"]):
+            with_gpus.update(group["hosts"])
     return next((host for host in hosts if host in with_gpus), hosts[0])
 
 

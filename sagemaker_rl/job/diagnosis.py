@@ -1,6 +1,4 @@
-"""Turns an exception or a stack into text that begins with the cause and the user's
-file and line.
-"""
+"""Turns an exception or a stack into text that begins with the cause and the user's line."""
 
 from __future__ import annotations
 
@@ -16,7 +14,7 @@ from sagemaker_rl.job.secrecy.redaction import scrub
 # Stacks are read as text, because that is how they arrive from other processes.
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+),? in (?P<function>\S+)')
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_OUR_FOLDER = str(Path(__file__).parents[1]) + "/"
+PACKAGE_FOLDER = str(Path(__file__).parents[1]) + "/"
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), "<", "python/ray/")
 _INSTALLED_OR_SHIPPED = re.compile(r"(site|dist)-packages/|/_ray_pkg_\w+/sagemaker_rl/")
 _OUT_OF_MEMORY = (
@@ -38,9 +36,8 @@ def user_location(stack: str) -> str | None:
     """The innermost frame of the user's code, in a stack that lists the innermost call last."""
     for frame in reversed(list(_FRAME.finditer(stack))):
         file = frame["file"]
-        if not file.startswith(
-            (_OUR_FOLDER, *_LIBRARY_FOLDERS)
-        ) and not _INSTALLED_OR_SHIPPED.search(file):
+        is_library = file.startswith((PACKAGE_FOLDER, *_LIBRARY_FOLDERS))
+        if not is_library and not _INSTALLED_OR_SHIPPED.search(file):
             return f"{file}:{frame['line']}, in {frame['function']}"
     return None
 
@@ -50,14 +47,12 @@ def headline(error: BaseException) -> str:
     cause = root_cause(error)
     if isinstance(cause, SageMakerRLError):
         return scrub(str(cause))
-    text = (
-        f"{type(cause).__name__}: {scrub(_COLOUR.sub('', str(cause))).strip()[:600]}".removesuffix(
-            ": "
-        )
-    )
+    message = scrub(_COLOUR.sub("", str(cause))).strip()[:600]
+    text = f"{type(cause).__name__}: {message}".removesuffix(": ")
     if location := user_location(_stack_text(cause)) or user_location(_stack_text(error)):
         text = f"{text} (at {scrub(location)})"
-    return f"{advice} {text}" if (advice := exhaustion_advice(cause)) else text
+    advice = exhaustion_advice(cause)
+    return f"{advice} {text}" if advice else text
 
 
 def report(error: BaseException) -> str:
@@ -93,14 +88,10 @@ def exhaustion_advice(error: BaseException) -> str | None:
         return "The disk is full. Free some space, or lower `keep_checkpoints_num`."
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
         return _EXHAUSTION["MemoryError"]
-    return next(
-        (
-            _EXHAUSTION[kind.__name__]
-            for kind in type(error).__mro__
-            if kind.__name__ in _EXHAUSTION
-        ),
-        None,
-    )
+    for kind in type(error).__mro__:
+        if kind.__name__ in _EXHAUSTION:
+            return _EXHAUSTION[kind.__name__]
+    return None
 
 
 def _stack_text(error: BaseException) -> str:

@@ -46,20 +46,15 @@ def failures_reported() -> Iterator[None]:
         raise SystemExit(exit_code(signal.SIGINT)) from None
     except Exception as error:
         text = diagnosis.report(error)
-        print(
-            f"The {'check' if os.environ.get(CHECK_VARIABLE) else 'job'} failed. {text}",
-            file=sys.stderr,
-            flush=True,
-        )
+        what = "check" if os.environ.get(CHECK_VARIABLE) else "job"
+        print(f"The {what} failed. {text}", file=sys.stderr, flush=True)
         if not isinstance(error, FolderInUse):
             write_failure(text)
         raise SystemExit(1) from error
 
 
 def write_failure(text: str) -> None:
-    """Call this last: the training toolkit stops uploading intermediate output once the file
-    exists.
-    """
+    """Call this last: once the file exists, the toolkit stops uploading intermediate output."""
     # The cause has been printed, and a second error (a full disk, say) must not hide it.
     with contextlib.suppress(Exception):
         file = current_job().failure_file

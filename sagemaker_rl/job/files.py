@@ -34,6 +34,20 @@ def write_json(path: Path, document: Any) -> None:
     write_atomically(path, (json.dumps(document, indent=2, allow_nan=False) + "\n").encode())
 
 
+def read_json_object(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing, torn or holds no object. NaN and Infinity become None."""
+    try:
+        document = json.loads(path.read_bytes(), parse_constant=lambda _: None)
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def has_content(path: Path) -> bool:
+    """Whether it is a file that is not empty."""
+    return path.is_file() and path.stat().st_size > 0
+
+
 def flush_to_disk(paths: Iterable[Path]) -> None:
     for path in paths:
         with path.open("rb") as file:

@@ -13,11 +13,13 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def cpu_count() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cpus = len(os.sched_getaffinity(0))
     for folder in _cgroup_folders("cpu"):
-        quota = _numbers(folder / "cpu.max") or (
-            _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
-        )
+        quota = _numbers(folder / "cpu.max")
+        if not quota:  # Version 1 keeps the quota and its period in two files.
+            quota = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
         if len(quota) == 2:
             cpus = min(cpus, math.ceil(quota[0] / quota[1]))
     return max(1, cpus)
@@ -61,11 +63,9 @@ def shared_memory_bytes() -> int:
 
 
 def readable_size(size_bytes: float) -> str:
-    return (
-        f"{size_bytes / 2**30:,.1f} GiB"
-        if size_bytes >= 2**30
-        else f"{size_bytes / 2**20:,.0f} MiB"
-    )
+    if size_bytes >= 2**30:
+        return f"{size_bytes / 2**30:,.1f} GiB"
+    return f"{size_bytes / 2**20:,.0f} MiB"
 
 
 def _cgroup_folders(controller: str) -> list[Path]:

@@ -40,9 +40,8 @@ class StopSignal:
             self.number = number
             self._received_at = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._received_at > _REPEAT_S:
-            with contextlib.suppress(
-                OSError
-            ):  # Not `print`, which this signal may have interrupted.
+            # Not `print`, which this signal may have interrupted.
+            with contextlib.suppress(OSError):
                 os.write(
                     _STANDARD_ERROR,
                     b"Exiting without waiting for the model. The same command again resumes.\n",

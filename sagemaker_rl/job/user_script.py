@@ -1,6 +1,4 @@
-"""Working with the user's training script as a file: loading it without training, and pointing into
-it.
-"""
+"""Loads the user's script without training, and finds the line of a setting in it."""
 
 from __future__ import annotations
 
@@ -59,14 +57,10 @@ def load_launcher(script: Path, arguments: Sequence[str] = ()) -> Any:
     finally:
         _is_only_loading = False
         sys.argv = own_arguments
-    own = [
-        value
-        for value in names.values()
-        if isinstance(value, type) and value.__module__ == "__main__"
-    ]
-    for launcher in own:
-        if hasattr(launcher, "train_main"):
-            return launcher()
+    for value in names.values():
+        is_script_class = isinstance(value, type) and value.__module__ == "__main__"
+        if is_script_class and hasattr(value, "train_main"):
+            return value()
     raise UserError(f"{script} defines no subclass of SageMakerRayLauncher.")
 
 

@@ -8,17 +8,17 @@ from typing import Any
 
 from sagemaker_rl.report.lines import number_in
 
-_FEWEST_POINTS = 100
-_MOST_POINTS = 2000
+_MIN_POINTS = 100
+_MAX_POINTS = 2000
 _POINTS_IN_ALL = 20_000
-_MOST_METRICS = 300
+_MAX_METRICS = 300
 _MAX_DEPTH = 4
 _NOT_METRICS = ("trial", "timestamp")
 _TIMES = ("time_this_iter_s", "sampling_s", "learning_s")
 
 
 def share_of_points(trials: int) -> int:
-    return max(_FEWEST_POINTS, min(_MOST_POINTS, _POINTS_IN_ALL // trials))
+    return max(_MIN_POINTS, min(_MAX_POINTS, _POINTS_IN_ALL // trials))
 
 
 class Curves:
@@ -29,33 +29,31 @@ class Curves:
         self.seconds = dict.fromkeys(_TIMES, 0.0)
         self._rows: list[dict[str, Any]] = []
 
-    def add(self, row: dict[str, Any], most: int) -> None:
+    def add(self, row: dict[str, Any], max_points: int) -> None:
         # An evaluation comes at an interval, and thinning in step with that would lose every one.
         if self.count % self.stride == 0:
             self._rows.append(row)
         elif "evaluation_return_mean" in row:
-            self._rows[-1] |= {
-                key: value for key, value in row.items() if key.startswith("evaluation_")
-            }
-        self.count = self.count + 1
+            for key, value in row.items():
+                if key.startswith("evaluation_"):
+                    self._rows[-1][key] = value
+        self.count += 1
         self.last = row
         for key in _TIMES:
             self.seconds[key] += number_in(row, key)
-        self.thin(most)
+        self.thin(max_points)
 
-    def thin(self, most: int) -> None:
-        while len(self._rows) > most:
+    def thin(self, max_points: int) -> None:
+        while len(self._rows) > max_points:
             pairs: Any = itertools.zip_longest(self._rows[::2], self._rows[1::2], fillvalue={})
             self._rows = [{**dropped, **kept} for kept, dropped in pairs]
             self.stride *= 2
 
     def columns(self) -> dict[str, list[float | None]]:
         is_last_kept = (self.count - 1) % self.stride == 0
-        rows = [
-            dict(_numbers(row))
-            for row in (self._rows if is_last_kept else [*self._rows, self.last])
-        ]
-        names = itertools.islice(dict.fromkeys(itertools.chain(*rows)), _MOST_METRICS)
+        kept = self._rows if is_last_kept else [*self._rows, self.last]
+        rows = [dict(_numbers(row)) for row in kept]
+        names = itertools.islice(dict.fromkeys(itertools.chain(*rows)), _MAX_METRICS)
         return {name: [row.get(name) for row in rows] for name in names if name not in _NOT_METRICS}
 
 

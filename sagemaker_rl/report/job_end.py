@@ -15,6 +15,7 @@ from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.events import FORMAT_VERSION, EventLog
 from sagemaker_rl.job.exit_codes import STOP_SIGNALS, exit_code
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.report import page
 from sagemaker_rl.report.run_folder import RunFolder
@@ -49,15 +50,16 @@ def reported(job: Job) -> Iterator[None]:
 
 def _ending(error: BaseException | None) -> tuple[str, str]:
     code = error.code if isinstance(error, SystemExit) else error
-    code = exit_code(signal.SIGINT) if isinstance(error, KeyboardInterrupt) else code
+    if isinstance(error, KeyboardInterrupt):
+        code = exit_code(signal.SIGINT)
     for number in STOP_SIGNALS:
         if code == exit_code(number):
             return "interrupted", f"It got {number.name}. The same command again resumes."
     if code is None or code == 0:
         return "completed", ""
-    return "failed", diagnosis.report(code) if isinstance(
-        code, BaseException
-    ) else f"The script exited with {code}."
+    if isinstance(code, BaseException):
+        return "failed", diagnosis.report(code)
+    return "failed", f"The script exited with {code}."
 
 
 def _write_report(job: Job) -> None:
@@ -66,10 +68,9 @@ def _write_report(job: Job) -> None:
     try:
         if page.is_someone_elses(file):
             file = file.with_name(f"training-{page.NAME}")
-        page.write(
-            page.content_of([RunFolder(job.base_dir, job.intermediate_dir, job.model_dir)]), file
-        )
+        folder = RunFolder(job.base_dir, job.intermediate_dir, job.model_dir)
+        page.write(page.content_of([folder]), file)
     except Exception as error:  # Hours of training must not fail over a page.
-        print(f"Warning: there is no report. {diagnosis.headline(error)}", flush=True)
+        warn(f"there is no report. {diagnosis.headline(error)}")
     else:
         print(f"The report is at {file}.", flush=True)

@@ -19,9 +19,11 @@ def objects_in(file: Path, warnings: list[str]) -> Iterator[dict[str, Any]]:
         return
     skipped = []
     with file.open("rb") as lines:
-        for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE_BYTES), b""), 1):
+        bounded_lines = iter(lambda: lines.readline(MAX_LINE_BYTES), b"")
+        for number, line in enumerate(bounded_lines, 1):
             try:
-                if isinstance(document := orjson.loads(line.removeprefix(codecs.BOM_UTF8)), dict):
+                document = orjson.loads(line.removeprefix(codecs.BOM_UTF8))
+                if isinstance(document, dict):
                     yield document
                     continue
             except orjson.JSONDecodeError:
@@ -36,15 +38,6 @@ def objects_in(file: Path, warnings: list[str]) -> Iterator[dict[str, Any]]:
             f"Skipped {len(skipped):,} unreadable line(s) of {file.name}, the first at line "
             f"{skipped[0]}."
         )
-
-
-def object_in(file: Path) -> dict[str, Any]:
-    """Empty if the file is not there, or not whole."""
-    try:
-        document = orjson.loads(file.read_bytes())
-    except (OSError, orjson.JSONDecodeError):
-        return {}
-    return document if isinstance(document, dict) else {}
 
 
 def number_in(document: dict[str, Any], key: str, default: Any = 0) -> Any:

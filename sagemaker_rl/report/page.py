@@ -36,23 +36,30 @@ def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
     trials = []
     warnings = []
     for number, run in enumerate(runs):
-        run["name"], own = os.path.relpath(run.pop("path"), shared), run.pop("trials")
-        for trial in own:
-            names = [run["name"]] * (len(runs) > 1 or len(own) == 1) + [
-                f"trial {trial['index']}"
-            ] * (len(own) > 1)
+        run["name"] = os.path.relpath(run.pop("path"), shared)
+        run_trials = run.pop("trials")
+        for trial in run_trials:
+            names = []
+            if len(runs) > 1 or len(run_trials) == 1:
+                names.append(run["name"])
+            if len(run_trials) > 1:
+                names.append(f"trial {trial['index']}")
             trials.append(trial | {"run": number, "name": ", ".join(names)})
     if len(trials) > MOST_TRIALS:
         warnings.append(
             f"Of {len(trials):,} trials, the {MOST_TRIALS} with the highest final reward are shown."
         )
-        trials.sort(key=lambda trial: math.inf if trial["reward"] is None else -trial["reward"])
+        trials.sort(key=_highest_reward_first)
         del trials[MOST_TRIALS:]
     for trial in trials:
         curves = trial.pop("curves")
         curves.thin(share_of_points(len(trials)))
         trial |= {"columns": curves.columns(), "stride": curves.stride}
     return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials)}
+
+
+def _highest_reward_first(trial: dict[str, Any]) -> float:
+    return math.inf if trial["reward"] is None else -trial["reward"]
 
 
 def _without_secrets(run: dict[str, Any]) -> dict[str, Any]:
@@ -82,14 +89,11 @@ def html_of(content: dict[str, Any], is_live: bool = False) -> bytes:
         "data:; media-src data:"
     )
     template = string.Template((_ASSETS / "page.html").read_text("utf-8"))
-    return template.substitute(
-        policy=policy + ("; connect-src 'self'" if is_live else ""),
-        data=json.dumps(content | {"is_live": is_live}, separators=(",", ":")).replace(
-            "<", "\\u003c"
-        ),
-        script=script,
-        style=style,
-    ).encode()
+    if is_live:
+        policy += "; connect-src 'self'"
+    data = json.dumps(content | {"is_live": is_live}, separators=(",", ":"))
+    data = data.replace("<", "\\u003c")  # So that no text can close the script element.
+    return template.substitute(policy=policy, data=data, script=script, style=style).encode()
 
 
 def is_someone_elses(file: Path) -> bool:
@@ -109,4 +113,5 @@ def write(content: dict[str, Any], file: Path) -> None:
 
 
 def _hash(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+    digest = hashlib.sha256(source.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"

@@ -16,9 +16,10 @@ import psutil
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.events import EVENTS, FORMAT_VERSION, METRICS
+from sagemaker_rl.job.files import read_json_object
 from sagemaker_rl.report import time_use
 from sagemaker_rl.report.curves import Curves, share_of_points
-from sagemaker_rl.report.lines import number_in, object_in, objects_in
+from sagemaker_rl.report.lines import number_in, objects_in
 
 MAX_VIDEO_BYTES = 8 * 2**20
 _MOST_MARKS = 300
@@ -34,19 +35,15 @@ class RunFolder:
 
     @classmethod
     def at(cls, folder: Path) -> RunFolder:
-        """Takes a job's folder, or its `output` or `intermediate`, which is all that SageMaker
-        syncs while it runs.
-        """
+        """Takes a job's folder, its `output`, or the `intermediate` that SageMaker syncs live."""
         if not folder.is_dir():
             raise UserError(f"There is no folder at {folder}.")
         for intermediate in (folder / "output/intermediate", folder / "intermediate", folder):
             if (intermediate / EVENTS).is_file() or (intermediate / METRICS).is_file():
-                whole = intermediate.resolve()
-                base = (
-                    whole.parent.parent
-                    if whole.parts[-2:] == ("output", "intermediate")
-                    else folder
-                )
+                resolved = intermediate.resolve()
+                base = folder
+                if resolved.parts[-2:] == ("output", "intermediate"):
+                    base = resolved.parent.parent
                 return cls(base, intermediate, base / "model")
         if (folder / "input/config/resourceconfig.json").is_file():
             return cls(folder, folder / "output/intermediate", folder / "model")
@@ -69,23 +66,24 @@ class RunFolder:
             self.model / "manifest.json",
         )
         states = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
-        return [*states, _latest_video(self), _Reading(self).outcome()["status"]]
+        return [*states, _latest_video(self), _RunReader(self).outcome()["status"]]
 
     def read(self) -> dict[str, Any]:
-        return _Reading(self).whole()
+        return _RunReader(self).read()
 
 
-class _Reading:
+class _RunReader:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._warnings: list[str] = []
         self._events: dict[Any, list[dict[str, Any]]] = collections.defaultdict(list)
         self._latest: dict[Any, dict[str, Any]] = {}
-        """Of each kind, since the latest start."""
+        """The latest event of each kind since the latest start."""
         self._iterations: dict[tuple[str, int], set[int]] = collections.defaultdict(set)
         """By the kind of event and the trial."""
         for event in objects_in(folder.intermediate / EVENTS, self._warnings):
-            if (kind := str(event.get("event"))) == "start":
+            kind = str(event.get("event"))
+            if kind == "start":
                 self._latest = {}
                 if number_in(event, "format_version") > FORMAT_VERSION:
                     raise UserError(
@@ -96,26 +94,25 @@ class _Reading:
                 self._events[kind].clear()  # An earlier start may have had other trials.
             self._events[kind].append(event)
             self._latest[kind] = event
-            self._iterations[kind, number_in(event, "trial")].add(
-                number_in(event, "training_iteration")
-            )
+            trial = number_in(event, "trial")
+            self._iterations[kind, trial].add(number_in(event, "training_iteration"))
 
-    def whole(self) -> dict[str, Any]:
+    def read(self) -> dict[str, Any]:
         starts = sorted({number_in(event, "process_started") for event in self._events["start"]})
         curves: dict[int, Curves] = collections.defaultdict(Curves)
         began: dict[int, float] = {}
         """When training began, by the number of starts before it."""
         for row in objects_in(self._folder.intermediate / METRICS, self._warnings):
-            own = curves[number_in(row, "trial")]
-            own.add(row, share_of_points(len(curves)))
+            trial_curves = curves[number_in(row, "trial")]
+            trial_curves.add(row, share_of_points(len(curves)))
             moment = number_in(row, "timestamp") - number_in(row, "time_this_iter_s")
             start = bisect.bisect(starts, moment)
             began[start] = min(moment, began.get(start, moment))
         start_up_s = sum(moment - starts[start - 1] for start, moment in began.items() if start)
-        saving_s = sum(
-            number_in(event, "seconds")
-            for event in (*self._events["checkpoint"], *self._events["published"])
-        )
+        saves = [*self._events["checkpoint"], *self._events["published"]]
+        saving_s = sum(number_in(event, "seconds") for event in saves)
+        trial_seconds = [trial_curves.seconds for trial_curves in curves.values()]
+        watchdog_events = self._events["watchdog"][-_MOST_WATCHDOG_LINES:]
         plans = {number_in(event, "trial"): event for event in self._events["plan"]}
         published = self._published()
         trials = [
@@ -127,12 +124,8 @@ class _Reading:
             **self.outcome(),
             "published": published,
             "starts": len(starts),
-            "watchdog": [
-                str(event.get("text")) for event in self._events["watchdog"][-_MOST_WATCHDOG_LINES:]
-            ],
-            "time": time_use.summary(
-                start_up_s, saving_s, [own.seconds for own in curves.values()]
-            ),
+            "watchdog": [str(event.get("text")) for event in watchdog_events],
+            "time": time_use.summary(start_up_s, saving_s, trial_seconds),
             "trials": trials,
             "video": self._video(),
             "warnings": self._warnings,
@@ -150,10 +143,9 @@ class _Reading:
             }
         with contextlib.suppress(psutil.Error, ValueError):
             process = psutil.Process(int(number_in(start, "pid", -1)))
-            if (
-                abs(process.create_time() - number_in(start, "process_started")) < 2
-                and process.status() != "zombie"
-            ):
+            # The pid may have gone to another process since.
+            is_same = abs(process.create_time() - number_in(start, "process_started")) < 2
+            if is_same and process.status() != "zombie":
                 return {"status": "running", "reason": ""}
         reason = (
             "Its process is gone and recorded no end, as after SIGKILL. The same command again "
@@ -162,51 +154,47 @@ class _Reading:
         return {"status": "killed", "reason": reason}
 
     def _published(self) -> dict[str, Any] | None:
-        manifest = object_in(self._folder.model / "manifest.json")
-        own = self._events["published"][-1] if self._events["published"] else {}
-        if not manifest and (self._folder.model.is_dir() or not own):
+        manifest = read_json_object(self._folder.model / "manifest.json")
+        event = self._events["published"][-1] if self._events["published"] else {}
+        if not manifest and (self._folder.model.is_dir() or not event):
             return None
-        if isinstance(warnings := (manifest or own).get("warnings"), list):
-            self._warnings += map(str, warnings)
-        known = {
-            key: number_in(manifest or own, key, None)
-            for key in ("trial", "training_iteration", "timesteps_total", _REWARD)
-        }
-        ranking = (
-            {"ranked_by": str(own["ranked_by"]), "score": number_in(own, "score", None)}
-            if own.get("ranked_by")
-            else {}
-        )
-        return known | ranking
+        source = manifest or event
+        if isinstance(source.get("warnings"), list):
+            self._warnings += map(str, source["warnings"])
+        keys = ("trial", "training_iteration", "timesteps_total", _REWARD)
+        published = {key: number_in(source, key, None) for key in keys}
+        if event.get("ranked_by"):
+            published["ranked_by"] = str(event["ranked_by"])
+            published["score"] = number_in(event, "score", None)
+        return published
 
     def _trial(self, index: int, curves: Curves, plan: Any, published: Any) -> dict[str, Any]:
-        checkpoints, resumes = (
-            sorted(self._iterations[kind, index]) for kind in ("checkpoint", "resume")
-        )
-        settings = plan.get("settings") if plan else self._published_settings
+        checkpoints = sorted(self._iterations["checkpoint", index])
+        resumes = sorted(self._iterations["resume", index])
+        stored_settings = plan.get("settings") if plan else self._published_settings
+        settings = {
+            name: value_and_source
+            for name, value_and_source in _as_dict(stored_settings).items()
+            if isinstance(value_and_source, list) and len(value_and_source) == 2
+        }
         notices = plan.get("notices") if plan else None
+        is_published = published and published["trial"] == index
         return {
             "index": index,
             "curves": curves,
             "reward": number_in(curves.last, _REWARD, None),
             "steps": number_in(curves.last, "timesteps_total"),
-            "settings": {
-                key: s
-                for key, s in _as_dict(settings).items()
-                if isinstance(s, list) and len(s) == 2
-            },
+            "settings": settings,
             "notices": list(map(str, notices)) if isinstance(notices, list) else [],
             "checkpoints": checkpoints[:: 1 + len(checkpoints) // _MOST_MARKS],
             "resumes": resumes[-_MOST_MARKS:],
-            "published": published["training_iteration"]
-            if published and published["trial"] == index
-            else None,
+            "published": published["training_iteration"] if is_published else None,
         }
 
     @functools.cached_property
     def _published_settings(self) -> dict[str, Any]:
         """For a script that runs Tune itself, whose trials' plans the job does not see."""
-        params = object_in(self._folder.model / "params.json")
+        params = read_json_object(self._folder.model / "params.json")
         settings = {}
         for name, source in _as_dict(params.get("sources")).items():
             value: Any = params
@@ -229,9 +217,8 @@ class _Reading:
 
 def _latest_video(folder: RunFolder) -> Path | None:
     """Their names begin with the time."""
-    return max(
-        folder.intermediate.glob("videos/**/*.mp4"), key=lambda file: file.name, default=None
-    )
+    videos = folder.intermediate.glob("videos/**/*.mp4")
+    return max(videos, key=lambda file: file.name, default=None)
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

@@ -27,10 +27,9 @@ _HINTS = {
 def summary(
     start_up_s: float, saving_s: float, trials: Sequence[Mapping[str, float]]
 ) -> dict[str, Any]:
-    training_s, sampling_s, learning_s = (
-        sum(trial[key] for trial in trials)
-        for key in ("time_this_iter_s", "sampling_s", "learning_s")
-    )
+    training_s = sum(trial["time_this_iter_s"] for trial in trials)
+    sampling_s = sum(trial["sampling_s"] for trial in trials)
+    learning_s = sum(trial["learning_s"] for trial in trials)
     seconds = {
         "Start-up": start_up_s,
         "Sampling": sampling_s,
@@ -40,9 +39,7 @@ def summary(
     largest = max(seconds, key=seconds.__getitem__)
     seconds["Other"] = max(0.0, training_s - sampling_s - learning_s)
     share = seconds[largest] / (sum(seconds.values()) or 1)
-    hint = (
-        f"{largest} took {share:.0%} of the time. {_HINTS[largest]}"
-        if share >= _DOMINANT_SHARE
-        else None
-    )
+    hint = None
+    if share >= _DOMINANT_SHARE:
+        hint = f"{largest} took {share:.0%} of the time. {_HINTS[largest]}"
     return {"seconds": seconds, "hint": hint}

@@ -37,10 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif address.path == "/":
             self._send("text/html; charset=utf-8", page.html_of(content, is_live=True))
         elif address.path == "/newer":
-            self._send(
-                "application/json",
-                json.dumps(None if address.query == content["stamp"] else content).encode(),
-            )
+            newer = None if address.query == content["stamp"] else content
+            self._send("application/json", json.dumps(newer).encode())
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -49,12 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, content_type: str, body: bytes) -> None:
         self.send_response(HTTPStatus.OK)
-        for name, value in {
-            "Content-Type": content_type,
-            "Content-Length": len(body),
-            "Cache-Control": "no-store",
-        }.items():
-            self.send_header(name, str(value))
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
         self.end_headers()
         self.wfile.write(body)
 
@@ -68,9 +63,8 @@ def serve(folders: Sequence[RunFolder], port: int, file: Path | None) -> NoRetur
         ) from None
     shown = None
     while True:
-        stamp = hashlib.sha256(
-            repr([folder.fingerprint for folder in folders]).encode()
-        ).hexdigest()
+        fingerprints = [folder.fingerprint for folder in folders]
+        stamp = hashlib.sha256(repr(fingerprints).encode()).hexdigest()
         if stamp != shown:
             server.content = page.content_of(folders) | {"stamp": stamp}
             if file:

@@ -1,3 +1,1 @@
-"""Private. Recognises secrets, hides them, and reads those that are named by
-environment variables.
-"""
+"""Private. Recognises secrets, hides them, and reads them from environment variables."""

@@ -53,8 +53,8 @@ _SEGMENT = re.compile(r"\.|__")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ONE_TOKEN = re.compile(r"[\w+/=.:%-]+")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
-_LEAST_SECRET_NUMBER = 100_000
-_LONGEST_KEY = 200
+_MIN_SECRET_NUMBER = 100_000
+_MAX_KEY_LENGTH = 200
 
 
 def is_secret(keys: Keys, value: Any) -> bool:
@@ -64,9 +64,11 @@ def is_secret(keys: Keys, value: Any) -> bool:
         return False
     if isinstance(value, str):
         return not holds_nothing(value) and (level >= Suspicion.TEXT or looks_random(value))
-    if isinstance(value, int) and abs(value) >= _LEAST_SECRET_NUMBER:
+    if isinstance(value, int) and abs(value) >= _MIN_SECRET_NUMBER:
         return level >= Suspicion.TEXT
-    return level >= (Suspicion.TEXT_OR_NUMBER if isinstance(value, int | float) else Suspicion.TEXT)
+    if isinstance(value, int | float):
+        return level >= Suspicion.TEXT_OR_NUMBER
+    return level >= Suspicion.TEXT
 
 
 def looks_random(text: str) -> bool:
@@ -75,19 +77,21 @@ def looks_random(text: str) -> bool:
 
 
 def suspicion(keys: Keys) -> Suspicion:
-    return _suspicion_of_names(tuple(str(key)[-_LONGEST_KEY:] for key in keys))
+    return _suspicion_of_names(tuple(str(key)[-_MAX_KEY_LENGTH:] for key in keys))
 
 
 @functools.lru_cache(maxsize=4096)
 def _suspicion_of_names(names: tuple[str, ...]) -> Suspicion:
     level = Suspicion.NONE
     outer = ""
-    for segment in (segment for name in names for segment in _SEGMENT.split(name)):
-        if words := [word.lower() for word in _WORD.findall(segment)]:
+    for name in names:
+        for segment in _SEGMENT.split(name):
+            words = [word.lower() for word in _WORD.findall(segment)]
+            if not words:
+                continue
             is_inherited = level >= Suspicion.TEXT and words[-1] not in _ABOUT_A_SECRET
-            level = max(
-                _suspicion_of_words(words, outer), level if is_inherited else Suspicion.NONE
-            )
+            inherited = level if is_inherited else Suspicion.NONE
+            level = max(_suspicion_of_words(words, outer), inherited)
             outer = words[-1]
     return level
 
@@ -99,16 +103,11 @@ def _suspicion_of_words(words: list[str], outer: str) -> Suspicion:
     while len(words) > 1 and words[-1] in _FORMS:
         words = words[:-1]
     pairs = [before + word for before, word in zip([outer, *words], words, strict=False)]
-    if any(
-        _ALWAYS.search(word) or _ALWAYS.fullmatch(pair)
-        for word, pair in zip(words, pairs, strict=True)
-    ):
+    if any(map(_ALWAYS.search, words)) or any(map(_ALWAYS.fullmatch, pairs)):
         is_subject = _ALWAYS.search(words[-1]) or _ALWAYS.fullmatch(pairs[-1])
-        return (
-            Suspicion.TEXT_OR_NUMBER
-            if is_subject and words[0] not in _OF_ANOTHER_KIND
-            else Suspicion.TEXT
-        )
+        if is_subject and words[0] not in _OF_ANOTHER_KIND:
+            return Suspicion.TEXT_OR_NUMBER
+        return Suspicion.TEXT
     if len(words) > 1 and words[-2] in _OF_ANOTHER_KIND:
         return Suspicion.NONE
     if (
@@ -144,10 +143,9 @@ def entries(keys: Keys, container: Mapping[Any, Any] | Sequence[Any]) -> Iterato
     if isinstance(container, Mapping):
         name = container.get("name", container.get("Name"))
         for key, item in container.items():
-            yield (
-                (*keys, name if key in ("value", "Value") and isinstance(name, str) else key),
-                item,
-            )
+            is_named = key in ("value", "Value") and isinstance(name, str)
+            label = name if is_named else key
+            yield (*keys, label), item
         return
     is_pair = len(container) == 2
     if is_pair and keys[-1:] == ("auth",) and isinstance(container[1], str):
@@ -160,5 +158,8 @@ def entries(keys: Keys, container: Mapping[Any, Any] | Sequence[Any]) -> Iterato
             and (is_pair or before.startswith("--"))
             and may_name(before, item)
         )
-        yield (*keys, before) if is_named and suspicion((before,)) else keys, item
+        if is_named and suspicion((before,)):
+            yield (*keys, before), item
+        else:
+            yield keys, item
         before = item

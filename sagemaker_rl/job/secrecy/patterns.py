@@ -15,7 +15,7 @@ from sagemaker_rl.job.secrecy.syntax import FILLER, holds_nothing
 Span = tuple[int, int]
 
 # The text may be a `repr` or JSON, in which a quote ends the value.
-_GOES_ON = r"""(?!\\{0,7}["'](?:[,)\]}\s]|\Z))"""
+_NO_CLOSING_QUOTE = r"""(?!\\{0,7}["'](?:[,)\]}\s]|\Z))"""
 _URL_USER = r"://[^/\s:@\[]*+:"
 _FORMS = tuple(
     re.compile(form)
@@ -23,7 +23,8 @@ _FORMS = tuple(
         # People leave an @ or a slash in a password unescaped. A Redis URL has no other use for an
         # @.
         r"\A(?i:rediss?)://[^/\s:@]*+:(.+)@",
-        rf"{_URL_USER}(?:((?:{_GOES_ON}[^/\s])+)@|(?![\d{FILLER}]++[/?#])((?:{_GOES_ON}(?!://)[^\s@])++)@)",
+        rf"{_URL_USER}(?:((?:{_NO_CLOSING_QUOTE}[^/\s])+)@"
+        rf"|(?![\d{FILLER}]++[/?#])((?:{_NO_CLOSING_QUOTE}(?!://)[^\s@])++)@)",
         r"https?://([\w.~%-]{16,}+)(?::[^/\s@]*+)?@",
         r"\A\w++:([^\s@/]++)@(?!sha256:)(?:tcp\(|[\w.-]++[:/])",
         r"\ABearer ++(\S++)\Z|\bBearer ++(?![a-z]++(?![\w~+/=-]))([\w.~+/=-]{8,}+)",
@@ -48,11 +49,11 @@ _LITERAL = re.compile(
 _CODE = re.compile(r"[\w.]{1,60}+[(\[]")
 _CONTAINER = re.compile(r"""[(\[{]{1,4}\\{0,7}["']""")
 _IN_BRACES = re.compile(r"\{(?P<value>(?:[^}\n]|\}\})*+)")
-_IN_QUERY = re.compile(rf"(?P<value>(?:{_GOES_ON}[^&\s])*+)")
-_TO_SEMICOLON = re.compile(rf"(?P<value>(?:{_GOES_ON}[^;\r\n])*+)")
+_IN_QUERY = re.compile(rf"(?P<value>(?:{_NO_CLOSING_QUOTE}[^&\s])*+)")
+_TO_SEMICOLON = re.compile(rf"(?P<value>(?:{_NO_CLOSING_QUOTE}[^;\r\n])*+)")
 _FIRST_OF_SEVERAL = re.compile(r"(?P<value>[^;=\r\n]{1,100}+);(?=[\w ]{1,40}+=)")
-_TO_SPACE = re.compile(rf"(?P<value>(?:{_GOES_ON}(?![,&][\w.]++=|[,)](?:\s|\Z))[^;\s])*+)")
-_TO_LINE_END = re.compile(rf"(?P<value>(?:{_GOES_ON}(?!\\[rn])[^\r\n])*+)")
+_TO_SPACE = re.compile(rf"(?P<value>(?:{_NO_CLOSING_QUOTE}(?![,&][\w.]++=|[,)](?:\s|\Z))[^;\s])*+)")
+_TO_LINE_END = re.compile(rf"(?P<value>(?:{_NO_CLOSING_QUOTE}(?!\\[rn])[^\r\n])*+)")
 
 
 def secret_spans(text: str) -> Iterator[Span]:
@@ -103,9 +104,8 @@ def _value_after(named: re.Match[str], text: str) -> re.Match[str] | None:
     before = text[max(0, named.start() - 10) : named.start()]
     quoted = _QUOTED.match(text, start)
     if separator.startswith(","):
-        return (
-            quoted if before.rstrip("\\\"'").endswith(("(", "[")) or name.startswith("--") else None
-        )
+        is_first_item = before.rstrip("\\\"'").endswith(("(", "["))
+        return quoted if is_first_item or name.startswith("--") else None
     if quoted or named["quote"]:
         return quoted
     if _CONTAINER.match(text, start):

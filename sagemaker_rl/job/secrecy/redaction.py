@@ -40,10 +40,9 @@ _known: set[str] = set()
 
 
 def learn(value: Any, keys: Keys = ()) -> None:
-    """Remembers the secrets in settings or hyperparameters, and the values of the variables that
-    they name.
-    """
-    value = getattr(value, "categories", value) if hasattr(value, "domain_str") else value
+    """Remembers the secrets in settings, and the values of the variables that they name."""
+    if hasattr(value, "domain_str"):  # One of Tune's search spaces.
+        value = getattr(value, "categories", value)
     if isinstance(value, Mapping | list | tuple | set):
         for own_keys, item in entries(keys, list(value) if isinstance(value, set) else value):
             learn(item, own_keys)
@@ -68,9 +67,9 @@ def _learn_text(text: str, keys: Keys) -> None:
 
 
 def _decoded(text: str) -> Any:
-    for parse in (
-        (json.loads, ast.literal_eval) if text.startswith(("{", "[", "(", '"', "'")) else ()
-    ):
+    if not text.startswith(("{", "[", "(", '"', "'")):
+        return None
+    for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             with warnings.catch_warnings(action="ignore"):
                 value = parse(text)
@@ -79,18 +78,19 @@ def _decoded(text: str) -> Any:
 
 
 def _remember_with_parts(secret: str) -> None:
-    """Such as each cookie of several. Most of a signed query's parameters are no
-    secrets, though.
-    """
+    """Also remembers the secret's parts, such as each cookie of several."""
     remember(secret)
-    for part in () if "&" in secret else _PART.findall(masked(secret)):
+    if "&" in secret:  # Most of a signed query's parameters are no secrets.
+        return
+    for part in _PART.findall(masked(secret)):
         if not _is_word(part) and FILLER not in part:
             remember(part)
 
 
 def remember(secret: str) -> None:
-    """An error may quote only a part of it, such as a header's token, a URL's password or one line
-    of a key.
+    """Hides `secret` from now on, and the parts of it that an error may quote alone.
+
+    Those are a header's token, a URL's password or one line of a key, for example.
     """
     if secret in _known or holds_nothing(secret):
         return
@@ -101,9 +101,8 @@ def remember(secret: str) -> None:
         *REFERENCE.sub("\0", secret).split("\0"),
     }
     parts |= {secret[start:end] for start, end in secret_spans(masked(secret))}
-    parts |= {
-        line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_DISTINCTIVE
-    }
+    lines = map(str.strip, secret.splitlines())
+    parts |= {line for line in lines if len(line) >= _SHORTEST_DISTINCTIVE}
     parts |= set(filter(looks_random, _PART.findall(secret)))
     for part in parts | set(map(unquote, parts)):
         if len(part.strip()) >= _SHORTEST and part.lower() not in _NOT_SECRETS:
@@ -136,9 +135,12 @@ def scrub(text: str, short_words: bool = True) -> str:
     searched = masked(text)
     position = 0
     pieces: list[str] = []
-    for start, end in sorted(
-        {*secret_spans(searched), *_known_spans(searched, short_words), *_cut_spans(searched)}
-    ):
+    spans = {
+        *secret_spans(searched),
+        *_known_spans(searched, short_words),
+        *_shortened_spans(searched),
+    }
+    for start, end in sorted(spans):
         if start > position or not pieces:
             pieces += [text[position:start], HIDDEN]
         position = max(position, end)
@@ -157,10 +159,8 @@ def _known_spans(text: str, short_words: bool) -> Iterator[Span]:
             start = text.find(secret, end)
 
 
-def _cut_spans(text: str) -> Iterator[Span]:
-    """What is left of a secret that someone else has shortened, as `reprlib` and Tune's
-    tables do.
-    """
+def _shortened_spans(text: str) -> Iterator[Span]:
+    """What is left of a secret that `reprlib` or one of Tune's tables has shortened."""
     for dots in _ELLIPSIS.finditer(text):
         start, end = dots.span()
         before = text[max(0, start - _SHORTEST_REMNANT) : start]
@@ -180,29 +180,51 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
     """A password such as `reward` or `1000` must not spoil the metrics in the log."""
     edges = (text[max(0, start - 1) : start + 1], text[max(0, start - 2) : start + 1])
     edges_after = (text[end - 1 : end + 1], text[end - 1 : end + 2])
-    return not any(map(_WITHIN_A_WORD.fullmatch, (*edges, *edges_after))) and not text.endswith(
-        _COUNTERS, 0, start
-    )
+    is_within_a_word = any(map(_WITHIN_A_WORD.fullmatch, (*edges, *edges_after)))
+    return not is_within_a_word and not text.endswith(_COUNTERS, 0, start)
 
 
 def scrub_data(value: Any, keys: Keys = ()) -> Any:
-    """`scrub` for JSON data, which keeps its shape."""
+    """`scrub` for JSON data, which keeps its shape. It also hides what has a secret's key."""
+
+    def scrub_key(key: Any) -> str:
+        return scrub(str(key), short_words=False)
+
+    def scrub_leaf(leaf: Any, path: Keys) -> Any:
+        if is_secret(path, leaf):
+            return HIDDEN
+        return scrub(leaf, short_words=False) if isinstance(leaf, str) else leaf
+
+    return _map_tree(value, keys, scrub_leaf, scrub_key)
+
+
+def scrub_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`scrub_data` for each value. The names stay as they are."""
+    return {name: scrub_data(value, (name,)) for name, value in settings.items()}
+
+
+def scrub_strings(value: Any) -> Any:
+    """`scrub` for each string in JSON data. Unlike `scrub_data`, it ignores the keys."""
+
+    def scrub_leaf(leaf: Any, _path: Keys) -> Any:
+        return scrub(leaf) if isinstance(leaf, str) else leaf
+
+    return _map_tree(value, (), scrub_leaf, lambda key: key)
+
+
+def _map_tree(
+    value: Any, keys: Keys, map_leaf: Callable[[Any, Keys], Any], map_key: Callable[[Any], Any]
+) -> Any:
+    if not isinstance(value, Mapping | list | tuple):
+        return map_leaf(value, keys)
+    items = [_map_tree(item, path, map_leaf, map_key) for path, item in entries(keys, value)]
     if isinstance(value, Mapping):
-        items = zip(value, entries(keys, value), strict=True)
-        return {
-            scrub(str(key), short_words=False): scrub_data(item, own) for key, (own, item) in items
-        }
-    if isinstance(value, list | tuple):
-        return [scrub_data(item, own) for own, item in entries(keys, value)]
-    if is_secret(keys, value):
-        return HIDDEN
-    return scrub(value, short_words=False) if isinstance(value, str) else value
+        return dict(zip(map(map_key, value), items, strict=True))
+    return items
 
 
 def protect_output(*streams: TextIO) -> None:
-    """From now on, scrubs what Python code writes to these, or else to standard output and standard
-    error.
-    """
+    """From now on, scrubs what Python code writes to these, by default stdout and stderr."""
     for name, value in os.environ.items():
         if name == "SM_HPS":
             learn(value)

@@ -18,22 +18,23 @@ from sagemaker_rl.job.secrecy.syntax import REFERENCE
 
 def names_in(value: Any) -> set[str]:
     if isinstance(value, str):
-        return {
-            reference["name"] for reference in REFERENCE.finditer(value) if not reference["escape"]
-        }
-    if isinstance(value, Mapping | list | tuple):
-        return set().union(*map(names_in, value.values() if isinstance(value, Mapping) else value))
-    return names_in(getattr(value, "categories", None)) if hasattr(value, "domain_str") else set()
+        return {found["name"] for found in REFERENCE.finditer(value) if not found["escape"]}
+    if isinstance(value, Mapping):
+        return names_in(list(value.values()))
+    if isinstance(value, list | tuple):
+        return set().union(*map(names_in, value))
+    if hasattr(value, "domain_str"):  # One of Tune's search spaces.
+        return names_in(getattr(value, "categories", None))
+    return set()
 
 
 def require(value: Any, where: str) -> None:
     """Refuses a value that names variables which are not set."""
     if missing := sorted(names_in(value) - set(os.environ)):
-        what = (
-            f"variable {missing[0]}, which is"
-            if len(missing) == 1
-            else f"variables {', '.join(missing)}, which are"
-        )
+        if len(missing) == 1:
+            what = f"variable {missing[0]}, which is"
+        else:
+            what = f"variables {', '.join(missing)}, which are"
         raise UserError(
             f"`{where}` names the environment {what} not set. Run `export {missing[0]}=...`, or "
             "add it to the environment of every host of the job. With --image, add "
@@ -58,13 +59,16 @@ def _replaced(value: Any, replacement: Callable[[re.Match[str]], str]) -> Any:
     if not isinstance(value, Mapping | list | tuple):
         return value
     items = value.items() if isinstance(value, Mapping) else enumerate(value)
-    changes = {key: new for key, old in items if (new := _replaced(old, replacement)) is not old}
+    changes = {}
+    for key, old in items:
+        new = _replaced(old, replacement)
+        if new is not old:
+            changes[key] = new
     if not changes:
         return value
     if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(
-            changes.get(index, item) for index, item in enumerate(value)
-        )
+        make = getattr(value, "_make", tuple)  # A named tuple keeps its class.
+        return make(changes.get(index, item) for index, item in enumerate(value))
     # A copy keeps the attributes that RLlib gives `env_config`.
     result: Any = copy.copy(value) if isinstance(value, dict | list) else dict(value)
     for key, new in changes.items():

@@ -1,6 +1,4 @@
-"""What stands in a secret's place: a reference to an environment variable, or the word that hides
-it.
-"""
+"""What stands in a secret's place: a reference to an environment variable, or `<hidden>`."""
 
 from __future__ import annotations
 
@@ -16,9 +14,7 @@ _LABELLED_PLACEHOLDER = re.compile(rf"(?:\A{AUTH_SCHEME}|(?<![\w.-])[\w.-]++[=:]
 
 
 def masked(text: str) -> str:
-    """Of the same length, with filler for each placeholder, so that no search finds anything inside
-    one.
-    """
+    """Overwrites each placeholder with filler of its length, so that no search looks inside it."""
     return _PLACEHOLDER.sub(lambda found: FILLER * len(found[0]), text)
 
 

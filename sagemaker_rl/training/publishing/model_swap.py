@@ -1,14 +1,12 @@
-"""Replaces the model in a folder so that the folder holds a whole model at every moment, even
-across SIGKILL.
+"""Replaces the model in a folder, which holds a whole model at every moment, even after SIGKILL.
 
 The folder may be a mount point and may hold the user's own files, so it cannot be renamed as a
-whole. A model is what its manifest names, and that one file can be replaced at a stroke. While the
-files change places, a manifest stands in that names copies of the old graphs.
+whole. A model is what its manifest names, and that one file can be replaced atomically. While the
+files change places, an interim manifest names copies of the old graphs.
 """
 
 from __future__ import annotations
 
-import contextlib
 import json
 import shutil
 from collections.abc import Iterable
@@ -42,8 +40,9 @@ class ModelSwap:
         self._untouched: dict[str, tuple[int, int]] = {}
 
     def move_in(self) -> None:
-        """From now on `folder` is the model folder itself, where a script's own hooks look for the
-        new files.
+        """Moves the new files into the model folder, where a script's own hooks look for them.
+
+        From now on `folder` is the model folder itself.
         """
         if self.folder == self._model_dir:
             return
@@ -57,7 +56,7 @@ class ModelSwap:
             "others": [name for name in self._untouched if _is_in_our_entries(name)],
         }
         files.write_json(self._work / _BEFORE, before)
-        self._stand_in_for_manifest()
+        self._write_interim_manifest()
         files.move(self._model_dir, self._work / "old", old - {MANIFEST})
         files.move(self.folder, self._model_dir, files.stamps(self.folder))
         self.folder = self._model_dir
@@ -67,13 +66,12 @@ class ModelSwap:
 
     def new_files(self) -> dict[str, str]:
         """The SHA-256 of each file that was written since the start, by us or by a hook."""
-        return {
-            name: files.sha256(self.folder / name)
-            for name, stamp in files.stamps(self.folder).items()
-            if self._untouched.get(name) != stamp
-            and name != MANIFEST
-            and not name.startswith(f"{WORK_DIR}/")
-        }
+        hashes = {}
+        for name, stamp in files.stamps(self.folder).items():
+            is_bookkeeping = name == MANIFEST or name.startswith(f"{WORK_DIR}/")
+            if not is_bookkeeping and self._untouched.get(name) != stamp:
+                hashes[name] = files.sha256(self.folder / name)
+        return hashes
 
     def commit(self) -> None:
         """Call this when `pending_manifest` is written."""
@@ -86,7 +84,7 @@ class ModelSwap:
     def close(self) -> None:
         recover(self._model_dir)
 
-    def _stand_in_for_manifest(self) -> None:
+    def _write_interim_manifest(self) -> None:
         manifest = self._model_dir / MANIFEST
         if not manifest.exists():
             return
@@ -99,9 +97,8 @@ class ModelSwap:
         hashes = {}
         for number, entry in enumerate(document["policies"].values()):
             copy = f"{WORK_DIR}/graphs/{number}.onnx"
-            files.write_atomically(
-                self._model_dir / copy, (self._model_dir / entry["file"]).read_bytes()
-            )
+            graph = (self._model_dir / entry["file"]).read_bytes()
+            files.write_atomically(self._model_dir / copy, graph)
             hashes[copy] = document["files"][entry["file"]]
             entry["file"] = copy
         files.write_json(self._work / "stand-in.json", {**document, "files": hashes})
@@ -115,9 +112,8 @@ def recover(model_dir: Path) -> None:
     """
     work = model_dir / WORK_DIR
     listed = _manifest_in(model_dir).get("files", {})
-    is_midway = not (model_dir / MANIFEST).exists() or any(
-        name.startswith(f"{WORK_DIR}/") for name in listed
-    )
+    is_interim = any(name.startswith(f"{WORK_DIR}/") for name in listed)
+    is_midway = is_interim or not (model_dir / MANIFEST).exists()
     if is_midway and (work / _BEFORE).exists():
         _roll_back(model_dir, work)
     (work / _BEFORE).unlink(missing_ok=True)
@@ -126,15 +122,10 @@ def recover(model_dir: Path) -> None:
 
 def _roll_back(model_dir: Path, work: Path) -> None:
     before = json.loads((work / _BEFORE).read_bytes())
-    present = {name for name in files.stamps(model_dir) if _is_in_our_entries(name)} - {
-        MANIFEST,
-        *before["others"],
-    }
+    present = _files_in_our_entries(model_dir) - {MANIFEST, *before["others"]}
     # The swap may have ended before all the old files were out of the way.
-    files.remove(
-        model_dir,
-        [name for name in present if files.sha256(model_dir / name) != before["old"].get(name)],
-    )
+    new = [name for name in present if files.sha256(model_dir / name) != before["old"].get(name)]
+    files.remove(model_dir, new)
     files.move(work / "old", model_dir, files.stamps(work / "old"))
     if not (work / MANIFEST).exists():
         return
@@ -148,24 +139,18 @@ def _roll_back(model_dir: Path, work: Path) -> None:
 
 
 def holds_a_policy(model_dir: Path) -> bool:
-    """Whether the graphs of a published model are there and whole, whatever became of its other
-    files.
-    """
+    """Whether a published model's graphs are there and whole, whatever its other files are."""
     document = _manifest_in(model_dir)
     try:
-        graphs = {
-            entry["file"]: document["files"][entry["file"]]
-            for entry in document["policies"].values()
-        }
+        names = [entry["file"] for entry in document["policies"].values()]
+        graphs = {name: document["files"][name] for name in names}
     except (KeyError, TypeError, AttributeError):
         return False
     return bool(graphs) and files.first_damage(model_dir, graphs) is None
 
 
 def check_room(model_dir: Path, names: Iterable[str]) -> None:
-    """Refuses now, and not after training, if a file of the user's lies where one of these is to
-    go.
-    """
+    """Refuses before training if a file of the user's lies where one of `names` is to go."""
     if not (model_dir / WORK_DIR).exists():
         _check_free(model_dir, names, set(files.stamps(model_dir)) - _files_of_model(model_dir))
 
@@ -174,10 +159,10 @@ def _check_free(model_dir: Path, names: Iterable[str], others: Iterable[str]) ->
     others = set(others)
     for name in names:
         places = [name, *(parent.as_posix() for parent in Path(name).parents)]
-        if taken := next(
-            (place for place in places if place in others),
-            name if (model_dir / name).is_dir() else None,
-        ):
+        taken = next((place for place in places if place in others), None)
+        if taken is None and (model_dir / name).is_dir():
+            taken = name
+        if taken:
             raise UserError(
                 f"{model_dir / taken} is not part of a model that sagemaker_rl published, and the "
                 "new model needs its place. Move it away, or use another output folder."
@@ -185,20 +170,21 @@ def _check_free(model_dir: Path, names: Iterable[str], others: Iterable[str]) ->
 
 
 def _files_of_model(model_dir: Path) -> set[str]:
-    """Those that we wrote."""
-    present = {name for name in files.stamps(model_dir) if _is_in_our_entries(name)}
+    """The files in the folder that we wrote."""
+    present = _files_in_our_entries(model_dir)
     if listed := _manifest_in(model_dir).get("files"):
         return present & {MANIFEST, *listed}
     # With the manifest lost or torn, the other files are known by their content and their names.
     checkpoint = read_checkpoint(model_dir / CHECKPOINT)
-    if checkpoint is None and not {"sources", "launcher"} <= set(_object_in(model_dir / PARAMS)):
-        return set()
-    saved = (
-        {f"{CHECKPOINT}/{name}" for name in (RECORD, *checkpoint.record.files)}
-        if checkpoint
-        else present
-    )
+    if checkpoint is None:
+        params = files.read_json_object(model_dir / PARAMS)
+        return present if "sources" in params and "launcher" in params else set()
+    saved = {f"{CHECKPOINT}/{name}" for name in (RECORD, *checkpoint.record.files)}
     return {name for name in present if name in saved or not name.startswith(f"{CHECKPOINT}/")}
+
+
+def _files_in_our_entries(model_dir: Path) -> set[str]:
+    return {name for name in files.stamps(model_dir) if _is_in_our_entries(name)}
 
 
 def _is_in_our_entries(name: str) -> bool:
@@ -207,14 +193,6 @@ def _is_in_our_entries(name: str) -> bool:
 
 def _manifest_in(folder: Path) -> dict[str, Any]:
     """Empty unless it is one of ours."""
-    document = _object_in(folder / MANIFEST)
-    return (
-        document if "format_version" in document and isinstance(document.get("files"), dict) else {}
-    )
-
-
-def _object_in(file: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError, RecursionError):
-        if isinstance(document := json.loads(file.read_bytes()), dict):
-            return document
-    return {}
+    document = files.read_json_object(folder / MANIFEST)
+    is_ours = "format_version" in document and isinstance(document.get("files"), dict)
+    return document if is_ours else {}

@@ -20,6 +20,7 @@ from tensorboardX.record_writer import masked_crc32c
 from sagemaker_rl.algorithms.rllib.results import flat_numbers
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.events import METRICS
+from sagemaker_rl.job.files import has_content
 from sagemaker_rl.training.checkpoints.store import read_rows
 
 
@@ -30,7 +31,7 @@ class MetricsLog:
         self._events_name = f"events.out.tfevents.{int(time.time())}.sagemaker_rl"
 
     def check_is_ours(self) -> None:
-        if self.file.exists() and self.file.stat().st_size and not read_rows(self.file):
+        if has_content(self.file) and not read_rows(self.file):
             raise UserError(
                 f"{self.file} was not written by sagemaker_rl, and the job's metrics need its "
                 "place. Move it away, or use another output folder."

@@ -17,34 +17,35 @@ from sagemaker_rl.config import stop
 _COUNTERS = ("training_iteration", "timesteps_total", "episodes_total")
 _SCORES = ("episode_reward_mean", "episode_reward_max", "episode_reward_min", "episode_len_mean")
 _OTHERS = (
-    *("evaluation_return_mean", "evaluation_length_mean", "num_steps_trained"),
-    *("policy_loss", "vf_loss", "qf_loss", "entropy", "time_total_s", "steps_per_s"),
+    "evaluation_return_mean",
+    "evaluation_length_mean",
+    "num_steps_trained",
+    "policy_loss",
+    "vf_loss",
+    "qf_loss",
+    "entropy",
+    "time_total_s",
+    "steps_per_s",
 )
 
 
 def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
-    """SageMaker's regular expressions are not anchored, so no other label may end in one of the
-    standard ones.
+    """One iteration's results as a line of the log.
+
+    SageMaker's regular expressions are not anchored, so no other label may end in a standard one.
     """
     fields = [f"trial {row['trial']}"] if with_trial else []
     fields += [_field(key, row[key]) for key in _COUNTERS]
-    fields += [_field(key, row[key]) for key in _SCORES if row[key] is not None] or [
-        _without_reward(row)
-    ]
+    scores = [_field(key, row[key]) for key in _SCORES if row[key] is not None]
+    fields += scores or [_without_reward(row)]
     fields += [_field(key, row[key]) for key in _OTHERS if row.get(key) is not None]
-    fields += [
-        _field(f"policy_return_mean[{policy}]", value)
-        for policy, value in row["policy_returns"].items()
-    ]
-    fields += [
-        _field(f"rollouts[{name}]", value)
-        for name, value in row.get("rollouts", {}).items()
-        if value
-    ]
-    fields += [
-        _field(f"{stop.ESTIMATES}[{name}]", value)
-        for name, value in row.get(stop.ESTIMATES, {}).items()
-    ]
+    for policy, value in row["policy_returns"].items():
+        fields.append(_field(f"policy_return_mean[{policy}]", value))
+    for name, value in row.get("rollouts", {}).items():
+        if value:
+            fields.append(_field(f"rollouts[{name}]", value))
+    for name, value in row.get(stop.ESTIMATES, {}).items():
+        fields.append(_field(f"{stop.ESTIMATES}[{name}]", value))
     for name, value in row.items():
         if name.startswith(EVALUATION_PREFIX) and value is not None:
             fields.append(_field(f"evaluation[{name.removeprefix(EVALUATION_PREFIX)}]", value))
@@ -56,14 +57,16 @@ def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
 
 def _without_reward(row: Mapping[str, Any]) -> str:
     """Training from logged data has none, and says how often it has been through the data."""
-    return (
-        _field("epochs", round(row["epochs"], 2)) if "epochs" in row else "no episode has ended yet"
-    )
+    if "epochs" in row:
+        return _field("epochs", round(row["epochs"], 2))
+    return "no episode has ended yet"
 
 
 def _field(label: str, value: float) -> str:
     label = re.sub(r"\s", "_", label)
-    return f"{label}: {value}" if isinstance(value, int) else f"{label}: {float(f'{value:.7g}')}"
+    if not isinstance(value, int):
+        value = float(f"{value:.7g}")
+    return f"{label}: {value}"
 
 
 class Display:
@@ -104,19 +107,19 @@ class Display:
         reward = row["episode_reward_mean"]
         goal = self._limits.get("episode_reward_mean")
         parts = [f"trial {row['trial']}"] if self._is_sweep else []
-        parts.append(
-            _without_reward(row)
-            if reward is None
-            else f"reward {reward:,.1f}" + (f" of {goal:g}" if goal else "")
-        )
+        if reward is None:
+            parts.append(_without_reward(row))
+        elif goal:
+            parts.append(f"reward {reward:,.1f} of {goal:g}")
+        else:
+            parts.append(f"reward {reward:,.1f}")
         parts += [f"{row['timesteps_total']:,} steps", f"{row['steps_per_s']:,.0f}/s"]
         if stop.reached(self._limits, row):
             spent = 1.0
         elif spent:
             left = datetime.timedelta(seconds=round(row["time_total_s"] * (1 - spent) / spent))
-            parts.append(
-                f"{'at most ' if set(self._limits) - set(stop.BUDGET_KEYS) else ''}{left} left"
-            )
+            may_end_sooner = set(self._limits) - set(stop.BUDGET_KEYS)
+            parts.append(f"at most {left} left" if may_end_sooner else f"{left} left")
         elif goal and goal > 0 and reward is not None:
             spent = max(0.0, reward / goal)
         total = None if spent is None else 1.0

@@ -75,15 +75,13 @@ def _changes(spec: TrialSpec, start: Checkpoint, trains_on: bool) -> Iterator[st
 
 
 def _position(checkpoint: Checkpoint) -> str:
-    return (
-        f"iteration {checkpoint.iteration} ({checkpoint.record.metrics['timesteps_total']:,} steps)"
-    )
+    steps = checkpoint.record.metrics["timesteps_total"]
+    return f"iteration {checkpoint.iteration} ({steps:,} steps)"
 
 
 def why_finished(specs: Sequence[TrialSpec]) -> str:
-    reasons = [
-        spec.limit_reached_at(saved) or _BY_FUNCTION
-        for spec in specs
-        if (saved := spec.store.latest())
-    ]
+    reasons = []
+    for spec in specs:
+        if latest := spec.store.latest():
+            reasons.append(spec.limit_reached_at(latest) or _BY_FUNCTION)
     return f"The stop rule was met: {', or '.join(dict.fromkeys(reasons))}."

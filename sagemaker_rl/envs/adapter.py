@@ -9,7 +9,7 @@ import contextlib
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sagemaker_rl.envs.exits import ExitsAsFaults, as_fault
 from sagemaker_rl.envs.gym_spaces import class_names, from_gym
@@ -19,6 +19,13 @@ from sagemaker_rl.model.spaces import Composite, Space
 
 SOLO = "agent"
 ALL = "__all__"
+
+
+class SpaceMismatch(NamedTuple):
+    name: str
+    """observation or action"""
+    found: str
+    expected: str
 
 
 @dataclass(frozen=True)
@@ -33,10 +40,19 @@ class AgentSpaces:
         )
 
     def summary(self) -> str:
-        return (
-            f"observations {spaces.summary(self.observation)} and actions "
-            f"{spaces.summary(self.action)}"
-        )
+        observation = spaces.summary(self.observation)
+        action = spaces.summary(self.action)
+        return f"observations {observation} and actions {action}"
+
+    def mismatch(self, observation: Space, action: Space) -> SpaceMismatch | None:
+        """The first of these spaces that a network made for the given ones would not fit."""
+        for name, found, expected in (
+            ("observation", self.observation, observation),
+            ("action", self.action, action),
+        ):
+            if spaces.summary(found) != spaces.summary(expected):
+                return SpaceMismatch(name, spaces.summary(found), spaces.summary(expected))
+        return None
 
 
 @dataclass
@@ -50,9 +66,10 @@ class Step:
     truncated: dict[Any, bool] = field(default_factory=dict)
 
     def has_ended(self, agent: Any = ALL) -> bool:
-        return any(
-            flags.get(key) for flags in (self.terminated, self.truncated) for key in (agent, ALL)
-        )
+        for flags in (self.terminated, self.truncated):
+            if flags.get(agent) or flags.get(ALL):
+                return True
+        return False
 
     @property
     def agents_to_act(self) -> list[Any]:
@@ -124,9 +141,8 @@ class EnvAdapter:
         layer = self.env
         while True:
             yield layer
-            if not any("Wrapper" in name for name in class_names(layer)) or not hasattr(
-                layer, "env"
-            ):
+            is_wrapper = any("Wrapper" in name for name in class_names(layer))
+            if not is_wrapper or not hasattr(layer, "env"):
                 return
             layer = layer.env
 
@@ -176,7 +192,9 @@ class SingleAgent(EnvAdapter):
             result = self.env.step(action)
         except SystemExit as error:
             raise as_fault(error) from None
-        if (type(result) is tuple and len(result) == 5) or len(checked_step_result(result)) == 5:
+        # This runs on every step, so the usual case skips the call.
+        is_usual = type(result) is tuple and len(result) == 5
+        if is_usual or len(checked_step_result(result)) == 5:
             observation, reward, terminated, truncated, info = result
         else:
             observation, reward, done, info = result
@@ -204,11 +222,10 @@ def hit_time_limit(info: Any) -> bool:
 
 def checked_step_result(result: Any) -> Any:
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
-        got = (
-            f"{len(result)} values"
-            if isinstance(result, tuple | list)
-            else f"a {type(result).__name__}"
-        )
+        if isinstance(result, tuple | list):
+            got = f"{len(result)} values"
+        else:
+            got = f"a {type(result).__name__}"
         raise UserError(
             f"The env's `step` returned {got}. It must return (observation, reward, terminated, "
             "truncated, info), or the old (observation, reward, done, info)."

@@ -65,7 +65,7 @@ def where(adapter: EnvAdapter, agent: Any) -> str:
     code = getattr(env.step if adapter.episode_steps else env.reset, "__code__", None)
     source = f" ({code.co_filename}:{code.co_firstlineno}, in {code.co_name})" if code else ""
     whose = f" for the agent {agent!r}" if adapter.is_multi_agent else ""
-    when = (
-        f"step {adapter.episode_steps} of an episode" if adapter.episode_steps else "reset (step 0)"
-    )
+    when = "reset (step 0)"
+    if adapter.episode_steps:
+        when = f"step {adapter.episode_steps} of an episode"
     return f"{whose} at {when}{source}"

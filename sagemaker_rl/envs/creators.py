@@ -12,6 +12,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any
 
 import gymnasium
@@ -84,16 +85,14 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
 
 def current_id(retired_id: str) -> str | None:
     name, _, version = retired_id.rpartition("-v")
-    newer = [
+    specs = [
         spec for spec in gymnasium.registry.values() if spec.name == name and spec.namespace is None
     ]
-    if (
-        not version.isdigit()
-        or not newer
-        or any((spec.version or 0) <= int(version) for spec in newer)
-    ):
+    if not version.isdigit() or not specs:
         return None
-    return max(newer, key=lambda spec: spec.version or 0).id
+    if any((spec.version or 0) <= int(version) for spec in specs):
+        return None
+    return max(specs, key=lambda spec: spec.version or 0).id
 
 
 def make_by_id(env: Any, config: Mapping[str, Any]) -> Any:
@@ -115,11 +114,10 @@ def _registered_with_old_gym(env_id: str) -> Any:
 
 def _from_module(name: str, module_name: str, attribute: str) -> EnvCreator:
     try:
-        module = (
-            _import_file(module_name)
-            if module_name.endswith(".py")
-            else importlib.import_module(module_name)
-        )
+        if module_name.endswith(".py"):
+            module = _import_file(module_name)
+        else:
+            module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if error.name == "gym":
             raise UserError(missing_extra("gym", "gym", f"The env {name}")) from None
@@ -151,18 +149,26 @@ def _import_file(file_name: str) -> Any:
 
 def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any:
     """RLlib passes `env_config` as one argument. Ordinary classes take its entries as keywords."""
-    parameters = inspect.signature(factory).parameters.values()
-    first = next(
-        (p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)), None
-    )
-    names = {p.name for p in parameters}
-    fits_keywords = set(config) <= names or any(p.kind is p.VAR_KEYWORD for p in parameters)
-    if first is not None and first.name not in config:
-        if (
-            not fits_keywords
-            or first.default is first.empty
-            or re.search("conf|cfg|ctx|context", first.name)
-        ):
-            return factory(config)
+    parameters = inspect.signature(factory).parameters
+    if _takes_whole_config(parameters, config):
+        return factory(config)
     # A factory for evaluation may have the training's settings built in.
-    return factory() if not names and isinstance(config, EnvConfig) else factory(**config)
+    if not parameters and isinstance(config, EnvConfig):
+        return factory()
+    return factory(**config)
+
+
+def _takes_whole_config(parameters: Mapping[str, Parameter], config: Mapping[str, Any]) -> bool:
+    positional = [
+        parameter
+        for parameter in parameters.values()
+        if parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    if not positional or positional[0].name in config:
+        return False
+    first = positional[0]
+    if first.default is Parameter.empty or re.search("conf|cfg|ctx|context", first.name):
+        return True
+    kinds = {parameter.kind for parameter in parameters.values()}
+    fits_keywords = set(config) <= set(parameters) or Parameter.VAR_KEYWORD in kinds
+    return not fits_keywords

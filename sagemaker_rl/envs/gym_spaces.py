@@ -22,14 +22,13 @@ def from_gym(space: Any, name: str) -> Space:
     kind = next((kind for kind in _KINDS if kind in class_names(space)), None)
     if kind == "Dict":
         keys = sorted(space.spaces, key=lambda key: (isinstance(key, str), key))
-        return Composite(
-            "dict", tuple((key, from_gym(space.spaces[key], f"{name}[{key!r}]")) for key in keys)
-        )
+        children = [(key, from_gym(space.spaces[key], f"{name}[{key!r}]")) for key in keys]
+        return Composite("dict", tuple(children))
     if kind == "Tuple":
-        return Composite(
-            "tuple",
-            tuple((i, from_gym(part, f"{name}[{i}]")) for i, part in enumerate(space.spaces)),
-        )
+        children = [
+            (index, from_gym(part, f"{name}[{index}]")) for index, part in enumerate(space.spaces)
+        ]
+        return Composite("tuple", tuple(children))
     if kind == "Box":
         return Leaf(
             "box",
@@ -45,23 +44,17 @@ def from_gym(space: Any, name: str) -> Space:
         )
     counts = np.array(space.n if kind == "Discrete" else space.nvec, np.float64)
     low = np.asarray(np.zeros_like(counts) + getattr(space, "start", 0))
-    return Leaf(
-        "discrete" if kind == "Discrete" else "multi_discrete",
-        "int64",
-        low,
-        np.asarray(low + counts - 1),
-    )
+    high = np.asarray(low + counts - 1)
+    return Leaf("discrete" if kind == "Discrete" else "multi_discrete", "int64", low, high)
 
 
 def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
     spaces = gymnasium.spaces
     if isinstance(space, Composite):
         children = [(key, to_gymnasium(child)) for key, child in space.children]
-        return (
-            spaces.Dict(children)
-            if space.kind == "dict"
-            else spaces.Tuple([child for _, child in children])
-        )
+        if space.kind == "dict":
+            return spaces.Dict(children)
+        return spaces.Tuple([child for _, child in children])
     if space.kind == "discrete":
         return spaces.Discrete(space.counts[0], start=int(space.low))
     if space.kind == "multi_discrete":
@@ -73,7 +66,6 @@ def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
     dtype = space.graph_dtype
     limit = np.inf if space.is_float else 2**62
     with np.errstate(over="ignore"):
-        low, high = (
-            np.asarray(np.clip(bound, -limit, limit), dtype) for bound in (space.low, space.high)
-        )
+        low = np.asarray(np.clip(space.low, -limit, limit), dtype)
+        high = np.asarray(np.clip(space.high, -limit, limit), dtype)
     return spaces.Box(low, high, space.shape, dtype.type)

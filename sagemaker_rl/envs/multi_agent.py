@@ -49,15 +49,16 @@ class _DictionaryAgents(EnvAdapter):
             observations, rewards, terminated, truncated, infos = result
         else:
             observations, rewards, done, infos = result
-            truncated = {
-                agent: flag and hit_time_limit(infos.get(agent)) for agent, flag in done.items()
-            }
+            truncated = {}
+            for agent, is_done in done.items():
+                truncated[agent] = is_done and hit_time_limit(infos.get(agent))
             truncated[ALL] = bool(done.get(ALL)) and any(map(hit_time_limit, infos.values()))
-            terminated = {agent: flag and not truncated[agent] for agent, flag in done.items()}
-        terminated, truncated = (
-            {ALL: False, **{k: bool(v) for k, v in f.items()}} for f in (terminated, truncated)
+            terminated = {
+                agent: is_done and not truncated[agent] for agent, is_done in done.items()
+            }
+        return Step(
+            dict(observations), dict(infos), dict(rewards), _flags(terminated), _flags(truncated)
         )
-        return Step(dict(observations), dict(infos), dict(rewards), terminated, truncated)
 
 
 class RLlibAgents(_DictionaryAgents):
@@ -66,21 +67,18 @@ class RLlibAgents(_DictionaryAgents):
         for attribute in ("possible_agents", "observation_spaces", "_agent_ids"):
             agents = getattr(env, attribute, None)
             # Old envs use these names for other things, such as a list of sub-envs.
-            if isinstance(agents, list | tuple | set | Mapping) and all(
-                isinstance(a, str | int) for a in agents
-            ):
-                if agents:
-                    return sorted(agents, key=str)
+            if not isinstance(agents, list | tuple | set | Mapping):
+                continue
+            if agents and all(isinstance(agent, str | int) for agent in agents):
+                return sorted(agents, key=str)
         return []
 
     def spaces_of(self, agent: Any) -> AgentSpaces | None:
         observation = self._space(agent, "observation_space")
         action = self._space(agent, "action_space")
-        return (
-            None
-            if observation is None or action is None
-            else AgentSpaces.from_gym(observation, action)
-        )
+        if observation is None or action is None:
+            return None
+        return AgentSpaces.from_gym(observation, action)
 
     def _space(self, agent: Any, name: str) -> Any:
         env = self.env.unwrapped
@@ -121,16 +119,18 @@ class PettingZooTurns(_PettingZoo):
         self.env.step(actions[self.env.agent_selection])
         while self.env.agents:
             agent = self.env.agent_selection
-            (
-                step.observations[agent],
-                step.rewards[agent],
-                terminated,
-                truncated,
-                step.infos[agent],
-            ) = self.env.last()
+            observation, reward, terminated, truncated, info = self.env.last()
+            step.observations[agent] = observation
+            step.rewards[agent] = reward
+            step.infos[agent] = info
             step.terminated[agent] = bool(terminated)
             step.truncated[agent] = bool(truncated)
             if not step.has_ended(agent):
                 break
             self.env.step(None)
         return self._with_episode_end(step)
+
+
+def _flags(by_agent: Mapping[Any, Any]) -> dict[Any, bool]:
+    """Plain booleans, with one for `ALL` even if the env gave none."""
+    return {ALL: False} | {agent: bool(flag) for agent, flag in by_agent.items()}

@@ -1,6 +1,6 @@
 """How a raw observation becomes the network's input.
 
-`export.graph` builds the same steps into the graph.
+`export.traceable_policy` builds the same steps into the graph.
 """
 
 from __future__ import annotations
@@ -122,21 +122,17 @@ class ObservationEncoding:
         if self._is_vector:
             return parts[0]
         if self.is_unchanged:
-            return spaces.join(
-                self.agent.observation,
-                [p.astype(np.float32) if self.filtered else p for p in parts],
-            )
+            if self.filtered:
+                parts = [part.astype(np.float32) for part in parts]
+            return spaces.join(self.agent.observation, parts)
         if self.image_shape:
-            image = (
-                parts[0].transpose(1, 2, 0)
-                if self.channels_first
-                else parts[0].reshape(self.image_shape)
-            )
-            return (
-                image
-                if self.keeps_bytes
-                else image.astype(np.float32) * np.float32(self.scale_of(self.leaves[0]))
-            )
+            if self.channels_first:
+                image = parts[0].transpose(1, 2, 0)
+            else:
+                image = parts[0].reshape(self.image_shape)
+            if self.keeps_bytes:
+                return image
+            return image.astype(np.float32) * np.float32(self.scale_of(self.leaves[0]))
         vectors = [self._vector(leaf, part) for leaf, part in zip(self.leaves, parts, strict=True)]
         if self.mask_index is not None:
             del vectors[self.mask_index]
@@ -148,11 +144,9 @@ class ObservationEncoding:
 
     def encode_batch(self, columns: Sequence[Array]) -> Array:
         """Takes an array for each leaf, with a row for each observation."""
-        return (
-            columns[0]
-            if self._is_vector
-            else np.array([self.encode(parts) for parts in zip(*columns, strict=True)])
-        )
+        if self._is_vector:
+            return columns[0]
+        return np.array([self.encode(parts) for parts in zip(*columns, strict=True)])
 
     def _vector(self, leaf: Leaf, part: Array) -> Array:
         if leaf.is_float:
@@ -160,7 +154,8 @@ class ObservationEncoding:
         if not is_one_hot(leaf):
             return part.ravel().astype(np.float32) * np.float32(self.scale_of(leaf))
         vector = np.zeros(sum(leaf.counts), np.float32)
-        vector[np.cumsum([0, *leaf.counts[:-1]]) + (part - leaf.low).ravel().astype(np.int64)] = 1
+        choices = (part - leaf.low).ravel().astype(np.int64)
+        vector[leaf.offsets + choices] = 1
         return vector
 
 

@@ -7,7 +7,7 @@ import sys
 
 from sagemaker_rl.errors import UserError, import_extra, suggestion
 
-_SAID_VARIABLE = "SAGEMAKER_RL_ROBOSCHOOL_SAID"
+_NOTICE_SHOWN_VARIABLE = "SAGEMAKER_RL_ROBOSCHOOL_SAID"
 NOTICE = (
     "Roboschool envs run on their PyBullet counterparts, so scores may differ from Roboschool's."
 )
@@ -23,9 +23,8 @@ _SAME_NAME = (
     "HumanoidFlagrun",
     "HumanoidFlagrunHarder",
 )
-BULLET_IDS = {f"Roboschool{name}-v1": f"{name}BulletEnv-v0" for name in _SAME_NAME} | {
-    "RoboschoolWalker2d-v1": "Walker2DBulletEnv-v0"
-}
+BULLET_IDS = {f"Roboschool{name}-v1": f"{name}BulletEnv-v0" for name in _SAME_NAME}
+BULLET_IDS["RoboschoolWalker2d-v1"] = "Walker2DBulletEnv-v0"
 WITHOUT_MATCH = ("RoboschoolAtlasForwardWalk-v1", "RoboschoolPong-v1")
 
 
@@ -46,6 +45,6 @@ def register_bullet_envs() -> None:
 
 def say_once() -> None:
     """Once for the whole job: the processes that it starts inherit the variable."""
-    if _SAID_VARIABLE not in os.environ:
-        os.environ[_SAID_VARIABLE] = "1"
+    if _NOTICE_SHOWN_VARIABLE not in os.environ:
+        os.environ[_NOTICE_SHOWN_VARIABLE] = "1"
         print(NOTICE, file=sys.stderr, flush=True)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from sagemaker_rl.envs.adapter import EnvAdapter
+from sagemaker_rl.job.log import warn
 
 MAX_FRAMES = 3000
 _DEFAULT_FPS = 30
@@ -103,10 +104,7 @@ class VideoRecorder:
         except Exception as error:
             if not self.is_broken:
                 reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-                print(
-                    f"Warning: no video is recorded, because the env cannot render ({reason}).",
-                    file=sys.stderr,
-                )
+                warn(f"no video is recorded, because the env cannot render ({reason}).", sys.stderr)
             self.is_broken = True
 
 

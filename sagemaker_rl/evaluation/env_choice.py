@@ -1,6 +1,4 @@
-"""Makes, outside training, the env that training used, or the one that the user names
-in its place.
-"""
+"""Makes the env that training used, or the one that the user names in its place."""
 
 from __future__ import annotations
 
@@ -16,10 +14,11 @@ from sagemaker_rl.envs.adapter import EnvAdapter
 from sagemaker_rl.envs.creators import EnvConfig, EnvCreator, find_creator
 from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction, references
 from sagemaker_rl.model.manifest import EnvSetup
 
-_HOW = (
+_HOW_TO_GIVE_ENV = (
     "Give the env with --env MODULE:FACTORY, or a training script that registers it with --script."
 )
 _OWN_CREDENTIALS = re.compile(
@@ -38,21 +37,21 @@ class EnvChoice:
 
 
 def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> EnvAdapter:
-    """`name` and `setup` are training's."""
+    """`name` and `setup` say how training made its env."""
     redaction.learn(choice.config)
     creator, from_script, stored = _find_env(name, setup, choice)
     config = EnvConfig({**from_script, **stored, **(choice.config or {})})
-    _announce_variables(
-        references.names_in(config) - references.names_in([from_script, choice.config])
-    )
+    named_by_user = references.names_in([from_script, choice.config])
+    _announce_variables(references.names_in(config) - named_by_user)
     config.worker_index = choice.worker_index
     if creator.notice:
         print(creator.notice, file=sys.stderr)
     if missing := [key for key in setup.omitted_config_keys if key not in config]:
         names = ", ".join(f"`{key}`" for key in missing)
-        _warn(
+        warn(
             f"the model does not store the env_config entries {names}. Give them with "
-            "--env-config or --script."
+            "--env-config or --script.",
+            sys.stderr,
         )
     return make_adapter(creator.make, config, setup.horizon)
 
@@ -91,13 +90,15 @@ def _find_env(
     if choice.env is None and not _is_plain_id(name):
         if setup.custom:
             raise UserError(
-                f"Training used a custom env creator for '{name}', and no script is given. {_HOW}"
+                f"Training used a custom env creator for '{name}', and no script is given. "
+                f"{_HOW_TO_GIVE_ENV}"
             )
-        raise UserError(f"The model's env '{name}' is not known here. {_HOW}")
+        raise UserError(f"The model's env '{name}' is not known here. {_HOW_TO_GIVE_ENV}")
     if choice.env is None and setup.custom:
-        _warn(
+        warn(
             f"training used a custom env creator for '{name}', so the plain env may score "
-            f"differently. {_HOW}"
+            f"differently. {_HOW_TO_GIVE_ENV}",
+            sys.stderr,
         )
     creator = find_creator(choice.env or name)
     # A custom creator's settings mean nothing to a plain env, nor one plain env's to another.
@@ -115,7 +116,3 @@ def _is_plain_id(name: str) -> bool:
             raise
         return False
     return True
-
-
-def _warn(message: str) -> None:
-    print(f"Warning: {message}", file=sys.stderr, flush=True)

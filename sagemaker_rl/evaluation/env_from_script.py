@@ -27,7 +27,8 @@ def env_from_script(
     training = plain_experiment(experiment_of(launcher))["training"]
     config = training.get("config") or {}
     redaction.learn(config)
-    own = training.get("env") or config.get("env")
+    script_env = training.get("env") or config.get("env")
     # An env that was given as a class is known to the model only by its name.
-    is_own_class = not isinstance(own, str) and getattr(own, "__name__", None) == env
-    return creator_for(own if is_own_class else env), config.get("env_config") or {}
+    if not isinstance(script_env, str) and getattr(script_env, "__name__", None) == env:
+        env = script_env
+    return creator_for(env), config.get("env_config") or {}

@@ -17,7 +17,6 @@ from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
 from sagemaker_rl.experience.logged.recording import Recorder
-from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 
@@ -45,25 +44,26 @@ class Evaluation:
         means = {
             policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()
         }
-        return summary | ({"policy_mean_rewards": means} if len(means) > 1 else {})
+        if len(means) > 1:
+            summary["policy_mean_rewards"] = means
+        return summary
 
     def summary_lines(self) -> list[str]:
         summary = self.to_json()
-        lines = [
-            f"{name.title()} Reward: {_short(summary[f'{name}_reward'])}"
-            for name in ("mean", "max", "min")
-        ]
-        means = summary.get("policy_mean_rewards", {})
-        return lines + [
-            f"Policy {policy}: {_short(mean)} an episode" for policy, mean in means.items()
-        ]
+        lines = []
+        for name in ("mean", "max", "min"):
+            reward = summary[f"{name}_reward"]
+            lines.append(f"{name.title()} Reward: {_rounded(reward)}")
+        for policy, mean in summary.get("policy_mean_rewards", {}).items():
+            lines.append(f"Policy {policy}: {_rounded(mean)} an episode")
+        return lines
 
 
 def episode_line(reward: float, steps: int) -> str:
-    return f"Episode reward: {_short(reward)}. Episode steps: {steps}"
+    return f"Episode reward: {_rounded(reward)}. Episode steps: {steps}"
 
 
-def _short(number: float) -> float:
+def _rounded(number: float) -> float:
     return float(f"{number:.9g}")
 
 
@@ -87,13 +87,13 @@ def play(
         if video and video_dir:
             video.start(video_dir / f"episode-{first_video + episode:03d}.mp4")
         players: dict[Any, ExploringPolicy] = {}
-        draws = np.random.default_rng([seed, episode, 1])
+        generator = np.random.default_rng([seed, episode, 1])
         totals = dict.fromkeys(model.graphs, 0.0)
         while not step.has_ended():
             for agent in step.agents_to_act:
                 if agent not in players:
                     players[agent] = ExploringPolicy(
-                        _graph_for(model, adapter, agent), exploring, draws
+                        _graph_for(model, adapter, agent), exploring, generator
                     )
             actions = {
                 agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act
@@ -147,27 +147,31 @@ def _record(
     reward: float,
     step: Step,
 ) -> None:
-    after = read_observation(
+    next_observation = read_observation(
         adapter, SOLO, player.graph.entry.observation_space, step.observations[SOLO]
     )
-    terminated, truncated = (any(flags.values()) for flags in (step.terminated, step.truncated))
-    chances = (player.log_probability, player.probabilities)
-    recorder.add(player.observation, action, reward, terminated, truncated, after, *chances)
+    recorder.add(
+        player.observation,
+        action,
+        reward,
+        any(step.terminated.values()),
+        any(step.truncated.values()),
+        next_observation,
+        player.log_probability,
+        player.probabilities,
+    )
 
 
 def _graph_for(model: Model, adapter: EnvAdapter, agent: Any) -> Graph:
     graph = model.graphs[_policy_of(model, agent)]
-    own = adapter.spaces_of(agent)
-    trained = (graph.entry.observation_space, graph.entry.action_space)
+    env_spaces = adapter.spaces_of(agent)
     # An old multi-agent env's own spaces may be placeholders, which the script's policies replaced.
-    if own and not adapter.is_multi_agent:
-        for name, have, want in zip(
-            ("observation", "action"), (own.observation, own.action), trained, strict=True
-        ):
-            if spaces.summary(have) != spaces.summary(want):
-                raise UserError(
-                    f"The env's {name} space is {spaces.summary(have)}, but the model was trained "
-                    f"on {spaces.summary(want)} in {model.manifest.env}. Give the env that it was "
-                    "trained in."
-                )
+    if env_spaces is None or adapter.is_multi_agent:
+        return graph
+    if mismatch := env_spaces.mismatch(graph.entry.observation_space, graph.entry.action_space):
+        raise UserError(
+            f"The env's {mismatch.name} space is {mismatch.found}, but the model was trained "
+            f"on {mismatch.expected} in {model.manifest.env}. Give the env that it was "
+            "trained in."
+        )
     return graph

@@ -58,9 +58,8 @@ def evaluate(
     seed_globally(seed)
     name = loaded.manifest.env
     setup = loaded.manifest.env_setup
-    adapter = make_env(
-        name, replace(setup, horizon=horizon or setup.horizon), EnvChoice(env, env_config, script)
-    )
+    setup = replace(setup, horizon=horizon or setup.horizon)
+    adapter = make_env(name, setup, EnvChoice(env, env_config, script))
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(adapter.close)
         recorder = None

@@ -1,6 +1,4 @@
-"""A policy that may explore, and that knows the probabilities with which it acts, so that they can
-be recorded.
-"""
+"""A policy that may explore, and that keeps the probability of its action for the recording."""
 
 from __future__ import annotations
 
@@ -11,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.model import spaces
-from sagemaker_rl.model.actions import MASKED_OUT
+from sagemaker_rl.model import sampling, spaces
 from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.spaces import Array, Leaf
 
@@ -49,46 +46,42 @@ class ExploringPolicy:
         self.observation = spaces.read(graph.entry.observation_space, observation)
         columns = [part[np.newaxis] for part in self.observation]
         states = graph.read_states([self._state])
-        prediction = graph.run(columns, states, self._random if exploring.sample else None).row(0)
+        random = self._random if exploring.sample else None
+        prediction = graph.run(columns, states, random).row(0)
         self._state = prediction.state
-        chosen = (
-            self._choice(prediction) if self._kind == "discrete" else self._other_action(prediction)
-        )
-        parts = [
-            part.leaf.to_python(value) for part, value in zip(graph.parts, chosen, strict=True)
-        ]
-        return spaces.join(graph.entry.action_space, parts)
+        if self._kind == "discrete":
+            return graph.env_action(self._discrete_action(prediction))
+        return graph.env_action(self._other_action(prediction))
 
-    def _choice(self, prediction: Prediction) -> list[Array]:
+    def _discrete_action(self, prediction: Prediction) -> list[Array]:
         (part,) = self.graph.parts
-        epsilon = self._exploring.epsilon
-        # A custom distribution's parameters need not be a score for each action.
-        scores = np.asarray(
-            prediction.parameters if self.graph.entry.distribution else np.zeros(part.width),
-            np.float64,
-        )
-        if self._exploring.sample:
-            own = np.exp(scores - scores.max())
+        exploring = self._exploring
+        if self.graph.entry.distribution:
+            scores = np.asarray(prediction.parameters, np.float64)
         else:
-            own = np.arange(part.width) + part.leaf.low == prediction.action_parts[0]
-        allowed = scores > MASKED_OUT
-        self.probabilities = shares = (
-            1 - epsilon
-        ) * own / own.sum() + epsilon * allowed / allowed.sum()
-        index = (
-            self._random.choice(part.width, p=shares)
-            if epsilon or self._exploring.sample
-            else shares.argmax()
-        )
-        self.log_probability = math.log(shares[index])
+            # A custom distribution's parameters need not be a score for each action.
+            scores = np.zeros(part.width)
+
+        if exploring.sample:
+            probabilities = sampling.softmax(scores)
+        else:
+            best = np.asarray(prediction.action_parts[0] - part.leaf.low)
+            probabilities = sampling.one_hot(best, part.width)
+        self.probabilities = sampling.with_epsilon(probabilities, scores, exploring.epsilon)
+
+        if exploring.epsilon or exploring.sample:
+            index = self._random.choice(part.width, p=self.probabilities)
+        else:
+            index = int(self.probabilities.argmax())
+        self.log_probability = math.log(self.probabilities[index])
         return [part.to_env(np.array(index))]
 
     def _other_action(self, prediction: Prediction) -> list[Array]:
         epsilon = self._exploring.epsilon
-        logged = prediction.log_probabilities
+        log_density = prediction.log_probabilities
         # A mix with random real numbers has no density if the policy's own action is certain, so
         # none is stored.
-        self.log_probability = None if epsilon or logged is None else float(logged)
+        self.log_probability = None if epsilon or log_density is None else float(log_density)
         if self._random.random() < epsilon:
             return [part.to_env(self._random.uniform(*part.bounds)) for part in self.graph.parts]
         return prediction.action_parts

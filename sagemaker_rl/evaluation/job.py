@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from sagemaker_rl.job.context import current_job
 from sagemaker_rl.job.secrecy import redaction
 
 RESULT = "evaluation.json"
+_RESULT_START = re.compile(rb'{\n  "episodes": \d+,\n  "mean_reward": ')
 
 
 def job_main() -> None:
@@ -33,11 +35,10 @@ def job_main() -> None:
         if not model.exists() and not str(options.checkpoint).startswith("s3://"):
             raise UserError(f"There is no model at {model}. Give the job a channel named 'model'.")
         config = _rllib_config(options.config, job.hyperparameters.get("config"))
-        for ignored in (
-            *(["--algorithm"] if options.algorithm else []),
-            *(set(config) - {"env", "env_config"}),
-        ):
-            print(f"Dropped {ignored}: the model holds all that its policy needs.")
+        dropped = ["--algorithm"] if options.algorithm else []
+        dropped += set(config) - {"env", "env_config"}
+        for name in dropped:
+            print(f"Dropped {name}: the model holds all that its policy needs.")
         result = evaluate(
             model if model.exists() else options.checkpoint,
             episodes=options.evaluate_episodes,
@@ -54,9 +55,7 @@ def job_main() -> None:
 
 
 def _check_is_ours(file: Path) -> None:
-    if file.exists() and not re.match(
-        rb'{\n  "episodes": \d+,\n  "mean_reward": ', file.read_bytes()
-    ):
+    if file.exists() and not _RESULT_START.match(file.read_bytes()):
         raise UserError(f"The result would replace {file}, which we did not write. Move it away.")
 
 
@@ -89,15 +88,16 @@ def _options() -> argparse.Namespace:
 
 
 def _whole_number(text: str) -> int:
-    try:
-        return int(value_types.integer(0)(text))
-    except value_types.WrongValue as problem:
-        raise argparse.ArgumentTypeError(f"must be {problem.expected}, not {text!r}") from None
+    return int(_converted(value_types.integer(0), text))
 
 
 def _switch(text: str) -> bool:
+    return bool(_converted(value_types.boolean, text))
+
+
+def _converted(convert: Callable[[str], Any], text: str) -> Any:
     try:
-        return value_types.boolean(text)
+        return convert(text)
     except value_types.WrongValue as problem:
         raise argparse.ArgumentTypeError(f"must be {problem.expected}, not {text!r}") from None
 

@@ -1,17 +1,15 @@
-"""Steps of play as columns of arrays, which is how they pass from env runners to buffers and
-learners.
-"""
+"""Steps as columns of arrays, which is how they pass from env runners to buffers and learners."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
-_STEP_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -40,32 +38,24 @@ class Experience:
     def joined(cls, parts: Sequence[Experience]) -> Experience:
         if len(parts) == 1:
             return parts[0]
-        return cls(
-            *(
-                np.concatenate([getattr(part, column.name) for part in parts])
-                for column in fields(cls)
-            )
-        )
+        columns = {}
+        for column in fields(cls):
+            columns[column.name] = np.concatenate([getattr(part, column.name) for part in parts])
+        return cls(**columns)
 
     def shards(self, count: int) -> list[Experience]:
         """As equal as can be. A fragment that is cut goes on in the next shard."""
+        if count <= 1:
+            return [self]
         bounds = np.linspace(0, len(self), count + 1).astype(int)
-        return (
-            [self.between(bounds[index], bounds[index + 1]) for index in range(count)]
-            if count > 1
-            else [self]
-        )
+        return [self.between(start, stop) for start, stop in itertools.pairwise(bounds)]
 
     def of_fragments(self, indices: Array) -> Experience:
         lengths = self.lengths[indices]
-        rows = np.arange(lengths.sum()) + np.repeat(
-            np.cumsum(self.lengths)[indices] - np.cumsum(lengths), lengths
-        )
-        columns = list(vars(self).values())
-        return Experience(
-            *(c[rows] for c in columns[:_STEP_COLUMNS]),
-            *(c[indices] for c in columns[_STEP_COLUMNS:]),
-        )
+        # How far each chosen fragment lies from where it goes in the result.
+        shifts = np.cumsum(self.lengths)[indices] - np.cumsum(lengths)
+        rows = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        return self._select(rows, indices)
 
     def by_episode(self) -> Experience:
         """With one fragment for each episode.
@@ -74,29 +64,34 @@ class Experience:
         """
         ordered = self.of_fragments(np.argsort(self.episode_ids, kind="stable"))
         is_last = np.append(ordered.episode_ids[1:] != ordered.episode_ids[:-1], True)
-        columns = list(vars(ordered).values())
         lengths = np.diff(np.cumsum(ordered.lengths)[is_last], prepend=0)
-        return Experience(
-            *columns[:_STEP_COLUMNS], lengths, *(c[is_last] for c in columns[_STEP_COLUMNS + 1 :])
-        )  # type: ignore[call-arg]
+        return replace(ordered._select(slice(None), is_last), lengths=lengths)
 
     def between(self, start: int, stop: int) -> Experience:
         ends = np.cumsum(self.lengths)
         kept = (ends > start) & (ends - self.lengths < stop)
-        last_observations = self.last_observations[kept]
+        part = self._select(slice(start, stop), kept)
         is_whole = ends[kept] <= stop
         if not is_whole.all():
-            last_observations[-1] = self.observations[stop]
+            part.last_observations[-1] = self.observations[stop]
+        return replace(
+            part,
+            lengths=np.diff(np.minimum(ends[kept], stop), prepend=start),
+            terminated=part.terminated & is_whole,
+            truncated=part.truncated & is_whole,
+        )
+
+    def _select(self, steps: Array | slice, fragments: Array) -> Experience:
         return Experience(
-            *(
-                column[start:stop]
-                for column in (self.observations, self.actions, self.rewards, self.outputs)
-            ),
-            lengths=np.diff(np.minimum(ends[kept], stop), prepend=start),  # type: ignore[misc]
-            last_observations=last_observations,
-            terminated=self.terminated[kept] & is_whole,
-            truncated=self.truncated[kept] & is_whole,
-            episode_ids=self.episode_ids[kept],
+            observations=self.observations[steps],
+            actions=self.actions[steps],
+            rewards=self.rewards[steps],
+            outputs=self.outputs[steps],
+            lengths=self.lengths[fragments],
+            last_observations=self.last_observations[fragments],
+            terminated=self.terminated[fragments],
+            truncated=self.truncated[fragments],
+            episode_ids=self.episode_ids[fragments],
         )
 
 

@@ -62,19 +62,21 @@ class ActionPart:
         if self.is_choice:
             array = array + self.leaf.low
         elif self.is_clipped:
-            array = np.clip(
-                array if self.leaf.is_float else np.round(array), self.leaf.low, self.leaf.high
-            )
+            if not self.leaf.is_float:
+                array = np.round(array)
+            array = np.clip(array, self.leaf.low, self.leaf.high)
         return np.asarray(array).astype(self.leaf.dtype)
 
     def from_env(self, actions: Array) -> Array:
         """A batch of the env's actions as the network would have chosen them."""
-        flat = actions.reshape(len(actions), *(() if self.leaf.kind == "discrete" else (-1,)))
+        row_shape = () if self.leaf.kind == "discrete" else (-1,)
+        flat = actions.reshape(len(actions), *row_shape)
         if self.is_choice:
             return np.asarray(flat - self.leaf.low.ravel(), np.int64)
         if self.is_rescaled:
             low, high = self.bounds
-            flat = (2 * (flat - low) / np.where(high > low, high - low, 1) - 1).clip(-1, 1)
+            span = np.where(high > low, high - low, 1)
+            flat = (2 * (flat - low) / span - 1).clip(-1, 1)
         return np.asarray(flat, np.float32)
 
 

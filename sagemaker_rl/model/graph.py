@@ -13,7 +13,7 @@ from sagemaker_rl.errors import InputError, ModelError
 from sagemaker_rl.model import sampling
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
-from sagemaker_rl.model.spaces import Array, Leaf, is_moderate
+from sagemaker_rl.model.spaces import Array, Leaf, is_moderate, join
 
 
 @dataclass(slots=True)
@@ -26,11 +26,15 @@ class Prediction:
     log_probabilities: Array | None
 
     def row(self, index: int) -> Prediction:
-        others = (
-            None if a is None else a[index]
-            for a in (self.parameters, self.state, self.log_probabilities)
+        def row_of(array: Array | None) -> Array | None:
+            return None if array is None else array[index]
+
+        return Prediction(
+            action_parts=[part[index] for part in self.action_parts],
+            parameters=row_of(self.parameters),
+            state=row_of(self.state),
+            log_probabilities=row_of(self.log_probabilities),
         )
-        return Prediction([part[index] for part in self.action_parts], *others)
 
 
 def open_session(content: bytes, name: str) -> Any:
@@ -63,20 +67,27 @@ class Graph:
         return Graph, (self.entry, self.content)
 
     def initial_states(self, count: int) -> Array | None:
-        return (
-            np.zeros((count, self.entry.state_size), np.float32) if self.entry.state_size else None
-        )
+        if not self.entry.state_size:
+            return None
+        return np.zeros((count, self.entry.state_size), np.float32)
 
     def read_states(self, states: Sequence[Any]) -> Array | None:
         """None stands for the state at an episode's start."""
         if self.entry.state_size:
-            initial = self._state_leaf.example()
-            return np.stack(
-                [initial if s is None else self._state_leaf.read(s, "The state") for s in states]
-            )
+            return np.stack([self._read_state(state) for state in states])
         if any(state is not None for state in states):
             raise InputError("This policy is not recurrent, so it takes no state.")
         return None
+
+    def _read_state(self, state: Any) -> Array:
+        if state is None:
+            return self._state_leaf.example()
+        return self._state_leaf.read(state, "The state")
+
+    def env_action(self, action_parts: Sequence[Array]) -> Any:
+        """One row of a prediction's actions, as `env.step` takes it."""
+        pairs = zip(self.parts, action_parts, strict=True)
+        return join(self.entry.action_space, [part.leaf.to_python(value) for part, value in pairs])
 
     def run(
         self, columns: Sequence[Array], state: Array | None, random: np.random.Generator | None
@@ -106,6 +117,5 @@ class Graph:
                 )
             squashed = self.entry.distribution == "squashed"
             actions, log_probabilities = sampling.sample(self.parts, parameters, squashed, random)
-        return Prediction(
-            actions, parameters, None if state is None else results[-1], log_probabilities
-        )
+        next_state = None if state is None else results[-1]
+        return Prediction(actions, parameters, next_state, log_probabilities)

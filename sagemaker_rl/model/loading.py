@@ -46,10 +46,10 @@ def opened_model(location: str | os.PathLike[str]) -> Iterator[tuple[Path, Model
             model = open_model(folder, read_manifest(folder))
         except ModelError as error:
             # The user knows the archive, not the scratch folder that it was unpacked in.
-            unpacked = "sagemaker-rl-model-" in str(folder)
-            raise ModelError(
-                str(error).replace(str(folder), os.fspath(location)) if unpacked else str(error)
-            ) from None
+            message = str(error)
+            if "sagemaker-rl-model-" in str(folder):
+                message = message.replace(str(folder), os.fspath(location))
+            raise ModelError(message) from None
         yield folder, model
 
 

@@ -33,9 +33,7 @@ class PolicyEntry:
     parameters_output: str | None
     """action_dist_inputs or q_values. None for a custom module that returns only actions."""
     distribution: str | None
-    """standard (categorical and Gaussian), squashed (tanh of a Gaussian), or None for a
-    custom one.
-    """
+    """standard (categorical and Gaussian), squashed (tanh of a Gaussian), or None if custom."""
     state_size: int
 
     @property
@@ -121,13 +119,12 @@ def read_manifest(folder: Path, file: Path | None = None) -> Manifest:
                 f"{file} has format version {document['format_version']}, and this sagemaker_rl "
                 f"reads up to {FORMAT_VERSION}. Upgrade sagemaker_rl."
             )
-        parts = {
-            "env_setup": EnvSetup.from_json(document["env_setup"]),
-            "policies": {
-                name: PolicyEntry.from_json(entry) for name, entry in document["policies"].items()
-            },
+        fields = _known_fields(Manifest, document)
+        fields["env_setup"] = EnvSetup.from_json(document["env_setup"])
+        fields["policies"] = {
+            name: PolicyEntry.from_json(entry) for name, entry in document["policies"].items()
         }
-        manifest = Manifest(**{**_known_fields(Manifest, document), **parts})
+        manifest = Manifest(**fields)
         unlisted = [
             entry.file for entry in manifest.policies.values() if entry.file not in manifest.files
         ]

@@ -43,20 +43,13 @@ class Policy:
     def step(
         self, observation: Any, state: Any = None, *, deterministic: bool = True
     ) -> tuple[Any, Array | None]:
-        """Like `act`, but the caller carries the state: None at an episode's start, then the one
-        returned.
+        """Like `act`, but the caller carries the state.
+
+        Pass None at an episode's start, and after that the state that the last call returned.
         """
         graph = self._graph
-        columns = [
-            array[np.newaxis] for array in spaces.read(graph.entry.observation_space, observation)
-        ]
-        prediction = graph.run(
-            columns, graph.read_states([state]), None if deterministic else self._random
-        )
-        parts = [
-            part.leaf.to_python(rows[0])
-            for part, rows in zip(graph.parts, prediction.action_parts, strict=True)
-        ]
-        return spaces.join(
-            graph.entry.action_space, parts
-        ), None if prediction.state is None else prediction.state[0]
+        parts = spaces.read(graph.entry.observation_space, observation)
+        columns = [part[np.newaxis] for part in parts]
+        random = None if deterministic else self._random
+        prediction = graph.run(columns, graph.read_states([state]), random).row(0)
+        return graph.env_action(prediction.action_parts), prediction.state

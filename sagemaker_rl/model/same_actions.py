@@ -22,50 +22,50 @@ def check_prediction(
     who: str, source: str, graph: Graph, got: Prediction, expected: Prediction
 ) -> None:
     """Takes one row of each."""
-    slack = _TOLERANCE
+    tolerance = _TOLERANCE
     parameters = expected.parameters
     if parameters is not None:
-        slack *= max(1.0, np.abs(parameters[parameters > MASKED_OUT / 2]).max(initial=0))
+        unmasked = parameters[parameters > MASKED_OUT / 2]
+        tolerance *= max(1.0, np.abs(unmasked).max(initial=0))
     outputs = {
         graph.entry.parameters_output: (got.parameters, parameters),
         "state": (got.state, expected.state),
     }
     for name, (ours, theirs) in outputs.items():
-        if (
-            ours is not None
-            and theirs is not None
-            and not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=slack)
-        ):
-            raise Mismatch(
-                f"{who} differs from {source} by {np.abs(ours - theirs).max():.3g} in its {name}."
-            )
+        if ours is None or theirs is None:
+            continue
+        if not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=tolerance):
+            difference = np.abs(ours - theirs).max()
+            raise Mismatch(f"{who} differs from {source} by {difference:.3g} in its {name}.")
     start = 0
     for part, action, wanted in zip(
         graph.parts, got.action_parts, expected.action_parts, strict=True
     ):
-        own = None if parameters is None else parameters[start : start + part.width]
-        if not _same_action(part, np.asarray(action), np.asarray(wanted), own, slack):
+        part_parameters = None if parameters is None else parameters[start : start + part.width]
+        if not _same_action(
+            part, np.asarray(action), np.asarray(wanted), part_parameters, tolerance
+        ):
             raise Mismatch(f"{who} gives the action {action}, where {source} gives {wanted}.")
         start += part.width
 
 
 def _same_action(
-    part: ActionPart, got: Array, expected: Array, parameters: Array | None, slack: float
+    part: ActionPart, got: Array, expected: Array, parameters: Array | None, tolerance: float
 ) -> bool:
     if got.shape != expected.shape:
         return False
     if part.leaf.is_float:
-        reach = (part.bounds[1] - part.bounds[0]).max() if part.is_rescaled else 1.0
-        return np.allclose(got, expected, rtol=_TOLERANCE, atol=slack * reach)
+        span = (part.bounds[1] - part.bounds[0]).max() if part.is_rescaled else 1.0
+        return np.allclose(got, expected, rtol=_TOLERANCE, atol=tolerance * span)
     if np.array_equal(got, expected) or parameters is None:
         return np.array_equal(got, expected)
     # Rounding may break a tie either way.
     if not part.is_choice:
         return bool(np.abs(got - expected).max() <= 1)
-    offsets = np.cumsum([0, *part.leaf.counts[:-1]]) - part.leaf.low.ravel().astype(int)
+    offsets = part.leaf.offsets - part.leaf.low.ravel().astype(int)
     return np.allclose(
         parameters[offsets + got.ravel()],
         parameters[offsets + expected.ravel()],
         rtol=0,
-        atol=slack,
+        atol=tolerance,
     )

@@ -1,6 +1,4 @@
-"""Observation and action spaces as plain data: what values they take, and their form in the
-manifest.
-"""
+"""Observation and action spaces as plain data: the values they take, and their form as JSON."""
 
 from __future__ import annotations
 
@@ -57,6 +55,11 @@ class Leaf:
         """How many values each element can take, for the kinds other than box."""
         return [int(count) for count in (self.high - self.low + 1).ravel()]
 
+    @cached_property
+    def offsets(self) -> Array:
+        """Where each element's values begin in a one-hot vector or a row of logits."""
+        return np.cumsum([0, *self.counts[:-1]])
+
     def read(self, value: Any, name: str, batch: int | None = None) -> Array:
         """`value` as a new, checked array of `graph_dtype`: one item, or `batch` of them."""
         shape = self.shape if batch is None else (batch, *self.shape)
@@ -81,14 +84,11 @@ class Leaf:
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            index = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
-            what = (
-                "NaN" if np.isnan(array[index]) else "infinity (or a number too large for float32)"
-            )
-            raise NotFinite(
-                f"{name} holds {what}{f' at index {list(index)}' if index else ''}; it must be "
-                "finite."
-            )
+            index = np.argwhere(~np.isfinite(array))[0].tolist()
+            is_nan = np.isnan(array[tuple(index)])
+            what = "NaN" if is_nan else "infinity (or a number too large for float32)"
+            where = f" at index {index}" if index else ""
+            raise NotFinite(f"{name} holds {what}{where}; it must be finite.")
         if not self.is_float:
             self._check_whole_numbers(array, name)
         return array.astype(self.graph_dtype)
@@ -117,7 +117,9 @@ class Leaf:
         return int(array) if self.kind == "discrete" else np.asarray(array, self.dtype)
 
     def example(self) -> Array:
-        inside = np.clip(np.full(self.shape, int(self.kind == "multi_binary")), self.low, self.high)
+        # A MultiBinary may be an action mask, and ones allow every action.
+        fill = 1 if self.kind == "multi_binary" else 0
+        inside = np.clip(np.full(self.shape, fill), self.low, self.high)
         return np.asarray(inside, self.graph_dtype)
 
     def to_json(self) -> dict[str, Any]:
@@ -151,14 +153,10 @@ def is_moderate(array: Array) -> bool:
 
 def space_from_json(document: Mapping[str, Any]) -> Space:
     if document["type"] in ("dict", "tuple"):
-        return Composite(
-            document["type"],
-            tuple((item["key"], space_from_json(item)) for item in document["spaces"]),
-        )
-    low, high = (
-        np.broadcast_to(np.array(document[end], np.float64), document["shape"])
-        for end in ("low", "high")
-    )
+        children = tuple((item["key"], space_from_json(item)) for item in document["spaces"])
+        return Composite(document["type"], children)
+    low = np.broadcast_to(np.array(document["low"], np.float64), document["shape"])
+    high = np.broadcast_to(np.array(document["high"], np.float64), document["shape"])
     return Leaf(document["type"], document["dtype"], low, high)
 
 
@@ -193,11 +191,10 @@ def split(space: Space, value: Any, name: str) -> list[tuple[Leaf, Any, str]]:
                 f"{keys}."
             )
         parts = [given[str(key)] for key in keys]
-    return [
-        leaf
-        for (key, child), part in zip(space.children, parts, strict=True)
-        for leaf in split(child, part, f"{name}[{key!r}]")
-    ]
+    found = []
+    for (key, child), part in zip(space.children, parts, strict=True):
+        found += split(child, part, f"{name}[{key!r}]")
+    return found
 
 
 def read(space: Space, value: Any, name: str = "The observation") -> list[Array]:
@@ -223,9 +220,7 @@ def example(space: Space) -> Any:
 
 
 def tensor_names(space: Space, stem: str) -> list[str]:
-    """`observations`, or `observations_<key>` for each leaf, in characters that
-    TensorFlow accepts.
-    """
+    """`stem`, or `<stem>_<key>` for each leaf, in characters that TensorFlow accepts."""
     names: list[str] = []
     for path, _ in leaves(space):
         name = re.sub(r"\W", "_", "_".join([stem, *map(str, path)]), flags=re.ASCII)
@@ -253,8 +248,5 @@ def _compact(bound: Array) -> Any:
 
     if bound.size and (bound == bound.flat[0]).all():
         return plain(float(bound.flat[0]))
-    return (
-        np.array([plain(float(number)) for number in bound.flat], object)
-        .reshape(bound.shape)
-        .tolist()
-    )
+    numbers = [plain(float(number)) for number in bound.flat]
+    return np.array(numbers, object).reshape(bound.shape).tolist()

@@ -1,6 +1,4 @@
-"""A job's hold on its policy store and its sign of life in Redis, which outlast restarts of its
-trainer.
-"""
+"""A job's claim on its policy store and its heartbeat in Redis. Both outlast trainer restarts."""
 
 from __future__ import annotations
 
@@ -16,9 +14,10 @@ from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.experience.rollout.store import TRAINING, Pointer, PolicyStore, StoreError
 from sagemaker_rl.experience.rollout.stream import ALIVE_FOR_S, RedisDown, Server, Stream
 from sagemaker_rl.job import clock
+from sagemaker_rl.job.log import warn
 
 _T = TypeVar("_T")
-_BEAT_S = 0.5
+_HEARTBEAT_S = 0.5
 _LOOK_AT_STORE_S = 5.0
 _S3_PATIENCE_S = 20
 _OWN_STORE = "Give each job its own `rl.launcher.policy_store`."
@@ -43,16 +42,16 @@ class Claim:
         self._stream = Stream(server, self.rendezvous.run)
         self._timeout_s = timeout_s
         self._stop_requested = stop_requested
-        self._patiently(self._stream.has_trainer)
+        self._with_retries(self._stream.has_trainer)
         if earlier := self._store.pointer():
             self._take_over(earlier)
-        self._patiently(self._stream.beat)
+        self._with_retries(self._stream.beat)
         self._store.move(Pointer(self.rendezvous.run))
         self._has_ended = threading.Event()
-        self._beating = threading.Thread(
-            target=self._keep_beating, name="sign of life", daemon=True
+        self._heartbeat = threading.Thread(
+            target=self._send_heartbeats, name="heartbeat", daemon=True
         )
-        self._beating.start()
+        self._heartbeat.start()
         threading.Thread(target=self._watch_store, name="store", daemon=True).start()
 
     def latest_failure(self) -> str | None:
@@ -63,16 +62,14 @@ class Claim:
         if self._has_ended.is_set():
             return
         self._has_ended.set()
-        self._beating.join()
+        self._heartbeat.join()
         try:
-            if (pointer := self._store.pointer()) and pointer.run == self.rendezvous.run:
+            pointer = self._store.pointer()
+            if pointer and pointer.run == self.rendezvous.run:
                 self._store.move(replace(pointer, status=status))
                 self._store.prune(pointer)
         except SageMakerRLError as error:
-            print(
-                f"Warning: the workers may not learn of the end before their deadline. {error}",
-                flush=True,
-            )
+            warn(f"the workers may not learn of the end before their deadline. {error}")
         with contextlib.suppress(SageMakerRLError):
             self._stream.forget()
         self._stream.close()
@@ -81,19 +78,19 @@ class Claim:
         with contextlib.closing(Stream(self.rendezvous.server, earlier.run)) as stream:
             # A job that was killed looks alive for a few seconds more.
             deadline = clock.awake_s() + ALIVE_FOR_S + 1
-            while earlier.status == TRAINING and self._patiently(stream.has_trainer):
+            while earlier.status == TRAINING and self._with_retries(stream.has_trainer):
                 if clock.awake_s() > deadline:
                     raise UserError(
                         f"Another job is training with the policy store {self.rendezvous.store}. "
                         f"{_OWN_STORE}"
                     )
-                time.sleep(_BEAT_S)
-            self._patiently(stream.forget)
+                time.sleep(_HEARTBEAT_S)
+            self._with_retries(stream.forget)
 
-    def _patiently(self, request: Callable[[], _T]) -> _T:
+    def _with_retries(self, request: Callable[[], _T]) -> _T:
         """Redis may be starting at the same time as the job."""
         started = clock.awake_s()
-        has_said = False
+        is_announced = False
         while True:
             try:
                 return request()
@@ -103,13 +100,13 @@ class Claim:
                     raise UserError(
                         f"{error} Start it, or correct `rl.launcher.redis_url`."
                     ) from None
-                if waited_s > 2 and not has_said:
-                    has_said = True
+                if waited_s > 2 and not is_announced:
+                    is_announced = True
                     print(f"{error} Waiting for it for up to {self._timeout_s:g} s.", flush=True)
-            time.sleep(_BEAT_S / 10)
+            time.sleep(_HEARTBEAT_S / 10)
 
-    def _keep_beating(self) -> None:
-        while not self._has_ended.wait(_BEAT_S):
+    def _send_heartbeats(self) -> None:
+        while not self._has_ended.wait(_HEARTBEAT_S):
             with contextlib.suppress(SageMakerRLError):  # The trainer reports it.
                 self._stream.beat()
 
@@ -118,7 +115,8 @@ class Claim:
         store = PolicyStore(self.rendezvous.store, 0)
         while not self._has_ended.wait(_LOOK_AT_STORE_S):
             with contextlib.suppress(StoreError, UserError):
-                if (pointer := store.pointer()) and pointer.run != self.rendezvous.run:
+                pointer = store.pointer()
+                if pointer and pointer.run != self.rendezvous.run:
                     self.fault = (
                         f"Another job has taken over the policy store {self.rendezvous.store}. "
                         f"{_OWN_STORE}"

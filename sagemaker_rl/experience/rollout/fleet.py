@@ -23,7 +23,7 @@ from sagemaker_rl.job.user_script import arguments_in
 _ENV_CONFIG_VARIABLE = "SAGEMAKER_RL_ENV_CONFIG"
 _ARGUMENTS_VARIABLE = "SAGEMAKER_RL_SCRIPT_ARGUMENTS"
 _POLL_S = 0.2
-_SOUND_AFTER_S = 60
+_STABLE_AFTER_S = 60
 """A process that has lived this long has its earlier deaths forgiven."""
 _EXIT_WAIT_S = 5
 
@@ -44,7 +44,7 @@ def redis_program() -> str:
 
 
 @dataclass
-class _Member:
+class _Child:
     name: str
     command: Sequence[str]
     variables: Mapping[str, str]
@@ -64,8 +64,8 @@ class _Member:
 class Fleet:
     def __init__(self, max_restarts: int) -> None:
         self._max_restarts = max_restarts
-        self._redis: list[_Member] = []
-        self._workers: list[_Member] = []
+        self._redis: list[_Child] = []
+        self._workers: list[_Child] = []
         self._is_ending = threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="fleet", daemon=True)
         self._thread.start()
@@ -85,7 +85,7 @@ class Fleet:
             "logfile /dev/null\n"
             "set-proc-title no\n"
         )
-        self._add(self._redis, _Member("Redis", [redis_program(), str(file)], {}))
+        self._add(self._redis, _Child("Redis", [redis_program(), str(file)], {}))
         return Server(f"redis://{ip}:{port}", password)
 
     def start_workers(
@@ -111,19 +111,20 @@ class Fleet:
                 f"--index={index}",
                 *options,
             ]
-            self._add(self._workers, _Member(f"Rollout worker {index}", command, variables))
+            self._add(self._workers, _Child(f"Rollout worker {index}", command, variables))
 
     @property
     def has_failed(self) -> bool:
         """Whether Redis, or every worker, has died too often."""
-        return any(
-            all(map(self._is_given_up, kind)) for kind in (self._redis, self._workers) if kind
-        )
+        for group in (self._redis, self._workers):
+            if group and all(map(self._is_given_up, group)):
+                return True
+        return False
 
     @property
     def is_playing(self) -> bool:
         return any(
-            member.process.poll() != 0 and not self._is_given_up(member) for member in self._workers
+            child.process.poll() != 0 and not self._is_given_up(child) for child in self._workers
         )
 
     def stop_restarting(self) -> None:
@@ -133,45 +134,42 @@ class Fleet:
     def close(self) -> None:
         """Workers first get the time to see the end for themselves, and to close their envs."""
         self.stop_restarting()
-        for end in (None, subprocess.Popen.terminate, subprocess.Popen.kill):
-            deadline = time.monotonic() + _EXIT_WAIT_S
-            for member in self._workers if end else ():
-                end(member.process)  # type: ignore[misc]
-            for member in self._workers:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    member.process.wait(max(0, deadline - time.monotonic()))
-        for member in self._redis:
-            member.process.kill()
-            member.process.wait()
+        self._wait_for_workers()
+        for end in (subprocess.Popen.terminate, subprocess.Popen.kill):
+            for child in self._workers:
+                end(child.process)
+            self._wait_for_workers()
+        for child in self._redis:
+            child.process.kill()
+            child.process.wait()
 
-    def _add(self, kind: list[_Member], member: _Member) -> None:
-        member.start()
-        kind.append(member)
+    def _wait_for_workers(self) -> None:
+        deadline = time.monotonic() + _EXIT_WAIT_S
+        for child in self._workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.process.wait(max(0, deadline - time.monotonic()))
 
-    def _is_given_up(self, member: _Member) -> bool:
-        return member.deaths > self._max_restarts
+    def _add(self, group: list[_Child], child: _Child) -> None:
+        child.start()
+        group.append(child)
+
+    def _is_given_up(self, child: _Child) -> bool:
+        return child.deaths > self._max_restarts
 
     def _supervise(self) -> None:
         while not self._is_ending.wait(_POLL_S):
-            for member in (*self._redis, *self._workers):
-                code = member.process.poll()
-                if (
-                    code is None
-                    or self._is_given_up(member)
-                    or (code == 0 and member not in self._redis)
-                ):
-                    continue
-                member.deaths = (
-                    1
-                    if time.monotonic() - member.started_at > _SOUND_AFTER_S
-                    else member.deaths + 1
-                )
-                how = (
-                    f"{member.name} "
-                    f"{f'was killed by signal {-code}' if code < 0 else f'exited with {code}'}"
-                )
-                if self._is_given_up(member):
-                    print(f"{how}, and has used up `rl.launcher.max_restarts`.", flush=True)
-                else:
-                    print(f"{how}, and starts again.", flush=True)
-                    member.start()
+            for child in (*self._redis, *self._workers):
+                code = child.process.poll()
+                is_finished_worker = code == 0 and child not in self._redis
+                if code is not None and not is_finished_worker and not self._is_given_up(child):
+                    self._restart(child, code)
+
+    def _restart(self, child: _Child, code: int) -> None:
+        was_stable = time.monotonic() - child.started_at > _STABLE_AFTER_S
+        child.deaths = 1 if was_stable else child.deaths + 1
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+        if self._is_given_up(child):
+            print(f"{child.name} {how}, and has used up `rl.launcher.max_restarts`.", flush=True)
+        else:
+            print(f"{child.name} {how}, and starts again.", flush=True)
+            child.start()

@@ -18,7 +18,7 @@ from sagemaker_rl.model.spaces import Array
 COUNTS = ("batches", "steps", "stale_steps", "repeated_batches", "refused_messages")
 _WAIT_S = 0.25
 _ACTIVE_FOR_S = 30
-_MOST_SENDERS = 10_000
+_MAX_SENDERS = 10_000
 _LOGGED_IN_FULL = 10
 
 
@@ -43,9 +43,8 @@ class Inbox:
 
     @property
     def figures(self) -> dict[str, int]:
-        active = sum(
-            time.monotonic() - sender.heard_at < _ACTIVE_FOR_S for sender in self._senders.values()
-        )
+        now = time.monotonic()
+        active = sum(now - sender.heard_at < _ACTIVE_FOR_S for sender in self._senders.values())
         return {"workers": active, **self._counts}
 
     def announce(self, version: int, steps: int, has_enough: bool) -> None:
@@ -63,11 +62,13 @@ class Inbox:
         numbers = {}
         try:
             if entry := self._stream.oldest(_WAIT_S):
-                if decoded := self._decoded(entry[1]):
-                    received = self._counted(*decoded, usable_versions)
-                    numbers = {decoded[0].worker: decoded[0].number}
+                entry_id, fields = entry
+                if decoded := self._decoded(fields):
+                    header, steps = decoded
+                    received = self._counted(header, steps, usable_versions)
+                    numbers = {header.worker: header.number}
                 # If this fails, the message comes again, and is known by its number.
-                self._stream.acknowledge(entry[0], numbers)
+                self._stream.acknowledge(entry_id, numbers)
             self._note_outage(None)
         except RedisDown as error:
             self._note_outage(str(error))
@@ -102,7 +103,8 @@ class Inbox:
             self._refusal = str(refusal)
         self._counts["refused_messages"] += 1
         count = self._counts["refused_messages"]
-        if count <= _LOGGED_IN_FULL or count.bit_count() == 1:
+        is_power_of_two = count.bit_count() == 1
+        if count <= _LOGGED_IN_FULL or is_power_of_two:
             print(f"Refused a message ({count} so far): {self._refusal}.", flush=True)
         return None
 
@@ -114,10 +116,9 @@ class Inbox:
             self._counts["repeated_batches"] += 1
             return None
         self._senders.pop(header.worker, None)
-        sender = self._senders[header.worker] = _Sender(
-            header.number, header.policy_version, time.monotonic()
-        )
-        if len(self._senders) > _MOST_SENDERS:
+        sender = _Sender(header.number, header.policy_version, time.monotonic())
+        self._senders[header.worker] = sender
+        if len(self._senders) > _MAX_SENDERS:
             del self._senders[next(iter(self._senders))]
         if header.policy_version not in usable:
             self._counts["stale_steps"] += len(steps.rewards)

@@ -1,6 +1,4 @@
-"""A worker's tie to its trainer: it hands batches over, keeps the policy current, and knows when to
-wait.
-"""
+"""A worker's link to its trainer: it sends batches, fetches policies, and knows when to wait."""
 
 from __future__ import annotations
 
@@ -23,12 +21,10 @@ from sagemaker_rl.job import clock
 
 _SHORT_PAUSE_S = 0.015
 _LONG_PAUSE_S = 0.25
-_SAY_AFTER_S = 2.0
-_SAY_EVERY_S = 30.0
+_LOG_AFTER_S = 2.0
+_LOG_EVERY_S = 30.0
 _WAIT_FOR_RESUME_S = 60.0
-"""An end that is already there when the worker starts may be that of a job that is about to be
-resumed.
-"""
+"""A job that has already ended when the worker starts may be about to be resumed."""
 
 
 class TrainingEnded(Exception):
@@ -54,18 +50,18 @@ class Link:
         store: PolicyStore,
         server: Server,
         patience: Patience,
-        say: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
         self.name = name
         self._store = store
         self._server = server
-        self._say = say
+        self._log = log
         self._timeout_s, self._waits_for_resume = patience
         self.pointer: Pointer | None = None
-        """Of `graph`."""
+        """The version that `graph` holds."""
         self.graph = b""
         self.steps = 0
-        """The trainer's."""
+        """How many steps the trainer has taken in."""
         self._run: str | None = None
         self._stream: Stream | None = None
         self._unacknowledged: collections.deque[tuple[int, dict[bytes, bytes]]] = (
@@ -84,22 +80,22 @@ class Link:
         Mid-episode, the policy in hand will do.
         """
         since = clock.awake_s()
-        say_at = since + (_SAY_AFTER_S if self.pointer else 0)
-        said = None
+        log_at = since + (_LOG_AFTER_S if self.pointer else 0)
+        logged = None
         while (wait := self._obstacle(is_mid_episode)) and not stop_requested():
             now = clock.awake_s()
             if wait.is_for_live_trainer:
                 since = now
-                say_at = now + _SAY_AFTER_S
+                log_at = now + _LOG_AFTER_S
             elif now - since > self._timeout_s:
                 raise SageMakerRLError(
                     f"Gave up after {self._timeout_s:g} s of waiting for {wait.what} Check that "
                     "the trainer runs with the same Redis and policy store, or raise --timeout."
                 )
-            elif now >= say_at or said not in (None, wait.what):
-                self._say(f"Waiting for {wait.what}")
-                say_at = now + _SAY_EVERY_S
-                said = wait.what
+            elif now >= log_at or logged not in (None, wait.what):
+                self._log(f"Waiting for {wait.what}")
+                log_at = now + _LOG_EVERY_S
+                logged = wait.what
             time.sleep(_SHORT_PAUSE_S if wait.is_for_live_trainer else _LONG_PAUSE_S)
 
     def report_failure(self, text: str) -> None:
@@ -112,7 +108,7 @@ class Link:
         try:
             stream.has_trainer()
         except RedisDown as error:
-            self._say(f"{error} It will be tried again.")
+            self._log(f"{error} It will be tried again.")
         finally:
             stream.close()
 
@@ -124,7 +120,8 @@ class Link:
                 self._read_pointer()
                 return _Wait(f"Redis. {error}")
         except StoreError as error:
-            return _Wait(f"{'the policy store' if self.pointer else 'a first policy'}. {error}")
+            what = "the policy store" if self.pointer else "a first policy"
+            return _Wait(f"{what}. {error}")
 
     def _exchange(self, is_mid_episode: bool) -> _Wait | None:
         if self.pointer is None or self.pointer.run != self._run:
@@ -137,11 +134,16 @@ class Link:
             return _Wait(f"the trainer, which gives no sign of life in {self._server.name}.")
         self.steps = max(status.steps, self.pointer.steps)
         backlog = self._unacknowledged
-        longest = (self.pointer.task or {})["stream_length"]
-        while backlog and (backlog[0][0] <= status.acknowledged or len(backlog) > longest + 1):
+        max_length = (self.pointer.task or {})["stream_length"]
+        while backlog:
+            oldest_number, _ = backlog[0]
+            if oldest_number > status.acknowledged and len(backlog) <= max_length + 1:
+                break
             backlog.popleft()
         for number, fields in backlog:
-            if number > status.sent and not self._stream.send(self.name, number, fields, longest):
+            if number > status.sent and not self._stream.send(
+                self.name, number, fields, max_length
+            ):
                 return _Wait("room in the stream.", is_for_live_trainer=True)
         if is_mid_episode:
             return None
@@ -172,7 +174,7 @@ class Link:
             raise TrainingEnded(pointer.status)
         if pointer.run != self._run:
             if self._stream:
-                self._say("The trainer has started again.")
+                self._log("The trainer has started again.")
                 self._stream.close()
             self._run = pointer.run
             self._stream = Stream(self._server, pointer.run)

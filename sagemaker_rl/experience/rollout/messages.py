@@ -42,9 +42,7 @@ class Header:
 
 @dataclass(frozen=True)
 class Steps:
-    """Like `Experience`, but the observations are raw, with an array for each leaf of
-    their space.
-    """
+    """Like `Experience`, but with raw observations: an array for each leaf of their space."""
 
     observations: Sequence[Array]
     actions: Array
@@ -63,12 +61,15 @@ class Codec:
     def __init__(self, task: Task) -> None:
         self._leaves = [leaf for _, leaf in spaces.leaves(task.observation_space)]
         self._counts = task.exploration["counts"]
+        # For each array: what it has a row for, its dtype, and the shape of a row.
         self._layout: dict[str, tuple[str, str, tuple[int, ...]]] = {
             "actions": (_STEPS, "<i8" if self._counts else "<f4", tuple(task.exploration["shape"])),
-            **dict.fromkeys(("log_probabilities", "rewards"), (_STEPS, "<f4", ())),
+            "log_probabilities": (_STEPS, "<f4", ()),
+            "rewards": (_STEPS, "<f4", ()),
             "outputs": (_STEPS, "<f4", (task.output_size,)),
             "lengths": (_FRAGMENTS, "<i8", ()),
-            **dict.fromkeys(("terminated", "truncated"), (_FRAGMENTS, "|u1", ())),
+            "terminated": (_FRAGMENTS, "|u1", ()),
+            "truncated": (_FRAGMENTS, "|u1", ()),
             "finished": (_EPISODES, "<f8", (2,)),
         }
         for index, leaf in enumerate(self._leaves):
@@ -79,51 +80,54 @@ class Codec:
     @property
     def most_steps(self) -> int:
         """How many fit in a message, even if each ends an episode."""
-        size = sum(
-            np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in self._layout.values()
-        )
+        size = sum(_row_bytes(dtype, shape) for _, dtype, shape in self._layout.values())
         return (MAX_BYTES - _MAX_HEADER_BYTES) // size
 
     def encode(self, header: Header, steps: Steps) -> dict[bytes, bytes]:
         arrays = {}
         for name, (_, dtype, _) in self._layout.items():
             column, _, leaf = name.partition("/")
-            arrays[name] = np.asarray(
-                getattr(steps, column)[int(leaf)] if leaf else getattr(steps, column), dtype
-            )
+            values = getattr(steps, column)
+            arrays[name] = np.asarray(values[int(leaf)] if leaf else values, dtype)
         shapes = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
         document = json.dumps({"format_version": FORMAT_VERSION, **vars(header), "arrays": shapes})
-        return {
-            _HEADER: document.encode(),
-            **{name.encode(): array.tobytes() for name, array in arrays.items()},
-        }
+        fields = {_HEADER: document.encode()}
+        for name, array in arrays.items():
+            fields[name.encode()] = array.tobytes()
+        return fields
 
     def decode(self, fields: Mapping[bytes, bytes]) -> tuple[Header, Steps]:
         if (size := sum(map(len, fields.values()))) > MAX_BYTES:
             raise Refused(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
         header, declared = _read_header(fields.get(_HEADER, b""))
         rows: dict[str, int] = {}
-        arrays = {
-            name: self._array(name, declared.get(name), fields.get(name.encode()), rows)
-            for name in self._layout
-        }
-        by_leaf = {}
-        try:
-            for column, count in (
-                ("observations", rows[_STEPS]),
-                ("last_observations", rows[_FRAGMENTS]),
-            ):
-                names = [f"{column}/{index}" for index in range(len(self._leaves))]
-                by_leaf[column] = [
-                    f.read(arrays.pop(n), n, count)
-                    for f, n in zip(self._leaves, names, strict=True)
-                ]
-        except InputError as error:
-            raise Refused(str(error).rstrip(".")) from None
-        flags = {name: arrays.pop(name) > 0 for name in ("terminated", "truncated")}
-        steps = Steps(**by_leaf, **flags, **arrays)  # type: ignore[arg-type]
+        arrays = {}
+        for name in self._layout:
+            arrays[name] = self._array(name, declared.get(name), fields.get(name.encode()), rows)
+        steps = Steps(
+            observations=self._read_leaves(arrays, "observations", rows[_STEPS]),
+            actions=arrays["actions"],
+            log_probabilities=arrays["log_probabilities"],
+            rewards=arrays["rewards"],
+            outputs=arrays["outputs"],
+            lengths=arrays["lengths"],
+            last_observations=self._read_leaves(arrays, "last_observations", rows[_FRAGMENTS]),
+            terminated=arrays["terminated"] > 0,
+            truncated=arrays["truncated"] > 0,
+            finished=arrays["finished"],
+        )
         self._check(steps)
         return header, steps
+
+    def _read_leaves(self, arrays: Mapping[str, Array], column: str, count: int) -> list[Array]:
+        parts = []
+        for index, leaf in enumerate(self._leaves):
+            name = f"{column}/{index}"
+            try:
+                parts.append(leaf.read(arrays[name], name, count))
+            except InputError as error:
+                raise Refused(str(error).rstrip(".")) from None
+        return parts
 
     def _array(
         self, name: str, declared: Any, content: bytes | None, rows: dict[str, int]
@@ -132,13 +136,14 @@ class Codec:
         kind, dtype, shape = self._layout[name]
         if content is None:
             raise Refused(f"it has no '{name}'")
-        row_bytes = np.dtype(dtype).itemsize * math.prod(shape)
-        expected = [dtype, [rows.setdefault(kind, len(content) // max(1, row_bytes)), *shape]]
-        if declared != expected or len(content) != rows[kind] * row_bytes:
+        row_bytes = _row_bytes(dtype, shape)
+        row_count = rows.setdefault(kind, len(content) // max(1, row_bytes))
+        expected = [dtype, [row_count, *shape]]
+        if declared != expected or len(content) != row_count * row_bytes:
             raise Refused(
                 f"'{name}' is {declared!r:.80} in {len(content)} bytes, but must be {expected}"
             )
-        array = np.frombuffer(content, dtype).reshape(rows[kind], *shape)
+        array = np.frombuffer(content, dtype).reshape(row_count, *shape)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise Refused(f"'{name}' holds NaN or infinity")
         return array
@@ -156,6 +161,10 @@ class Codec:
             raise Refused("an action lies outside the action space")
 
 
+def _row_bytes(dtype: str, shape: tuple[int, ...]) -> int:
+    return np.dtype(dtype).itemsize * math.prod(shape)
+
+
 def _read_header(content: bytes) -> tuple[Header, Mapping[str, Any]]:
     try:
         document = json.loads(content[:_MAX_HEADER_BYTES])
@@ -164,12 +173,8 @@ def _read_header(content: bytes) -> tuple[Header, Mapping[str, Any]]:
                 f"its format version is {version!r:.20}, and this release reads {FORMAT_VERSION}"
             )
         header = Header(*(document[key] for key in Header.__dataclass_fields__))
-        if list(map(type, vars(header).values())) != [
-            str,
-            int,
-            int,
-            bool,
-        ] or not _WORKER_NAME.fullmatch(header.worker):
+        types = [type(value) for value in vars(header).values()]
+        if types != [str, int, int, bool] or not _WORKER_NAME.fullmatch(header.worker):
             raise TypeError
         return header, dict(document["arrays"])
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -23,9 +23,7 @@ from sagemaker_rl.model.graph import open_session
 from sagemaker_rl.model.spaces import Array
 
 _BATCH_S = 0.1
-"""A batch is cut after this long, so that a slow env's steps still count for the policy that took
-them.
-"""
+"""A batch ends after this long, so that a slow env's steps arrive before their policy is stale."""
 
 
 class Player:
@@ -33,9 +31,9 @@ class Player:
         self.task = task
         self._adapter = adapter
         self._check_spaces()
-        self._recorder = (
-            Recorder(record_dir, task.observation_space, task.action_space) if record_dir else None
-        )
+        self._recorder: Recorder | None = None
+        if record_dir:
+            self._recorder = Recorder(record_dir, task.observation_space, task.action_space)
         self._exploration = exploration_from_json(task.exploration)
         (self._action,) = action_parts(task.action_space, task.normalize_actions, task.clip_actions)
         self._inputs = spaces.tensor_names(task.observation_space, "observations")
@@ -61,9 +59,8 @@ class Player:
             observation = self._observation or self._reset()
             steps = steps_before + len(rows)
             action, log_probability, outputs = self._choose(observation, steps)
-            env_action = self._action.leaf.to_python(
-                self._action.to_env(self._action.rescale(action))
-            )
+            in_env_units = self._action.to_env(self._action.rescale(action))
+            env_action = self._action.leaf.to_python(in_env_units)
             self._observation, reward, terminated, truncated = self._step(env_action)
             rows.append((observation, action, log_probability, outputs, reward))
             if self._recorder:
@@ -115,20 +112,14 @@ class Player:
         return read_observation(self._adapter, SOLO, self.task.observation_space, observation)
 
     def _check_spaces(self) -> None:
-        own = None if self._adapter.is_multi_agent else self._adapter.spaces_of(SOLO)
-        if own is None:
+        env_spaces = None if self._adapter.is_multi_agent else self._adapter.spaces_of(SOLO)
+        if env_spaces is None:
             raise UserError("A rollout worker plays a single agent, and this env has several.")
-        pairs = {
-            "observation": (own.observation, self.task.observation_space),
-            "action": (own.action, self.task.action_space),
-        }
-        for name, (have, want) in pairs.items():
-            if spaces.summary(have) != spaces.summary(want):
-                raise UserError(
-                    f"The env's {name} space is {spaces.summary(have)}, but the trainer expects "
-                    f"{spaces.summary(want)}, as in {self.task.env}. Give the worker the "
-                    "trainer's env."
-                )
+        if mismatch := env_spaces.mismatch(self.task.observation_space, self.task.action_space):
+            raise UserError(
+                f"The env's {mismatch.name} space is {mismatch.found}, but the trainer expects "
+                f"{mismatch.expected}, as in {self.task.env}. Give the worker the trainer's env."
+            )
 
 
 def _as_steps(

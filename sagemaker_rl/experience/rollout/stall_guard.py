@@ -1,6 +1,4 @@
-"""Ends a worker whose env is stuck, and says where, so that whatever runs the worker can start it
-again.
-"""
+"""Ends a worker whose env is stuck, and says where, so that it can be started again."""
 
 from __future__ import annotations
 
@@ -15,7 +13,7 @@ from collections.abc import Callable, Iterator
 
 from sagemaker_rl.job import clock, diagnosis
 
-_LOOK_EVERY_S = 0.5
+_POLL_S = 0.5
 _STANDARD_ERROR = 2
 """An env may have replaced `sys.stderr` with something that is no file."""
 
@@ -29,17 +27,14 @@ class StallGuard:
 
     @contextlib.contextmanager
     def at_most(self, limit_s: float, setting: str) -> Iterator[None]:
-        if (
-            threading.current_thread() is not threading.main_thread()
-        ):  # Then the process is not ours to end.
-            yield
+        if threading.current_thread() is not threading.main_thread():
+            yield  # The process is not ours to end.
             return
         if self._thread.ident is None:
             self._thread.start()
         # Native code that holds the GIL would stop our thread too.
-        faulthandler.dump_traceback_later(
-            min(limit_s + 4 * _LOOK_EVERY_S, 1e8), file=_STANDARD_ERROR, exit=True
-        )
+        last_resort_s = min(limit_s + 4 * _POLL_S, 1e8)
+        faulthandler.dump_traceback_later(last_resort_s, file=_STANDARD_ERROR, exit=True)
         self._watched = (clock.awake_s(), limit_s, setting)
         try:
             yield
@@ -49,17 +44,17 @@ class StallGuard:
 
     def _watch(self) -> None:
         while True:
-            if (watched := self._watched) and clock.awake_s() - watched[0] > watched[1]:
-                self._give_up(*watched[1:])
-            time.sleep(_LOOK_EVERY_S)
+            if watched := self._watched:
+                since, limit_s, setting = watched
+                if clock.awake_s() - since > limit_s:
+                    self._give_up(limit_s, setting)
+            time.sleep(_POLL_S)
 
     def _give_up(self, limit_s: float, setting: str) -> None:
-        stack = "".join(
-            traceback.format_stack(
-                sys._current_frames()[threading.main_thread().ident or 0], limit=15
-            )
-        )
-        where = f" at {location}" if (location := diagnosis.user_location(stack)) else ""
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        stack = "".join(traceback.format_stack(frame, limit=15))
+        location = diagnosis.user_location(stack)
+        where = f" at {location}" if location else ""
         text = (
             f"The env has been stuck for {limit_s:g} s{where}. If it is only slow, raise "
             f"{setting}.\n\n"

@@ -82,13 +82,14 @@ class PolicyStore:
                 f"{location.partition(':')[0]}://."
             )
         self.location = location
-        is_s3 = location.startswith("s3://")
-        self._folder = (
-            S3Folder(location, patience_s) if is_s3 else _LocalFolder(Path(location).expanduser())
-        )
+        self._folder: S3Folder | _LocalFolder
+        if location.startswith("s3://"):
+            self._folder = S3Folder(location, patience_s)
+        else:
+            self._folder = _LocalFolder(Path(location).expanduser())
 
     def pointer(self) -> Pointer | None:
-        with self._errors_named():
+        with self._translating_errors():
             try:
                 content = self._folder.read(POINTER)
             except (FileNotFoundError, S3Error) as error:
@@ -109,14 +110,13 @@ class PolicyStore:
             ) from None
 
     def move(self, pointer: Pointer) -> None:
-        with self._errors_named():
-            self._folder.write(
-                POINTER, json.dumps({"format_version": FORMAT_VERSION, **asdict(pointer)}).encode()
-            )
+        with self._translating_errors():
+            document = {"format_version": FORMAT_VERSION, **asdict(pointer)}
+            self._folder.write(POINTER, json.dumps(document).encode())
 
     def publish(self, pointer: Pointer, graph: bytes) -> Pointer:
         pointer = replace(pointer, sha256=hashlib.sha256(graph).hexdigest())
-        with self._errors_named():
+        with self._translating_errors():
             self._folder.write(pointer.file, graph)
         self.move(pointer)
         if pointer.version > KEPT_VERSIONS:
@@ -125,7 +125,7 @@ class PolicyStore:
         return pointer
 
     def graph(self, pointer: Pointer) -> bytes:
-        with self._errors_named():
+        with self._translating_errors():
             content = self._folder.read(pointer.file)
         if hashlib.sha256(content).hexdigest() != pointer.sha256:
             raise StoreError(
@@ -135,13 +135,13 @@ class PolicyStore:
 
     def prune(self, pointer: Pointer) -> None:
         """Removes every version but the pointer's."""
-        with self._errors_named():
+        with self._translating_errors():
             for name in self._folder.names("policy-"):
                 if name != pointer.file and _POLICY_FILE.fullmatch(name):
                     self._folder.delete(name)
 
     @contextlib.contextmanager
-    def _errors_named(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, S3Error) as error:

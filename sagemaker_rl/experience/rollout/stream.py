@@ -24,7 +24,7 @@ _KEPT_FOR_S = 86_400
 """So that Redis forgets a job that was killed."""
 _TIMEOUT_S = 10
 _URL_FORM = "redis://HOST:PORT, or rediss://HOST:PORT for TLS"
-# One step, so that neither the bound nor the count can be overtaken.
+# One atomic script, so that no other worker can come between the check of the length and the add.
 _SEND = """
 if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('XLEN', KEYS[2]) >= tonumber(ARGV[3]) then
     return 0
@@ -62,9 +62,8 @@ class Server:
                     retry=Retry(NoBackoff(), 0),
                 )
                 pool = client.connection_pool
-                pool.connection_class(
-                    **pool.connection_kwargs
-                )  # Refuses an unknown option now, and opens nothing.
+                # This refuses an unknown option now, and opens nothing.
+                pool.connection_class(**pool.connection_kwargs)
                 return client
         except (ValueError, TypeError, redis.RedisError):
             pass  # The library's message may quote the password.
@@ -119,68 +118,68 @@ class Stream:
     # The job's side.
 
     def beat(self) -> None:
-        with self._errors_named():
+        with self._translating_errors():
             self._client.set(self._alive, 1, ex=ALIVE_FOR_S)
 
     def has_trainer(self) -> bool:
-        with self._errors_named():
+        with self._translating_errors():
             return bool(self._client.exists(self._alive))
 
     def announce(self, version: int, steps: int, has_enough: bool) -> None:
         state = {"version": version, "steps": steps, "enough_of": version if has_enough else 0}
-        with self._errors_named():
-            self._client.pipeline().hset(self._state, mapping=state).expire(
-                self._state, _KEPT_FOR_S
-            ).execute()
+        with self._translating_errors():
+            commands = self._client.pipeline().hset(self._state, mapping=state)
+            commands.expire(self._state, _KEPT_FOR_S)
+            commands.execute()
 
     def oldest(self, wait_s: float) -> tuple[bytes, dict[bytes, bytes]] | None:
-        with self._errors_named():
+        with self._translating_errors():
             answer = self._client.xread({self._entries: 0}, count=1, block=int(wait_s * 1000))
         return answer[0][1][0] if answer else None
 
     def acknowledge(self, entry: bytes, numbers: Mapping[str, int]) -> None:
         """`numbers` tells workers up to which message they need keep no copy."""
-        with self._errors_named():
+        with self._translating_errors():
             commands = self._client.pipeline().xdel(self._entries, entry)
             for worker, number in numbers.items():
                 commands.hset(self._state, f"acknowledged/{worker}", number)
             commands.execute()
 
     def latest_failure(self) -> str | None:
-        with contextlib.suppress(RedisDown), self._errors_named():
+        with contextlib.suppress(RedisDown), self._translating_errors():
             if text := self._client.getrange(self._failure, 0, 10_000):
                 return str(text.decode(errors="replace"))
         return None
 
     def forget(self) -> None:
-        with self._errors_named():
+        with self._translating_errors():
             self._client.delete(*self._keys)
 
     # A worker's side.
 
     def status(self, worker: str) -> Status:
-        with self._errors_named():
+        with self._translating_errors():
             commands = self._client.pipeline().exists(self._alive).hget(self._sent, worker)
             commands.hmget(self._state, "version", "steps", "enough_of", f"acknowledged/{worker}")
-            has_trainer, sent, (*state, acknowledged) = commands.execute()
-        return Status(
-            bool(has_trainer), *(int(number or 0) for number in (*state, sent, acknowledged))
-        )
+            has_trainer, sent, state = commands.execute()
+        version, steps, enough_of, acknowledged = (int(number or 0) for number in state)
+        return Status(bool(has_trainer), version, steps, enough_of, int(sent or 0), acknowledged)
 
-    def send(self, worker: str, number: int, fields: Mapping[bytes, bytes], longest: int) -> bool:
+    def send(
+        self, worker: str, number: int, fields: Mapping[bytes, bytes], max_length: int
+    ) -> bool:
         """False if the stream is full."""
-        arguments = [worker, number, longest, _KEPT_FOR_S, *itertools.chain(*fields.items())]
-        with self._errors_named():
+        arguments = [worker, number, max_length, _KEPT_FOR_S, *itertools.chain(*fields.items())]
+        with self._translating_errors():
             return bool(self._send([self._alive, self._entries, self._sent], arguments))
 
     def report_failure(self, text: str) -> None:
-        with contextlib.suppress(SageMakerRLError), self._errors_named():
-            self._client.set(
-                self._failure, redaction.scrub(text).encode(errors="replace"), ex=_KEPT_FOR_S
-            )
+        with contextlib.suppress(SageMakerRLError), self._translating_errors():
+            content = redaction.scrub(text).encode(errors="replace")
+            self._client.set(self._failure, content, ex=_KEPT_FOR_S)
 
     @contextlib.contextmanager
-    def _errors_named(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         name = self._server.name
         try:
             yield

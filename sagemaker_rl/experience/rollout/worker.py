@@ -36,11 +36,10 @@ class Worker:
         record_dir: Path | None = None,
     ) -> None:
         # New for each process, since the trainer tells a repeated message by its sender and number.
-        self._name = (
-            f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:63]}-{secrets.token_hex(4)}"
-        )
+        host = re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname())[:63]
+        self._name = f"{host}-{secrets.token_hex(4)}"
         self._link = Link(
-            self._name, PolicyStore(store, _S3_PATIENCE_S), server, patience, self._say
+            self._name, PolicyStore(store, _S3_PATIENCE_S), server, patience, self._log
         )
         self._make_env = make_env
         self._record_dir = record_dir
@@ -48,7 +47,8 @@ class Worker:
         self._timeout_s = patience.timeout_s
         self._player: Player | None = None
         self._loaded: Pointer | None = None
-        self._steps = self._policies = 0
+        self._steps = 0
+        self._policies = 0
         self._reported_at = time.monotonic()
 
     def run(self) -> int:
@@ -58,7 +58,7 @@ class Worker:
         try:
             self._play_until(signal.is_received)
         except TrainingEnded as how:
-            self._say(f"Training has ended ({how}). {self._progress()}")
+            self._log(f"Training has ended ({how}). {self._progress()}")
         except Exception as error:
             self._link.report_failure(diagnosis.report(error))
             raise
@@ -70,10 +70,10 @@ class Worker:
     def _play_until(self, stop_requested: Callable[[], bool]) -> None:
         link = self._link
         for number in itertools.count(1):
-            must_go_on = bool(
+            must_finish_episode = bool(
                 self._player and self._player.task.whole_episodes and self._player.is_mid_episode
             )
-            link.wait_for_turn(must_go_on, stop_requested)
+            link.wait_for_turn(must_finish_episode, stop_requested)
             if stop_requested() or link.pointer is None:
                 return
             player = self._player_for(link.pointer)
@@ -84,7 +84,7 @@ class Worker:
             self._steps += len(steps.rewards)
             if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
                 self._reported_at = time.monotonic()
-                self._say(self._progress())
+                self._log(self._progress())
 
     def _player_for(self, pointer: Pointer) -> Player:
         if self._player is None or self._loaded is None or pointer.task != self._loaded.task:
@@ -97,15 +97,15 @@ class Worker:
             self._player = Player(task, adapter, self._record_dir)
             self._codec = Codec(task)
             recording = f", and recording to {self._record_dir}" if self._record_dir else ""
-            self._say(f"Playing {task.env} from policy version {pointer.version}{recording}.")
+            self._log(f"Playing {task.env} from policy version {pointer.version}{recording}.")
         if pointer is not self._loaded:
             self._player.load(self._link.graph)
             self._loaded = pointer
-            self._policies = self._policies + 1
+            self._policies += 1
         return self._player
 
     def _progress(self) -> str:
         return f"Played {self._steps:,} steps with {self._policies:,} policies."
 
-    def _say(self, text: str) -> None:
+    def _log(self, text: str) -> None:
         print(f"Worker {self._name}: {text}", flush=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tree
 from bench import learner_of
+from toy_agents import Parallel
 from toy_envs import Corridor, Spaces
 
 from sagemaker_rl.algorithms.engine.replay import ArrayReplay
@@ -162,6 +163,29 @@ def test_a_changed_network_is_a_clear_error(bench, change, message):
     checkpoint = bench.trainer(Spaces).save()
     with pytest.raises(UserError, match=message):
         check_same_network(checkpoint, bench.spec(Spaces, **change).network, resuming=True)
+
+
+def test_the_keys_that_checkpoints_store_for_the_network_keep_their_wording(bench):
+    """A stored key that the present network lacks is skipped, so rewording one ends its check."""
+    stored_keys = {
+        "the algorithm",
+        "the policies",
+        "the observation space",
+        "the action space",
+        "the layer shapes",
+        "the action bounds",
+        "the bounds of the discrete observations",
+        "the scale of the observations",
+        "the activations",
+        "the clipping of actions",
+    }
+    stored_keys |= set(read_checkpoint(jobs.FIXTURES / "format_1/model/checkpoint").record.network)
+    assert stored_keys <= set(bench.spec(Spaces, normalize_actions=False).network)
+
+
+def test_the_stored_keys_of_each_policys_network_end_in_its_name(bench):
+    network = bench.spec(Parallel).network
+    assert {"the layer shapes of 'flyer'", "the layer shapes of 'walker_0'"} <= set(network)
 
 
 def fill(store, scores, keep, score=None):

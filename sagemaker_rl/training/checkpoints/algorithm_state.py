@@ -1,6 +1,4 @@
-"""Saves an algorithm's state without its config, which may hold secrets and names classes that may
-move.
-"""
+"""Saves an algorithm's state without its config, which may hold secrets and names our classes."""
 
 from __future__ import annotations
 
@@ -15,14 +13,15 @@ from sagemaker_rl.job import files
 
 
 def save(algorithm: Algorithm, folder: Path) -> None:
-    """RLlib cannot leave the config out, and whatever touches `folder` may be synced to
-    S3 at once.
+    """Saves by way of a scratch folder.
+
+    RLlib cannot leave the config out, and whatever touches `folder` may be synced to S3 at once.
     """
     scratch = os.environ.get(SCRATCH_VARIABLE, "")
-    with tempfile.TemporaryDirectory(dir=scratch if os.path.isdir(scratch) else None) as whole:
-        algorithm.save_to_path(whole)
-        names = files.stamps(Path(whole))
+    with tempfile.TemporaryDirectory(dir=scratch if os.path.isdir(scratch) else None) as staging:
+        algorithm.save_to_path(staging)
+        names = files.stamps(Path(staging))
         state = [
             name for name in names if not name.endswith(algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME)
         ]
-        files.copy(Path(whole), folder, state)
+        files.copy(Path(staging), folder, state)

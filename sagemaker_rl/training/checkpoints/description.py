@@ -56,13 +56,10 @@ def describe(algorithm_spec: AlgorithmSpec, start: Record | None = None) -> Desc
 
 
 def description_of(record: Record, algorithm_spec: AlgorithmSpec) -> Description:
-    """A checkpoint of the first release has only its settings, so the present job supplies the
-    rest.
-    """
+    """A checkpoint of the first release has only its settings. This job supplies the rest."""
     if record.description:
-        return Description(
-            **{key: record.description[key] for key in Description.__dataclass_fields__}
-        )
+        fields = {key: record.description[key] for key in Description.__dataclass_fields__}
+        return Description(**fields)
     present = algorithm_spec.plan.flat_json()
     plan = algorithm_spec.plan
     plan = _with_recorded(plan, record, setting_changes.differing(record.settings, present))
@@ -75,14 +72,10 @@ def description_of(record: Record, algorithm_spec: AlgorithmSpec) -> Description
 
 
 def as_trained(algorithm_spec: AlgorithmSpec, record: Record) -> AlgorithmSpec:
-    """The algorithm spec with the checkpoint's own settings, since some that may change are part of
-    the graph.
-    """
-    keys = [
-        key
-        for key in setting_changes.differing(record.settings, algorithm_spec.plan.flat_json())
-        if key.startswith(f"{dotted(CONFIG)}.") and _is_plain(record.settings.get(key))
-    ]
+    """The spec with the checkpoint's settings, since some that may change shape the graph."""
+    changed = setting_changes.differing(record.settings, algorithm_spec.plan.flat_json())
+    config_keys = [key for key in changed if key.startswith(f"{dotted(CONFIG)}.")]
+    keys = [key for key in config_keys if _is_plain(record.settings.get(key))]
     policies = dict(algorithm_spec.policies)
     for policy, recorded in description_of(record, algorithm_spec).model_configs.items():
         model_config = dict(policies[policy].model_config)
@@ -111,9 +104,9 @@ def _with_recorded(plan: Plan, record: Record, keys: list[str]) -> Plan:
 
 def _earlier_settings(start: Record, present: setting_changes.Settings) -> list[dict[str, Any]]:
     """For each change on the way, the values before it. Null stands for one that was not set."""
-    earlier = (
-        list(start.description["params"].get(EARLIER_SETTINGS, [])) if start.description else []
-    )
+    earlier = []
+    if start.description:
+        earlier += start.description["params"].get(EARLIER_SETTINGS, [])
     if keys := setting_changes.in_learning(start.settings, present):
         values = {key: start.settings.get(key) for key in keys}
         earlier.append(

@@ -1,6 +1,4 @@
-"""The trials that earlier starts left in a job's folders, and which of them each of its own trials
-goes on from.
-"""
+"""The trials that earlier starts left in a job's folders, and which one each trial resumes."""
 
 from __future__ import annotations
 
@@ -63,21 +61,17 @@ class EarlierTrials:
 
     @property
     def has_trained_model(self) -> bool:
-        return any(
-            trial.published and is_trained(trial.published.record.metrics)
-            for trial in self.trials.values()
-        )
+        published = [trial.published for trial in self.trials.values() if trial.published]
+        return any(is_trained(checkpoint.record.metrics) for checkpoint in published)
 
     def matches(self, settings: Settings, searched: Collection[str]) -> list[EarlierTrial]:
-        """Those that agree on all that either sweep chose, the closest in their other settings
-        first.
-        """
-        found = [
-            trial
-            for names, groups in self._by_choices.items()
-            for trial in groups.get(_text(setting_changes.at_or_below(settings, names)), [])
-            if _agrees_on(trial.latest, settings, searched)
-        ]
+        """The trials that agree on all that either sweep chose, the closest in the rest first."""
+        found = []
+        for names, groups in self._by_choices.items():
+            chosen = _text(setting_changes.at_or_below(settings, names))
+            for trial in groups.get(chosen, []):
+                if _agrees_on(trial.latest, settings, searched):
+                    found.append(trial)
 
         def preference(trial: EarlierTrial) -> tuple[int, bool, bool, int]:
             # A model that is of no trial in the checkpoint folder may be left from another run.
@@ -87,26 +81,23 @@ class EarlierTrials:
         return sorted(found, key=preference)
 
     def assign(self, plans: Sequence[Plan], searched: Collection[str]) -> list[int]:
-        """The number of each plan's trial: that of the earlier one that it goes on from, or a new
-        one.
-        """
-        settings = [plan.flat_json() for plan in plans]
-        options = sorted(
-            (_distance(trial, own), position, preference, trial.index)
-            for position, own in enumerate(settings)
-            for preference, trial in enumerate(self.matches(own, searched))
-        )
+        """The index of each plan's trial: that of the earlier one it resumes, or a new one."""
+        options = []
+        for position, plan in enumerate(plans):
+            settings = plan.flat_json()
+            for preference, trial in enumerate(self.matches(settings, searched)):
+                options.append((_distance(trial, settings), position, preference, trial.index))
         assigned: dict[int, int] = {}
         taken = set()
-        for _, position, _, index in options:
+        for _, position, _, index in sorted(options):
             if position not in assigned and index not in taken:
                 assigned[position] = index
                 taken.add(index)
         free = self.free_indices()
-        return [
-            assigned[position] if position in assigned else next(free)
-            for position in range(len(plans))
-        ]
+        for position in range(len(plans)):
+            if position not in assigned:
+                assigned[position] = next(free)
+        return [assigned[position] for position in range(len(plans))]
 
     def free_indices(self) -> Iterator[int]:
         return (index for index in itertools.count() if index not in self.trials)
@@ -114,11 +105,10 @@ class EarlierTrials:
     def identity(
         self, index: int, choices: Settings | None, sweep_seed: int | None
     ) -> TrialIdentity:
-        run_id = (
-            self.trials[index].latest.record.identity.run_id
-            if index in self.trials
-            else secrets.token_hex(8)
-        )
+        if index in self.trials:
+            run_id = self.trials[index].latest.record.identity.run_id
+        else:
+            run_id = secrets.token_hex(8)
         return TrialIdentity(run_id, choices, sweep_seed, *self._folder_hashes)
 
     def check_not_shared(self, index: int, settings: Settings) -> None:
@@ -143,9 +133,7 @@ class EarlierTrials:
             )
 
     def rescue_published(self, metrics_file: Path) -> None:
-        """Puts the model's checkpoint back among its trial's, if they have lost it, and its history
-        too.
-        """
+        """Puts the model's checkpoint and history back in its trial's folder, if they are lost."""
         for trial in self.trials.values():
             store = CheckpointStore(self._checkpoint_dir, trial.index)
             published = trial.published
@@ -190,18 +178,17 @@ class EarlierTrials:
             if record.identity.choices is None
         ]
         # Where the choices were not stored, they are what the trials differ in.
-        inferred = {
-            key
-            for settings in unknown[1:]
-            for key in setting_changes.differing(unknown[0], settings)
-        }
+        inferred: set[str] = set()
+        for settings in unknown[1:]:
+            inferred.update(setting_changes.differing(unknown[0], settings))
         index: dict[tuple[str, ...], dict[str, list[EarlierTrial]]] = {}
         for trial, record in zip(self.trials.values(), records, strict=True):
-            choices = record.identity.choices
-            names = tuple(sorted(inferred if choices is None else choices))
-            values = setting_changes.at_or_below(
-                record.settings if choices is None else choices, names
-            )
+            if record.identity.choices is None:
+                names = tuple(sorted(inferred))
+                values = setting_changes.at_or_below(record.settings, names)
+            else:
+                names = tuple(sorted(record.identity.choices))
+                values = setting_changes.at_or_below(record.identity.choices, names)
             index.setdefault(names, collections.defaultdict(list))[_text(values)].append(trial)
         return index
 
@@ -220,9 +207,8 @@ def _agrees_on(checkpoint: Checkpoint, settings: Settings, searched: Collection[
     # The record's settings were fitted to the machine, and its choices and these settings were not.
     theirs = {**setting_changes.learning_settings(checkpoint.record.settings), **(choices or {})}
     ours = setting_changes.learning_settings(settings) if choices is None else settings
-    return setting_changes.at_or_below(theirs, searched) == setting_changes.at_or_below(
-        ours, searched
-    )
+    theirs = setting_changes.at_or_below(theirs, searched)
+    return theirs == setting_changes.at_or_below(ours, searched)
 
 
 def _distance(trial: EarlierTrial, settings: Settings) -> int:

@@ -35,9 +35,8 @@ def rank(
 ) -> Rank:
     # A training score is carried on through iterations that report none, so of equals the first has
     # earned it.
-    is_carried_on = metrics.get(score.key) is not None and not score.key.startswith(
-        ("evaluation", stop.ESTIMATES)
-    )
+    is_training_score = not score.key.startswith(("evaluation", stop.ESTIMATES))
+    is_carried_on = is_training_score and metrics.get(score.key) is not None
     iteration = metrics["training_iteration"]
     return Rank(
         setting_changes.is_comparable(score.key, settings, present),

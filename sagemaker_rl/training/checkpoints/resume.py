@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.training.checkpoints import starting_point
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
 from sagemaker_rl.training.checkpoints.store import TrialIdentity
@@ -14,14 +15,12 @@ def joined(spec: TrialSpec, identity: TrialIdentity, earlier: EarlierTrials) -> 
     """Refuses to go on from weights that would no longer mean what they meant."""
     if trial := earlier.trials.get(spec.index):
         starting_point.check_same_network(trial.latest, spec.network, resuming=True)
-        if trial.published and (
-            problem := starting_point.acts_otherwise(trial.published, spec.algorithm_spec)
-        ):
-            raise starting_point.refusal(problem, resuming=True)
+        if trial.published:
+            problem = starting_point.acts_otherwise(trial.published, spec.algorithm_spec)
+            if problem:
+                raise starting_point.refusal(problem, resuming=True)
     elif spec.restore:
         starting_point.check_same_network(spec.restore, spec.network, resuming=False)
         if problem := starting_point.acts_otherwise(spec.restore, spec.algorithm_spec):
-            print(
-                f"Warning: {problem} Training goes on from these weights all the same.", flush=True
-            )
+            warn(f"{problem} Training goes on from these weights all the same.")
     return replace(spec, identity=identity)

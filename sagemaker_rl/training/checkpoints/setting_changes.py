@@ -13,9 +13,9 @@ Settings = Mapping[str, Any]
 """As `Plan.flat_json` gives them."""
 
 _CONFIG = "rl.training.config."
-_ENV = ("env", "env_config", "horizon", "no_done_at_end", "logged_data")
-_OF_EVALUATION = ("evaluation_config", "custom_evaluation_function")
-_OF_ESTIMATES = ("gamma", "holdout_fraction")
+_ENV_KEYS = ("env", "env_config", "horizon", "no_done_at_end", "logged_data")
+_EVALUATION_KEYS = ("evaluation_config", "custom_evaluation_function")
+_ESTIMATE_KEYS = ("gamma", "holdout_fraction")
 # These follow the machine, so they may differ between two starts of the very same job.
 _PLACEMENT = (
     "num_env_runners",
@@ -41,12 +41,11 @@ def at_or_below(settings: Settings, names: Collection[str]) -> dict[str, Any]:
 
 def differing(old: Settings, new: Settings) -> list[str]:
     """A value that is hidden may be anything, so it counts as the same."""
-    changed = [
-        key
-        for key in {*old} & {*new}
-        if old[key] != new[key] and HIDDEN not in (old[key], new[key])
-    ]
-    return sorted([*changed, *({*old} ^ {*new})])
+    changed = set(old) ^ set(new)
+    for key in set(old) & set(new):
+        if old[key] != new[key] and HIDDEN not in (old[key], new[key]):
+            changed.add(key)
+    return sorted(changed)
 
 
 def learning_settings(settings: Settings) -> dict[str, Any]:
@@ -64,20 +63,20 @@ def in_learning(old: Settings, new: Settings) -> list[str]:
 
 
 def is_same_env(old: Settings, new: Settings) -> bool:
-    return _agree(old, new, _ENV)
+    return _agree(old, new, _ENV_KEYS)
 
 
 def is_comparable(result: str, old: Settings, new: Settings) -> bool:
     """Whether that result measures the same thing under both settings."""
     if result.startswith("evaluation"):
-        return _agree(old, new, (*_ENV, *_OF_EVALUATION))
-    return _agree(old, new, (*_ENV, *_OF_ESTIMATES) if result.startswith(stop.ESTIMATES) else _ENV)
+        return _agree(old, new, (*_ENV_KEYS, *_EVALUATION_KEYS))
+    if result.startswith(stop.ESTIMATES):
+        return _agree(old, new, (*_ENV_KEYS, *_ESTIMATE_KEYS))
+    return _agree(old, new, _ENV_KEYS)
 
 
 def results_that_hold(metrics: Mapping[str, Any], old: Settings, new: Settings) -> dict[str, Any]:
-    """A checkpoint's counters, and those of its scores that still mean something under the new
-    settings.
-    """
+    """A checkpoint's counters, and the scores that still count under the new settings."""
     return {
         key: value
         for key, value in metrics.items()

@@ -36,13 +36,13 @@ from sagemaker_rl.training.checkpoints.store import (
 
 _SUPPORT = {"v_min": -10.0, "v_max": 10.0}
 """The range of a distributional Q-network's atoms, with its defaults in the first release."""
-_SHAPE_FREE_BUT_BINDING = (
+_NOT_SEEN_IN_SHAPES = (
     "fcnet_activation",
     "conv_activation",
     "head_fcnet_activation",
     "conv_filters",
 )
-_OF_THE_CRITIC = ("critic_hiddens", "critic_activation", "fusionnet_activation")
+_CRITIC_KEYS = ("critic_hiddens", "critic_activation", "fusionnet_activation")
 _NAMED_IN_ERRORS = (
     "fcnet_hiddens",
     "head_fcnet_hiddens",
@@ -54,16 +54,17 @@ _NAMED_IN_ERRORS = (
 
 def network_of(reference: ReferenceRunner) -> dict[str, Any]:
     """All that must stay the same for a checkpoint's weights to mean what they meant."""
+    # The keys, English ones included, are stored in checkpoints. Do not reword them: a stored key
+    # that is no longer here is skipped by `check_same_network`, which turns its check off.
     algorithm_spec = reference.algorithm_spec
-    plan = reference.algorithm_spec.plan
+    plan = algorithm_spec.plan
     network: dict[str, Any] = {
         "the algorithm": plan.algorithm.built_in,
         "the policies": sorted(algorithm_spec.policies),
         "observation_filter": algorithm_spec.filter_clip is not None,
-        **{
-            key: plan.option(key) for key in ("normalize_actions", "twin_q", "dueling", "num_atoms")
-        },
     }
+    for key in ("normalize_actions", "twin_q", "dueling", "num_atoms"):
+        network[key] = plan.option(key)
     if (plan.option("num_atoms") or 1) > 1:
         network |= {key: plan.option(key) for key in _SUPPORT}
     for policy, design in algorithm_spec.policies.items():
@@ -71,25 +72,22 @@ def network_of(reference: ReferenceRunner) -> dict[str, Any]:
         module = reference.module(policy)
         encoding = design.encoding
         model = {**plan.algorithm.model_defaults, **module.model_config}
-        own = {
+        model_keys = (*_NAMED_IN_ERRORS, *_NOT_SEEN_IN_SHAPES, "fusionnet_hiddens")
+        discrete_leaves = filter(is_one_hot, encoding.leaves)
+        traits = {
             "the observation space": spaces.summary(encoding.agent.observation),
             "the action space": spaces.summary(encoding.agent.action),
-            **{
-                key: model[key]
-                for key in (*_NAMED_IN_ERRORS, *_SHAPE_FREE_BUT_BINDING, "fusionnet_hiddens")
-            },
-            **{key: model.get(key) for key in _OF_THE_CRITIC},
+            **{key: model[key] for key in model_keys},
+            **{key: model.get(key) for key in _CRITIC_KEYS},
             "the layer shapes": [list(tensor.shape) for tensor in module.state_dict().values()],
             "the action bounds": [_bounds(part.leaf) for part in design.actions],
-            "the bounds of the discrete observations": [
-                _bounds(leaf) for leaf in encoding.leaves if is_one_hot(leaf)
-            ],
+            "the bounds of the discrete observations": [_bounds(leaf) for leaf in discrete_leaves],
             "the scale of the observations": [encoding.scale_of(leaf) for leaf in encoding.leaves],
             "the activations": _activations(module),
         }
         if not plan.option("normalize_actions"):
-            own["the clipping of actions"] = [part.is_clipped for part in design.actions]
-        network |= {key + suffix: shown((), value) for key, value in own.items()}
+            traits["the clipping of actions"] = [part.is_clipped for part in design.actions]
+        network |= {key + suffix: shown((), value) for key, value in traits.items()}
     return network
 
 
@@ -116,32 +114,26 @@ def check_same_network(checkpoint: Checkpoint, network: Mapping[str, Any], resum
 
 def _recorded_network(record: Record) -> dict[str, Any]:
     """The first release recorded the range of the atoms only among the settings."""
-    given = {
-        key: record.settings[name]
-        for key in _SUPPORT
-        if (name := dotted((*CONFIG, key))) in record.settings
-    }
-    if record.description is None:
-        given = {**_SUPPORT, **given}
-    return {
-        **record.network,
-        **{key: value for key, value in given.items() if key not in record.network},
-    }
+    network = dict(record.network)
+    for key, default in _SUPPORT.items():
+        name = dotted((*CONFIG, key))
+        if name in record.settings:
+            network.setdefault(key, record.settings[name])
+        elif record.description is None:
+            network.setdefault(key, default)
+    return network
 
 
 def refusal(problem: str, resuming: bool) -> UserError:
-    fix = (
-        "use a new output folder, with a new checkpoint folder, to start afresh"
-        if resuming
-        else "do not restore"
-    )
+    if resuming:
+        fix = "use a new output folder, with a new checkpoint folder, to start afresh"
+    else:
+        fix = "do not restore"
     return UserError(f"{problem} Undo the change, or {fix}.")
 
 
 def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str | None:
-    """For a model's checkpoint, whether its weights would now act unlike its graph, as after a
-    change to the code.
-    """
+    """Says how a model's weights now act unlike its graph, as after a change to the code."""
     folder = checkpoint.folder.parent
     try:
         model = open_model(folder, read_manifest(folder))
@@ -166,18 +158,16 @@ def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str
 
 
 def find_checkpoint(location: str, caller_dir: Path, cleanup: contextlib.ExitStack) -> Checkpoint:
-    """Takes a checkpoint, a model in any form, a trial's folder, or a folder of one trial's
-    checkpoints.
-    """
+    """Takes a checkpoint, a model, a trial's folder, or the checkpoints of a single trial."""
     if not location.startswith("s3://"):
         path = Path(location).expanduser()
         path = caller_dir / path if (caller_dir / path).exists() else path.absolute()
         location = str(path)
-        if own := _checkpoint_in(path):
-            return own
+        if checkpoint := _checkpoint_in(path):
+            return checkpoint
     folder = cleanup.enter_context(model_folder(location))
-    if own := _checkpoint_in(folder):
-        return own
+    if checkpoint := _checkpoint_in(folder):
+        return checkpoint
     if any(folder.glob("**/*.tune_metadata")):
         raise ModelError(
             f"{location} holds a checkpoint of Ray 1.x or older, which RLlib cannot read. Train "

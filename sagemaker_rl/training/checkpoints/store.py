@@ -1,6 +1,4 @@
-"""One trial's checkpoints and metrics history on disk. docs/model-format.md describes
-the format.
-"""
+"""One trial's checkpoints and metrics history on disk. See docs/model-format.md."""
 
 from __future__ import annotations
 
@@ -29,9 +27,7 @@ HISTORY = "metrics.jsonl"
 STOPPED = "stopped"
 UNREADABLE = "unreadable"
 _UNFINISHED = "unfinished" + files.TEMPORARY_SUFFIX
-"""Marks a folder that we are writing or deleting. No other folder without a record is
-ever deleted.
-"""
+"""Marks a folder that we are writing or deleting. Without it or a record, none is deleted."""
 _BUFFERS_KEPT = 2
 _NAME = re.compile(r"checkpoint_(\d+)")
 _TRIAL_NAME = re.compile(r"trial_(\d{3,})")
@@ -112,14 +108,13 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         known = {
             key: identity[key] for key in TrialIdentity.__dataclass_fields__ if key in identity
         }
+        iteration = int(document["metrics"]["training_iteration"])
+        settings = {**document["settings"]}
+        if "identity" not in document:  # The first release knew fewer kinds of secret.
+            settings = redaction.scrub_settings(settings)
         record = Record(
-            metrics={
-                **document["metrics"],
-                "training_iteration": int(document["metrics"]["training_iteration"]),
-            },
-            settings=_without_secrets(document["settings"])
-            if "identity" not in document
-            else {**document["settings"]},
+            metrics={**document["metrics"], "training_iteration": iteration},
+            settings=settings,
             network=dict(document["network"]),
             recent_episodes=document["recent_episodes"],
             description=document.get("description"),
@@ -129,11 +124,6 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         return Checkpoint(folder, record)
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-def _without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The first release knew fewer kinds of secret."""
-    return {key: redaction.scrub_data(value, (key,)) for key, value in settings.items()}
 
 
 def trial_indices(checkpoint_dir: Path) -> list[int]:
@@ -170,10 +160,10 @@ class CheckpointStore:
 
     def best(self, score: Score | None) -> Checkpoint | None:
         """The best one that is whole, or with no score the newest."""
-        return next(
-            (checkpoint for checkpoint in self._best_first(score) if checkpoint.damage() is None),
-            None,
-        )
+        for checkpoint in _best_first(self._recorded(), score):
+            if checkpoint.damage() is None:
+                return checkpoint
+        return None
 
     def holds(self, iteration: int) -> bool:
         folder = self._folders().get(iteration)
@@ -216,10 +206,8 @@ class CheckpointStore:
         try:
             write(file)
             files.flush_to_disk([file])
-            record = replace(
-                checkpoint.record,
-                files={**checkpoint.record.files, REPLAY_BUFFER: files.sha256(file)},
-            )
+            hashes = {**checkpoint.record.files, REPLAY_BUFFER: files.sha256(file)}
+            record = replace(checkpoint.record, files=hashes)
             _write_record(checkpoint.folder, record)
         except BaseException:
             file.unlink(missing_ok=True)
@@ -227,19 +215,18 @@ class CheckpointStore:
         return Checkpoint(checkpoint.folder, record)
 
     def prune(self, keep: int | None, score: Score | None) -> None:
-        """Keeps the newest, the best and the newest replay buffer whatever `keep` says, and at most
-        two buffers.
+        """Deletes checkpoints beyond `keep`, and all but the newest two replay buffers.
+
+        The newest, the best and the one with the newest replay buffer stay, whatever `keep` says.
         """
-        newest_first = self._recorded()[::-1]
+        recorded = self._recorded()
+        newest_first = recorded[::-1]
         with_buffer = [checkpoint for checkpoint in newest_first if checkpoint.has_replay_buffer]
-        needed = [
-            checkpoint.folder
-            for checkpoint in (*newest_first[:1], *self._best_first(score)[:1], *with_buffer[:1])
-        ]
-        by_worth = list(
-            dict.fromkeys([*needed, *(checkpoint.folder for checkpoint in newest_first)])
-        )
-        kept = {*needed, *by_worth[:keep]}
+        needed = [*newest_first[:1], *_best_first(recorded, score)[:1], *with_buffer[:1]]
+        kept = {checkpoint.folder for checkpoint in needed}
+        for checkpoint in newest_first:
+            if keep is None or len(kept) < keep:
+                kept.add(checkpoint.folder)
         for checkpoint in newest_first:
             if checkpoint.folder not in kept and not _is_uploading(checkpoint.folder):
                 _remove(checkpoint)
@@ -269,9 +256,8 @@ class CheckpointStore:
 
     def write_history(self, rows: Iterable[Mapping[str, Any]]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(
-            self.folder / HISTORY, "".join(json.dumps(row) + "\n" for row in rows).encode()
-        )
+        text = "".join(json.dumps(row) + "\n" for row in rows)
+        files.write_atomically(self.folder / HISTORY, text.encode())
 
     def append_history(self, row: Mapping[str, Any]) -> None:
         with (self.folder / HISTORY).open("a") as file:
@@ -283,9 +269,7 @@ class CheckpointStore:
 
     @property
     def was_stopped(self) -> bool:
-        """Whether the script's own stop function ended this trial, at a checkpoint that is still
-        whole.
-        """
+        """Whether the script's stop function ended this trial, at a checkpoint that is whole."""
         return (self.folder / STOPPED).exists() and self.holds(max(self._folders(), default=0))
 
     def mark_stopped(self) -> None:
@@ -303,29 +287,29 @@ class CheckpointStore:
         place = folder.rename(next(place for place in places if not place.exists()))
         print(f"The checkpoint {folder} cannot be read, and is kept as {place}.", flush=True)
 
-    def _best_first(self, score: Score | None) -> list[Checkpoint]:
-        recorded = self._recorded()
-        if score is None or not recorded:
-            return recorded[::-1]
-        present = recorded[-1].record.settings
-        return sorted(
-            recorded,
-            key=lambda checkpoint: ranking.rank(
-                score, checkpoint.record.metrics, checkpoint.record.settings, present
-            ),
-            reverse=True,
-        )
-
     def _folders(self) -> dict[int, Path]:
-        matches = [(_NAME.fullmatch(path.name), path) for path in self.folder.glob("checkpoint_*")]
-        return dict(sorted((int(match[1]), path) for match, path in matches if match))
+        """Each checkpoint's folder by its iteration, oldest first."""
+        found = []
+        for path in self.folder.glob("checkpoint_*"):
+            if match := _NAME.fullmatch(path.name):
+                found.append((int(match[1]), path))
+        return dict(sorted(found))
 
     def _recorded(self) -> list[Checkpoint]:
-        return [
-            checkpoint
-            for folder in self._folders().values()
-            if (checkpoint := read_checkpoint(folder))
-        ]
+        """The checkpoints whose record can be read, oldest first."""
+        checkpoints = map(read_checkpoint, self._folders().values())
+        return [checkpoint for checkpoint in checkpoints if checkpoint]
+
+
+def _best_first(oldest_first: list[Checkpoint], score: Score | None) -> list[Checkpoint]:
+    if score is None or not oldest_first:
+        return oldest_first[::-1]
+    present = oldest_first[-1].record.settings
+
+    def rank(checkpoint: Checkpoint) -> ranking.Rank:
+        return ranking.rank(score, checkpoint.record.metrics, checkpoint.record.settings, present)
+
+    return sorted(oldest_first, key=rank, reverse=True)
 
 
 def _write_record(folder: Path, record: Record) -> None:
@@ -333,13 +317,14 @@ def _write_record(folder: Path, record: Record) -> None:
 
 
 def _is_uploading(folder: Path) -> bool:
-    names = {os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names}
-    pending = (
-        name.removesuffix(files.UPLOADING_SUFFIX)
-        for name in names
-        if name.endswith(files.UPLOADING_SUFFIX)
-    )
-    return any(name + files.UPLOADED_SUFFIX not in names for name in pending)
+    """Whether SageMaker's sync agent has begun on a file here and not finished it."""
+    for _, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(files.UPLOADING_SUFFIX):
+                file = name.removesuffix(files.UPLOADING_SUFFIX)
+                if file + files.UPLOADED_SUFFIX not in names:
+                    return True
+    return False
 
 
 def _remove(checkpoint: Checkpoint) -> None:
@@ -347,10 +332,6 @@ def _remove(checkpoint: Checkpoint) -> None:
     folder = checkpoint.folder
     (folder / _UNFINISHED).touch()
     (folder / RECORD).unlink()
-    names = {
-        name
-        for name in (*checkpoint.record.files, REPLAY_BUFFER, RECORD)
-        if files.stays_inside(name)
-    }
+    names = set(filter(files.stays_inside, (*checkpoint.record.files, REPLAY_BUFFER, RECORD)))
     with_markers = [name + suffix for name in names for suffix in ("", *files.TRANSIENT_SUFFIXES)]
     files.remove(folder.parent, [f"{folder.name}/{name}" for name in (*with_markers, _UNFINISHED)])

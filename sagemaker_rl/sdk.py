@@ -25,14 +25,21 @@ _METRICS = (
     "episode_reward_min",
     "episode_len_mean",
     "evaluation_return_mean",
-    *("training_iteration", "timesteps_total", "episodes_total", "steps_per_s"),
-    *("policy_loss", "vf_loss", "qf_loss", "entropy"),
+    "training_iteration",
+    "timesteps_total",
+    "episodes_total",
+    "steps_per_s",
+    "policy_loss",
+    "vf_loss",
+    "qf_loss",
+    "entropy",
 )
 
 
 def hyperparameters(values: Mapping[str, Any]) -> dict[str, str]:
-    """Spells hyperparameters for version 3, whose start-up script dies on a dot in a name or an
-    apostrophe.
+    """Spells hyperparameters for version 3 of the SDK.
+
+    Its start-up script fails on a dot in a name, and on an apostrophe.
     """
     if len(values) > _MAX_HYPERPARAMETERS:
         raise UserError(
@@ -43,8 +50,9 @@ def hyperparameters(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def hyperparameter_name(name: str) -> str:
-    """`rl.training.config.lr` as version 3 can pass it, for example to name a range in automatic
-    tuning.
+    """A name such as `rl.training.config.lr`, as version 3 of the SDK can pass it.
+
+    Use it to name a range in automatic tuning, for example.
     """
     parts = name.split(".") if name.startswith("rl.") else [name]
     spelled = UNDOTTED_SEPARATOR.join(parts)
@@ -69,7 +77,7 @@ def metric_definitions(*custom: str, version: int = 2) -> list[dict[str, str]]:
             "custom ones."
         )
     name, regex = ("Name", "Regex") if version == 2 else ("name", "regex")
-    # The look at what comes before keeps `loss` from matching `vf_loss`.
+    # Matching the character before the label keeps `loss` from matching `vf_loss`.
     return [{name: label, regex: f"(?:^|[ (]){re.escape(label)}: {_NUMBER}"} for label in labels]
 
 
@@ -86,9 +94,8 @@ def command(script: str) -> str:
 
 def _as_text(name: str, value: Any) -> str:
     try:
-        text = (
-            value if isinstance(value, str) and decode_once(value) == value else json.dumps(value)
-        )
+        is_plain_text = isinstance(value, str) and decode_once(value) == value
+        text: str = value if is_plain_text else json.dumps(value)
     except (TypeError, ValueError) as error:
         raise UserError(
             f"The hyperparameter '{name}' must be something that JSON can hold: {error}."

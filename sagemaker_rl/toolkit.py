@@ -32,9 +32,7 @@ _SYNC_LIMIT_S = 15
 
 
 def train() -> None:
-    """Runs the user's script as the toolkit would, and passes the signals that stop a
-    job on to it.
-    """
+    """Runs the user's script as the toolkit would, and passes stop signals on to it."""
     for number in stop_signals_to_hear():
         signal.signal(number, lambda received, _: _exit_interrupted(exit_code(received)))
     job = environment.Environment()
@@ -53,16 +51,13 @@ class _Runner(process.ProcessRunner):
     def run(self, wait: bool = True, capture_error: bool = False) -> None:
         command = self._create_command()
         script = Path(environment.code_dir, self._user_entry_point)
-        if (
-            script.suffix == ".py"
-            and not script.is_file()
-            and not script.with_name("setup.py").exists()
-        ):
-            raise errors.ClientError(
-                f"The job's source has no {self._user_entry_point}. Check its entry point."
-            )
-        if script.suffix == ".py" and script.is_file():
-            command = activation.script_command(script, self._args)
+        if script.suffix == ".py":
+            if script.is_file():
+                command = activation.script_command(script, self._args)
+            elif not script.with_name("setup.py").exists():
+                raise errors.ClientError(
+                    f"The job's source has no {self._user_entry_point}. Check its entry point."
+                )
         child = subprocess.Popen(
             command,
             cwd=environment.code_dir,
@@ -72,7 +67,8 @@ class _Runner(process.ProcessRunner):
         for number in stop_signals_to_hear():
             signal.signal(number, lambda received, _: child.send_signal(received))
         code = child.wait()
-        code = exit_code(-code) if code < 0 else code
+        if code < 0:  # Killed by that signal.
+            code = exit_code(-code)
         if code in map(exit_code, STOP_SIGNALS):
             _exit_interrupted(code)
         if code == exit_code(signal.SIGKILL):

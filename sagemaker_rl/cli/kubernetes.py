@@ -43,7 +43,7 @@ class Deployment:
     storage: str
     image: str
     worker_image: str | None
-    """None for the trainer's, in which workers can load the script."""
+    """None means the trainer's image, in which workers can load the script."""
     redis_image: str
     workers: int
     env: str | None
@@ -94,34 +94,29 @@ class Deployment:
                 f"A hyperparameter names the environment variable {missing[0]}. Add --secret "
                 f"{missing[0]}."
             )
-        ours = {
+        launcher = {
             "redis_url": self._redis_url,
             "policy_store": self._uri("policies"),
             "rollout_workers": 0,
+            "checkpoint_uri": self._uri("checkpoints"),
+            "model_uri": self._uri("model"),
         }
-        ours |= {"checkpoint_uri": self._uri("checkpoints"), "model_uri": self._uri("model")}
-        settings = {
-            **self.hyperparameters,
-            **{f"rl.launcher.{key}": value for key, value in ours.items()},
-        }
-        if clashes := [
-            key for key, value in self.hyperparameters.items() if settings[key] != value
-        ]:
-            raise UserError(f"The manifests set {clashes[0]} themselves. Leave it out.")
+        settings = dict(self.hyperparameters)
+        for key, value in launcher.items():
+            settings[f"rl.launcher.{key}"] = value
+        for key, value in self.hyperparameters.items():
+            if settings[key] != value:
+                raise UserError(f"The manifests set {key} themselves. Leave it out.")
         contents = {
             "variables": variables,
             "redis": {"redis.conf": redis_settings(variables[PASSWORD_VARIABLE])},
             "settings": {"hyperparameters.json": json.dumps(settings, default=str)},
         }
-        return [
-            self._object(
-                "v1",
-                "Secret",
-                role,
-                data={key: _base64(os.fsencode(text)) for key, text in data.items()},
-            )
-            for role, data in contents.items()
-        ]
+        objects = []
+        for role, texts in contents.items():
+            data = {key: _base64(os.fsencode(text)) for key, text in texts.items()}
+            objects.append(self._object("v1", "Secret", role, data=data))
+        return objects
 
     @functools.cached_property
     def _code(self) -> dict[str, Any]:
@@ -164,19 +159,19 @@ class Deployment:
             "selector": {"matchLabels": labels},
             "template": pod,
         }
+        service = {"selector": labels, "ports": [{"port": _REDIS_PORT}]}
         return [
             self._object("apps/v1", "Deployment", "redis", spec=spec),
-            self._object(
-                "v1",
-                "Service",
-                "redis",
-                spec={"selector": labels, "ports": [{"port": _REDIS_PORT}]},
-            ),
+            self._object("v1", "Service", "redis", spec=service),
         ]
 
     def _trainer(self) -> dict[str, Any]:
-        arguments = ["train", f"{_CODE}/{self.script.name}", "--output=/opt/ml"]
-        arguments.append(f"--hyperparameters={_SETTINGS}/hyperparameters.json")
+        arguments = [
+            "train",
+            f"{_CODE}/{self.script.name}",
+            "--output=/opt/ml",
+            f"--hyperparameters={_SETTINGS}/hyperparameters.json",
+        ]
         volumes = {
             _SETTINGS: {"secret": {"secretName": f"{self.name}-settings"}},
             "/opt/ml": {"emptyDir": {}},
@@ -191,23 +186,21 @@ class Deployment:
             "worker",
             f"--redis={self._redis_url}",
             f"--policy-store={self._uri('policies')}",
+            "--wait-for-resume",
         ]
-        arguments += ["--wait-for-resume", *([f"--env={self.env}"] if self.env else [])]
-        arguments += (
-            [] if self.env or self.worker_image else [f"--script={_CODE}/{self.script.name}"]
-        )
+        if self.env:
+            arguments.append(f"--env={self.env}")
+        elif not self.worker_image:
+            arguments.append(f"--script={_CODE}/{self.script.name}")
         pod = self._our_pod("workers", self.worker_image or self.image, arguments, {})
-        sizes = {
+        spec = {
+            "completionMode": "Indexed",
             "completions": self.workers,
             "parallelism": self.workers,
             "backoffLimitPerIndex": _WORKER_RESTARTS,
+            "template": pod,
         }
-        return self._object(
-            "batch/v1",
-            "Job",
-            "workers",
-            spec={"completionMode": "Indexed", **sizes, "template": pod},
-        )
+        return self._object("batch/v1", "Job", "workers", spec=spec)
 
     def _our_pod(
         self, role: str, image: str, arguments: list[str], volumes: Mapping[str, Any]
@@ -221,11 +214,10 @@ class Deployment:
             "resources": {"requests": {"cpu": "1"}},
         }
         name = self._code["metadata"]["name"]
-        code = (
-            {"secret": {"secretName": name}}
-            if self._code["kind"] == "Secret"
-            else {"configMap": {"name": name}}
-        )
+        if self._code["kind"] == "Secret":
+            code = {"secret": {"secretName": name}}
+        else:
+            code = {"configMap": {"name": name}}
         pod = self._pod(role, container, {_CODE: code, **volumes})
         pod["spec"] |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_S}
         return pod

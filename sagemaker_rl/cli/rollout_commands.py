@@ -99,14 +99,14 @@ def worker(
         find_creator(env)  # A mistyped name must not wait for a trainer.
     server = Server(redis_url, os.environ.get(PASSWORD_VARIABLE))
     patience = Patience(timeout_s, wait_for_resume)
-    own = Worker(
+    rollout_worker = Worker(
         server,
         policy_store,
         patience,
-        lambda task: make_env(task.env, task.env_setup, choice),
-        record,
+        make_env=lambda task: make_env(task.env, task.env_setup, choice),
+        record_dir=record,
     )
-    raise typer.Exit(own.run())
+    raise typer.Exit(rollout_worker.run())
 
 
 def kubernetes(
@@ -155,16 +155,16 @@ def kubernetes(
 
     script, values = options.read_job(script, preset, hyperparameters, assignments)
     deployment = Deployment(
-        name,
-        script,
-        files or [],
-        values,
-        storage,
-        image,
-        worker_image,
-        redis_image,
-        workers,
-        env,
-        secret_variables or [],
+        name=name,
+        script=script,
+        files=files or [],
+        hyperparameters=values,
+        storage=storage,
+        image=image,
+        worker_image=worker_image,
+        redis_image=redis_image,
+        workers=workers,
+        env=env,
+        secret_variables=secret_variables or [],
     )
     print(deployment.manifests(), end="")

@@ -1,6 +1,4 @@
-"""Switches the compatibility layer on, in this process and in every Python process that
-it starts.
-"""
+"""Switches the compatibility layer on, in this process and in each that it starts."""
 
 from __future__ import annotations
 
@@ -21,11 +19,8 @@ def activate() -> None:
 
 
 def with_startup_hook(variables: Mapping[str, str]) -> dict[str, str]:
-    others = [
-        entry
-        for entry in variables.get("PYTHONPATH", "").split(os.pathsep)
-        if entry not in ("", STARTUP_DIR)
-    ]
+    entries = variables.get("PYTHONPATH", "").split(os.pathsep)
+    others = [entry for entry in entries if entry not in ("", STARTUP_DIR)]
     return {**variables, "PYTHONPATH": os.pathsep.join([STARTUP_DIR, *others])}
 
 
@@ -35,5 +30,13 @@ def script_command(script: Path, arguments: list[str]) -> list[str]:
     The arguments may hold secrets, so the script takes them from SM_USER_ARGS, which the toolkit
     and local mode set.
     """
-    stand_in = [arguments_in("SM_USER_ARGS")] if arguments else []
-    return [sys.executable, "-P", "-u", "-m", "sagemaker_rl.cli.run_script", str(script), *stand_in]
+    placeholder = [arguments_in("SM_USER_ARGS")] if arguments else []
+    return [
+        sys.executable,
+        "-P",
+        "-u",
+        "-m",
+        "sagemaker_rl.cli.run_script",
+        str(script),
+        *placeholder,
+    ]

@@ -25,7 +25,8 @@ class ConfigurationList:
         """Applies each stored hyperparameter whose name starts with `prefix`, and forgets it."""
         for name in [name for name in self.hp_dict if name.startswith(prefix)]:
             path, _, type_name = name.removeprefix(prefix).partition(":")
-            *parents, leaf = keys = path.split(".")
+            keys = path.split(".")
+            *parents, leaf = keys
             if any(key.startswith("__") for key in keys):
                 raise ValueError(
                     f"The hyperparameter '{name}' is refused: no part of a name may start with "
@@ -40,7 +41,8 @@ class ConfigurationList:
             for key in parents:
                 target = target[key] if isinstance(target, MutableMapping) else getattr(target, key)
             value = decode(self.hp_dict.pop(name))
-            value = self.ALLOWED_TYPES[type_name](value) if type_name else value
+            if type_name:
+                value = self.ALLOWED_TYPES[type_name](value)
             if isinstance(target, MutableMapping):
                 target[leaf] = value
             else:

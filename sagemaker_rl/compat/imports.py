@@ -29,18 +29,17 @@ def _repair(module: ModuleType) -> None:
     importlib.import_module(_REPAIRS[module.__name__]).repair(module)
 
 
+def _has_stand_in(name: str) -> bool:
+    if name == "ray.rllib.agents" or name.startswith("ray.rllib.agents."):
+        return bool(importlib.import_module("sagemaker_rl.compat.old_rllib").has_module(name))
+    return name == "roboschool"
+
+
 class _StandIns:
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        if (
-            name == "roboschool"
-            or name == "ray.rllib.agents"
-            or name.startswith("ray.rllib.agents.")
-        ):
-            if name == "roboschool" or importlib.import_module(
-                "sagemaker_rl.compat.old_rllib"
-            ).has_module(name):
-                return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        return None
+        if not _has_stand_in(name):
+            return None
+        return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
         """Python's default will do."""
@@ -54,11 +53,9 @@ class _Repairs:
     def find_spec(
         self, name: str, path: Sequence[str] | None, *_: object
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = (
-            importlib.machinery.PathFinder.find_spec(name, path)
-            if name in (*_REPAIRS, "gym_notices")
-            else None
-        )
+        if name not in _REPAIRS and name != "gym_notices":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             return None
         spec.loader = _RepairingLoader(spec.loader.name, spec.loader.path)

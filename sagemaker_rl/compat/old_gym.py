@@ -19,7 +19,9 @@ def repair(gym: Any) -> None:
     # Its own way of pickling, which every space inherits, calls a NumPy function that has changed.
     copyreg.pickle(generator, lambda instance: (generator, (instance.bit_generator,)))
     gym.logger.set_level(gym.logger.ERROR)
-    gym.make = gym.envs.make = gym.envs.registration.make = functools.partial(_make, gym, gym.make)
+    make = functools.partial(_make, gym, gym.make)
+    for module in (gym, gym.envs, gym.envs.registration):
+        module.make = make
 
 
 def fill(module: ModuleType) -> None:

@@ -48,14 +48,17 @@ class DefaultCallbacks:
     def _do_nothing(self, *_: Any, **__: Any) -> None:
         pass
 
-    on_episode_start = on_episode_step = on_episode_end = on_sample_end = on_train_result = (
-        _do_nothing
-    )
+    on_episode_start = _do_nothing
+    on_episode_step = _do_nothing
+    on_episode_end = _do_nothing
+    on_sample_end = _do_nothing
+    on_train_result = _do_nothing
 
 
 class DefaultConfig(dict[str, Any]):
-    """Reads like the old `DEFAULT_CONFIG`, but holds only what the script sets, so the rest keeps
-    today's defaults.
+    """Reads like the old `DEFAULT_CONFIG`.
+
+    It holds only what the script sets, so the rest keeps today's defaults.
     """
 
     def __init__(self, algorithm: str) -> None:
@@ -69,9 +72,8 @@ class DefaultConfig(dict[str, Any]):
 
     def copy(self) -> DefaultConfig:
         duplicate = DefaultConfig(self._algorithm)
-        duplicate.update(
-            {key: dict(value) if isinstance(value, dict) else value for key, value in self.items()}
-        )
+        for key, value in self.items():
+            duplicate[key] = dict(value) if isinstance(value, dict) else value
         return duplicate
 
 
@@ -96,12 +98,9 @@ def fill(module: ModuleType) -> None:
         # An algorithm that is gone can still be imported. As `run`, it gets the usual error for its
         # name.
         trainer = ALGORITHMS.get(algorithm, algorithm)
-        names.update(
-            {
-                _CLASS_STEMS.get(algorithm, algorithm) + ending: trainer
-                for ending in ("Trainer", "Agent")
-            }
-        )
+        stem = _CLASS_STEMS.get(algorithm, algorithm)
+        names[f"{stem}Trainer"] = trainer
+        names[f"{stem}Agent"] = trainer
         names[f"{algorithm}_DEFAULT_CONFIG"] = DefaultConfig(algorithm)
 
 

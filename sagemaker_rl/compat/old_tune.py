@@ -12,7 +12,5 @@ def repair(tune: ModuleType) -> None:
 
 
 def _unchanged(function: Any) -> Any:
-    """Before Ray 0.8, `tune.function` marked a function in a config as a value and not a search
-    space.
-    """
+    """Before Ray 0.8, `tune.function` marked a function as a value and not a search space."""
     return function

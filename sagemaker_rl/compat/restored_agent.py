@@ -1,6 +1,4 @@
-"""What `get_agent_class` gives: 2019 scripts use it to restore a checkpoint, act with it and export
-it.
-"""
+"""What `get_agent_class` gives. 2019 scripts restore, act with and export a model through it."""
 
 from __future__ import annotations
 

@@ -19,10 +19,8 @@ def shown(path: tuple[Any, ...], value: Any) -> Any:
         items = zip(value, entries(path, value), strict=True)
         return {shown((), str(key)): shown(*entry) for key, entry in items}
     if isinstance(value, list | tuple | set):
-        return [
-            shown(*entry)
-            for entry in entries(path, sorted(value, key=str) if isinstance(value, set) else value)
-        ]
+        ordered = sorted(value, key=str) if isinstance(value, set) else value
+        return [shown(*entry) for entry in entries(path, ordered)]
     if is_secret(path, value):
         return HIDDEN
     if isinstance(value, str):
@@ -33,7 +31,8 @@ def shown(path: tuple[Any, ...], value: Any) -> Any:
         return value if math.isfinite(value) else str(value)
     if hasattr(value, "domain_str"):
         return shown((), f"<search over {value.domain_str}>")
-    return f"<{str(getattr(value, '__name__', type(value).__name__)).strip('<>')}>"
+    name = str(getattr(value, "__name__", type(value).__name__))
+    return f"<{name.strip('<>')}>"
 
 
 def survives_json(key: Any, value: Any) -> bool:
@@ -42,11 +41,14 @@ def survives_json(key: Any, value: Any) -> bool:
 
 
 def _survives(path: tuple[Any, ...], value: Any) -> bool:
-    if isinstance(value, Mapping) and not all(
-        isinstance(key, str) and shown((), key) == key for key in value
-    ):
-        return False
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str) or shown((), key) != key:
+                return False
     if isinstance(value, Mapping | list | tuple):
         return all(_survives(*entry) for entry in entries(path, value))
     plain = shown(path, value)
-    return plain == value if isinstance(value, str) else not isinstance(plain, str | list)
+    if isinstance(value, str):
+        return bool(plain == value)
+    # Anything else that became text or a list is now only described.
+    return not isinstance(plain, str | list)

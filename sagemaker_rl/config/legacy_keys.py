@@ -45,36 +45,34 @@ def _unless_null(value: Any) -> Any:
 
 
 def _buffer_type(prioritized: Any) -> str:
-    return (
-        "PrioritizedEpisodeReplayBuffer"
-        if value_types.boolean(prioritized)
-        else "EpisodeReplayBuffer"
-    )
+    if value_types.boolean(prioritized):
+        return "PrioritizedEpisodeReplayBuffer"
+    return "EpisodeReplayBuffer"
 
 
 def _data_location(value: Any) -> Any:
     value = value_types.decode(value)
-    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
     return NOTHING if value in ("sampler", "dataset", None) else value
 
 
 def _noise_type(name: Any) -> Any:
-    return {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}.get(
-        value_types.text(name), name
-    )
+    new_names = {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}
+    return new_names.get(value_types.text(name), name)
 
 
-_C = "config."
-_M = "config.model_config."
-_R = "config.replay_buffer_config."
+_CONFIG = "config."
+_MODEL = "config.model_config."
+_BUFFER = "config.replay_buffer_config."
 _REPLAYING = ("DQN", "SAC")
 _VTRACE = ("APPO", "IMPALA")
 _DDPG = ("TD3", "DDPG")
-_BATCH = ("BC", "BCQ", "MARWIL", "CQL")
+_OFFLINE = ("BC", "BCQ", "MARWIL", "CQL")
 _OLD_STACK = "current RLlib has nothing that reads it"
 _OFF = (None, False)
 
-_EXPERIMENT = [
+_EXPERIMENT_RULES = [
     Rule("env", ("config.env",), rank=1, convert=_unless_null),
     Rule("checkpoint_config.checkpoint_frequency", ("checkpoint_freq",)),
     Rule("checkpoint_config.num_to_keep", ("keep_checkpoints_num",)),
@@ -105,42 +103,44 @@ _EXPERIMENT = [
     ),
 ]
 
-_FRAMEWORK = [
+_FRAMEWORK_RULES = [
     *_dropped(
-        _C,
+        _CONFIG,
         "framework use_pytorch",
         "training always uses torch; a TensorFlow SavedModel can still be exported",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "eager eager_tracing eager_max_retraces tf_session_args local_tf_session_args "
         "enable_tf1_exec_eagerly",
         "it configures TensorFlow, and training uses torch",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "enable_rl_module_and_learner enable_env_runner_and_connector_v2",
         "training always uses RLlib's new API stack",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "torch_skip_nan_gradients",
         "RLlib then applies the NaN gradients; the watchdog handles NaN",
     ),
-    *_dropped(_C, "create_local_env_runner", "checkpoints need the local env runner"),
+    *_dropped(_CONFIG, "create_local_env_runner", "checkpoints need the local env runner"),
     *_dropped(
-        _C, "store_buffer_in_checkpoints", "checkpoints for resuming always hold the replay buffer"
+        _CONFIG,
+        "store_buffer_in_checkpoints",
+        "checkpoints for resuming always hold the replay buffer",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "export_native_model_files checkpoint_trainable_policies_only",
         "every policy is saved and exported",
     ),
 ]
 
-_RESOURCES = [
+_RESOURCE_RULES = [
     *_renamed(
-        _C,
+        _CONFIG,
         {
             "num_workers": "num_env_runners",
             "num_rollout_workers": "num_env_runners",
@@ -155,19 +155,19 @@ _RESOURCES = [
         },
     ),
     Rule(
-        _C + "gpu",
-        (_C + "num_gpus",),
+        _CONFIG + "gpu",
+        (_CONFIG + "num_gpus",),
         convert=lambda wanted: int(value_types.boolean(wanted)),
         rank=-1,
     ),
-    *_dropped(_C, "gpu_fraction", "give `num_gpus` a fraction instead"),
-    *_dropped(_C, "use_gpu_for_workers", "set `num_gpus_per_worker` instead"),
+    *_dropped(_CONFIG, "gpu_fraction", "give `num_gpus` a fraction instead"),
+    *_dropped(_CONFIG, "use_gpu_for_workers", "set `num_gpus_per_worker` instead"),
 ]
 
-_SAMPLING = [
-    Rule(_C + "sample_batch_size", (_C + "rollout_fragment_length",), rank=-1),
+_SAMPLING_RULES = [
+    Rule(_CONFIG + "sample_batch_size", (_CONFIG + "rollout_fragment_length",), rank=-1),
     *_renamed(
-        _C,
+        _CONFIG,
         {
             "timesteps_per_iteration": "min_sample_timesteps_per_iteration",
             "min_iter_time_s": "min_time_s_per_iteration",
@@ -179,22 +179,24 @@ _SAMPLING = [
         },
     ),
     Rule(
-        _C + "record_env", (_C + "monitor",), convert=lambda value: bool(value_types.decode(value))
+        _CONFIG + "record_env",
+        (_CONFIG + "monitor",),
+        convert=lambda value: bool(value_types.decode(value)),
     ),
-    *_dropped(_C, "render_env", "set `monitor` to record video"),
+    *_dropped(_CONFIG, "render_env", "set `monitor` to record video"),
     *_dropped(
-        _C,
+        _CONFIG,
         "soft_horizon",
         "the env is always reset at `horizon`; the value is still bootstrapped there",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "action_mask_key",
         "the mask's key is always `action_mask`",
         refuse_unless=("action_mask",),
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "sample_async compress_observations preprocessor_pref synchronize_filters "
         "update_worker_filter_stats use_worker_filter_stats remote_worker_envs "
         "remote_env_batch_wait_ms collect_metrics_timeout metrics_episode_collection_timeout_s "
@@ -205,33 +207,37 @@ _SAMPLING = [
     ),
 ]
 
-_LEARNING = [
+_LEARNING_RULES = [
     *_renamed(
-        _C,
+        _CONFIG,
         {"num_sgd_iter": "num_epochs", "sgd_minibatch_size": "minibatch_size", "lambda_": "lambda"},
     ),
-    Rule(_C + "grad_norm_clipping", (_C + "grad_clip",)),
-    *_dropped(_C, "microbatch_size", "a batch is learned from in one piece", families=("A2C",)),
-    Rule(_C + "sgd_stepsize", (_C + "lr",), rank=-1),
+    Rule(_CONFIG + "grad_norm_clipping", (_CONFIG + "grad_clip",)),
+    *_dropped(
+        _CONFIG, "microbatch_size", "a batch is learned from in one piece", families=("A2C",)
+    ),
+    Rule(_CONFIG + "sgd_stepsize", (_CONFIG + "lr",), rank=-1),
     *_renamed(
-        _C,
+        _CONFIG,
         {"lr_schedule": "lr", "entropy_coeff_schedule": "entropy_coeff"},
         rank=1,
         convert=_unless_null,
     ),
-    Rule(_C + "vf_share_layers", (_M + "vf_share_layers",), rank=1),
+    Rule(_CONFIG + "vf_share_layers", (_MODEL + "vf_share_layers",), rank=1),
     *_dropped(
-        _C,
+        _CONFIG,
         "num_epochs minibatch_size shuffle_batch_per_epoch",
         "a batch is used once",
         families=_REPLAYING,
     ),
     *_dropped(
-        _C, "use_gae lambda use_critic", "V-trace estimates the advantages", families=_VTRACE
+        _CONFIG, "use_gae lambda use_critic", "V-trace estimates the advantages", families=_VTRACE
     ),
-    *_dropped(_C, "opt_type decay momentum epsilon", "the optimiser is Adam", families=_VTRACE),
     *_dropped(
-        _C,
+        _CONFIG, "opt_type decay momentum epsilon", "the optimiser is Adam", families=_VTRACE
+    ),
+    *_dropped(
+        _CONFIG,
         "num_multi_gpu_tower_stacks num_data_loader_buffers minibatch_buffer_size "
         "replay_proportion replay_buffer_num_slots learner_queue_timeout "
         "max_sample_requests_in_flight_per_worker",
@@ -239,71 +245,95 @@ _LEARNING = [
     ),
 ]
 
-_REPLAY = [
-    Rule(_C + "learning_starts", (_C + "num_steps_sampled_before_learning_starts",)),
-    Rule(_C + "buffer_size", (_R + "capacity",)),
-    Rule(_C + "prioritized_replay", (_R + "type",), "false gives a uniform buffer", _buffer_type),
+_REPLAY_RULES = [
+    Rule(_CONFIG + "learning_starts", (_CONFIG + "num_steps_sampled_before_learning_starts",)),
+    Rule(_CONFIG + "buffer_size", (_BUFFER + "capacity",)),
+    Rule(
+        _CONFIG + "prioritized_replay",
+        (_BUFFER + "type",),
+        "false gives a uniform buffer",
+        _buffer_type,
+    ),
     *[
-        Rule(f"{scope}prioritized_replay_{name}", (_R + name,))
-        for scope in (_C, _R)
+        Rule(f"{scope}prioritized_replay_{name}", (_BUFFER + name,))
+        for scope in (_CONFIG, _BUFFER)
         for name in ("alpha", "beta")
     ],
-    Rule(_C + "hiddens", (_M + "head_fcnet_hiddens",), families=("DQN",), rank=1),
+    Rule(_CONFIG + "hiddens", (_MODEL + "head_fcnet_hiddens",), families=("DQN",), rank=1),
     *_dropped(
-        _C, "parameter_noise", "set `noisy` for noise on a Q-network's weights", families=_REPLAYING
+        _CONFIG,
+        "parameter_noise",
+        "set `noisy` for noise on a Q-network's weights",
+        families=_REPLAYING,
     ),
-    Rule(_C + "exploration_final_eps", (_C + "final_epsilon",)),
+    Rule(_CONFIG + "exploration_final_eps", (_CONFIG + "final_epsilon",)),
     *[
-        Rule(f"{_C}exploration_config.{name}", (_C + name,))
+        Rule(f"{_CONFIG}exploration_config.{name}", (_CONFIG + name,))
         for name in ("initial_epsilon", "final_epsilon", "epsilon_timesteps")
     ],
     *_dropped(
-        _C,
+        _CONFIG,
         "exploration_config.type",
         "DQN explores epsilon-greedily, and the others sample from their policy",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "beta_annealing_fraction final_prioritized_replay_beta "
         "prioritized_replay_beta_annealing_timesteps",
         "the importance-sampling exponent stays at `prioritized_replay_beta`",
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "prioritized_replay_eps replay_buffer_config.prioritized_replay_eps "
         "worker_side_prioritization per_worker_exploration replay_sequence_length "
         "before_learn_on_batch categorical_distribution_temperature",
         _OLD_STACK,
     ),
     Rule(
-        _C + "lr",
-        (_C + "actor_lr", _C + "critic_lr", _C + "alpha_lr"),
-        "",
-        _unless_null,
-        ("SAC",),
+        _CONFIG + "lr",
+        (_CONFIG + "actor_lr", _CONFIG + "critic_lr", _CONFIG + "alpha_lr"),
+        convert=_unless_null,
+        families=("SAC",),
         rank=-2,
     ),
     *_renamed(
-        _C,
+        _CONFIG,
         {
             "optimization.actor_learning_rate": "actor_lr",
             "optimization.critic_learning_rate": "critic_lr",
             "optimization.entropy_learning_rate": "alpha_lr",
         },
     ),
-    *_renamed(_C, {"policy_model": "model_config", "policy_model_config": "model_config"}, rank=1),
-    *_dropped(_C, "Q_model q_model_config", "the critics are built from `model`, like the policy"),
+    *_renamed(
+        _CONFIG, {"policy_model": "model_config", "policy_model_config": "model_config"}, rank=1
+    ),
+    *_dropped(
+        _CONFIG, "Q_model q_model_config", "the critics are built from `model`, like the policy"
+    ),
 ]
 
-_DETERMINISTIC_POLICIES = [
-    Rule(_C + "lr", (_C + "actor_lr", _C + "critic_lr"), "", _unless_null, _DDPG, rank=-2),
-    Rule(_C + "actor_hiddens", (_M + "fcnet_hiddens",), families=_DDPG, rank=1),
-    Rule(_C + "actor_hidden_activation", (_M + "fcnet_activation",), families=_DDPG, rank=1),
-    Rule(_C + "critic_hiddens", (_M + "critic_hiddens",), families=_DDPG),
-    Rule(_C + "critic_hidden_activation", (_M + "critic_activation",), families=_DDPG),
-    Rule(_C + "exploration_config.type", (_C + "noise_type",), convert=_noise_type, families=_DDPG),
+_DDPG_RULES = [
+    Rule(
+        _CONFIG + "lr",
+        (_CONFIG + "actor_lr", _CONFIG + "critic_lr"),
+        convert=_unless_null,
+        families=_DDPG,
+        rank=-2,
+    ),
+    Rule(_CONFIG + "actor_hiddens", (_MODEL + "fcnet_hiddens",), families=_DDPG, rank=1),
+    Rule(
+        _CONFIG + "actor_hidden_activation", (_MODEL + "fcnet_activation",), families=_DDPG, rank=1
+    ),
+    Rule(_CONFIG + "critic_hiddens", (_MODEL + "critic_hiddens",), families=_DDPG),
+    Rule(_CONFIG + "critic_hidden_activation", (_MODEL + "critic_activation",), families=_DDPG),
+    Rule(
+        _CONFIG + "exploration_config.type",
+        (_CONFIG + "noise_type",),
+        convert=_noise_type,
+        families=_DDPG,
+    ),
     *_renamed(
-        _C,
+        _CONFIG,
         {
             "exploration_noise_type": "noise_type",
             "exploration_gaussian_sigma": "noise_std",
@@ -325,31 +355,31 @@ _DETERMINISTIC_POLICIES = [
         families=_DDPG,
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "noise_scale exploration_ou_noise_scale exploration_should_anneal "
         "exploration_config.ou_base_scale",
         "the noise's scale goes from `initial_noise_scale` to `final_noise_scale`",
         families=_DDPG,
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "pure_exploration_steps exploration_config.random_timesteps",
         "actions are random until `learning_starts`",
         families=_REPLAYING,
     ),
-    *_dropped(_C, "huber_threshold", "the Huber loss's threshold is 1", families=_DDPG),
+    *_dropped(_CONFIG, "huber_threshold", "the Huber loss's threshold is 1", families=_DDPG),
     *_dropped(
-        _C,
+        _CONFIG,
         "use_state_preprocessor actor_loss_coeff critic_loss_coeff",
         "the actor and the critics are apart, and each has its own learning rate",
         families=_DDPG,
     ),
 ]
 
-_MODEL = [
-    Rule(_C + "model", (_C + "model_config",)),
+_MODEL_RULES = [
+    Rule(_CONFIG + "model", (_CONFIG + "model_config",)),
     *_renamed(
-        _M,
+        _MODEL,
         {
             "custom_options": "custom_model_config",
             "post_fcnet_hiddens": "head_fcnet_hiddens",
@@ -359,101 +389,111 @@ _MODEL = [
             "fcnet_bias_initializer_config": "fcnet_bias_initializer_kwargs",
         },
     ),
-    *_dropped(_M, "no_final_linear", "the network always ends in a linear layer"),
+    *_dropped(_MODEL, "no_final_linear", "the network always ends in a linear layer"),
     *_dropped(
-        _M,
+        _MODEL,
         "lstm_use_prev_action_reward lstm_use_prev_action lstm_use_prev_reward",
         "the LSTM sees only observations; add the last action or reward to them in an env wrapper",
     ),
     *_dropped(
-        _M, "dim grayscale zero_mean framestack", "resize and stack frames in an env wrapper"
+        _MODEL, "dim grayscale zero_mean framestack", "resize and stack frames in an env wrapper"
     ),
     *_dropped(
-        _M,
+        _MODEL,
         "free_log_std vf_share_layers",
         "this algorithm's networks have no such part",
         families=_REPLAYING,
     ),
     *_dropped(
-        _M, "custom_preprocessor", "move the preprocessing into an env wrapper", refuse_unless=_OFF
+        _MODEL,
+        "custom_preprocessor",
+        "move the preprocessing into an env wrapper",
+        refuse_unless=_OFF,
     ),
     *_dropped(
-        _M, "custom_action_dist use_attention", "this needs a custom RLModule", refuse_unless=_OFF
+        _MODEL,
+        "custom_action_dist use_attention",
+        "this needs a custom RLModule",
+        refuse_unless=_OFF,
     ),
 ]
 
-_MULTI_AGENT = [
+_MULTI_AGENT_RULES = [
     *[
-        Rule(f"{_C}multiagent.{name}", (_C + name,))
+        Rule(f"{_CONFIG}multiagent.{name}", (_CONFIG + name,))
         for name in ("policies", "policy_mapping_fn", "policies_to_train", "count_steps_by")
     ],
-    Rule(_C + "multiagent.policy_graphs", (_C + "policies",)),
+    Rule(_CONFIG + "multiagent.policy_graphs", (_CONFIG + "policies",)),
     *_dropped(
-        _C,
+        _CONFIG,
         "observation_fn multiagent.observation_fn",
         "build the observations in an env wrapper",
         refuse_unless=_OFF,
     ),
     *_dropped(
-        _C,
+        _CONFIG,
         "policy_map_capacity policy_states_are_swappable multiagent.policy_map_capacity "
         "multiagent.replay_mode",
         _OLD_STACK,
     ),
 ]
 
-_OFFLINE = [
+_OFFLINE_RULES = [
     *_dropped(
-        _C,
+        _CONFIG,
         "input",
         "only BC, BCQ, MARWIL and CQL learn from logged data",
         refuse_unless=("sampler", None),
     ),
-    Rule(_C + "input", (_C + "logged_data",), convert=_data_location, families=_BATCH),
-    *_dropped(_C, "output", "`evaluate` and rollout workers record experience, with `--record`"),
+    Rule(_CONFIG + "input", (_CONFIG + "logged_data",), convert=_data_location, families=_OFFLINE),
     *_dropped(
-        _C,
+        _CONFIG, "output", "`evaluate` and rollout workers record experience, with `--record`"
+    ),
+    *_dropped(
+        _CONFIG,
         "input_evaluation off_policy_estimation_methods",
         "training from logged data reports every estimator that its data allows",
     ),
 ]
 
 RULES = (
-    *_EXPERIMENT,
-    *_FRAMEWORK,
-    *_RESOURCES,
-    *_SAMPLING,
-    *_LEARNING,
-    *_REPLAY,
-    *_DETERMINISTIC_POLICIES,
-    *_MODEL,
-    *_MULTI_AGENT,
-    *_OFFLINE,
+    *_EXPERIMENT_RULES,
+    *_FRAMEWORK_RULES,
+    *_RESOURCE_RULES,
+    *_SAMPLING_RULES,
+    *_LEARNING_RULES,
+    *_REPLAY_RULES,
+    *_DDPG_RULES,
+    *_MODEL_RULES,
+    *_MULTI_AGENT_RULES,
+    *_OFFLINE_RULES,
 )
 
 
 def rules_for(algorithm: AlgorithmSchema) -> dict[tuple[str, ...], Rule]:
     """Of two rules for one key, the later wins."""
     names = {algorithm.family, algorithm.built_in}
-    return {
-        ("training", *r.old.split(".")): r
-        for r in RULES
-        if not r.families or names.intersection(r.families)
-    }
+    rules = {}
+    for rule in RULES:
+        if not rule.families or names.intersection(rule.families):
+            rules[("training", *rule.old.split("."))] = rule
+    return rules
 
 
 def markdown_table() -> str:
     rows: dict[str, list[str]] = {}
     for rule in RULES:
         if rule.new:
-            outcome = ", ".join(f"`{new}`" for new in rule.new) + (
-                f" ({rule.note})" if rule.note else ""
-            )
+            outcome = ", ".join(f"`{new}`" for new in rule.new)
+            if rule.note:
+                outcome += f" ({rule.note})"
         elif rule.refuse_unless:
             outcome = f"Refused unless `{rule.refuse_unless[0]!r}`: {rule.note}"
         else:
             outcome = f"Dropped: {rule.note}"
         scope = f"For {' and '.join(rule.families)}: " if rule.families else ""
-        rows.setdefault(scope + outcome, []).append(f"`{rule.old}`".replace(_M, "config.model."))
+        rows.setdefault(scope + outcome, []).append(
+            f"`{rule.old}`".replace(_MODEL, "config.model.")
+        )
     lines = [f"| {', '.join(keys)} | {outcome} |" for outcome, keys in rows.items()]
     return "\n".join(["| Key under `training` | Becomes |", "|---|---|", *lines])

@@ -1,6 +1,4 @@
-"""Notices hyperparameters that were meant as settings, but whose names only take them to the
-script.
-"""
+"""Notices hyperparameters that were meant as settings, but only reach the script."""
 
 from __future__ import annotations
 
@@ -30,9 +28,7 @@ _BEGINS_WITH_A_SECTION = re.compile(
 
 
 def near_miss_notices(keys: Iterable[str], algorithm: AlgorithmSchema) -> list[str]:
-    """A bare name such as `lr` gets none, since scripts have arguments of their own by
-    those names.
-    """
+    """A bare name such as `lr` gets none, since scripts have arguments by such names."""
     names = _names_by_words(algorithm)
     notices = []
     for key in keys:
@@ -40,9 +36,10 @@ def near_miss_notices(keys: Iterable[str], algorithm: AlgorithmSchema) -> list[s
             continue
         words = _words(key)
         endings = ("_".join(words[start:]) for start in range(len(words)))
-        if meant := next((names[ending] for ending in endings if ending in names), None):
+        meant = [names[ending] for ending in endings if ending in names]
+        if meant:
             notices.append(
-                f"The hyperparameter '{key}' only reaches the script. Did you mean '{meant}'?"
+                f"The hyperparameter '{key}' only reaches the script. Did you mean '{meant[0]}'?"
             )
         elif _BEGINS_WITH_RL.match("_".join(words)) or _BEGINS_WITH_A_SECTION.match(key):
             rule = "Settings begin with 'rl.training.' or 'rl.launcher.'."
@@ -66,8 +63,11 @@ def _names_by_words(algorithm: AlgorithmSchema) -> dict[str, str]:
         (*CONFIG, "model"): model,
         REPLAY: schema.REPLAY_KINDS,
     }
-    paths = [
-        *rules_for(algorithm),
-        *((*section, key) for section, keys in sections.items() for key in keys),
-    ]
-    return {"_".join(_words(".".join(path[-2:]))): schema.dotted(path) for path in paths}
+    paths = list(rules_for(algorithm))
+    for section, keys in sections.items():
+        paths += [(*section, key) for key in keys]
+    names = {}
+    for path in paths:
+        words = _words(".".join(path[-2:]))
+        names["_".join(words)] = schema.dotted(path)
+    return names

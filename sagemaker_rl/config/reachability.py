@@ -29,12 +29,18 @@ class Reach:
 
 def warnings(plan: Plan, reach: Reach) -> list[str]:
     """Refuses a stop rule of which no limit can be reached, since that job would never end."""
-    stuck = {
-        key: why for key, limit in plan.limits.items() if (why := _why_not(plan, reach, key, limit))
-    }
+    unreachable = {}
+    for key, limit in plan.limits.items():
+        if why := _why_unreachable(plan, reach, key, limit):
+            unreachable[key] = why
     # A callback can end a trial, or write any result.
-    if stuck and len(stuck) == len(plan.limits) and not plan.stopper and not plan.has_callbacks:
-        key, why = next(iter(stuck.items()))
+    if (
+        unreachable
+        and len(unreachable) == len(plan.limits)
+        and not plan.stopper
+        and not plan.has_callbacks
+    ):
+        key, why = next(iter(unreachable.items()))
         setting = plan.settings[(*STOP, key)]
         raise setting.error(
             f"The job could never end, because {setting.origin} cannot be reached: {why} "
@@ -42,9 +48,9 @@ def warnings(plan: Plan, reach: Reach) -> list[str]:
         )
     found = [
         f"Warning: {plan.settings[(*STOP, key)].origin} cannot be reached: {why}"
-        for key, why in stuck.items()
+        for key, why in unreachable.items()
     ]
-    if plan.score and (why := _why_not(plan, reach, plan.score.key, -math.inf)):
+    if plan.score and (why := _why_unreachable(plan, reach, plan.score.key, -math.inf)):
         found.append(
             f"Warning: {plan.settings[(*TRAINING, 'checkpoint_score_attr')].origin} ranks "
             f"nothing: {why}"
@@ -52,20 +58,22 @@ def warnings(plan: Plan, reach: Reach) -> list[str]:
     return [*found, *_beyond_the_budget(plan, reach)]
 
 
-def _why_not(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
+def _why_unreachable(plan: Plan, reach: Reach, key: str, limit: float) -> str | None:
     if key.startswith("evaluation") and _ends_before_evaluation(plan, reach):
         return "the job ends before its first evaluation."
     if key in ("episode_len_mean", "evaluation_length_mean"):
         return _why_too_long(plan, reach, key, limit)
     if key.startswith((stop.POLICY_RETURNS, stop.AGENT_RETURNS)) and not reach.is_multi_agent:
         return "this job has a single agent, whose score is `episode_reward_mean`."
+    if plan.has_callbacks:  # A callback may add policies.
+        return None
     for section, others in ((stop.POLICY_RETURNS, ()), (stop.LOSSES, ("__all_modules__",))):
+        if not key.startswith(section):
+            continue
         rest = key.removeprefix(section)
-        # A callback may add policies.
-        if key.startswith(section) and not plan.has_callbacks:
-            if not any(f"{rest}/".startswith(f"{name}/") for name in (*reach.policies, *others)):
-                name = rest.partition("/")[0]
-                return f"there is no policy '{name}'. {suggestion(name, reach.policies)}"
+        if not any(f"{rest}/".startswith(f"{name}/") for name in (*reach.policies, *others)):
+            name = rest.partition("/")[0]
+            return f"there is no policy '{name}'. {suggestion(name, reach.policies)}"
     return None
 
 
@@ -75,9 +83,10 @@ def _why_too_long(plan: Plan, reach: Reach, key: str, limit: float) -> str | Non
     if key == "evaluation_length_mean":
         if plan.option("custom_evaluation_function"):
             return None
-        own = plan.section(*EVALUATION)
-        horizon = own.get("horizon", horizon)
-        env_step_limit = None if "env" in own or "env_config" in own else env_step_limit
+        evaluation = plan.section(*EVALUATION)
+        horizon = evaluation.get("horizon", horizon)
+        if "env" in evaluation or "env_config" in evaluation:
+            env_step_limit = None
     for longest, cause in ((horizon, "`horizon`"), (env_step_limit, "the env's time limit")):
         if longest and longest < limit:
             return f"{cause} ends every episode after {longest:,} steps."
@@ -103,9 +112,10 @@ def _beyond_the_budget(plan: Plan, reach: Reach) -> Iterator[str]:
 
 def _ends_before_evaluation(plan: Plan, reach: Reach) -> bool:
     # An earlier job may have passed the limit already, and then one more iteration runs.
-    return not reach.trains_on and (plan.option("evaluation_interval") or 0) > _most_iterations(
-        plan
-    )
+    if reach.trains_on:
+        return False
+    interval = plan.option("evaluation_interval") or 0
+    return interval > _most_iterations(plan)
 
 
 def _most_iterations(plan: Plan) -> float:
@@ -113,11 +123,12 @@ def _most_iterations(plan: Plan) -> float:
     budget = plan.limits.get("timesteps_total", math.inf)
     steps = plan.option("min_sample_timesteps_per_iteration")
     if plan.algorithm.family == "PPO" and not plan.algorithm.learns_from_logged_data:
-        each = plan.option("train_batch_size_per_learner")
-        steps = max(
-            steps,
-            each * max(1, learners_and_gpus(plan)[0]) if each else plan.option("train_batch_size"),
-        )
+        if per_learner := plan.option("train_batch_size_per_learner"):
+            learners, _ = learners_and_gpus(plan)
+            batch_size = per_learner * max(1, learners)
+        else:
+            batch_size = plan.option("train_batch_size")
+        steps = max(steps, batch_size)
     if budget == math.inf or not steps or plan.option("count_steps_by") != "env_steps":
         return most
     return min(most, math.ceil(budget / steps))

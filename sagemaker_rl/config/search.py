@@ -13,6 +13,5 @@ def is_grid(value: Any) -> bool:
 def is_search(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(is_search(item) for item in value)
-    return is_grid(value) or any(
-        kind.__module__ == "ray.tune.search.sample" for kind in type(value).__mro__
-    )
+    modules = {kind.__module__ for kind in type(value).__mro__}
+    return is_grid(value) or "ray.tune.search.sample" in modules

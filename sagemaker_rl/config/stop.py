@@ -44,12 +44,17 @@ _ALIASES = {path: name for name, path in RESULT_PATHS.items()} | {
 }
 ESTIMATES = "estimates"
 _WITH_INTERVALS = (
-    *("logged_return", "importance_sampling", "weighted_importance_sampling"),
-    *("direct_method", "doubly_robust", "sequential_doubly_robust"),
+    "logged_return",
+    "importance_sampling",
+    "weighted_importance_sampling",
+    "direct_method",
+    "doubly_robust",
+    "sequential_doubly_robust",
 )
 # Only training from logged data reports these.
 LOGGED_RESULTS = (
-    *("epochs", f"{ESTIMATES}/effective_sample_size"),
+    "epochs",
+    f"{ESTIMATES}/effective_sample_size",
     *(f"{ESTIMATES}/{name}{end}" for name in _WITH_INTERVALS for end in ("", "_low", "_high")),
 )
 RESULT_NAMES = (*RESULT_PATHS, *_ALIASES, *LOGGED_RESULTS)
@@ -84,9 +89,8 @@ def limit_kind(name: str) -> value_types.Kind:
         if name in _COUNTED_IN_ONES and value_types.number()(value) != math.inf:
             return value_types.integer(1)(value)
         is_budget = name in (*BUDGET_KEYS, "epochs")
-        return value_types.like(
-            0, (value_types.number(0, above=True) if is_budget else value_types.number())(value)
-        )
+        number = value_types.number(0, above=True) if is_budget else value_types.number()
+        return value_types.like(0, number(value))
 
     return value_types.optional(convert)
 
@@ -101,7 +105,6 @@ def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | No
 
 def fraction_done(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> float | None:
     """How much of the nearest budget is spent. None if the rule has no budget, only scores."""
-    shares = [
-        (metrics.get(key) or 0) / limits[key] for key in BUDGET_KEYS if limits.get(key, 0) > 0
-    ]
+    budgets = [key for key in BUDGET_KEYS if limits.get(key, 0) > 0]
+    shares = [(metrics.get(key) or 0) / limits[key] for key in budgets]
     return min(1.0, max(shares)) if shares else None

@@ -1,6 +1,4 @@
-"""Checks that the graphs act as RLlib's whole pipeline does, from the raw observation to the env's
-action.
-"""
+"""Checks that the graphs act as RLlib does, from the raw observation to the env's action."""
 
 from __future__ import annotations
 
@@ -24,9 +22,8 @@ def compare(reference: ReferenceRunner, graphs: Mapping[str, Graph]) -> int:
     """Returns the number of observations that each policy was compared on."""
     seen: dict[str, list[Array | None]] = {policy: [] for policy in graphs}
     for policy, graph in graphs.items():
-        _record_parameters(
-            reference.module(policy), graph.entry.parameters_output == Q_VALUES, seen[policy]
-        )
+        is_q_network = graph.entry.parameters_output == Q_VALUES
+        _record_parameters(reference.module(policy), is_q_network, seen[policy])
     count = max(map(len, reference.recording.values()))
     for _ in range(math.ceil(count / EPISODE_STEPS)):
         reference.runner.sample(num_episodes=1, explore=False)
@@ -46,9 +43,8 @@ def _record_parameters(module: Any, is_q_network: bool, seen: list[Array | None]
     def recording(batch: Any, **options: Any) -> Any:
         with torch.no_grad():
             output = forward(batch, **options)
-            parameters = (network_output(module, batch, True) if is_q_network else output).get(
-                Columns.ACTION_DIST_INPUTS
-            )
+            source = network_output(module, batch, True) if is_q_network else output
+            parameters = source.get(Columns.ACTION_DIST_INPUTS)
         seen.append(None if parameters is None else parameters.numpy().ravel())
         return output
 
@@ -60,20 +56,14 @@ def _compare_episode(
 ) -> None:
     who = f"The graph of the policy '{policy}'"
     rows = [spaces.read(graph.entry.observation_space, observation) for observation, _ in played]
-    expected = [
-        Prediction(
-            [part for _, part, _ in spaces.split(graph.entry.action_space, action, "")],
-            own,
-            None,
-            None,
-        )
-        for (_, action), own in zip(played, parameters, strict=True)
-    ]
+    expected = []
+    for (_, action), step_parameters in zip(played, parameters, strict=True):
+        parts = [part for _, part, _ in spaces.split(graph.entry.action_space, action, "")]
+        expected.append(Prediction(parts, step_parameters, state=None, log_probabilities=None))
     states: list[Any] = [None]
     for row, wanted in zip(rows, expected, strict=True):
-        single = graph.run(
-            [part[np.newaxis] for part in row], graph.read_states(states[-1:]), None
-        ).row(0)
+        batch_of_one = [part[np.newaxis] for part in row]
+        single = graph.run(batch_of_one, graph.read_states(states[-1:]), None).row(0)
         check_prediction(who, "RLlib", graph, single, wanted)
         states.append(single.state)
     columns = [np.stack(column) for column in zip(*rows, strict=True)]

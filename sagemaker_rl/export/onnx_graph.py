@@ -61,10 +61,9 @@ class _Traced(torch.nn.Module):
 
 
 def graph_files(policies: Collection[str]) -> dict[str, str]:
-    return {
-        name: f"policies/{quote(name, safe='')}.onnx" if len(policies) > 1 else "policy.onnx"
-        for name in policies
-    }
+    if len(policies) > 1:
+        return {name: f"policies/{quote(name, safe='')}.onnx" for name in policies}
+    return dict.fromkeys(policies, "policy.onnx")
 
 
 def export_graphs(reference: ReferenceRunner) -> dict[str, Graph]:
@@ -80,11 +79,9 @@ def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
     is_q_network = plan.algorithm.family == "DQN"
     filtering = None
     if statistics := reference.runner.filter:
-        filtering = (
-            *statistics.shift_and_scale(policy, design.encoding.space.shape or ()),
-            statistics.clip,
-        )
-    acting = TraceablePolicy(design, module, is_q_network, filtering).eval()
+        shift, scale = statistics.shift_and_scale(policy, design.encoding.space.shape or ())
+        filtering = (shift, scale, statistics.clip)
+    traceable = TraceablePolicy(design, module, is_q_network, filtering).eval()
     agent = design.encoding.agent
     entry = PolicyEntry(
         file=file,
@@ -94,19 +91,20 @@ def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
         clip_actions=design.actions[0].clip,
         parameters_output=Q_VALUES if is_q_network else DISTRIBUTION_INPUTS,
         distribution=distribution_of(module),
-        state_size=acting.state_size,
+        state_size=traceable.state_size,
     )
     inputs = example_inputs(agent.observation, reference.recording[policy][0])
     state = [STATE_OUT] if entry.state_size else []
     if state:
         inputs[STATE_IN] = np.zeros((_TRACED_BATCH, entry.state_size), np.float32)
     with torch.no_grad():
-        if len(acting(*map(torch.tensor, inputs.values()))) == len(entry.action_outputs) + len(
-            state
-        ):
-            entry = replace(entry, parameters_output=None, distribution=None)
-    outputs = [*entry.action_outputs, *filter(None, [entry.parameters_output]), *state]
-    return Graph(entry, bytes(trace(acting, inputs, outputs).SerializeToString()))
+        results = traceable(*map(torch.tensor, inputs.values()))
+    has_parameters = len(results) != len(entry.action_outputs) + len(state)
+    if not has_parameters:
+        entry = replace(entry, parameters_output=None, distribution=None)
+    parameters = [entry.parameters_output] if entry.parameters_output else []
+    model = trace(traceable, inputs, [*entry.action_outputs, *parameters, *state])
+    return Graph(entry, bytes(model.SerializeToString()))
 
 
 def example_inputs(space: spaces.Space, observation: Any) -> dict[str, Any]:
@@ -118,9 +116,7 @@ def example_inputs(space: spaces.Space, observation: Any) -> dict[str, Any]:
 def trace(
     module: torch.nn.Module, inputs: dict[str, Any], outputs: list[str], with_weights: bool = True
 ) -> Any:
-    """Without its weights, the graph refers to each by its name in `module`, after
-    `WEIGHTS_PREFIX`.
-    """
+    """A graph without weights refers to each as `WEIGHTS_PREFIX` and its name in `module`."""
     buffer: Any = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         # The tracing exporter takes a tenth of a second, where the newer one takes several.
@@ -140,9 +136,7 @@ def trace(
 
 
 def _with_all_inputs(content: bytes, inputs: dict[str, Any]) -> Any:
-    """The exporter drops an input that the network ignores, but callers pass the whole
-    observation.
-    """
+    """The exporter drops an input that the network ignores, but callers pass every input."""
     model = onnx.load_from_string(content)
     del model.graph.input[:]
     for name, array in inputs.items():

@@ -1,6 +1,4 @@
-"""One policy as a torch module from raw observations to env actions, written so that it can be
-traced.
-"""
+"""One policy as a torch module that can be traced, from raw observations to env actions."""
 
 from __future__ import annotations
 
@@ -39,13 +37,13 @@ def distribution_of(module: Any) -> str | None:
         for base in given.__mro__
         if base.__module__ != "ray.rllib.core.distribution.distribution"
     )
-    return "standard" if kind in _STANDARD else "squashed" if kind is SquashedGaussian else None
+    if kind in _STANDARD:
+        return "standard"
+    return "squashed" if kind is SquashedGaussian else None
 
 
 def network_output(module: Any, batch: dict[str, Any], is_q_network: bool) -> dict[str, Any]:
-    """What the module gives when it does not explore, with Q-values standing in for distribution
-    inputs.
-    """
+    """The module's output without exploration. Q-values stand in for distribution inputs."""
     if not is_q_network:
         return dict(module.forward_inference(batch))
     output = dict(module.compute_q_values(batch))
@@ -73,9 +71,7 @@ class TraceablePolicy(torch.nn.Module):
         self._design = design
         self._is_q_network = is_q_network
         self._filtering = filtering
-        self._initial = tree.map_structure(
-            lambda part: torch.as_tensor(part).float(), module.get_initial_state()
-        )
+        self._initial = tree.map_structure(_as_float_tensor, module.get_initial_state())
         self._state_sizes = [part.numel() for part in tree.flatten(self._initial)]
         self.state_size = sum(self._state_sizes)
 
@@ -83,9 +79,7 @@ class TraceablePolicy(torch.nn.Module):
         observation = encode(self._design.encoding, inputs[: len(self._design.encoding.leaves)])
         if self._filtering:
             shift, scale, clip = self._filtering
-            observation = ((observation - torch.tensor(shift)) * torch.tensor(scale)).clamp(
-                -clip, clip
-            )
+            observation = normalize(observation, torch.tensor(shift), torch.tensor(scale), clip)
         batch = {Columns.OBS: observation}
         if self.state_size:
             batch = {
@@ -96,9 +90,7 @@ class TraceablePolicy(torch.nn.Module):
         parameters = output.get(Columns.ACTION_DIST_INPUTS)
         chosen = output.get(Columns.ACTIONS)
         if self.state_size:
-            parameters, chosen = tree.map_structure(
-                lambda t: None if t is None else t.squeeze(1), (parameters, chosen)
-            )
+            parameters, chosen = tree.map_structure(_without_time_axis, (parameters, chosen))
         flats = tree.flatten(chosen) if chosen is not None else self._best_actions(parameters)
         results = [
             _to_env(part, flat) for part, flat in zip(self._design.actions, flats, strict=True)
@@ -106,53 +98,53 @@ class TraceablePolicy(torch.nn.Module):
         if parameters is not None:
             results.append(parameters)
         if self.state_size:
-            pairs = zip(
-                tree.flatten(output[Columns.STATE_OUT]), tree.flatten(self._initial), strict=True
-            )
-            results.append(
-                torch.cat(
-                    [(new - initial).reshape(-1, initial.numel()) for new, initial in pairs], dim=1
-                )
-            )
+            results.append(self._pack_state(output[Columns.STATE_OUT]))
         return tuple(results)
+
+    def _pack_state(self, state: Any) -> torch.Tensor:
+        pairs = zip(tree.flatten(state), tree.flatten(self._initial), strict=True)
+        differences = [(part - initial).reshape(-1, initial.numel()) for part, initial in pairs]
+        return torch.cat(differences, dim=1)
 
     def _unpack_state(self, state: torch.Tensor) -> Any:
         pairs = zip(_columns(state, self._state_sizes), tree.flatten(self._initial), strict=True)
-        return tree.unflatten_as(
-            self._initial, [flat.reshape(-1, *initial.shape) + initial for flat, initial in pairs]
-        )
+        parts = [flat.reshape(-1, *initial.shape) + initial for flat, initial in pairs]
+        return tree.unflatten_as(self._initial, parts)
 
     def _best_actions(self, parameters: Any) -> list[torch.Tensor]:
         distribution = distribution_of(self.module)
         if distribution is None:
-            best = (
-                self.module.get_inference_action_dist_cls()
-                .from_logits(parameters)
-                .to_deterministic()
-                .sample()
-            )
+            custom = self.module.get_inference_action_dist_cls().from_logits(parameters)
+            best = custom.to_deterministic().sample()
             return list(tree.flatten(best))
         flats = []
         parts = self._design.actions
-        for part, own in zip(
-            parts, _columns(parameters, [part.width for part in parts]), strict=True
-        ):
+        by_part = _columns(parameters, [part.width for part in parts])
+        for part, part_parameters in zip(parts, by_part, strict=True):
             if part.is_choice:
-                choices = [logits.argmax(dim=1) for logits in _columns(own, part.leaf.counts)]
+                choices = [
+                    logits.argmax(dim=1) for logits in _columns(part_parameters, part.leaf.counts)
+                ]
                 flats.append(torch.stack(choices, dim=1) if len(choices) > 1 else choices[0])
             else:
-                mean = own[:, : part.leaf.size]
+                mean = part_parameters[:, : part.leaf.size]
                 flats.append(torch.tanh(mean) if distribution == "squashed" else mean)
         return flats
 
 
+def _as_float_tensor(array: Any) -> torch.Tensor:
+    return torch.as_tensor(array).float()
+
+
+def _without_time_axis(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    return None if tensor is None else tensor.squeeze(1)
+
+
 def _columns(matrix: torch.Tensor, widths: Sequence[int]) -> list[torch.Tensor]:
+    if len(widths) == 1:
+        return [matrix]
     ends = np.cumsum(widths).tolist()
-    return (
-        [matrix]
-        if len(widths) == 1
-        else [matrix[:, end - w : end] for end, w in zip(ends, widths, strict=True)]
-    )
+    return [matrix[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
 
 
 def _shaped(batch: torch.Tensor, *shape: int) -> torch.Tensor:
@@ -160,23 +152,26 @@ def _shaped(batch: torch.Tensor, *shape: int) -> torch.Tensor:
     return batch if tuple(map(int, batch.shape[1:])) == shape else batch.reshape(-1, *shape)
 
 
+def normalize(
+    observation: torch.Tensor, shift: torch.Tensor, scale: torch.Tensor, clip: float
+) -> torch.Tensor:
+    """The counterpart of `ObservationFilter`."""
+    return ((observation - shift) * scale).clamp(-clip, clip)
+
+
 def encode(encoding: ObservationEncoding, parts: Sequence[torch.Tensor]) -> Any:
     """The counterpart of `ObservationEncoding.encode`."""
     if encoding.is_unchanged:
-        return spaces.join(
-            encoding.agent.observation, [p.float() if encoding.filtered else p for p in parts]
-        )
+        if encoding.filtered:
+            parts = [part.float() for part in parts]
+        return spaces.join(encoding.agent.observation, parts)
     if encoding.image_shape:
-        image = (
-            parts[0]
-            if encoding.keeps_bytes
-            else parts[0].float() * encoding.scale_of(encoding.leaves[0])
-        )
-        return (
-            image.permute(0, 2, 3, 1)
-            if encoding.channels_first
-            else image.reshape(-1, *encoding.image_shape)
-        )
+        image = parts[0]
+        if not encoding.keeps_bytes:
+            image = image.float() * encoding.scale_of(encoding.leaves[0])
+        if encoding.channels_first:
+            return image.permute(0, 2, 3, 1)
+        return image.reshape(-1, *encoding.image_shape)
     vectors = [
         _vector(encoding, leaf, part) for leaf, part in zip(encoding.leaves, parts, strict=True)
     ]
@@ -191,11 +186,11 @@ def _vector(encoding: ObservationEncoding, leaf: Leaf, part: torch.Tensor) -> to
     flat = _shaped(part, leaf.size)
     if not is_one_hot(leaf):
         return flat if leaf.is_float else flat.float() * encoding.scale_of(leaf)
-    owners = np.repeat(np.arange(leaf.size), leaf.counts)
-    values = np.concatenate(
-        [int(low) + np.arange(n) for low, n in zip(leaf.low.flat, leaf.counts, strict=True)]
-    )
-    return (flat.index_select(1, torch.tensor(owners)) == torch.tensor(values)).float()
+    # For each column of the one-hot vector: the element that it tests, and the value it tests for.
+    elements = np.repeat(np.arange(leaf.size), leaf.counts)
+    ranges = zip(leaf.low.flat, leaf.counts, strict=True)
+    values = np.concatenate([int(low) + np.arange(count) for low, count in ranges])
+    return (flat.index_select(1, torch.tensor(elements)) == torch.tensor(values)).float()
 
 
 def _to_env(part: ActionPart, flat: torch.Tensor) -> torch.Tensor:
@@ -205,7 +200,7 @@ def _to_env(part: ActionPart, flat: torch.Tensor) -> torch.Tensor:
         choices = _shaped(flat if flat.dtype == torch.int64 else flat.long(), *leaf.shape)
         return choices + torch.tensor(leaf.low.astype(np.int64)) if leaf.low.any() else choices
     flat = _shaped(flat, leaf.size)
-    (low, high) = part.bounds
+    low, high = part.bounds
     if part.is_rescaled:
         flat = torch.tensor(low) + (flat + 1) * torch.tensor((high - low) / 2)
     if part.is_clipped:

@@ -1,6 +1,4 @@
-"""The graph that rollout workers play with: raw observations in, and out what the exploration
-chooses from.
-"""
+"""The graph that rollout workers run, from raw observations to what exploration chooses from."""
 
 from __future__ import annotations
 
@@ -16,14 +14,12 @@ from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
 from sagemaker_rl.experience.rollout.task import OUTPUTS
 from sagemaker_rl.export.onnx_graph import WEIGHTS_PREFIX, example_inputs, trace
-from sagemaker_rl.export.traceable_policy import encode
+from sagemaker_rl.export.traceable_policy import encode, normalize
 from sagemaker_rl.model import spaces
 
 
 class WorkerGraph(torch.nn.Module):
-    """It is traced once. Each version then only fills the weights in, which is many
-    times quicker.
-    """
+    """It is traced once. Each version only fills in the weights, which is many times quicker."""
 
     def __init__(
         self, encoding: ObservationEncoding, actor: Actor, statistics: ObservationFilter | None
@@ -45,8 +41,7 @@ class WorkerGraph(torch.nn.Module):
     def forward(self, *parts: torch.Tensor) -> Any:
         observation = encode(self._encoding, parts)
         if self._statistics:
-            limit = self._statistics.clip
-            observation = ((observation - self.shift) * self.scale).clamp(-limit, limit)
+            observation = normalize(observation, self.shift, self.scale, self._statistics.clip)
         return self._actor.torch_outputs({Columns.OBS: observation})
 
     def current(self) -> bytes:
@@ -65,6 +60,5 @@ class WorkerGraph(torch.nn.Module):
             shift, scale = self._statistics.shift_and_scale(
                 DEFAULT_POLICY, self._encoding.space.shape or ()
             )
-            self.shift, self.scale = (
-                torch.nn.Buffer(torch.from_numpy(part)) for part in (shift, scale)
-            )
+            self.shift = torch.nn.Buffer(torch.from_numpy(shift))
+            self.scale = torch.nn.Buffer(torch.from_numpy(scale))

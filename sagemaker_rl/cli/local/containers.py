@@ -18,7 +18,7 @@ from typing import IO
 from sagemaker_rl.cli.local import docker, job_folder, relay
 from sagemaker_rl.cli.local.job_folder import LocalJob
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job import host_limits
+from sagemaker_rl.job import files, host_limits
 from sagemaker_rl.job.context import CHECK_VARIABLE
 from sagemaker_rl.job.exit_codes import exit_code, signal_when_parent_dies, stop_signals_to_hear
 from sagemaker_rl.job.secrecy import redaction, references
@@ -47,7 +47,8 @@ def train(job: LocalJob, image: str, run_options: Sequence[str], only_check: boo
             f"'{image}' is not a training image. Use sagemaker-rl:cpu, or an image that is built "
             "from it."
         )
-    if (success := job.output / "output/success").is_file() and success.stat().st_size:
+    success = job.output / "output/success"
+    if files.has_content(success):
         raise UserError(
             f"The image's `train` would empty {success}, which we did not write. Move it away."
         )
@@ -58,13 +59,13 @@ def train(job: LocalJob, image: str, run_options: Sequence[str], only_check: boo
             job.folder_of(host), job.hyperparameters, job.channels, _resources(job, host)
         )
     name = f"sagemaker-rl-{secrets.token_hex(4)}"
-    run_options, secret_variables = _with_secrets_moved(run_options)
-    options = [*_shared_options(job, engine, only_check), *(_gpu_options(variables)), *run_options]
+    user_options, secret_variables = _with_secrets_moved(run_options)
+    options = _shared_options(job, engine, only_check) + _gpu_options(variables) + user_options
     if only_check:
         options += [f"--env={CHECK_VARIABLE}=1", "--env=PYTHONDONTWRITEBYTECODE=1"]
     else:
         print(f"Output goes to {job.output}, which is /opt/ml in the container.", flush=True)
-    received = _listen()
+    received = _collect_signals()
     # Secrets go by the environment, since anyone may read a command line.
     environment = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex(32)} | secret_variables
     with contextlib.ExitStack() as cleanup:
@@ -90,22 +91,21 @@ def _resources(job: LocalJob, host: str) -> dict[str, object]:
     return job_folder.resource_config(host, job.hosts, "eth0")
 
 
-def _listen() -> list[int]:
+def _collect_signals() -> list[int]:
     """Gives a list that collects the signals to pass on."""
     received: list[int] = []
-    for number in stop_signals_to_hear():
+
+    def collect(number: int, _frame: object) -> None:
         # An image of an earlier release does not listen for SIGHUP.
-        signal.signal(
-            number,
-            lambda got, _: received.append(signal.SIGTERM.value if got == signal.SIGHUP else got),
-        )
+        received.append(signal.SIGTERM.value if number == signal.SIGHUP else number)
+
+    for number in stop_signals_to_hear():
+        signal.signal(number, collect)
     return received
 
 
 def _with_secrets_moved(run_options: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Turns `--env=NAME=SECRET` into `--env=NAME`, and gives the variables that Docker's client
-    then needs.
-    """
+    """Turns `--env=NAME=SECRET` into `--env=NAME`. Also returns the variables to set for that."""
     options: list[str] = []
     variables = {}
     for option in run_options:
@@ -124,21 +124,21 @@ def _shared_options(job: LocalJob, engine: docker.Engine, only_check: bool) -> l
         code = shutil.copytree(
             code, job.output / "code", symlinks=True, ignore=shutil.ignore_patterns(".*", "runs")
         )
-    named = sorted(references.names_in(job.hyperparameters) & set(os.environ))
-    channels = [
-        docker.mount(
-            path,
-            f"/opt/ml/input/data/{name}" + ("" if path.is_dir() else f"/{path.name}"),
-            read_only=True,
-        )
-        for name, path in job.channels.items()
-    ]
+    referenced = sorted(references.names_in(job.hyperparameters) & set(os.environ))
+    channels = []
+    for name, path in job.channels.items():
+        target = f"/opt/ml/input/data/{name}"
+        if not path.is_dir():
+            target += f"/{path.name}"
+        channels.append(docker.mount(path, target, read_only=True))
     return [
         f"--label={LABEL}={job.output}",
         f"--user={engine.user}",
         # The image has no account for that user, and libraries ask for its name and home.
-        *("--env=USER=sagemaker", "--env=HOME=/tmp", "--env=RAY_AUTH_TOKEN"),
-        *(f"--env={name}" for name in named),
+        "--env=USER=sagemaker",
+        "--env=HOME=/tmp",
+        "--env=RAY_AUTH_TOKEN",
+        *(f"--env={name}" for name in referenced),
         f"--shm-size={int(engine.memory_bytes * _SHM_SHARE_OF_MEMORY)}",
         f"--stop-timeout={_STOP_TIMEOUT_S}",
         docker.mount(code, _CODE_DIR),
@@ -158,10 +158,8 @@ def _host_options(
     (base / "checkpoints").mkdir(exist_ok=True)
     # One by one, since mount points inside a mounted folder would be left in it, owned by root.
     mounts = [
-        *(
-            docker.mount(base / name, f"/opt/ml/{name}", read_only=only_check)
-            for name in ("checkpoints", "model")
-        ),
+        docker.mount(base / "checkpoints", "/opt/ml/checkpoints", read_only=only_check),
+        docker.mount(base / "model", "/opt/ml/model", read_only=only_check),
         docker.mount(_config_folder(job, host, cleanup), "/opt/ml/input/config"),
         docker.mount(base / "output", "/opt/ml/output"),
     ]
@@ -174,14 +172,13 @@ def _config_folder(job: LocalJob, host: str, cleanup: contextlib.ExitStack) -> P
 
     One that holds secrets is private and temporary.
     """
-    lasting = job.folder_of(host) / "input/config"
+    permanent = job.folder_of(host) / "input/config"
     if job_folder.without_secrets(job.hyperparameters) == job.hyperparameters:
-        return lasting
+        return permanent
     base = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sagemaker-rl-config-")))
-    private = shutil.copytree(lasting, base / "input/config", symlinks=True)
-    for name, content in job_folder.config_files(
-        job.hyperparameters, job.channels, _resources(job, host)
-    ).items():
+    private = shutil.copytree(permanent, base / "input/config", symlinks=True)
+    contents = job_folder.config_files(job.hyperparameters, job.channels, _resources(job, host))
+    for name, content in contents.items():
         (base / name).write_bytes(content)
     return private
 

@@ -63,20 +63,18 @@ def image_variables(image: str) -> dict[str, str]:
             f"Docker has no image '{image}'. Pull it, or build sagemaker-rl:cpu with `make image` "
             "in the source folder."
         )
-    return {
-        name: value
-        for name, _, value in (entry.partition("=") for entry in json.loads(answer.stdout) or [])
-    }
+    variables = {}
+    for entry in json.loads(answer.stdout) or []:
+        name, _, value = entry.partition("=")
+        variables[name] = value
+    return variables
 
 
 def mount(source: Path, target: str, read_only: bool = False) -> str:
     """The option is a line of CSV, so a comma or a quote in a path must be quoted."""
     line = io.StringIO()
-    fields = [
-        "type=bind",
-        f"source={source.resolve()}",
-        f"target={target}",
-        *(["readonly"] if read_only else []),
-    ]
+    fields = ["type=bind", f"source={source.resolve()}", f"target={target}"]
+    if read_only:
+        fields.append("readonly")
     csv.writer(line).writerow(fields)
     return "--mount=" + line.getvalue().removesuffix("\r\n")

@@ -1,6 +1,4 @@
-"""Lays a job's inputs out as SageMaker does, and makes the variables and arguments that its toolkit
-would.
-"""
+"""Lays out a job's inputs, variables and arguments as SageMaker and its toolkit would."""
 
 from __future__ import annotations
 
@@ -21,6 +19,7 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files, host_limits
 from sagemaker_rl.job.context import BASE_DIR_VARIABLE, CALLER_DIR_VARIABLE, exclusive_use
 from sagemaker_rl.job.files import why_not_writable
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction
 
 PRESET_SCRIPT = Path(__file__).with_name("preset_script") / "train_preset.py"
@@ -62,13 +61,8 @@ class LocalJob:
         if not script.is_file():
             raise UserError(f"There is no script at {script}.")
         plain = json.loads(json.dumps(hyperparameters, default=str))
-        return cls(
-            script.absolute(),
-            output.absolute(),
-            plain,
-            channels,
-            [f"algo-{n + 1}" for n in range(hosts)],
-        )
+        host_names = [f"algo-{number}" for number in range(1, hosts + 1)]
+        return cls(script.absolute(), output.absolute(), plain, channels, host_names)
 
     def check_output_folder(self, only_check: bool) -> None:
         """Refuses a folder that we cannot use, or only at the cost of the user's files.
@@ -78,17 +72,14 @@ class LocalJob:
         for name, source in self.channels.items():
             _check_channel(name, source)
         for base in map(self.folder_of, self.hosts):
-            folders = [*_WRITTEN_FOLDERS, *(["input/data"] if self.channels else [])]
-            if reason := next(
-                filter(None, (why_not_writable(base / name) for name in folders)), None
-            ):
+            if reason := self._why_not_writable(base):
                 problem = (
                     f"Cannot use {self.output} as the output folder: {reason}. Choose another "
                     "with --output."
                 )
                 if not only_check:
                     raise UserError(problem)
-                print(f"Warning: `train` would stop here. {problem}", file=sys.stderr)
+                warn(f"`train` would stop here. {problem}", sys.stderr)
                 return
             ours = Ownership.of(base)
             if obstacle := ours.first_obstacle():
@@ -110,6 +101,15 @@ class LocalJob:
     def folder_of(self, host: str) -> Path:
         return self.output if host == self.hosts[0] else self.output / "hosts" / host
 
+    def _why_not_writable(self, base: Path) -> str | None:
+        folders = list(_WRITTEN_FOLDERS)
+        if self.channels:
+            folders.append("input/data")
+        for name in folders:
+            if reason := why_not_writable(base / name):
+                return reason
+        return None
+
 
 def as_received(text: str) -> Any:
     """What the toolkit makes of a hyperparameter's text."""
@@ -125,11 +125,10 @@ def resource_config(host: str, hosts: list[str], interface: str) -> dict[str, An
 def config_files(
     hyperparameters: Mapping[str, Any], channels: Mapping[str, Path], resources: Mapping[str, Any]
 ) -> dict[str, bytes]:
-    """By their paths under the job's folder."""
+    """The content of each config file, by its path under the job's folder."""
+    as_text = {key: json.dumps(value) for key, value in hyperparameters.items()}
     documents = {
-        ownership.HYPERPARAMETERS: {
-            key: json.dumps(value) for key, value in hyperparameters.items()
-        },
+        ownership.HYPERPARAMETERS: as_text,
         ownership.RESOURCES: resources,
         ownership.CHANNELS: dict.fromkeys(channels, _CHANNEL),
     }
@@ -138,7 +137,7 @@ def config_files(
 
 def without_secrets(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
     redaction.learn(hyperparameters)
-    return {key: redaction.scrub_data(value, (key,)) for key, value in hyperparameters.items()}
+    return redaction.scrub_settings(hyperparameters)
 
 
 def write_inputs(
@@ -147,7 +146,7 @@ def write_inputs(
     channels: Mapping[str, Path],
     resources: Mapping[str, Any],
 ) -> None:
-    """For a folder that has passed `check_output_folder`.
+    """Writes the inputs into a folder that has passed `check_output_folder`.
 
     Secrets are left out, since the folder lasts.
     """
@@ -181,7 +180,7 @@ def _check_channel(name: str, source: Path) -> None:
 def _links_to_make(ours: Ownership, channels: Mapping[str, Path]) -> dict[Path, Path]:
     """Each link with its target.
 
-    The user's own data or link may stand in for one, but not in its way.
+    None is needed where the user's data or link already is the channel. Other data is refused.
     """
     links = {}
     old = set(ours.links)
@@ -189,11 +188,13 @@ def _links_to_make(ours: Ownership, channels: Mapping[str, Path]) -> dict[Path, 
         folder = ours.base / "input/data" / name
         source = source.resolve()
         link = folder if source.is_dir() else folder / source.name
-        inside = set(folder.iterdir()) if folder.is_dir() and not folder.is_symlink() else None
-        is_cleared = folder in old or link in old or bool(inside and inside <= old)
+        is_real_folder = folder.is_dir() and not folder.is_symlink()
+        inside = set(folder.iterdir()) if is_real_folder else set()
+        holds_only_old_links = bool(inside) and inside <= old
+        is_cleared = folder in old or link in old or holds_only_old_links
         if not is_cleared and link.resolve() == source:
             continue
-        in_the_way = folder if inside is None else link
+        in_the_way = link if is_real_folder else folder
         if not is_cleared and os.path.lexists(in_the_way):
             raise UserError(
                 f"The channel '{name}' cannot be set up, because {in_the_way} already holds data. "
@@ -223,12 +224,12 @@ def for_script(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
 def script_arguments(hyperparameters: Mapping[str, Any]) -> list[str]:
     arguments = []
     for key, value in sorted(for_script(hyperparameters).items()):
-        text = (
-            ",".join(f"{k}={v}" for k, v in sorted(value.items()))
-            if isinstance(value, dict)
-            else value
-        )
-        arguments += [f"--{key}" if len(key) > 1 else f"-{key}", "" if text is None else str(text)]
+        if isinstance(value, dict):
+            text = ",".join(f"{name}={item}" for name, item in sorted(value.items()))
+        else:
+            text = "" if value is None else str(value)
+        flag = f"--{key}" if len(key) > 1 else f"-{key}"
+        arguments += [flag, text]
     return arguments
 
 
@@ -239,7 +240,7 @@ def variables(
     channels: list[str],
     resources: Mapping[str, Any],
 ) -> dict[str, str]:
-    own = for_script(hyperparameters)
+    script_values = for_script(hyperparameters)
     folders = {name: str(base / "input/data" / name) for name in channels}
     values: dict[str, Any] = {
         "model_dir": str(base / "model"),
@@ -259,18 +260,18 @@ def variables(
         "log_level": 20,
     }
     values["training_env"] = values | {
-        "hyperparameters": own,
+        "hyperparameters": script_values,
         "channel_input_dirs": folders,
         "job_name": base.name,
     }
     values |= {
-        "hps": own,
+        "hps": script_values,
         "channels": sorted(channels),
-        "user_args": script_arguments(own),
+        "user_args": script_arguments(script_values),
         "framework_params": {},
     }
     values |= {f"channel_{name}": folder for name, folder in folders.items()}
-    values |= {f"hp_{key}": value for key, value in own.items()}
+    values |= {f"hp_{key}": value for key, value in script_values.items()}
     encoded = {f"SM_{name.upper()}": _as_variable(value) for name, value in values.items()}
     return encoded | {BASE_DIR_VARIABLE: str(base), CALLER_DIR_VARIABLE: str(Path.cwd())}
 

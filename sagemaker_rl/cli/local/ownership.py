@@ -14,9 +14,9 @@ from typing import Any
 from sagemaker_rl.job import files
 from sagemaker_rl.job.events import EVENTS, METRICS
 
-HYPERPARAMETERS, RESOURCES, CHANNELS = (
-    f"input/config/{name}.json" for name in ("hyperparameters", "resourceconfig", "inputdataconfig")
-)
+HYPERPARAMETERS = "input/config/hyperparameters.json"
+RESOURCES = "input/config/resourceconfig.json"
+CHANNELS = "input/config/inputdataconfig.json"
 FAILURE = "output/failure"
 _EVENT_LOG = f"output/intermediate/{EVENTS}"
 _RECORD = "input/.sagemaker-rl.json"
@@ -27,30 +27,22 @@ _RESOURCE_KEYS = ["current_host", "hosts", "network_interface_name"]
 class Ownership:
     base: Path
     entries: Mapping[str, str]
-    """The fingerprint of each file and link that is still as we left it, by its path
-    under `base`.
-    """
+    """The fingerprint of each file and link that is as we left it, by its path under `base`."""
 
     @classmethod
     def of(cls, base: Path) -> Ownership:
         try:
-            recorded = [
-                (str(name), mark)
-                for name, mark in json.loads((base / _RECORD).read_bytes())["entries"]
-            ]
+            record = json.loads((base / _RECORD).read_bytes())
+            recorded = [(str(name), fingerprint) for name, fingerprint in record["entries"]]
         except (OSError, ValueError, KeyError, TypeError):
-            recorded = [
-                (name, _fingerprint(base / name)) for name in _recognised_without_record(base)
-            ]
-        inside = [
-            (name, mark)
-            for name, mark in recorded
-            if name.startswith("input/") and files.stays_inside(name)
-        ]
-        return cls(
-            base,
-            {name: mark for name, mark in inside if mark and mark == _fingerprint(base / name)},
-        )
+            names = _recognised_without_record(base)
+            recorded = [(name, _fingerprint(base / name)) for name in names]
+        entries = {}
+        for name, fingerprint in recorded:
+            is_inside = name.startswith("input/") and files.stays_inside(name)
+            if is_inside and fingerprint and fingerprint == _fingerprint(base / name):
+                entries[name] = fingerprint
+        return cls(base, entries)
 
     @property
     def links(self) -> list[Path]:
@@ -60,9 +52,10 @@ class Ownership:
         """A file of the user's that a job would change or remove."""
         event_log = self.base / _EVENT_LOG
         is_used = bool(self.entries) or _begins_with(event_log, b'{"event": ')
-        for log in () if is_used else (event_log, event_log.with_name(METRICS)):
-            if log.is_file() and log.stat().st_size:
-                return log
+        if not is_used:
+            for log in (event_log, event_log.with_name(METRICS)):
+                if files.has_content(log):
+                    return log
         names = [
             name for name in (HYPERPARAMETERS, RESOURCES, CHANNELS) if name not in self.entries
         ]
@@ -70,22 +63,21 @@ class Ownership:
         # job.
         if not is_used or not (self.base / FAILURE).is_file():
             names.append(FAILURE)
-        return next((self.base / name for name in names if os.path.lexists(self.base / name)), None)
+        for name in names:
+            if os.path.lexists(self.base / name):
+                return self.base / name
+        return None
 
     def claim(self, contents: Mapping[str, bytes], links: Mapping[Path, Path]) -> None:
-        """Call this before writing them.
+        """Records these files and links as ours. Call it before writing them.
 
         The old entries stay, in case we are killed before they are replaced.
         """
         new = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-        new |= {
-            link.relative_to(self.base).as_posix(): f"link to {target}"
-            for link, target in links.items()
-        }
-        files.write_json(
-            self.base / _RECORD,
-            {"format_version": 1, "entries": sorted({*self.entries.items(), *new.items()})},
-        )
+        for link, target in links.items():
+            new[link.relative_to(self.base).as_posix()] = f"link to {target}"
+        entries = sorted({*self.entries.items(), *new.items()})
+        files.write_json(self.base / _RECORD, {"format_version": 1, "entries": entries})
 
 
 def encoded(document: Any) -> bytes:
@@ -109,27 +101,25 @@ def _recognised_without_record(base: Path) -> list[str]:
     names = [HYPERPARAMETERS, RESOURCES, CHANNELS]
     try:
         contents = [(base / name).read_bytes() for name in names]
-        hyperparameters, resources, channels = documents = list(map(json.loads, contents))
-        list(map(json.loads, hyperparameters.values()))
-        is_ours = (
-            contents == list(map(encoded, documents))
-            and list(resources) == _RESOURCE_KEYS
-            and (
-                resources["network_interface_name"] == "lo"
-                or "sagemaker_program" in hyperparameters
-            )
-            and not any((base / name).is_symlink() for name in names)
-        )
+        documents = [json.loads(content) for content in contents]
+        hyperparameters, resources, channels = documents
+        for text in hyperparameters.values():
+            json.loads(text)  # We wrote each value as JSON text, so any other raises.
+        if contents != list(map(encoded, documents)) or list(resources) != _RESOURCE_KEYS:
+            return []
+        if (
+            resources["network_interface_name"] != "lo"
+            and "sagemaker_program" not in hyperparameters
+        ):
+            return []
+        if any((base / name).is_symlink() for name in names):
+            return []
         folders = [base / "input/data" / name for name in channels]
     except (OSError, ValueError, TypeError, AttributeError):
         return []
     for folder in folders:
-        links = (
-            [folder]
-            if folder.is_symlink()
-            else [link for link in folder.glob("*") if link.is_symlink()]
-        )
-        names += [
-            link.relative_to(base).as_posix() for link in links if link.readlink().is_absolute()
-        ]
-    return names if is_ours else []
+        candidates = [folder] if folder.is_symlink() else list(folder.glob("*"))
+        for path in candidates:
+            if path.is_symlink() and path.readlink().is_absolute():
+                names.append(path.relative_to(base).as_posix())
+    return names

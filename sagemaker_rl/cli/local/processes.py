@@ -25,9 +25,11 @@ def train(job: job_folder.LocalJob) -> NoReturn:
     """Becomes the head's script, so that signals and the exit code need no passing on."""
     with _hosts_ready(job) as (command, (head, *others)):
         print(f"Output goes to {job.output}.", flush=True)
-        for own in others:
+        for variables in others:
             # The head may fail before it has a way to tell them, so they end with its process.
-            subprocess.Popen(command, env=own, start_new_session=True, preexec_fn=_die_with_parent)
+            subprocess.Popen(
+                command, env=variables, start_new_session=True, preexec_fn=_die_with_parent
+            )
         os.execve(sys.executable, command, head)
 
 
@@ -48,24 +50,20 @@ def _hosts_ready(job: job_folder.LocalJob) -> Iterator[tuple[list[str], list[dic
     script = job.script
     hyperparameters = job.hyperparameters
     shared = {name: value for name, value in os.environ.items() if not name.startswith("SM_")}
-    shared = activation.with_startup_hook(
-        shared | (_cluster_variables(job.hosts) if len(job.hosts) > 1 else {})
-    )
+    if len(job.hosts) > 1:
+        shared |= _cluster_variables(job.hosts)
+    shared = activation.with_startup_hook(shared)
     variables = []
     for host in job.hosts:
         base = job.folder_of(host)
         resources = job_folder.resource_config(host, job.hosts, "lo")
         job_folder.write_inputs(base, hyperparameters, job.channels, resources)
-        variables.append(
-            shared
-            | job_folder.variables(base, script, hyperparameters, list(job.channels), resources)
-        )
+        of_host = job_folder.variables(base, script, hyperparameters, list(job.channels), resources)
+        variables.append(shared | of_host)
     os.chdir(script.parent)
     try:
-        yield (
-            activation.script_command(script, job_folder.script_arguments(hyperparameters)),
-            variables,
-        )
+        command = activation.script_command(script, job_folder.script_arguments(hyperparameters))
+        yield command, variables
     except ValueError:
         raise UserError(
             "A hyperparameter holds a NUL character, or its name an '='. Remove it."

@@ -55,9 +55,10 @@ def export(
 def _obstacle(graphs: Iterable[Graph]) -> str | None:
     if not is_installed():
         return missing_extra("tensorflow", "tensorflow", "A SavedModel")
-    used = {
-        node.op_type for graph in graphs for node in onnx.load_from_string(graph.content).graph.node
-    }
+    used = set()
+    for graph in graphs:
+        nodes = onnx.load_from_string(graph.content).graph.node
+        used |= {node.op_type for node in nodes}
     if unknown := sorted(used - set(OPERATORS)):
         return (
             f"The model uses the ONNX operator {', '.join(unknown)}, which cannot be converted to "
@@ -66,7 +67,9 @@ def _obstacle(graphs: Iterable[Graph]) -> str | None:
     return None
 
 
-def _convert(graphs: Any, recording: Any, target: Path) -> str | None:
+def _convert(
+    graphs: Mapping[str, Graph], recording: Mapping[str, list[Any]], target: Path
+) -> str | None:
     with tempfile.TemporaryFile() as work:
         pickle.dump((graphs, recording, target), work)
         work.seek(0)
@@ -93,7 +96,5 @@ def _convert(graphs: Any, recording: Any, target: Path) -> str | None:
         return None
     output = errors.decode(errors="replace").strip()
     cause = output.rpartition(FAILURE_MARK if FAILURE_MARK in output else "\n")[2]
-    return (
-        "The conversion to TensorFlow failed: "
-        f"{' '.join(cause.split())[:400] or process.returncode}"
-    )
+    cause = " ".join(cause.split())[:400]
+    return f"The conversion to TensorFlow failed: {cause or process.returncode}"

@@ -1,6 +1,4 @@
-"""Run as a program: converts the graphs, saves them, loads them again, and compares them with
-onnxruntime.
-"""
+"""A program that converts the graphs, saves and loads them, and compares with onnxruntime."""
 
 from __future__ import annotations
 
@@ -33,9 +31,9 @@ def evaluate_graph(graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> dict[st
         attributes: dict[str, Any] = {"outputs": len(node.output)}
         for attribute in node.attribute:
             value = onnx.helper.get_attribute_value(attribute)
-            attributes[attribute.name] = (
-                onnx.numpy_helper.to_array(value) if attribute.HasField("t") else value
-            )
+            if attribute.HasField("t"):  # A tensor.
+                value = onnx.numpy_helper.to_array(value)
+            attributes[attribute.name] = value
         arguments = [values[name] for name in node.input]
         if all(argument is None or isinstance(argument, np.ndarray) for argument in arguments):
             # Worked out now, so that the shapes that follow from it are known.
@@ -45,20 +43,18 @@ def evaluate_graph(graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> dict[st
                 )
         else:
             results = OPERATORS[node.op_type](tf, attributes, *arguments)
-        values |= dict(
-            zip(node.output, results if isinstance(results, list) else [results], strict=False)
-        )
+        if not isinstance(results, list):
+            results = [results]
+        values.update(zip(node.output, results, strict=False))
     return {output.name: tf.convert_to_tensor(values[output.name]) for output in graph.output}
 
 
 def signature(entry: PolicyEntry, content: bytes) -> Any:
     graph = onnx.load_from_string(content).graph
-    specs = {
-        name: tf.TensorSpec([None, *leaf.shape], leaf.graph_dtype, name)
-        for name, (_, leaf) in zip(
-            entry.observation_inputs, spaces.leaves(entry.observation_space), strict=True
-        )
-    }
+    specs = {}
+    leaves = spaces.leaves(entry.observation_space)
+    for name, (_, leaf) in zip(entry.observation_inputs, leaves, strict=True):
+        specs[name] = tf.TensorSpec([None, *leaf.shape], leaf.graph_dtype, name)
     if entry.state_size:
         specs[STATE_IN] = tf.TensorSpec([None, entry.state_size], tf.float32, STATE_IN)
 
@@ -77,15 +73,11 @@ def signature(entry: PolicyEntry, content: bytes) -> Any:
 
 
 def signature_names(policies: list[str]) -> dict[str, str]:
-    """The first policy is the default. With several, each also has a signature under
-    its own name.
-    """
-    own = (
-        {re.sub(r"[^\w.-]", "_", policy): policy for policy in policies}
-        if len(policies) > 1
-        else {}
-    )
-    return {**own, DEFAULT_SIGNATURE: policies[0]}
+    """The first policy is the default. With several, each also has one under its own name."""
+    names = {}
+    if len(policies) > 1:
+        names = {re.sub(r"[^\w.-]", "_", policy): policy for policy in policies}
+    return {**names, DEFAULT_SIGNATURE: policies[0]}
 
 
 def verify(function: Any, graph: Graph, observations: list[Any]) -> None:
@@ -97,13 +89,11 @@ def verify(function: Any, graph: Graph, observations: list[Any]) -> None:
     for size in (len(rows), max(1, len(rows) // 2)):
         columns = [column[:size] for column in columns]
         state = None if state is None else state[:size]
-        feed = dict(zip(entry.observation_inputs, columns, strict=True)) | (
-            {} if state is None else {STATE_IN: state}
-        )
-        outputs = {
-            name: tensor.numpy()
-            for name, tensor in function(**{n: tf.constant(v) for n, v in feed.items()}).items()
-        }
+        feed = dict(zip(entry.observation_inputs, columns, strict=True))
+        if state is not None:
+            feed[STATE_IN] = state
+        inputs = {name: tf.constant(array) for name, array in feed.items()}
+        outputs = {name: tensor.numpy() for name, tensor in function(**inputs).items()}
         parameters = outputs.get(entry.parameters_output or "")
         got = Prediction(
             [outputs[name] for name in entry.action_outputs],
@@ -122,9 +112,8 @@ def verify(function: Any, graph: Graph, observations: list[Any]) -> None:
 def convert(graphs: Mapping[str, Graph], recording: Mapping[str, Any], target: Path) -> None:
     functions = {policy: signature(graph.entry, graph.content) for policy, graph in graphs.items()}
     names = signature_names(list(graphs))
-    tf.saved_model.save(
-        tf.Module(), str(target), {name: functions[policy] for name, policy in names.items()}
-    )
+    signatures = {name: functions[policy] for name, policy in names.items()}
+    tf.saved_model.save(tf.Module(), str(target), signatures)
     loaded = tf.saved_model.load(str(target))
     for name, policy in names.items():
         verify(loaded.signatures[name], graphs[policy], recording[policy])

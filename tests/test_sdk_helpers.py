@@ -64,9 +64,7 @@ def test_each_metric_finds_its_own_number_in_the_log():
         m["Name"]: re.findall(m["Regex"], line) for m in sdk.metric_definitions("cost_mean", "mean")
     }
     assert found["episode_reward_mean"] == ["12.5"]
-    assert (found["cost_mean"], found["mean"], found["training_iteration"]) == (
-        ["-2.5e-07"],
-        ["3.0"],
-        ["4"],
-    )
+    assert found["cost_mean"] == ["-2.5e-07"]
+    assert found["mean"] == ["3.0"]
+    assert found["training_iteration"] == ["4"]
     assert list(sdk.metric_definitions(version=3)[0]) == ["name", "regex"]

@@ -11,6 +11,7 @@ from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the scr
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import exit_codes, script_exit
 from sagemaker_rl.job.context import CHECK_VARIABLE, current_job
+from sagemaker_rl.job.diagnosis import PACKAGE_FOLDER
 from sagemaker_rl.job.user_script import run_as_main
 from sagemaker_rl.report import job_end
 
@@ -47,7 +48,7 @@ def _main() -> None:
         signal.signal(number, lambda received, _: sys.exit(exit_codes.exit_code(received)))
     script = Path(sys.argv[1]).absolute()
     old_copy = script.parent / "sagemaker_rl"
-    if old_copy.is_dir() and not old_copy.samefile(Path(__file__).parents[1]):
+    if old_copy.is_dir() and not old_copy.samefile(PACKAGE_FOLDER):
         print(
             f"The project has its own copy of sagemaker_rl in {old_copy}. The installed package "
             "is used instead."

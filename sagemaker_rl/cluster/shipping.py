@@ -20,9 +20,10 @@ from sagemaker_rl.cluster.heartbeat import SCRATCH_VARIABLE
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import host_limits
 from sagemaker_rl.job.context import BASE_DIR_VARIABLE, Job
+from sagemaker_rl.job.diagnosis import PACKAGE_FOLDER
 from sagemaker_rl.job.secrecy import redaction
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(PACKAGE_FOLDER)
 _SENT_VARIABLES = (
     *startup.DEFAULT_VARIABLES,
     SCRATCH_VARIABLE,

@@ -95,9 +95,8 @@ def leave_out_extras() -> None:
     # Even with no dashboard and no usage report, this server's one job is to ask the clouds'
     # metadata services.
     node.Node.start_api_server = lambda *_, **__: None
-    node.Node.start_monitor = lambda *_: (
-        None
-    )  # The autoscaler has nothing to do among a job's fixed hosts.
+    # The autoscaler has nothing to do among a job's fixed hosts.
+    node.Node.start_monitor = lambda *_: None
     # A signal to the whole process group must reach only us, or Ray would be gone before we have
     # saved.
     services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)

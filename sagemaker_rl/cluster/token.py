@@ -10,6 +10,7 @@ import os
 from ray._raylet import AuthenticationTokenLoader, Config
 
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.log import warn
 
 SECRET_VARIABLE = "SAGEMAKER_RL_TOKEN_SECRET"
 _GIVEN = os.environ.get("RAY_AUTH_TOKEN")
@@ -30,10 +31,9 @@ def set_up() -> None:
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
     if not has_token:
-        print(
-            "Warning: the hosts share no token, so whoever can reach their ports can run code on "
-            f"them. Set {SECRET_VARIABLE} or RAY_AUTH_TOKEN in the job's environment.",
-            flush=True,
+        warn(
+            "the hosts share no token, so whoever can reach their ports can run code on "
+            f"them. Set {SECRET_VARIABLE} or RAY_AUTH_TOKEN in the job's environment."
         )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import diagnosis, exit_codes, files
 from sagemaker_rl.job.context import Job
+from sagemaker_rl.job.log import warn
 
 _launchers: list[str] = []
 _has_started = False
@@ -51,9 +52,8 @@ def refused(unless: Callable[[], bool]) -> Iterator[None]:
 
 
 def outputs() -> Outputs:
-    job = Job.from_variables(
-        os.environ
-    )  # Not `current_job`, which would keep it before the script has set variables.
+    # Not `current_job`, which would keep it before the script has set variables.
+    job = Job.from_variables(os.environ)
     return [files.stamps(folder) for folder in (job.model_dir, job.output_data_dir)]
 
 
@@ -61,4 +61,4 @@ def without_a_model(cause: str, before: Outputs) -> None:
     """Fails the job, unless the script wrote results of its own and so had other work to do."""
     if outputs() == before:
         raise UserError(f"There is no model. {cause}")
-    print(f"Warning: sagemaker_rl published no model. {cause}", flush=True)
+    warn(f"sagemaker_rl published no model. {cause}")

@@ -69,11 +69,9 @@ def test_a_changed_reward_is_learned_on_the_fast_path(bench, run, callbacks, bes
 def test_an_off_policy_algorithm_explores_and_counts_its_steps_through_a_wrapper(bench):
     trainer = bench.trained(Course, "TD3", callbacks=WrapsEachEnv, env_config={"real": True})
     columns = trainer.algorithm.local_replay_buffer.get_state()["columns"]
-    assert (
-        trainer.row["timesteps_total"],
-        trainer.row["episodes_total"],
-        len(columns["rewards"]),
-    ) == (60, 3, 60)
+    assert trainer.row["timesteps_total"] == 60
+    assert trainer.row["episodes_total"] == 3
+    assert len(columns["rewards"]) == 60
     assert columns["rewards"].min() > 0 > trainer.row["episode_reward_max"]
     assert columns["actions"][:30].std() > 0.45
 
@@ -90,10 +88,8 @@ def test_changed_observations_actions_and_ends_reach_the_batch(bench):
     ).algorithm.env_runner
     runner.collect(0)
     batch = runner.collect(40)
-    assert (batch.lengths.tolist(), batch.terminated.tolist()) == (
-        [2, 7, 7, 7, 7, 7, 3],
-        [True] * 6 + [False],
-    )
+    assert batch.lengths.tolist() == [2, 7, 7, 7, 7, 7, 3]
+    assert batch.terminated.tolist() == [True] * 6 + [False]
     assert batch.observations[[0, 1, 3, 4], 0].tolist() == [5, 6, 1, 2]
     assert batch.actions[:4].tolist() == [0, 1, 1, 0]
     assert batch.last_observations[:, 0].tolist() == [7] * 6 + [3]

@@ -112,11 +112,9 @@ def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(b
     fast, stock = pair(bench, noise_env(VECTOR, Discrete(2)), **config)
     batch = fast.algorithm.env_runner.collect(0)
     episodes = []
-    assert (
-        batch.terminated.any(),
-        batch.truncated.any(),
-        (batch.terminated | batch.truncated).all(),
-    ) == (1, 1, 0)
+    assert batch.terminated.any() == 1
+    assert batch.truncated.any() == 1
+    assert (batch.terminated | batch.truncated).all() == 0
     for index, rows in enumerate(np.split(np.arange(len(batch)), np.cumsum(batch.lengths)[:-1])):
         episode = SingleAgentEpisode(
             observations=[*batch.observations[rows], batch.last_observations[index]],

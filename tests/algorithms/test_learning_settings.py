@@ -74,9 +74,8 @@ def test_the_only_policys_own_settings_take_effect(bench):
     own = {"lr": 0.125, "num_sgd_iter": 5}
     trainer = bench.trained(Corridor, policies={DEFAULT_POLICY: (None, None, None, own)})
     assert learner_of(trainer).get_optimizer().param_groups[0]["lr"] == 0.125
-    assert (
-        updates_of(trainer, DEFAULT_POLICY) == 17
-    )  # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
+    # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
+    assert updates_of(trainer, DEFAULT_POLICY) == 17
 
 
 def test_the_only_policy_has_its_own_epochs_in_the_overrides(bench):

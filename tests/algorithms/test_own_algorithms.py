@@ -194,10 +194,8 @@ def test_heat_up_through_the_network_has_the_noise_of_training_and_evaluation_ha
     explored, evaluated = heat_up_actions(bench, run, REALS, heatup_using_network_decisions=True)
     noise = (explored - evaluated)[:, 0]
     assert np.ptp(evaluated, axis=0).max() < 1e-6
-    assert (noise.mean(), noise.std()) == (
-        pytest.approx(0, abs=std / 4),
-        pytest.approx(std, rel=0.12),
-    )
+    assert noise.mean() == pytest.approx(0, abs=std / 4)
+    assert noise.std() == pytest.approx(std, rel=0.12)
     assert np.corrcoef(noise[1:], noise[:-1])[0, 1] == pytest.approx(memory, abs=0.05)
 
 

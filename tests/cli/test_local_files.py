@@ -143,10 +143,8 @@ def test_evaluation_keeps_the_videos_that_are_there(tmp_path):
     own = put(tmp_path / "episode-000.mp4")
     model = jobs.FIXTURES / "format_1/model"
     evaluate(model, episodes=1, horizon=2, video_dir=tmp_path)
-    assert (own.read_text(), sorted(os.listdir(tmp_path))) == (
-        "mine",
-        ["episode-000.mp4", "episode-001.mp4"],
-    )
+    assert own.read_text() == "mine"
+    assert sorted(os.listdir(tmp_path)) == ["episode-000.mp4", "episode-001.mp4"]
     with pytest.raises(UserError, match="is not a folder"):
         evaluate(model, video_dir=own)
 

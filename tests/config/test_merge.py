@@ -107,10 +107,8 @@ def test_the_highest_layer_wins_under_any_spelling(script, overrides, encode, as
     )
     for path, (_, value) in (script | overrides).items():
         setting = plan.settings[("training", *path)]
-        assert (setting.value, setting.source) == (
-            value,
-            "hyperparameter" if path in overrides else "script",
-        )
+        assert setting.value == value
+        assert setting.source == ("hyperparameter" if path in overrides else "script")
     if ("checkpoint_freq",) not in script | overrides:
         assert plan.get("training", "checkpoint_freq") == 10
 
@@ -255,23 +253,17 @@ def test_changes_by_an_overriding_hook_apply_under_old_names_too():
         {"num_sgd_iter": 3, "lr": 0.1}, stop={"training_iteration": 1}, checkpoint_freq=4
     )
     changed = tune_experiment(plan, "unused")
-    assert (
-        changed["training"]["config"]["num_sgd_iter"],
-        changed["training"]["checkpoint_freq"],
-    ) == (3, 4)
+    assert changed["training"]["config"]["num_sgd_iter"] == 3
+    assert changed["training"]["checkpoint_freq"] == 4
     changed["training"]["config"]["num_sgd_iter"] = 9
     changed["training"]["config"]["model"]["fcnet_hiddens"] = [3]
     changed["training"].update(checkpoint_freq=2, stop={"episodes_total": 5})
     final = with_changes(plan, tune_experiment(plan, "unused"), changed, cpus=4)
-    assert (
-        final.option("num_epochs"),
-        final.option("lr"),
-        final.get("training", "checkpoint_freq"),
-    ) == (9, 0.1, 2)
-    assert (final.limits, final.config["model_config"]) == (
-        {"episodes_total": 5},
-        {"fcnet_hiddens": [3]},
-    )
+    assert final.option("num_epochs") == 9
+    assert final.option("lr") == 0.1
+    assert final.get("training", "checkpoint_freq") == 2
+    assert final.limits == {"episodes_total": 5}
+    assert final.config["model_config"] == {"fcnet_hiddens": [3]}
 
 
 def test_search_spaces_expand_to_the_same_typed_trials_on_every_start():
@@ -381,10 +373,8 @@ def test_none_in_a_script_leaves_the_preset_alone_and_null_removes_the_preset():
         "launcher": {"preset": "ppo-cartpole"},
     }
     plan = make_plan(script, {}, cpus=4)
-    assert (plan.option("lr")[0], plan.config["model_config"]) == (
-        [0, 0.001],
-        {"fcnet_hiddens": [64, 64]},
-    )
+    assert plan.option("lr")[0] == [0, 0.001]
+    assert plan.config["model_config"] == {"fcnet_hiddens": [64, 64]}
     script["training"] |= {"env": "e", "run": "PPO"}
     assert not make_plan(script, {"rl.launcher.preset": None}, cpus=4).limits
 

@@ -173,10 +173,8 @@ def test_of_two_names_in_one_layer_the_winner_is_named(remarks, run, loser, winn
 def test_the_order_of_a_score(remarks):
     assert "no `checkpoint_score_attr` is set" in remarks(plan_of(checkpoint_score_order="min"))[0]
     lowest = plan_of(checkpoint_score_attr="episode_len_mean", checkpoint_score_order="min")
-    assert (lowest.score, remarks(lowest)) == (
-        Score("episode_len_mean", higher_is_better=False),
-        [],
-    )
+    assert lowest.score == Score("episode_len_mean", higher_is_better=False)
+    assert remarks(lowest) == []
     both = plan_of(checkpoint_score_attr="min-episode_len_mean", checkpoint_score_order="max")
     assert both.score == lowest.score
     assert (
@@ -451,10 +449,8 @@ def test_an_own_evaluation_function_may_report_any_result(remarks):
         "checkpoint_score_attr": "min-evaluation/return_mean",
     }
     plan = plan_of(config=config, **named)
-    assert (plan.limits, plan.score) == (
-        {"evaluation/win_rate": 0.9},
-        Score("evaluation/return_mean", False),
-    )
+    assert plan.limits == {"evaluation/win_rate": 0.9}
+    assert plan.score == Score("evaluation/return_mean", False)
     assert not remarks(plan)
     with pytest.raises(UserError, match="Unknown stop key 'evaluation/win_rate'"):
         plan_of(config=EVALUATES, **named)

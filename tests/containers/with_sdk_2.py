@@ -41,9 +41,8 @@ def fit(kind, script, hyperparameters, hosts=1, channels=None, observation=None)
     )
     estimator.fit(channels)
     if observation:
-        estimator.deploy(
-            1, "local", endpoint_name="own-image"
-        )  # With `image_uri`, it returns no predictor.
+        # With `image_uri`, it returns no predictor.
+        estimator.deploy(1, "local", endpoint_name="own-image")
         predict(Predictor("own-image", session, JSONSerializer(), JSONDeserializer()), observation)
 
 

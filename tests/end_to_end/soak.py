@@ -66,9 +66,8 @@ def end(job, phase, signals, moments):
         job.wait_for("training_iteration: ")
     if phase == "publishing":
         job.process.send_signal(INT)
-        time.sleep(
-            2.1 if signals == [INT] else 0
-        )  # A Ctrl-C that follows at once counts as the same one.
+        # A Ctrl-C that follows at once counts as the same one.
+        time.sleep(2.1 if signals == [INT] else 0)
         job.wait_for(
             lambda: (job.model / ".publishing").exists() or "Published iteration" in job.log
         )

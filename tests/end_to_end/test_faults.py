@@ -79,10 +79,8 @@ def test_non_finite_value_from_a_remote_env_is_named_and_training_restarts(tmp_p
     job = faulty_job(tmp_path, "inf_reward", workers=1, once=True, restarts=2, **settings).finish()
     assert "The env returned a reward of infinity at step 10 of an episode" in job.log
     assert "restarts from the checkpoint of iteration 2 (restart 1 of 2)" in job.log
-    assert (job.column("timesteps_total"), job.manifest["status"]) == (
-        [100, 200, 300, 400],
-        "completed",
-    )
+    assert job.column("timesteps_total") == [100, 200, 300, 400]
+    assert job.manifest["status"] == "completed"
 
 
 @pytest.mark.parametrize("run", ["PPO", "APPO"])

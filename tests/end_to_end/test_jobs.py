@@ -103,11 +103,9 @@ def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
     del hashes["manifest.json"]
     assert job.manifest["files"] == hashes
     assert {"mine.txt", "policy.onnx", "params.json", "checkpoint/checkpoint.json"} < set(hashes)
-    assert (job.manifest["status"], job.manifest["training_iteration"], job.checkpoints) == (
-        "completed",
-        2,
-        [2],
-    )
+    assert job.manifest["status"] == "completed"
+    assert job.manifest["training_iteration"] == 2
+    assert job.checkpoints == [2]
     scraped = [float(match[0]) for match in re.findall(SDK_REGEX, job.log)]
     rewards = job.column("episode_reward_mean")
     assert scraped == pytest.approx([*rewards, rewards[-1]], rel=1e-5)
@@ -129,11 +127,9 @@ def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
         settings=settings,
     )
     job.finish()
-    assert (job.manifest["algorithm"], job.manifest["env"], job.manifest["training_iteration"]) == (
-        run,
-        env,
-        2,
-    )
+    assert job.manifest["algorithm"] == run
+    assert job.manifest["env"] == env
+    assert job.manifest["training_iteration"] == 2
     assert job.metrics[-1]["num_steps_trained"] > 0
     assert "nan" not in job.log.lower().split("effective settings")[1]
     assert jobs.evaluate(job.model)["episodes"] == 2
@@ -168,10 +164,8 @@ def test_sweep_publishes_the_best_trial(tmp_path):
         tmp_path / "ml", stop={"training_iteration": 1}, env_config=env_config
     ).finish()
     assert sorted(job.column("trial")) == [0, 1, 2]
-    assert (job.manifest["trial"], job.params["training"]["config"]["env_config"]) == (
-        1,
-        {"bonus": 5},
-    )
+    assert job.manifest["trial"] == 1
+    assert job.params["training"]["config"]["env_config"] == {"bonus": 5}
     assert float(re.findall(SDK_REGEX, job.log)[-1][0]) >= 50
     assert jobs.evaluate(job.model, *TOY_ENV)["min_reward"] >= 50
 

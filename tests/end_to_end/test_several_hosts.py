@@ -93,9 +93,8 @@ def test_dead_worker_host_does_not_end_training_but_a_dead_head_ends_the_worker(
     }
     head, doomed, survivor = (host(name, hosts, **token) for name in hosts)
     head.wait_for("training_iteration: 2,", timeout_s=300)
-    assert (
-        len(socket_folders(head.folder.parent)) == 3
-    )  # In one folder, nodes would race for a name.
+    # In one folder, nodes would race for a name.
+    assert len(socket_folders(head.folder.parent)) == 3
     doomed.process.kill()
     head.wait_for("Lost the host primary:algo-2")
     reached = len(head.metrics)

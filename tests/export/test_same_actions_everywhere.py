@@ -169,10 +169,8 @@ def test_discrete_value_out_of_range_and_state_of_other_clients(bench):
         return client.post("/invocations", json={"instances": instances})
 
     for wrong in (3, 0.5):
-        assert (
-            post(wrong).status_code,
-            "whole numbers from -2 to 2" in post(wrong).json()["error"],
-        ) == (400, True)
+        assert post(wrong).status_code == 400
+        assert "whole numbers from -2 to 2" in post(wrong).json()["error"]
     (first,) = post(1).json()["predictions"]
     second, fresh = post({"observations": 1, "state": first["state"]}, 1).json()["predictions"]
     assert fresh["actions"] == pytest.approx(first["actions"]) != second["actions"]

@@ -65,11 +65,9 @@ def test_the_env_gets_the_values_and_the_config_keeps_the_references(monkeypatch
     )
     config.worker_index = 3
     got = find_creator(lambda config: config).make(config)
-    assert (got["a"][0]["b"].value, got["text"], got.worker_index) == (
-        f"<{LOGIN}>",
-        "${env:NOT_SET} ${HOME}",
-        3,
-    )
+    assert got["a"][0]["b"].value == f"<{LOGIN}>"
+    assert got["text"] == "${env:NOT_SET} ${HOME}"
+    assert got.worker_index == 3
     assert got["shared"] is shared
     assert LOGIN not in repr(config)
 

@@ -161,12 +161,10 @@ def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):
     shown = opened(folder)
     assert (tmp_path / "report.html").stat().st_size < 500_000
     steps, rewards = shown.data("reward")
-    assert (len(steps) <= 2001, steps[0], steps[-1], rewards[-1]) == (
-        True,
-        100,
-        10_000_000,
-        100_000,
-    )
+    assert len(steps) <= 2001
+    assert steps[0] == 100
+    assert steps[-1] == 10_000_000
+    assert rewards[-1] == 100_000
     assert "unreadable" not in shown.text("#outcomes")
     assert "One iteration in 64" in shown.text("#key")
     shown.tab.select_option("#metric", "evaluation_return_mean")
@@ -259,11 +257,9 @@ def test_what_is_not_a_run_is_named(tmp_path):
 
 def test_a_run_of_format_1_still_opens():
     (run,) = (content := content_of(jobs.FIXTURES / "format_1/intermediate"))["runs"]
-    assert (run["status"], run["starts"], run["published"]["training_iteration"]) == (
-        "completed",
-        2,
-        3,
-    )
+    assert run["status"] == "completed"
+    assert run["starts"] == 2
+    assert run["published"]["training_iteration"] == 3
     assert content["trials"][0]["columns"]["timesteps_total"] == [100, 200, 300]
 
 

@@ -92,10 +92,8 @@ def test_resume_keeps_all_state_and_goes_on(bench, tmp_path, run, actions, confi
 def test_a_changed_learning_rate_wins_over_the_saved_optimiser(bench, tmp_path):
     bench.trained(Corridor, folder=tmp_path, lr=0.5).save()
     optimiser = learner_of(bench.trainer(Corridor, folder=tmp_path, lr=0.125)).get_optimizer()
-    assert (optimiser.param_groups[0]["lr"], optimiser.state_dict()["state"][0]["step"] > 0) == (
-        0.125,
-        True,
-    )
+    assert optimiser.param_groups[0]["lr"] == 0.125
+    assert optimiser.state_dict()["state"][0]["step"] > 0
 
 
 @pytest.mark.slow
@@ -114,9 +112,8 @@ def test_filter_counts_each_observation_once_across_workers_and_a_resume(bench, 
         "env_config": {"length": 10_000},
     }
     first = bench.trained(Corridor, iterations=3, num_workers=2, **options)
-    ahead = (
-        0 if first.spec.algorithm_spec.is_fast else 1
-    )  # RLlib's runner has seen the observation that it acts on next.
+    # RLlib's runner has seen the observation that it acts on next.
+    ahead = 0 if first.spec.algorithm_spec.is_fast else 1
     assert count(first) == 360 + 2 * ahead
     first.save()
     assert count(bench.trained(Corridor, **options)) == 480 + 3 * ahead

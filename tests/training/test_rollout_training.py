@@ -74,9 +74,8 @@ def test_each_algorithm_learns_from_a_worker_whose_graph_is_its_network(
     (outputs,) = session.run(
         None, {given.name: part for given, part in zip(session.get_inputs(), raw, strict=True)}
     )
-    if (
-        algorithm == "DQN"
-    ):  # Runners skip a dueling network's value, which is the same for each action.
+    # Runners skip a dueling network's value, which is the same for each action.
+    if algorithm == "DQN":
         outputs, expected = (
             np.maximum(q - q.max(axis=1, keepdims=True), -1e6) for q in (outputs, expected)
         )

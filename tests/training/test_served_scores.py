@@ -135,10 +135,8 @@ def test_evaluation_explores_when_the_user_says_so(bench, algorithm):
 def test_parallel_evaluation_is_dropped_with_its_reason(bench):
     config = {"evaluation_interval": 1, "evaluation_duration": "auto", **FEATURES["parallel"]}
     plan = bench.spec(Course, **config).plan
-    assert (plan.option("evaluation_parallel_to_training"), plan.option("evaluation_duration")) == (
-        False,
-        10,
-    )
+    assert not plan.option("evaluation_parallel_to_training")
+    assert plan.option("evaluation_duration") == 10
     assert "it would score the weights of the iteration before" in "".join(plan.notices)
 
 
@@ -243,11 +241,9 @@ def test_the_results_of_a_users_function_are_kept(bench, function):
     assert not trainer.is_finished
     trainer.iterate()
     own = {key: value for key, value in trainer.row.items() if key.startswith("evaluation/")}
-    assert (trainer.row["evaluation_return_mean"], own, trainer.is_finished) == (
-        70,
-        {"evaluation/sharpe": 1.5},
-        True,
-    )
+    assert trainer.row["evaluation_return_mean"] == 70
+    assert own == {"evaluation/sharpe": 1.5}
+    assert trainer.is_finished
     assert "evaluation[sharpe]: 1.5" in log_line(trainer.row, with_trial=False)
     trainer.iterate()
     assert trainer.row["evaluation/sharpe"] is None

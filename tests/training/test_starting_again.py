@@ -102,16 +102,12 @@ def test_scores_of_an_earlier_env_neither_win_nor_stop_training_nor_enter_the_me
     best = {"checkpoint_score_attr": "episode_reward_mean"}
     stop = {"episode_reward_mean": 900, "training_iteration": 3}
     output.start(Corridor, stop, training=best, env_config={"pay": 0, "bonus": 100})
-    assert (output.manifest["training_iteration"], output.manifest["episode_reward_mean"]) == (
-        1,
-        1000,
-    )
+    assert output.manifest["training_iteration"] == 1
+    assert output.manifest["episode_reward_mean"] == 1000
     output.start(Corridor, stop, training=best, env_config={"pay": 0, "bonus": 1})
     assert output.column("episode_reward_mean") == [1000, 10, 10]
-    assert (
-        output.manifest["episode_reward_mean"],
-        output.manifest["env_setup"]["config"]["bonus"],
-    ) == (10, 1)
+    assert output.manifest["episode_reward_mean"] == 10
+    assert output.manifest["env_setup"]["config"]["bonus"] == 1
 
 
 def test_steps_of_an_earlier_env_are_not_replayed(output):
@@ -196,11 +192,9 @@ def test_trials_are_matched_by_their_settings(output, is_old):
     assert [(spec.index, spec.plan.config["env_config"]["bonus"]) for spec in output.trained] == [
         (2, 2)
     ]
-    assert (output.graph, output.manifest["trial"], output.params["env_config"]["bonus"]) == (
-        winner,
-        1,
-        5,
-    )
+    assert output.graph == winner
+    assert output.manifest["trial"] == 1
+    assert output.params["env_config"]["bonus"] == 5
 
     output.start(Corridor, 1, env_config={"pay": 0, "bonus": 5})
     assert (output.trained, output.graph, output.column("trial")) == ([], winner, [1])
@@ -237,11 +231,9 @@ def test_restored_weights_keep_their_description_until_they_are_trained_on(outpu
     other = Output(tmp_path / "other").start(Corridor, 1, lr=0.01)
     output.is_interrupted_at_once = True
     output.start(Hallway, 2, training={"restore": str(other.model)}, lr=0.5)
-    assert (output.graph, output.manifest["env"], output.params["lr"]) == (
-        other.graph,
-        "Corridor",
-        0.01,
-    )
+    assert output.graph == other.graph
+    assert output.manifest["env"] == "Corridor"
+    assert output.params["lr"] == 0.01
 
 
 def test_repeats_get_seeds_of_their_own(output):
@@ -296,21 +288,17 @@ def test_training_goes_on_from_the_published_model_when_the_checkpoints_are_gone
     output.start(Corridor, 3, variables={CHECK_VARIABLE: "1"})
     assert (contents(output.model), contents(output.checkpoints)) == (before, {})
     output.start(Corridor, 3)
-    assert (output.column("training_iteration"), output.column("timestamp")[:2]) == (
-        [1, 2, 3],
-        timestamps,
-    )
+    assert output.column("training_iteration") == [1, 2, 3]
+    assert output.column("timestamp")[:2] == timestamps
 
 
 def test_a_model_of_the_first_release_is_resumed_from(output):
     shutil.copytree(jobs.FIXTURES / "format_1/model", output.model)
     config = {"model": {"fcnet_hiddens": [16]}, "observation_filter": "MeanStdFilter"}
     output.start("CartPole-v1", {"timesteps_total": 100}, **config)
-    assert (output.trained, output.manifest["timesteps_total"], output.params["lr"]) == (
-        [],
-        28707,
-        0.01,
-    )
+    assert output.trained == []
+    assert output.manifest["timesteps_total"] == 28707
+    assert output.params["lr"] == 0.01
     assert load_policy(output.model).act([0, 0, 0.1, 1]) == 1
 
 

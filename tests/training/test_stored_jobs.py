@@ -63,9 +63,8 @@ def test_a_stored_job_publishes_the_same_model_and_trains_on(
     assert output.manifest["training_iteration"] == 2
     assert output.manifest["timesteps_total"] > before["timesteps_total"]
     if output.trainer.algorithm.local_replay_buffer is not None:
-        assert (
-            output.buffer_at_start >= before["timesteps_total"] - 4
-        )  # NEC holds back the steps of an n-step return.
+        # NEC holds back the steps of an n-step return.
+        assert output.buffer_at_start >= before["timesteps_total"] - 4
     assert "Changed since the checkpoint: rl.training.config" not in capsys.readouterr().out
     # What this release saved holds only state, and can be trained on in turn.
     latest = output.trainer.saved.folder

@@ -24,9 +24,8 @@ class EpisodeWindow:
     def update(self, result: dict[str, Any]) -> None:
         """Takes the iteration's episodes out of RLlib's result, and puts the smoothed scores in."""
         runners = result.setdefault("env_runners", {})
-        logged = runners.pop(
-            EPISODES_KEY, []
-        )  # A list of arrays, which RLlib unwraps if there is one.
+        # A list of arrays, which RLlib unwraps if there is one.
+        logged = runners.pop(EPISODES_KEY, [])
         new = np.vstack(logged).tolist() if len(logged) else []
         self.episodes = (
             [*self.episodes, *new][-max(self._size, len(new)) :] if new else self.episodes

@@ -20,6 +20,7 @@ from sagemaker_rl.algorithms.rllib.runners import MOST_EXTRA_STEPS
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.log import warn
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm
@@ -113,9 +114,8 @@ class Evaluating(Algorithm):
             self.metrics.delete(EVALUATION_RESULTS, ENV_RUNNER_RESULTS, name, key_error=False)
 
     def _evaluate_on_local_env_runner(self, env_runner: Any) -> Any:
-        if (
-            env_runner is self.env_runner
-        ):  # A callback asks for it, in a job with no evaluation runners.
+        # A callback asks for it, in a job with no evaluation runners.
+        if env_runner is self.env_runner:
             return super()._evaluate_on_local_env_runner(env_runner)
         config = self.config
         played = env_runner.play_for_score(
@@ -234,7 +234,7 @@ class Evaluating(Algorithm):
             )
         else:
             cause = "No evaluation runner answered in time. Raise `evaluation_sample_timeout_s`."
-        print(f"Warning: evaluation gave no `evaluation_return_mean`. {cause}", flush=True)
+        warn(f"evaluation gave no `evaluation_return_mean`. {cause}")
 
 
 def _plain(results: Mapping[Any, Any]) -> dict[Any, Any]:

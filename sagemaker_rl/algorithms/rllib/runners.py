@@ -16,6 +16,7 @@ from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.cluster import heartbeat
 from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.model import spaces
 
 MOST_EXTRA_STEPS = 10_000
@@ -81,11 +82,10 @@ class _Watched:
         )
         if earned and is_changed and not self._has_warned:
             self._has_warned = True
-            print(
-                "Warning: a callback changes the rewards of the episodes that the evaluation "
+            warn(
+                "a callback changes the rewards of the episodes that the evaluation "
                 "function gets, so its scores are not the env's own. Leave them alone when "
-                "`env_runner.config.in_evaluation` is true.",
-                flush=True,
+                "`env_runner.config.in_evaluation` is true."
             )
 
     @contextlib.contextmanager

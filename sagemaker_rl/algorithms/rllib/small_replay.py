@@ -36,10 +36,11 @@ def check_capacity(config: Any) -> None:
 
 
 def fit_episodes_to(buffer: Any) -> None:
+    # Evicting a piece must not empty the buffer.
     add, size = (
         buffer.add,
         max(1, buffer.capacity // 2),
-    )  # Evicting a piece must not empty the buffer.
+    )
 
     def add_in_pieces(episodes: Any, **options: Any) -> None:
         episodes = force_list(episodes)

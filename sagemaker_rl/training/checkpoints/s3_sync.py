@@ -12,6 +12,7 @@ from pathlib import Path
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.s3 import S3Error, S3Folder
 from sagemaker_rl.model.location import ARCHIVE
 from sagemaker_rl.training.checkpoints.s3_mirror import S3Mirror
@@ -103,11 +104,7 @@ class _Checkpoints:
                     self._mirror.push()
             except Exception as error:
                 if not is_failing and not self._is_closed.is_set():
-                    print(
-                        "Warning: the checkpoints on S3 are falling behind. Training goes on. "
-                        f"{error}",
-                        flush=True,
-                    )
+                    warn(f"the checkpoints on S3 are falling behind. Training goes on. {error}")
                 is_failing = True
             else:
                 if is_failing:

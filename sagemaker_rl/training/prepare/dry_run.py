@@ -51,9 +51,8 @@ def play(algorithm_spec: AlgorithmSpec) -> str:
     (env,) = runner.checked_envs()
     if isinstance(env.adapter, RecordedEnv):
         return "The trainer has no env, so none was stepped."
-    logging.getLogger("ray.rllib").setLevel(
-        logging.CRITICAL
-    )  # It would print the env's error before we do.
+    # It would print the env's error before we do.
+    logging.getLogger("ray.rllib").setLevel(logging.CRITICAL)
     steps = 0
     started = time.monotonic()
     while steps < _MOST_STEPS and (not steps or time.monotonic() - started < _PLAY_S):

@@ -44,9 +44,8 @@ def creator_for(env: Any) -> EnvCreator:
 
 
 def probe_env(plan: Plan, num_workers: int) -> EnvProbe:
-    with (
-        ExitsAsFaults()
-    ):  # Importing the env's module and asking for its spaces also run the user's code.
+    # Importing the env's module and asking for its spaces also run the user's code.
+    with ExitsAsFaults():
         return _probe(plan, num_workers)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from sagemaker_rl.errors import SageMakerRLError
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.exit_codes import exit_code
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.training.checkpoints.ranking import is_trained
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -57,7 +58,7 @@ def publish(workspace: Workspace, result: TrainingResult, publisher: Publisher) 
     )
     _record(workspace, publisher)
     for warning in publisher.warnings:
-        print(f"Warning: {warning}", flush=True)
+        warn(warning)
     if keys := ", ".join(publisher.outdated_settings):
         print(f"The model was trained with the earlier {keys}, and its files say so.", flush=True)
     print(_announcement(model, is_sweep=len(result.specs) > 1), flush=True)

@@ -117,9 +117,8 @@ def _run_tune(
     by_index = {spec.index: spec for spec in specs}
     stopper = specs[0].plan.stopper
     for name in ("ray.tune.tune", "ray.tune.execution.tune_controller"):
-        logging.getLogger(name).setLevel(
-            logging.CRITICAL
-        )  # The watchdog reports a trial's fault, and better.
+        # The watchdog reports a trial's fault, and better.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with _tune_variables(), contextlib.suppress(Abandoned):
         tune.run(
             type("Trial", (Trial,), {"specs": by_index, "__module__": __name__}),
@@ -157,9 +156,8 @@ class _Reporter(tune.Callback):
     ) -> None:
         if row := result.get(ROW_KEY):
             self._display.show(row)
-            with contextlib.suppress(
-                OSError
-            ):  # The history beside the checkpoints has the row too.
+            # The history beside the checkpoints has the row too.
+            with contextlib.suppress(OSError):
                 self._log.append(row)
         if seconds := result.get(SAVING_KEY):
             self._event_log.note(

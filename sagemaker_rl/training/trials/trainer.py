@@ -27,6 +27,7 @@ from sagemaker_rl.config import stop
 from sagemaker_rl.config.schema import LAUNCHER, TRAINING
 from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
 from sagemaker_rl.export.reference_runner import recording_by_policy
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.training.checkpoints import algorithm_state, ranking, replay_file, setting_changes
 from sagemaker_rl.training.checkpoints.description import describe, description_of
 from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
@@ -269,9 +270,8 @@ class Trainer:
             result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
         if self._plan.algorithm.built_in == "PPO" and row["num_steps_trained"]:
-            row["num_steps_trained"] = row[
-                "timesteps_total"
-            ]  # RLlib counts a step again in each epoch.
+            # RLlib counts a step again in each epoch.
+            row["num_steps_trained"] = row["timesteps_total"]
         is_fast = self.spec.algorithm_spec.is_fast
         timers = results.flat_numbers(result.get("timers", {})) if is_fast else {}
         self.row = row | {
@@ -357,6 +357,4 @@ class Trainer:
             raise UserError(message)
         if not self._has_warned:
             self._has_warned = True
-            print(
-                f"Warning: {message} It cannot stop training or rank checkpoints until it appears."
-            )
+            warn(f"{message} It cannot stop training or rank checkpoints until it appears.")

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from os import PathLike
 
+    from sagemaker_rl.algorithm_api import Algorithm
     from sagemaker_rl.model.policy import Policy
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "load_policy"]
+__all__ = ["__version__", "load_policy", "register_algorithm"]
 
 # onnxruntime reports to its maker unless this is set before it loads. Child processes inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -26,3 +27,10 @@ def load_policy(model: str | PathLike[str], policy_id: str | None = None) -> Pol
     from sagemaker_rl.model.policy import Policy
 
     return Policy(load_model(model).graph(policy_id))
+
+
+def register_algorithm(algorithm: Algorithm) -> None:
+    """Lets `run` name this algorithm. Call it in the training script, before `train_main`."""
+    from sagemaker_rl.algorithms.rllib.algorithm_settings import register
+
+    register(algorithm)

@@ -21,7 +21,8 @@ from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 from sagemaker_rl.serving.app import make_app
 
 PUBLIC_NAMES = {
-    "": "__version__ load_policy",
+    "": "__version__ load_policy register_algorithm",
+    ".algorithm_api": "Algorithm PolicyBatch QBatch",
     ".ray_launcher": (
         "CHECKPOINT_DIR Cluster INTERMEDIATE_DIR MODEL_OUTPUT_DIR SageMakerRayLauncher "
         "TERMINATION_SIGNAL"

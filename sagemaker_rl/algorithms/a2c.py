@@ -1,17 +1,21 @@
-"""A2C (Mnih et al. 2016), and PG as REINFORCE (Williams 1992): PPO's parts, with one plain step on
-each batch.
-"""
+"""A2C (Mnih et al. 2016): an actor-critic that takes one plain step on each batch."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import torch
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
 
+from sagemaker_rl.algorithms.engine.actors import StochasticActor
 from sagemaker_rl.algorithms.engine.config import EngineConfig
-from sagemaker_rl.algorithms.ppo import FastPPO, FastPPOLearner
+from sagemaker_rl.algorithms.engine.on_policy import OnPolicyLearner, Tensors
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
+from sagemaker_rl.algorithms.networks.modules import PPOModule
+from sagemaker_rl.algorithms.networks.policy_distribution import PolicyDistribution
+from sagemaker_rl.algorithms.ppo import EnginePPO
 from sagemaker_rl.experience.batch import Array
 
 
@@ -36,51 +40,36 @@ class A2CConfig(EngineConfig, PPOConfig):
         self.min_sample_timesteps_per_iteration = 1000
 
 
-class PGConfig(A2CConfig):
-    UNUSED = (*A2CConfig.UNUSED, "use_critic", "use_gae", "lambda", "vf_loss_coeff")
-
-    def __init__(self) -> None:
-        super().__init__(PG)
-        self.use_critic = False
-        self.batch_mode = "complete_episodes"
-        self.lr = 1e-3
-        self.train_batch_size = 500
-        self.entropy_coeff = 0.0
-        self.grad_clip = None
-
-
-class A2C(FastPPO):
+class A2C(EnginePPO):
     get_default_config = staticmethod(A2CConfig)
 
 
-class PG(FastPPO):
-    get_default_config = staticmethod(PGConfig)
-
-
-class A2CLearner(FastPPOLearner):
-    may_use_closed_form = False
-
-    def differentiate(self, minibatch: Mapping[str, Array]) -> float:
-        batch = {name: self.tensor(column) for name, column in minibatch.items()}
-        outputs = self.policy.forward_train(batch)
-        policy = self.policy.get_train_action_dist_cls().from_logits(
-            outputs[Columns.ACTION_DIST_INPUTS]
-        )
-        terms: dict[str, Any] = {
-            "policy_loss": -(
-                policy.logp(batch[Columns.ACTIONS]) * batch[Columns.ADVANTAGES]
-            ).mean(),
-            "entropy": policy.entropy().mean(),
-        }
-        loss = terms["policy_loss"] - self.entropy_coeff * terms["entropy"]
-        if self.config.use_critic:
-            values = self.policy.compute_values(batch, outputs[Columns.EMBEDDINGS])
-            terms["vf_loss"] = 0.5 * (values - batch[Columns.VALUE_TARGETS]).square().mean()
-            loss = loss + self.config.vf_loss_coeff * terms["vf_loss"]
-        self.optimizers[0].differentiate(loss)
-        self.latest = {name: term.detach() for name, term in terms.items()}
-        return float(loss.detach())
+class A2CLearner(OnPolicyLearner):
+    def loss(
+        self, batch: Tensors, policy: PolicyDistribution, values: torch.Tensor | None
+    ) -> torch.Tensor:
+        log_probabilities = policy.log_probability(batch[Columns.ACTIONS])
+        policy_loss = -(log_probabilities * batch[Columns.ADVANTAGES]).mean()
+        entropy = policy.entropy().mean()
+        loss = policy_loss - self.entropy_coeff * entropy
+        self.latest = {"policy_loss": policy_loss.detach(), "entropy": entropy.detach()}
+        if values is not None:
+            value_loss = 0.5 * (values - batch[Columns.VALUE_TARGETS]).square().mean()
+            loss = loss + self.config.vf_loss_coeff * value_loss
+            self.latest["vf_loss"] = value_loss.detach()
+        return loss
 
     def scaled(self, advantages: Array) -> Array:
         """Without a critic they are plain returns, and their mean is the baseline."""
         return advantages if self.config.use_critic else super().scaled(advantages)
+
+
+RECORD = AlgorithmRecord(
+    name="A2C",
+    cls=A2C,
+    family="PPO",
+    module=PPOModule,
+    engine=EngineParts(
+        A2C, StochasticActor, A2CLearner, PPOTorchLearner, takes_memory=True, takes_own_module=True
+    ),
+)

@@ -11,17 +11,22 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.utils import make_target_network
 from ray.rllib.core.models.base import ACTOR, ENCODER_OUT
-from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from sagemaker_rl.algorithms.a2c import A2CConfig
 from sagemaker_rl.algorithms.dqn import of_action
+from sagemaker_rl.algorithms.engine.actors import StochasticActor
 from sagemaker_rl.algorithms.engine.config import EngineConfig
+from sagemaker_rl.algorithms.engine.on_policy import OnPolicyLearner
+from sagemaker_rl.algorithms.engine.policy_learner import float_weights
+from sagemaker_rl.algorithms.engine.policy_replays import PolicyReplays
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.networks.modules import PPOModule
-from sagemaker_rl.algorithms.ppo import FastPPO, FastPPOLearner
-from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
+from sagemaker_rl.algorithms.ppo import EnginePPO
+from sagemaker_rl.experience.batch import Array, Batch, Experience, clipped_rewards
 
 _TINY = 1e-6
 
@@ -78,22 +83,24 @@ class BatchReplay:
         self._steps = sum(map(len, self._batches))
 
 
-class ACER(FastPPO):
+class ACER(EnginePPO):
     get_default_config = staticmethod(ACERConfig)
 
-    def _create_local_replay_buffer_if_necessary(self, config: Any) -> BatchReplay:
-        return BatchReplay(config.replay_buffer_config["capacity"])
+    def _create_local_replay_buffer_if_necessary(self, config: Any) -> PolicyReplays:
+        return PolicyReplays(lambda policy: BatchReplay(self.replay_capacity(policy)))
 
-    def learn_from(self, batch: Experience) -> None:
-        buffer = self.local_replay_buffer
-        buffer.add(batch)
-        replays = (
-            self.config.replay_ratio
-            if buffer.get_num_timesteps() >= self.config.replay_start
-            else 0
-        )
-        for own in (batch, *(buffer.sample() for _ in range(replays))):
-            self.learn(own.shards(self.learner_count))
+    def learn_from(self, batch: Batch) -> None:
+        for policy, fresh in batch.by_policy.items():
+            if len(fresh) < self.learner_count:
+                continue
+            buffer = self.local_replay_buffer[policy]
+            buffer.add(fresh)
+            experiences = [fresh]
+            if buffer.get_num_timesteps() >= self.config.replay_start:
+                experiences += [buffer.sample() for _ in range(self.config.replay_ratio)]
+            for experience in experiences:
+                shards = experience.shards(self.learner_count)
+                self.learn({policy: [{"batch": shard} for shard in shards]})
 
 
 class ACERModule(PPOModule):
@@ -144,34 +151,21 @@ def retrace(
     return targets
 
 
-class ACERLearner(FastPPOLearner):
-    may_use_closed_form = False
-
-    def learn(self, batch: Experience, env_steps: int, updates: int = 1) -> None:
-        self._env_steps = env_steps
-        policy = self.policy
+class ACERLearner(OnPolicyLearner):
+    def learn(self, batch: Experience, updates: int = 1) -> None:  # type: ignore[override]
+        module = self.module
         self.descend(self.differentiate_batch(batch), len(batch))
-        averages = [
-            part.data
-            for net in (policy.average_encoder, policy.average_pi)
-            for part in net.parameters()
-        ]
-        weights = [part.data for net in (policy.encoder, policy.pi) for part in net.parameters()]
+        averages = float_weights(module.average_encoder, module.average_pi)
+        weights = float_weights(module.encoder, module.pi)
         torch._foreach_lerp_(averages, weights, 1 - self.config.average_policy_decay)
-
-    def report(self) -> Any:
-        self.log_latest()
-        self.after_gradient_based_update(
-            timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps}
-        )
-        return super().report()
 
     def differentiate_batch(self, batch: Experience) -> float:
         config = self.config
         size = len(batch)
         actions = self.tensor(batch.actions)
         observations = self.tensor(np.concatenate([batch.observations, batch.last_observations]))
-        probabilities, q_values = self.policy.probabilities_and_q(observations)
+        with self.training_mode():
+            probabilities, q_values = self.module.probabilities_and_q(observations)
         values = (probabilities * q_values).sum(dim=1).detach()
         probabilities = probabilities[:size]
         q_values = q_values[:size]
@@ -200,7 +194,7 @@ class ACERLearner(FastPPOLearner):
         gain = truncated + correction.sum(dim=1)
         (step,) = torch.autograd.grad((gain + self.entropy_coeff * entropy).sum(), pi)
         if config.use_trust_region:
-            kl_slope = -self.policy.average_probabilities(observations[:size]) / (
+            kl_slope = -self.module.average_probabilities(observations[:size]) / (
                 pi.detach() + _TINY
             )
             excess = (
@@ -221,3 +215,13 @@ class ACERLearner(FastPPOLearner):
                 - self.entropy_coeff * terms["entropy"]
             ).detach()
         )
+
+
+RECORD = AlgorithmRecord(
+    name="ACER",
+    cls=ACER,
+    family="PPO",
+    module=ACERModule,
+    engine=EngineParts(ACER, StochasticActor, ACERLearner, PPOTorchLearner),
+    action_kinds=("discrete",),
+)

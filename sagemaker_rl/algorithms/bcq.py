@@ -10,12 +10,15 @@ from typing import Any
 import torch
 from ray.rllib.algorithms.dqn import DQN, DQNConfig
 from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT
 from torch.nn import functional
 
-from sagemaker_rl.algorithms.dqn import FastDQNLearner, of_action
+from sagemaker_rl.algorithms.dqn import DQNLearner, of_action
+from sagemaker_rl.algorithms.engine.actors import TorchGreedyActor
 from sagemaker_rl.algorithms.engine.offline import REPLAY_SETTINGS, OfflineAlgorithm, OfflineConfig
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
 from sagemaker_rl.algorithms.networks.modules import DQNModule, adapt, masked
 from sagemaker_rl.model.actions import MASKED_OUT
@@ -54,7 +57,7 @@ class BCQ(OfflineAlgorithm, DQN):
     get_default_config = staticmethod(BCQConfig)
 
     def action_logits(self, observations: torch.Tensor) -> torch.Tensor:
-        q_values = self.learner.policy.compute_q_values({Columns.OBS: observations})[QF_PREDS]
+        q_values = self.learner.module.compute_q_values({Columns.OBS: observations})[QF_PREDS]
         logits: torch.Tensor = q_values.double() / self.config.softmax_temperature
         return logits
 
@@ -86,19 +89,19 @@ class BCQModule(DQNModule):
         return {QF_PREDS: q_values}
 
 
-class BCQLearner(FastDQNLearner):
-    may_use_closed_form = False
-
+class BCQLearner(DQNLearner):
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
         now = {Columns.OBS: batch.observations}
         after = {Columns.OBS: batch.next_observations}
         with torch.no_grad():
-            best = self.policy.compute_q_values(after)[QF_PREDS].argmax(dim=1)
-            targets = self.policy.forward_target(after)
-        q_values = self.policy.unconstrained_q_values(now)
-        losses, errors = self.losses(batch, {QF_PREDS: q_values}, targets, best)
+            judge = self.module.compute_q_values(after)
+            targets = self.module.forward_target(after)
+        with self.training_mode():
+            q_values = self.module.unconstrained_q_values(now)
+            imitation_logits = self.module.imitation_logits(now)
+        losses, errors = self.losses(batch, {QF_PREDS: q_values}, targets, judge)
         q_loss = losses.mean()
-        imitation_loss = functional.cross_entropy(self.policy.imitation_logits(now), batch.actions)
+        imitation_loss = functional.cross_entropy(imitation_logits, batch.actions)
         loss = q_loss + imitation_loss
         self.optimizers[0].differentiate(loss)
         self.latest = {
@@ -108,3 +111,13 @@ class BCQLearner(FastDQNLearner):
             "errors": errors,
         }
         return loss.detach(), errors
+
+
+RECORD = AlgorithmRecord(
+    name="BCQ",
+    cls=BCQ,
+    family="DQN",
+    module=BCQModule,
+    engine=EngineParts(BCQ, TorchGreedyActor, BCQLearner, DQNTorchLearner),
+    action_kinds=("discrete",),
+)

@@ -14,11 +14,12 @@ from ray.rllib.algorithms.cql.torch.default_cql_torch_rl_module import DefaultCQ
 from ray.rllib.algorithms.dqn.default_dqn_rl_module import QF_PREDS
 from ray.rllib.core.columns import Columns
 
+from sagemaker_rl.algorithms.engine.actors import SoftActor
 from sagemaker_rl.algorithms.engine.offline import REPLAY_SETTINGS, OfflineAlgorithm, OfflineConfig
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
 from sagemaker_rl.algorithms.networks.modules import SACModule
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
-from sagemaker_rl.algorithms.sac import FastSACLearner
+from sagemaker_rl.algorithms.sac import SACLearner
 from sagemaker_rl.experience.batch import Array
 
 
@@ -48,11 +49,9 @@ class CQLModule(SACModule, DefaultCQLTorchRLModule):
         )
 
 
-class CQLLearner(FastSACLearner, CQLTorchLearner):
-    may_use_closed_form = False
-
+class CQLLearner(SACLearner):
     def differentiate(self, batch: Transitions) -> tuple[float, Array]:
-        batch = Transitions(*map(self.tensor, vars(batch).values()))
+        batch = batch.converted(self.tensor)
         columns = {
             Columns.OBS: batch.observations,
             Columns.ACTIONS: batch.actions,
@@ -64,13 +63,24 @@ class CQLLearner(FastSACLearner, CQLTorchLearner):
         # never lost.
         bc_iters = math.inf if self.optimizers[0].steps < self.config.bc_iters else 0
         settings = SimpleNamespace(**vars(self.config) | {"bc_iters": bc_iters})
-        outputs = self.policy.forward_train(columns)
-        loss = self.compute_loss_for_module(
-            module_id=DEFAULT_POLICY, config=settings, batch=columns, fwd_out=outputs
+        with self.training_mode():
+            outputs = self.module.forward_train(columns)
+        loss = self.host.compute_loss_for_module(
+            module_id=self.name, config=settings, batch=columns, fwd_out=outputs
         )
-        for name, optimizer in self.get_optimizers_for_module(DEFAULT_POLICY):
-            optimizer.differentiate(self._temp_losses.pop((DEFAULT_POLICY, f"{name}_loss")))
+        for name, optimizer in self.host.get_optimizers_for_module(self.name):
+            optimizer.differentiate(self.host._temp_losses.pop((self.name, f"{name}_loss")))
         errors = (
             outputs[QF_PREDS].detach() - batch.rewards - batch.discounts * outputs["q_target_next"]
         )
         return float(loss.detach()), errors.abs().cpu().numpy()
+
+
+RECORD = AlgorithmRecord(
+    name="CQL",
+    cls=CQL,
+    family="SAC",
+    module=CQLModule,
+    engine=EngineParts(CQL, SoftActor, CQLLearner, CQLTorchLearner),
+    action_kinds=("box",),
+)

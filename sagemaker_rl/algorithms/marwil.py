@@ -1,7 +1,4 @@
-"""RLlib's MARWIL (Wang et al. 2018): imitation, weighted by advantage.
-
-Behaviour cloning weighs all steps alike.
-"""
+"""RLlib's MARWIL (Wang et al. 2018): imitation, weighted by advantage."""
 
 from __future__ import annotations
 
@@ -12,10 +9,12 @@ from ray.rllib.algorithms import marwil
 from ray.rllib.algorithms.marwil.torch.marwil_torch_learner import MARWILTorchLearner
 from ray.rllib.core.columns import Columns
 
-from sagemaker_rl.algorithms.engine.learner import FastLearner
+from sagemaker_rl.algorithms.engine.actors import StochasticActor
 from sagemaker_rl.algorithms.engine.offline import OfflineAlgorithm, OfflineConfig
+from sagemaker_rl.algorithms.engine.policy_learner import PolicyLearner
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
+from sagemaker_rl.algorithms.networks.modules import PPOModule
 
 
 class MARWILConfig(OfflineConfig, marwil.MARWILConfig):
@@ -35,53 +34,38 @@ class MARWILConfig(OfflineConfig, marwil.MARWILConfig):
         return {**super()._model_config_auto_includes, "vf_share_layers": False}
 
 
-class BCConfig(MARWILConfig):
-    UNUSED = (
-        *MARWILConfig.UNUSED,
-        "beta",
-        "vf_coeff",
-        "moving_average_sqd_adv_norm_update_rate",
-        "moving_average_sqd_adv_norm_start",
-    )
-
-    def __init__(self) -> None:
-        super().__init__(BC)
-        self.beta = 0.0
-        self.lr = 1e-3
-        self.train_batch_size = 256
-
-
 class MARWIL(OfflineAlgorithm, marwil.MARWIL):
     get_default_config = staticmethod(MARWILConfig)
     looks_to_the_end = True
 
 
-class BC(OfflineAlgorithm, marwil.MARWIL):
-    get_default_config = staticmethod(BCConfig)
-
-
-class MARWILLearner(FastLearner, MARWILTorchLearner):
-    def learn(self, batch: Transitions, env_steps: int) -> None:
-        self.follow_schedules(env_steps)
+class MARWILLearner(PolicyLearner):
+    def learn(self, batch: Transitions) -> None:  # type: ignore[override]
         self.descend(self.differentiate(batch), len(batch.rewards))
 
     def differentiate(self, batch: Transitions) -> float:
         """Leaves the gradient in the optimiser, and returns the loss."""
-        batch = Transitions(*map(self.tensor, vars(batch).values()))
+        batch = batch.converted(self.tensor)
         columns = {Columns.OBS: batch.observations, Columns.ACTIONS: batch.actions}
         if self.config.beta:
             with torch.no_grad():
-                last_values = self.policy.compute_values({Columns.OBS: batch.next_observations})
+                last_values = self.module.compute_values({Columns.OBS: batch.next_observations})
             columns[Columns.VALUE_TARGETS] = batch.rewards + batch.discounts * last_values
-        loss = self.compute_loss_for_module(
-            module_id=DEFAULT_POLICY,
-            config=self.config,
-            batch=columns,
-            fwd_out=self.policy.forward_train(columns),
-        )
+        with self.training_mode():
+            outputs = self.module.forward_train(columns)
+            loss = self.host.compute_loss_for_module(
+                module_id=self.name, config=self.config, batch=columns, fwd_out=outputs
+            )
         self.optimizers[0].differentiate(loss)
         return float(loss.detach())
 
-    def report(self) -> Any:
-        self.log_latest()
-        return super().report()
+
+RECORD = AlgorithmRecord(
+    name="MARWIL",
+    cls=MARWIL,
+    family="PPO",
+    module=PPOModule,
+    engine=EngineParts(
+        MARWIL, StochasticActor, MARWILLearner, MARWILTorchLearner, takes_own_module=True
+    ),
+)

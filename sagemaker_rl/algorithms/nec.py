@@ -15,12 +15,12 @@ from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT
 
-from sagemaker_rl.algorithms.dqn import FastDQN, of_action
-from sagemaker_rl.algorithms.engine.actors import GreedyActor
+from sagemaker_rl.algorithms.dqn import EngineDQN, of_action
+from sagemaker_rl.algorithms.engine.actors import TorchGreedyActor
 from sagemaker_rl.algorithms.engine.config import EngineConfig
 from sagemaker_rl.algorithms.engine.off_policy import OffPolicyLearner
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
-from sagemaker_rl.algorithms.engine.runner import FastRunner
 from sagemaker_rl.algorithms.networks.episodic_memory import EpisodicMemory
 from sagemaker_rl.algorithms.networks.modules import DQNModule
 from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
@@ -73,22 +73,26 @@ class NECConfig(EngineConfig, DQNConfig):
             )
 
 
-class NEC(FastDQN):
+class NEC(EngineDQN):
     """Its buffer holds each step's n-step return in place of its reward."""
 
     get_default_config = staticmethod(NECConfig)
 
-    def keep(self, batch: Experience) -> None:
-        (returns,) = self.ask_learners("remember", [{"batch": batch, "env_steps": self.steps}])
-        super().keep(replace(batch, rewards=returns))
+    def keep(self, policy: str, experience: Experience) -> None:
+        call = {
+            "policy": policy,
+            "method": "remember",
+            "batch": experience,
+            "env_steps": self.steps,
+        }
+        (returns,) = self.ask_learners("ask_policy", [call])
+        super().keep(policy, replace(experience, rewards=returns))
         if self.steps < self.config.num_steps_sampled_before_learning_starts:
             self.hand_out_weights()
 
-    def draw(self) -> Transitions:
-        config = self.config
-        batch: Transitions = self.local_replay_buffer.sample(
-            config.total_train_batch_size, 1, config.gamma, config.replay_buffer_config["beta"]
-        )
+    def draw(self, policy: str, size: int) -> Transitions:
+        beta = self.config.replay_buffer_config["beta"]
+        batch: Transitions = self.local_replay_buffer[policy].sample(size, 1, 1.0, beta)
         return batch
 
 
@@ -139,12 +143,12 @@ def n_step_returns(
     return returns
 
 
-class NECLearner(OffPolicyLearner, DQNTorchLearner):
+class NECLearner(OffPolicyLearner):
     @torch.no_grad()
     def remember(self, batch: Experience, env_steps: int) -> Array:
         """Writes the steps to memory, and returns their n-step returns."""
         config = self.config
-        policy = self.policy
+        policy = self.module
         chunks = self.tensor(np.concatenate([batch.observations, batch.last_observations])).split(
             _AT_ONCE
         )
@@ -160,12 +164,12 @@ class NECLearner(OffPolicyLearner, DQNTorchLearner):
         policy.memory.write(
             keys, self.tensor(batch.actions), self.tensor(returns), config.tabular_lr, env_steps
         )
-        self._weights_seq_no += 1
         return returns
 
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
-        memory = self.policy.memory
-        queries = self.policy.keys_of(batch.observations)
+        memory = self.module.memory
+        with self.training_mode():
+            queries = self.module.keys_of(batch.observations)
         found = memory.nearest(queries)
         entries = (found.keys.requires_grad_(), found.returns.requires_grad_())
         q_values = of_action(memory.estimate(queries, found), batch.actions)
@@ -180,7 +184,7 @@ class NECLearner(OffPolicyLearner, DQNTorchLearner):
             table.data.index_add_(
                 0, found.slots.flatten(), slope.flatten(0, 2).clamp(-1, 1), alpha=-rate
             )
-        memory.touch(of_action(found.slots, batch.actions), self._env_steps)
+        memory.touch(of_action(found.slots, batch.actions), self.env_steps)
         errors = (q_values.detach() - batch.rewards).abs()
         self.latest = {"qf_loss": loss.detach(), "q_values": q_values.detach(), "errors": errors}
         return loss.detach(), errors
@@ -193,10 +197,11 @@ class NECLearner(OffPolicyLearner, DQNTorchLearner):
         return False
 
 
-class MemoryActor(GreedyActor):
-    def layers(self) -> tuple[Any, ...]:
-        return ()
-
-
-class NECRunner(FastRunner):
-    actor_class = MemoryActor
+RECORD = AlgorithmRecord(
+    name="NEC",
+    cls=NEC,
+    family="DQN",
+    module=NECModule,
+    engine=EngineParts(NEC, TorchGreedyActor, NECLearner, DQNTorchLearner),
+    action_kinds=("discrete",),
+)

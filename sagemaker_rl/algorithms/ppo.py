@@ -1,175 +1,102 @@
-"""PPO on arrays."""
+"""PPO (Schulman et al. 2017), with RLlib's clipped value loss and KL penalty."""
 
 from __future__ import annotations
-
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
-from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from sagemaker_rl.algorithms.engine.actors import choice_counts
-from sagemaker_rl.algorithms.engine.learner import FastLearner
-from sagemaker_rl.algorithms.engine.loop import FastAlgorithm
-from sagemaker_rl.algorithms.engine.numpy_mlp.ppo_gradient import (
-    OLD_DISTRIBUTION,
-    ClosedForm,
-    has_closed_form,
-)
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
-from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
-from sagemaker_rl.model.distributions import distribution
-
-_VALUES_AT_ONCE = 1024
+from sagemaker_rl.algorithms.engine.actors import StochasticActor
+from sagemaker_rl.algorithms.engine.numpy_mlp.ppo_gradient import ClosedForm, has_closed_form
+from sagemaker_rl.algorithms.engine.on_policy import OnPolicy, OnPolicyLearner, Tensors
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
+from sagemaker_rl.algorithms.networks.modules import PPOModule
+from sagemaker_rl.algorithms.networks.policy_distribution import PolicyDistribution
+from sagemaker_rl.experience.batch import Experience
 
 
-class FastPPO(FastAlgorithm, PPO):
-    def sample_and_learn(self) -> None:
-        """A whole iteration's batches, since RLlib's bookkeeping between two steps outweighs a
-        small one.
-        """
-        last = self.steps + max(1, self.config.min_sample_timesteps_per_iteration)
-        while self.steps < last:
-            parts = []
-            goal = self.steps + self.config.total_train_batch_size
-            while self.steps < goal and (new := self.collect()):
-                parts += new
-            if parts:
-                self.learn_from(Experience.joined(parts))
-                self.hand_out_weights()
-            if self.lacks_runners:
-                return
-
-    def learn_from(self, batch: Experience) -> None:
-        config = self.config
-        shards = batch.shards(self.learner_count)
-        # All learners must make the same number of updates.
-        longest = max(map(len, shards))
-        self.learn(
-            shards,
-            updates=math.ceil(config.num_epochs * longest / (config.minibatch_size or longest)),
-        )
+class EnginePPO(OnPolicy, PPO):
+    pass
 
 
-def advantages_of(
-    batch: Experience, values: Array, last_values: Array, gamma: float, lambda_: float
-) -> Array:
-    """Generalised advantage estimation. Only a terminated episode has no value after
-    its last step.
-    """
-    last_rows = np.cumsum(batch.lengths) - 1
-    next_values = np.roll(values, -1)
-    decays = np.full(len(values), gamma * lambda_)
-    next_values[last_rows] = np.where(batch.terminated, 0, last_values)
-    decays[last_rows] = 0
-    advantages = []
-    running = 0.0
-    for surprise, decay in zip(
-        (batch.rewards + gamma * next_values - values)[::-1].tolist(),
-        decays[::-1].tolist(),
-        strict=True,
-    ):
-        running = surprise + decay * running
-        advantages.append(running)
-    return np.array(advantages[::-1], np.float32)
-
-
-class FastPPOLearner(FastLearner, PPOTorchLearner):
+class PPOLearner(OnPolicyLearner):
     def build(self) -> None:
         super().build()
-        uses_numpy = self.prefers_numpy and has_closed_form(self.policy)
-        self.closed_form = (
-            ClosedForm(self.policy, self.optimizers[0], self.config) if uses_numpy else None
-        )
+        self.closed_form = None
+        if self.prefers_numpy_as(PPOLearner) and has_closed_form(self.module):
+            self.closed_form = ClosedForm(self.module, self.optimizers[0], self.config)
 
-    def learn(self, batch: Experience, env_steps: int, updates: int) -> None:
-        self._env_steps = env_steps
+    def learn(self, batch: Experience, updates: int = 1) -> None:  # type: ignore[override]
+        self._value_errors = self._value_targets = torch.zeros(1)
+        if self.closed_form:
+            self._learn_in_numpy(self.closed_form, batch, updates)
+        else:
+            super().learn(batch, updates)
+        self._report_value_fit()
+
+    def loss(
+        self, batch: Tensors, policy: PolicyDistribution, values: torch.Tensor | None
+    ) -> torch.Tensor:
+        config = self.config
+        advantages = batch[Columns.ADVANTAGES]
+        ratio = (policy.log_probability(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
+        clipped_ratio = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
+        loss = policy_loss = -torch.minimum(advantages * ratio, advantages * clipped_ratio).mean()
+        self.latest = {"policy_loss": policy_loss.detach(), "vf_loss": 0.0, "mean_kl_loss": 0.0}
+
+        with torch.set_grad_enabled(bool(self.entropy_coeff)):
+            entropy = policy.entropy().mean()
+        self.latest["entropy"] = entropy.detach()
+        if self.entropy_coeff:
+            loss = loss - self.entropy_coeff * entropy
+        if values is not None:
+            errors = values - batch[Columns.VALUE_TARGETS]
+            value_loss = errors.square().clamp(max=config.vf_clip_param).mean()
+            loss = loss + config.vf_loss_coeff * value_loss
+            self.latest["vf_loss"] = value_loss.detach()
+            self._value_errors = errors.detach()
+            self._value_targets = batch[Columns.VALUE_TARGETS]
+        if config.use_kl_loss:
+            kl = policy.kl_from(self.distribution(batch[Columns.ACTION_DIST_INPUTS])).mean()
+            loss = loss + self.host.curr_kl_coeffs_per_module[self.name] * kl
+            self.latest["mean_kl_loss"] = kl.detach()
+        return loss
+
+    def _learn_in_numpy(self, closed_form: ClosedForm, batch: Experience, updates: int) -> None:
+        kl_coeff = float(self.host.curr_kl_coeffs_per_module[self.name])
+        entropy_coeff = self.entropy_coeff
+        size = self.config.minibatch_size or len(batch)
         # The fault for a loss that is not finite says more than NumPy's warnings.
         with np.errstate(all="ignore"):
-            for minibatch in self._minibatches(self.columns_of(batch), updates):
-                self.descend(self.differentiate(minibatch), len(minibatch[Columns.OBS]))
-            self.latest |= self.closed_form.value_figures() if self.closed_form else {}
-        self.log_latest()
-        self.after_gradient_based_update(timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: env_steps})
+            columns = closed_form.with_old_policy(self.columns_of(batch))
+            for rows in self.minibatch_rows(len(batch), size, updates):
+                minibatch = {name: column.take(rows, axis=0) for name, column in columns.items()}
+                self.latest = closed_form.differentiate(minibatch, kl_coeff, entropy_coeff)
+                self.descend(self.latest["total_loss"], size)
+        self._value_errors = torch.from_numpy(closed_form.value_errors)
+        self._value_targets = torch.from_numpy(minibatch[Columns.VALUE_TARGETS])
 
-    def columns_of(self, batch: Experience) -> dict[str, Array]:
-        config = self.config
-        values = self.values_of(batch.observations)
-        batch = replace(batch, rewards=clipped_rewards(batch.rewards, config.clip_rewards))
-        advantages = advantages_of(
-            batch, values, self.values_of(batch.last_observations), config.gamma, config.lambda_
-        )
-        old = distribution(batch.outputs.T, choice_counts(self.policy.action_space))
-        return {
-            Columns.OBS: batch.observations,
-            Columns.ACTIONS: batch.actions,
-            Columns.ACTION_LOGP: old.log_probability(batch.actions.reshape(len(batch), -1).T)[0],
-            Columns.ADVANTAGES: self.scaled(advantages),
-            Columns.VALUE_TARGETS: advantages + values,
-            **(
-                {OLD_DISTRIBUTION: old.memory.T}
-                if self.closed_form
-                else {Columns.ACTION_DIST_INPUTS: batch.outputs}
-            ),
-        }
+    def _report_value_fit(self) -> None:
+        """Of the last minibatch only, since nothing is learned from these."""
+        errors = self._value_errors
+        unexplained = errors.var(correction=0) / (self._value_targets.var(correction=0) + 1e-6)
+        explained = max(-1.0, 1 - float(unexplained)) if self.config.use_critic else 0.0
+        self.latest |= {"vf_loss_unclipped": errors.square().mean(), "vf_explained_var": explained}
 
-    def scaled(self, advantages: Array) -> Array:
-        standard: Array = (advantages - advantages.mean()) / max(1e-4, float(advantages.std()))
-        return standard
 
-    @property
-    def entropy_coeff(self) -> float:
-        return float(self.entropy_coeff_schedulers_per_module[DEFAULT_POLICY].get_current_value())
-
-    def differentiate(self, minibatch: Mapping[str, Array]) -> float:
-        """Leaves the gradient in the optimiser, and returns the loss."""
-        if self.closed_form:
-            kl_coeff = float(self.curr_kl_coeffs_per_module[DEFAULT_POLICY])
-            self.latest = self.closed_form.differentiate(minibatch, kl_coeff, self.entropy_coeff)
-            return float(self.latest["total_loss"])
-        tensors = {name: self.tensor(column) for name, column in minibatch.items()}
-        outputs = self.policy.forward_train(tensors)
-        loss = self.compute_loss_for_module(
-            module_id=DEFAULT_POLICY, config=self.config, batch=tensors, fwd_out=outputs
-        )
-        self.optimizers[0].differentiate(loss)
-        return float(loss.detach())
-
-    def _minibatches(self, columns: Mapping[str, Array], count: int) -> Iterator[dict[str, Array]]:
-        """All have the same size, so one may end an epoch and begin the next."""
-        config = self.config
-        steps = len(columns[Columns.OBS])
-        size = config.minibatch_size or steps
-        random = np.random.default_rng(
-            None if config.seed is None else [config.seed, self._env_steps]
-        )
-        order = np.empty(0, np.int64)
-        for _ in range(count):
-            while len(order) < size:
-                epoch = (
-                    random.permutation(steps)
-                    if config.shuffle_batch_per_epoch
-                    else np.arange(steps)
-                )
-                order = np.concatenate([order, epoch])
-            rows = order[:size]
-            order = order[size:]
-            yield {name: column.take(rows, axis=0) for name, column in columns.items()}
-
-    def values_of(self, observations: Array) -> Array:
-        if not self.config.use_critic:
-            return np.zeros(len(observations), np.float32)
-        chunks = (
-            observations[start : start + _VALUES_AT_ONCE]
-            for start in range(0, len(observations), _VALUES_AT_ONCE)
-        )
-        with torch.no_grad():
-            values = [
-                self.policy.compute_values({Columns.OBS: self.tensor(chunk)}) for chunk in chunks
-            ]
-        return torch.cat(values).cpu().numpy()
+RECORD = AlgorithmRecord(
+    name="PPO",
+    cls=PPO,
+    family="PPO",
+    module=PPOModule,
+    engine=EngineParts(
+        EnginePPO,
+        StochasticActor,
+        PPOLearner,
+        PPOTorchLearner,
+        takes_memory=True,
+        takes_own_module=True,
+    ),
+)

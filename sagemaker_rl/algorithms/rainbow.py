@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 
-from sagemaker_rl.algorithms.dqn import FastDQN
+from sagemaker_rl.algorithms.dqn import DQNLearner, EngineDQN
+from sagemaker_rl.algorithms.engine.actors import GreedyActor
 from sagemaker_rl.algorithms.engine.config import EngineConfig
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
+from sagemaker_rl.algorithms.networks.modules import DQNModule
 
 
 class RainbowConfig(EngineConfig, DQNConfig):
@@ -18,5 +22,17 @@ class RainbowConfig(EngineConfig, DQNConfig):
         self.adam_epsilon = 1.5e-4
 
 
-class Rainbow(FastDQN):
+class Rainbow(EngineDQN):
     get_default_config = staticmethod(RainbowConfig)
+
+
+RECORD = AlgorithmRecord(
+    name="Rainbow",
+    cls=Rainbow,
+    family="DQN",
+    module=DQNModule,
+    engine=EngineParts(
+        Rainbow, GreedyActor, DQNLearner, DQNTorchLearner, takes_memory=True, takes_own_module=True
+    ),
+    action_kinds=("discrete",),
+)

@@ -1,11 +1,8 @@
-"""TD3 (Fujimoto et al. 2018). DDPG (Lillicrap et al. 2016) is the same with its three
-changes off.
-"""
+"""TD3 (Fujimoto et al. 2018): a deterministic policy with two critics and delayed updates."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,11 +16,10 @@ from torch.nn import functional
 from sagemaker_rl.algorithms.engine.actors import Actor
 from sagemaker_rl.algorithms.engine.config import EngineConfig
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
-from sagemaker_rl.algorithms.engine.runner import FastRunner
 from sagemaker_rl.algorithms.networks.modules import SACModule, initialise_heads
-from sagemaker_rl.algorithms.sac import ActorCriticLearner, FastSAC
-from sagemaker_rl.experience.batch import Array
+from sagemaker_rl.algorithms.sac import ActorCriticLearner, EngineSAC
 from sagemaker_rl.model.exploration import ActionNoise, Exploration
 
 
@@ -50,25 +46,13 @@ class TD3Config(EngineConfig, SACConfig):
         self.replay_buffer_config |= {"type": "EpisodeReplayBuffer"}
 
 
-class DDPGConfig(TD3Config):
-    def __init__(self) -> None:
-        super().__init__(DDPG)
-        self.twin_q = False
-        self.policy_delay = 1
-        self.smooth_target_policy = False
-        self.noise_type = "ou"
-
-
-class TD3(FastSAC):
+class TD3(EngineSAC):
     get_default_config = staticmethod(TD3Config)
 
 
-class DDPG(FastSAC):
-    get_default_config = staticmethod(DDPGConfig)
-
-
 class TD3Module(SACModule):
-    explore: Callable[[Array, int, Sequence[int]], tuple[Array, Array]]
+    actor: Actor | None = None
+    """The runner sets it, for RLlib's own sampling."""
 
     def setup(self) -> None:
         super().setup()
@@ -84,10 +68,10 @@ class TD3Module(SACModule):
         return {Columns.ACTIONS: self.pi(self.pi_encoder(batch)[ENCODER_OUT]).tanh()}
 
     def _forward_exploration(self, batch: Any, t: int = 0, **_: Any) -> dict[str, Any]:
-        """Only for RLlib's own sampling. The runner's `NoisyActor` does the exploring."""
+        assert self.actor
         observations = batch[Columns.OBS].cpu().numpy()
-        actions, _outputs = self.explore(observations, t, range(len(observations)))
-        return {Columns.ACTIONS: torch.from_numpy(actions)}
+        acted = self.actor.act(observations, t, range(len(observations)))
+        return {Columns.ACTIONS: torch.from_numpy(acted.actions)}
 
     def make_target_networks(self) -> None:
         super().make_target_networks()
@@ -103,7 +87,7 @@ class TD3Module(SACModule):
         return [*super().get_non_inference_attributes(), "target_pi_encoder", "target_pi"]
 
 
-class TD3Learner(ActorCriticLearner, DQNTorchLearner):
+class TD3Learner(ActorCriticLearner):
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
         config = self.config
         (critic, *_, actor) = self.optimizers
@@ -120,9 +104,9 @@ class TD3Learner(ActorCriticLearner, DQNTorchLearner):
         )
         self._is_actors_turn = (critic.steps + 1) % config.policy_delay == 0
         if self._is_actors_turn:
-            actor_loss = -self.run(
-                "qf", batch.observations, self.run("pi", batch.observations).tanh()
-            ).mean()
+            with self.training_mode():
+                actions = self.run("pi", batch.observations).tanh()
+            actor_loss = -self.run("qf", batch.observations, actions).mean()
             actor.differentiate(actor_loss)
             self.latest["policy_loss"] = actor_loss.detach()
             loss = loss + actor_loss.detach()
@@ -151,16 +135,15 @@ class NoisyActor(Actor):
     def layers(self) -> tuple[Any, ...]:
         return self.module.pi_encoder, self.module.pi
 
-    def torch_outputs(self, batch: dict[str, torch.Tensor]) -> Any:
-        return self.module.pi(self.module.pi_encoder(batch)[ENCODER_OUT])
+    def run(self, batch: dict[str, Any]) -> tuple[torch.Tensor, Any]:
+        return self.module.pi(self.module.pi_encoder(batch)[ENCODER_OUT]), None
 
 
-class TD3Runner(FastRunner):
-    actor_class = NoisyActor
-
-    def sample(self, **arguments: Any) -> Any:
-        if not hasattr(self.module, "explore"):
-            actor = self.make_actor(self.num_env_steps_sampled_lifetime)
-            actor.exploration.explores = True  # RLlib decides for each call whether to ask it.
-            self.module.explore = actor.act
-        return super().sample(**arguments)
+RECORD = AlgorithmRecord(
+    name="TD3",
+    cls=TD3,
+    family="SAC",
+    module=TD3Module,
+    engine=EngineParts(TD3, NoisyActor, TD3Learner, DQNTorchLearner),
+    action_kinds=("box",),
+)

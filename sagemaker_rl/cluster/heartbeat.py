@@ -55,6 +55,8 @@ class Heartbeat:
 
 beat = Heartbeat()
 env_call_started: float | None = None
+env_stack: Callable[[], str] | None = None
+"""For an env in other processes, where the one is that keeps this process waiting."""
 on_stop_request: Callable[[], None] | None = None
 stop_is_for_fault = False
 _key: bytes | None = None
@@ -146,6 +148,8 @@ def _keep_sending(namespace: bytes, stop_key: bytes) -> None:
             frame = sys._current_frames().get(threading.main_thread().ident or 0)
             if work == earlier_work and frame:
                 beat.stack = "".join(traceback.format_stack(frame, limit=40))
+                if env_stack and env_call_started:
+                    beat.stack = env_stack() or beat.stack
             else:
                 beat.stack = ""
             del frame

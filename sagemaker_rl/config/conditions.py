@@ -150,7 +150,20 @@ CUSTOM_NETWORK = Condition(lambda job: not job.has_default_network, "no `custom_
 NO_CUSTOM_MODEL = Condition(
     lambda job: not job.model.get("custom_model"), "`custom_model` takes its place"
 )
-IMAGE = Condition(lambda job: job.sees_an_image, "the observation is not a single image")
+OWN_ENCODER = Condition(lambda job: job.model.get("encoder"), "no `encoder` is set")
+NO_OWN_ENCODER = Condition(lambda job: not job.model.get("encoder"), "`encoder` takes its place")
+HEAVY_ENCODER = Condition(
+    lambda job: job.sees_an_image or job.has_nested_images or job.model.get("encoder"),
+    "it applies only to convolutions and to `encoder`",
+)
+FAST_PATH = Condition(lambda job: job.is_fast, "only the fast path reads it")
+NO_ENCODER = Condition(
+    lambda job: NO_OWN_ENCODER.holds(job) and not job.has_nested_images,
+    "the critic joins the action to the encoder's features through `critic_hiddens`",
+)
+IMAGE = Condition(
+    lambda job: job.sees_an_image or job.has_nested_images, "the observation holds no image"
+)
 NO_IMAGE = Condition(
     lambda job: not job.sees_an_image, "images go through `conv_filters`, then `head_fcnet_hiddens`"
 )

@@ -98,14 +98,14 @@ EPSILON: Table = {
 }
 
 _ENV: Table = {
-    **_each("env", k.name_or_object),
+    **_each("env", k.env),
     **_each("env_config", k.dictionary),
     **_each("observation_space action_space", k.optional(k.space), when.ENVLESS),
     **_each("normalize_actions", _FLAG, when.REAL_ACTIONS),
     **_each("clip_actions", _FLAG, when.REAL_ACTIONS, when.off("normalize_actions")),
     **_each("disable_env_checking", _FLAG, when.ENV_CHECKS_CAN_CHANGE),
     **_each("restart_failed_sub_environments", _FLAG),
-    **_each("gym_env_vectorize_mode", k.choice("sync")),
+    **_each("gym_env_vectorize_mode", k.choice("sync", "async", "vector_entry_point")),
     **_each("policies policies_to_train", k.decode),
     **_each("policy_mapping_fn", _FUNCTION, when.SEVERAL_AGENTS),
     **_each("count_steps_by", k.choice("env_steps", "agent_steps"), when.SEVERAL_AGENTS),
@@ -361,13 +361,16 @@ _HEAD_LAYERS = when.model_has("head_fcnet_hiddens")
 MODEL: Table = {
     **_each("custom_model", k.optional(k.name_or_object)),
     **_each("custom_model_config", k.decode, when.CUSTOM_NETWORK),
-    **_each("fcnet_hiddens", _SOME_LAYERS, when.DENSE_LAYERS),
-    **_each("fcnet_activation", k.activation, when.DENSE_LAYERS),
-    **_each("fcnet_use_layernorm", _FLAG, when.NO_IMAGE),
-    **_initializers("fcnet", when.NO_IMAGE),
-    **_each("conv_filters", k.optional(k.conv_filters), when.IMAGE),
-    **_each("conv_activation", k.activation, when.IMAGE),
-    **_initializers("conv", when.IMAGE),
+    **_each("encoder", k.optional(k.name_or_object)),
+    **_each("bfloat16", _FLAG, when.HEAVY_ENCODER, when.FAST_PATH),
+    **_each("encoder_config", k.dictionary, when.OWN_ENCODER),
+    **_each("fcnet_hiddens", _SOME_LAYERS, when.NO_OWN_ENCODER, when.DENSE_LAYERS),
+    **_each("fcnet_activation", k.activation, when.NO_OWN_ENCODER, when.DENSE_LAYERS),
+    **_each("fcnet_use_layernorm", _FLAG, when.NO_OWN_ENCODER, when.NO_IMAGE),
+    **_initializers("fcnet", when.NO_OWN_ENCODER, when.NO_IMAGE),
+    **_each("conv_filters", k.optional(k.conv_filters), when.NO_OWN_ENCODER, when.IMAGE),
+    **_each("conv_activation", k.activation, when.NO_OWN_ENCODER, when.IMAGE),
+    **_initializers("conv", when.NO_OWN_ENCODER, when.IMAGE),
     **_each("head_fcnet_hiddens", _LAYERS),
     **_each("head_fcnet_activation", k.activation, _HEAD_LAYERS),
     **_each("head_fcnet_use_layernorm", _FLAG, when.HEAD_LAYERNORM, _HEAD_LAYERS),
@@ -379,18 +382,20 @@ MODEL: Table = {
     **_each("vf_share_layers use_lstm", _FLAG),
     **_each("max_seq_len lstm_cell_size", _SIZE, when.RECURRENT),
     **_initializers("lstm", when.RECURRENT),
-    **_each("fusionnet_hiddens", _LAYERS, when.ACTION_CRITIC),
-    **_each("fusionnet_activation", k.activation, when.ACTION_CRITIC),
+    **_each("fusionnet_hiddens", _LAYERS, when.ACTION_CRITIC, when.NO_ENCODER),
+    **_each("fusionnet_activation", k.activation, when.ACTION_CRITIC, when.NO_ENCODER),
     **_each(
         "fusionnet_kernel_initializer fusionnet_bias_initializer",
         k.optional(k.initializer),
         when.ACTION_CRITIC,
+        when.NO_ENCODER,
     ),
     # Any key of the fusionnet switches it on, so these two matter even without their initializer.
     **_each(
         "fusionnet_kernel_initializer_kwargs fusionnet_bias_initializer_kwargs",
         k.dictionary,
         when.ACTION_CRITIC,
+        when.NO_ENCODER,
     ),
 }
 OF_CUSTOM_MODEL: Table = _each("use_lstm", _FLAG, when.NO_CUSTOM_MODEL)

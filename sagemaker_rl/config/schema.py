@@ -41,6 +41,8 @@ class AlgorithmSchema:
 
     They may share a name with a setting of another algorithm.
     """
+    registered: Any = None
+    """The record of a user's algorithm, which other processes get this way."""
 
     @property
     def declared(self) -> declarations.Table:

@@ -22,6 +22,8 @@ class Situation:
     is_fast: bool
     is_multi_agent: bool
     sees_an_image: bool
+    has_nested_images: bool
+    """Whether images beside other values get convolutions."""
     has_real_actions: bool
     """Whether any part of the action is a real number."""
     has_box_actions: bool

@@ -117,6 +117,11 @@ def name_or_object(value: Any) -> Any:
     return unquote(value).strip() if isinstance(value, str) else value
 
 
+def env(value: Any) -> Any:
+    """Also a vector env that is made already."""
+    return value if hasattr(value, "single_action_space") else name_or_object(value)
+
+
 def function(value: Any) -> Any:
     if not callable(value):
         raise WrongValue("a function or a class in the script")
@@ -274,9 +279,9 @@ def kind_of(default: Any) -> Kind:
     if isinstance(default, bool):
         return boolean
     if isinstance(default, int):
-        return integer(0 if default >= 0 else -math.inf)
+        return integer()
     if isinstance(default, float):
-        return number(0 if default >= 0 else -math.inf)
+        return number()
     if isinstance(default, dict):
         return dictionary
     return text if isinstance(default, str) else decode

@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter, Step
+from sagemaker_rl.envs.adapter import EnvAdapter, Step
 from sagemaker_rl.errors import InputError, NotFiniteFault, UserError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array, Space
-
-
-def read_observations(
-    adapter: EnvAdapter, step: Step, agents: Mapping[Any, AgentSpaces]
-) -> dict[Any, list[Array]]:
-    parts = {}
-    for agent, observation in step.observations.items():
-        if agent not in agents:
-            raise UserError(
-                f"The env has an agent {agent!r} that is not among its `possible_agents`. Add it "
-                "there."
-            )
-        parts[agent] = read_observation(adapter, agent, agents[agent].observation, observation)
-    return parts
 
 
 def read_observation(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import importlib
 import importlib.util
@@ -51,6 +52,9 @@ def _make_with_variables(make: Callable[[Any], Any], config: Any) -> Any:
 
 
 def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        # Each runner, and each evaluation, needs one of its own.
+        return EnvCreator(type(env.unwrapped).__name__, lambda _: copy.deepcopy(env), True)
     if not isinstance(env, str):
         return EnvCreator(
             getattr(env, "__name__", "custom env"), functools.partial(_call_factory, env), True

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from sagemaker_rl.envs.adapter import (
     ALL,
     AgentSpaces,
@@ -17,6 +19,7 @@ from sagemaker_rl.envs.adapter import (
 )
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.gym_spaces import class_names
+from sagemaker_rl.envs.vector import VectorAdapter
 
 
 def make_adapter(
@@ -29,6 +32,8 @@ def make_adapter(
 def adapter_for(env: Any, horizon: int | None = None) -> EnvAdapter:
     if isinstance(env, EnvAdapter):
         return env
+    if isinstance(env, VectorEnv):
+        return VectorAdapter(env, horizon)
     names = class_names(env) | class_names(getattr(env, "unwrapped", None))
     if "MultiAgentEnv" in names:
         return RLlibAgents(env, horizon)

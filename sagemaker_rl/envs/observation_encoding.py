@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -19,7 +20,7 @@ from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.manifest import MASK_KEY
-from sagemaker_rl.model.spaces import Array, Leaf
+from sagemaker_rl.model.spaces import Array, Leaf, Space
 
 _MIN_IMAGE_SIDE = 8
 _MAX_CHANNELS_FIRST = 4
@@ -33,11 +34,34 @@ class Style(Enum):
 
 
 @dataclass(frozen=True)
+class Image:
+    shape: tuple[int, ...]
+    """Height, width and channels."""
+    channels_first: bool
+    """How the env gives it."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a leaf lies in the encoded observation, and the form in which an encoder gets it."""
+
+    shape: tuple[int, ...]
+    bounds: tuple[Any, Any]
+    is_pixels: bool
+    image: Image | None
+    columns: slice
+    bytes: slice
+    """Its place if the observation is packed into bytes."""
+
+
+@dataclass(frozen=True)
 class ObservationEncoding:
     agent: AgentSpaces
     style: Style
     filtered: bool = False
     has_conv_filters: bool = False
+    has_encoder: bool = False
+    """Whether the network takes the leaves apart again."""
 
     @cached_property
     def leaves(self) -> list[Leaf]:
@@ -70,31 +94,65 @@ class ObservationEncoding:
     @cached_property
     def image_shape(self) -> tuple[int, ...] | None:
         """Height, width and channels, if the observation is one image."""
-        leaf = self.leaves[0]
-        if self.style is not Style.DEFAULT or len(self.leaves) > 1 or leaf.kind != "box":
+        if self.style is not Style.DEFAULT or len(self.leaves) > 1:
             return None
-        if len(leaf.shape) == 2 and (is_pixels(leaf) or self.has_conv_filters):
-            shape = (*leaf.shape, 1)
-        elif len(leaf.shape) == 3:
-            shape = (*leaf.shape[1:], leaf.shape[0]) if self.channels_first else leaf.shape
-        else:
-            return None
-        return shape if self.has_conv_filters or min(shape[:2]) >= _MIN_IMAGE_SIDE else None
+        image = self._as_image(self.leaves[0])
+        return image.shape if image else None
 
     @property
     def channels_first(self) -> bool:
-        shape = self.leaves[0].shape
-        return len(shape) == 3 and shape[0] <= _MAX_CHANNELS_FIRST < shape[2]
+        return _is_channels_first(self.leaves[0].shape)
+
+    @property
+    def has_nested_images(self) -> bool:
+        return len(self.leaves) > 1 and any(slot.image for slot in self.slots)
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        """For each leaf but the mask."""
+        slots = []
+        column = byte = 0
+        for index, leaf in enumerate(self.leaves):
+            if index == self.mask_index:
+                continue
+            shape = (sum(leaf.counts),) if is_one_hot(leaf) else leaf.shape or (1,)
+            size = math.prod(shape)
+            size_in_bytes = size if is_pixels(leaf) else 4 * size
+            slots.append(
+                Slot(
+                    shape=shape,
+                    bounds=self._encoded_bounds(leaf, shape),
+                    is_pixels=is_pixels(leaf),
+                    image=self._as_image(leaf),
+                    columns=slice(column, column + size),
+                    bytes=slice(byte, byte + size_in_bytes),
+                )
+            )
+            column += size
+            byte += size_in_bytes
+        return slots
+
+    @cached_property
+    def without_mask(self) -> Space:
+        space = self.agent.observation
+        if self.mask_index is None or isinstance(space, Leaf):
+            return space
+        children = tuple((key, child) for key, child in space.children if key != MASK_KEY)
+        return spaces.Composite(space.kind, children)
 
     @cached_property
     def is_unchanged(self) -> bool:
         is_box = isinstance(self.agent.observation, Leaf) and self.agent.observation.kind == "box"
         return self.style is Style.RAW or (self.style is Style.MODEL_V2 and is_box)
 
-    @property
+    @cached_property
     def keeps_bytes(self) -> bool:
         """Images stay bytes up to the network, which makes a replay buffer four times smaller."""
-        return self.image_shape is not None and is_pixels(self.leaves[0]) and not self.filtered
+        if self.filtered:
+            return False
+        if self.image_shape:
+            return is_pixels(self.leaves[0])
+        return self.has_encoder and any(slot.is_pixels and slot.image for slot in self.slots)
 
     @cached_property
     def _is_vector(self) -> bool:
@@ -133,13 +191,16 @@ class ObservationEncoding:
             if self.keeps_bytes:
                 return image
             return image.astype(np.float32) * np.float32(self.scale_of(self.leaves[0]))
-        vectors = [self._vector(leaf, part) for leaf, part in zip(self.leaves, parts, strict=True)]
+        vector_of = self._bytes if self.keeps_bytes else self._vector
+        vectors = [vector_of(leaf, part) for leaf, part in zip(self.leaves, parts, strict=True)]
         if self.mask_index is not None:
             del vectors[self.mask_index]
             allowed = parts[self.mask_index].ravel() > 0
             # The last observation of an episode often allows nothing, and still goes through the
             # network.
-            vectors.append((allowed | ~allowed.any()).astype(np.float32))
+            vectors.append(
+                (allowed | ~allowed.any()).astype(np.uint8 if self.keeps_bytes else np.float32)
+            )
         return vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
 
     def encode_batch(self, columns: Sequence[Array]) -> Array:
@@ -147,6 +208,65 @@ class ObservationEncoding:
         if self._is_vector:
             return columns[0]
         return np.array([self.encode(parts) for parts in zip(*columns, strict=True)])
+
+    def decode_batch(self, encoded: Any) -> list[Array]:
+        """The inverse of `encode_batch`."""
+        if self.is_unchanged:
+            columns = [part for _, part, _ in spaces.split(self.agent.observation, encoded, "")]
+        elif self.image_shape:
+            image = encoded.transpose(0, 3, 1, 2) if self.channels_first else encoded
+            columns = [image if self.keeps_bytes else image / self.scale_of(self.leaves[0])]
+        else:
+            leaves = [leaf for index, leaf in enumerate(self.leaves) if index != self.mask_index]
+            pairs = zip(leaves, self.slots, strict=True)
+            columns = [self._decoded(leaf, slot, encoded) for leaf, slot in pairs]
+            if self.mask_index is not None:
+                columns.insert(self.mask_index, encoded[:, -self.mask_size :])
+        return [
+            (column if leaf.is_float else column.round())
+            .astype(leaf.graph_dtype)
+            .reshape(-1, *leaf.shape)
+            for leaf, column in zip(self.leaves, columns, strict=True)
+        ]
+
+    def _decoded(self, leaf: Leaf, slot: Slot, encoded: Array) -> Array:
+        if self.keeps_bytes and slot.is_pixels:
+            return encoded[:, slot.bytes]
+        if self.keeps_bytes:
+            vectors = encoded[:, slot.bytes].copy().view(np.float32)
+        else:
+            vectors = encoded[:, slot.columns]
+        if not is_one_hot(leaf):
+            return vectors / self.scale_of(leaf)
+        choices = vectors.nonzero()[1].reshape(len(vectors), -1) - leaf.offsets
+        values: Array = choices + leaf.low.ravel()
+        return values
+
+    def _as_image(self, leaf: Leaf) -> Image | None:
+        if leaf.kind != "box":
+            return None
+        channels_first = _is_channels_first(leaf.shape)
+        if len(leaf.shape) == 2 and (is_pixels(leaf) or self.has_conv_filters):
+            shape = (*leaf.shape, 1)
+        elif len(leaf.shape) == 3:
+            shape = (*leaf.shape[1:], leaf.shape[0]) if channels_first else leaf.shape
+        else:
+            return None
+        is_large_enough = self.has_conv_filters or min(shape[:2]) >= _MIN_IMAGE_SIDE
+        return Image(shape, channels_first) if is_large_enough else None
+
+    def _encoded_bounds(self, leaf: Leaf, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        if self.filtered:
+            return -np.inf, np.inf
+        if is_one_hot(leaf) or is_pixels(leaf):
+            return 0.0, 1.0
+        with np.errstate(over="ignore"):
+            low, high = (bound.astype(np.float32).reshape(shape) for bound in (leaf.low, leaf.high))
+        return low, high
+
+    def _bytes(self, leaf: Leaf, part: Array) -> Array:
+        """Beside an image, other values travel as the bytes of their floats."""
+        return part.ravel() if is_pixels(leaf) else self._vector(leaf, part).view(np.uint8)
 
     def _vector(self, leaf: Leaf, part: Array) -> Array:
         if leaf.is_float:
@@ -165,3 +285,7 @@ def is_one_hot(leaf: Leaf) -> bool:
 
 def is_pixels(leaf: Leaf) -> bool:
     return leaf.kind == "box" and leaf.dtype == "uint8" and leaf.high.flat[0] == 255
+
+
+def _is_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] <= _MAX_CHANNELS_FIRST < shape[2]

@@ -7,8 +7,9 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.envs.adapter import EnvAdapter
 from sagemaker_rl.envs.creators import EnvConfig, EnvCreator, find_creator
@@ -17,6 +18,9 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction, references
 from sagemaker_rl.model.manifest import EnvSetup
+
+if TYPE_CHECKING:
+    from sagemaker_rl.evaluation.training_script import TrainingScript
 
 _HOW_TO_GIVE_ENV = (
     "Give the env with --env MODULE:FACTORY, or a training script that registers it with --script."
@@ -34,6 +38,14 @@ class EnvChoice:
     script: str | os.PathLike[str] | None = None
     script_arguments: Sequence[str] = ()
     worker_index: int = 0
+
+    @cached_property
+    def loaded_script(self) -> TrainingScript | None:
+        if self.script is None:
+            return None
+        from sagemaker_rl.evaluation.training_script import TrainingScript
+
+        return TrainingScript(Path(self.script), self.script_arguments)
 
 
 def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> EnvAdapter:
@@ -79,13 +91,8 @@ def _find_env(
         raise UserError(
             "The model was trained from logged data, and names no env. Name one with --env."
         )
-    if choice.script is not None:
-        from sagemaker_rl.evaluation.env_from_script import env_from_script
-
-        creator, script_config = env_from_script(
-            Path(choice.script), choice.env or name, choice.script_arguments
-        )
-        return creator, script_config, setup.config
+    if script := choice.loaded_script:
+        return script.creator_of(choice.env or name), script.env_config, setup.config
     # Training's name for its env is never imported: it is data, and must not choose code to run.
     if choice.env is None and not _is_plain_id(name):
         if setup.custom:

@@ -14,11 +14,9 @@ import numpy as np
 from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_rewards
 from sagemaker_rl.envs.video import VideoRecorder
-from sagemaker_rl.errors import UserError
-from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
+from sagemaker_rl.evaluation.exploring_policy import ExploringPolicy
+from sagemaker_rl.evaluation.lineup import Lineup, Player
 from sagemaker_rl.experience.logged.recording import Recorder
-from sagemaker_rl.model.graph import Graph
-from sagemaker_rl.model.loading import Model
 
 
 @dataclass
@@ -68,16 +66,15 @@ def _rounded(number: float) -> float:
 
 
 def play(
-    model: Model,
+    lineup: Lineup,
     adapter: EnvAdapter,
     episodes: int,
     seed: int,
     video_dir: Path | None,
     on_episode: Callable[[float, int], None] | None,
-    exploring: Exploring,
     recorder: Recorder | None,
 ) -> Evaluation:
-    evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in model.graphs})
+    evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in lineup.policies})
     video = VideoRecorder(adapter) if video_dir else None
     first_video = _first_free_number(video_dir) if video_dir else 0
     for episode in range(episodes):
@@ -86,23 +83,21 @@ def play(
         step = adapter.reset(episode_seed)
         if video and video_dir:
             video.start(video_dir / f"episode-{first_video + episode:03d}.mp4")
-        players: dict[Any, ExploringPolicy] = {}
+        players: dict[Any, Player] = {}
         generator = np.random.default_rng([seed, episode, 1])
-        totals = dict.fromkeys(model.graphs, 0.0)
+        totals = dict.fromkeys(lineup.policies, 0.0)
         while not step.has_ended():
             for agent in step.agents_to_act:
                 if agent not in players:
-                    players[agent] = ExploringPolicy(
-                        _graph_for(model, adapter, agent), exploring, generator
-                    )
+                    players[agent] = lineup.new_player(agent, generator)
             actions = {
                 agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act
             }
             step = adapter.step(actions)
             for agent, reward in read_rewards(adapter, step).items():
-                totals[_policy_of(model, agent)] += reward
-                if recorder:
-                    _record(recorder, adapter, players[agent], actions[agent], reward, step)
+                totals[lineup.policy_of(agent)] += reward
+                if recorder and isinstance(player := players[agent], ExploringPolicy):
+                    _record(recorder, adapter, player, actions[agent], reward, step)
             if video:
                 video.capture()
         if video:
@@ -128,17 +123,6 @@ def seed_globally(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-def _policy_of(model: Model, agent: Any) -> str:
-    if len(model.graphs) == 1:
-        return next(iter(model.graphs))
-    known = model.manifest.env_setup.agent_policies or {}
-    if str(agent) not in known:
-        raise UserError(
-            f"The env has an agent {agent!r}, but the model knows only these: {', '.join(known)}."
-        )
-    return known[str(agent)]
-
-
 def _record(
     recorder: Recorder,
     adapter: EnvAdapter,
@@ -160,18 +144,3 @@ def _record(
         player.log_probability,
         player.probabilities,
     )
-
-
-def _graph_for(model: Model, adapter: EnvAdapter, agent: Any) -> Graph:
-    graph = model.graphs[_policy_of(model, agent)]
-    env_spaces = adapter.spaces_of(agent)
-    # An old multi-agent env's own spaces may be placeholders, which the script's policies replaced.
-    if env_spaces is None or adapter.is_multi_agent:
-        return graph
-    if mismatch := env_spaces.mismatch(graph.entry.observation_space, graph.entry.action_space):
-        raise UserError(
-            f"The env's {mismatch.name} space is {mismatch.found}, but the model was trained "
-            f"on {mismatch.expected} in {model.manifest.env}. Give the env that it was "
-            "trained in."
-        )
-    return graph

@@ -14,6 +14,7 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.env_choice import EnvChoice, make_env
 from sagemaker_rl.evaluation.episodes import Evaluation, play, seed_globally
 from sagemaker_rl.evaluation.exploring_policy import Exploring
+from sagemaker_rl.evaluation.lineup import Lineup
 from sagemaker_rl.experience.logged.recording import Recorder
 from sagemaker_rl.job.files import why_not_writable
 from sagemaker_rl.model.loading import load_model
@@ -59,7 +60,8 @@ def evaluate(
     name = loaded.manifest.env
     setup = loaded.manifest.env_setup
     setup = replace(setup, horizon=horizon or setup.horizon)
-    adapter = make_env(name, setup, EnvChoice(env, env_config, script))
+    choice = EnvChoice(env, env_config, script)
+    adapter = make_env(name, setup, choice)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(adapter.close)
         recorder = None
@@ -72,6 +74,5 @@ def evaluate(
             recorder = Recorder(Path(record), entry.observation_space, entry.action_space)
             cleanup.callback(recorder.close)
         video = Path(video_dir) if video_dir else None
-        return play(
-            loaded, adapter, episodes, seed, video, on_episode, Exploring(sample, epsilon), recorder
-        )
+        lineup = Lineup(loaded, adapter, choice, Exploring(sample, epsilon))
+        return play(lineup, adapter, episodes, seed, video, on_episode, recorder)

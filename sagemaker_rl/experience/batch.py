@@ -1,20 +1,24 @@
-"""Steps as columns of arrays, which is how they pass from env runners to buffers and learners."""
+"""Steps of play as columns of arrays, which is how they pass from sources to learners."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+_BY_STEP = ("observations", "actions", "rewards", "outputs", "states")
+_BY_FRAGMENT = ("last_observations", "terminated", "truncated", "episode_ids", "last_states")
 
 
 @dataclass(frozen=True)
 class Experience:
-    """Fragments laid end to end. A fragment is consecutive steps of one episode."""
+    """One policy's fragments, laid end to end. A fragment is consecutive steps of one episode.
+
+    ACER's replay buffer stores the fields by their names.
+    """
 
     # A row for each step.
     observations: Array
@@ -30,6 +34,11 @@ class Experience:
     terminated: Array
     truncated: Array
     episode_ids: Array
+    # Only for a policy with memory.
+    states: Array | None = None
+    """The recurrent state before each step."""
+    last_states: Array | None = None
+    """The recurrent state after each fragment."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -38,61 +47,70 @@ class Experience:
     def joined(cls, parts: Sequence[Experience]) -> Experience:
         if len(parts) == 1:
             return parts[0]
-        columns = {}
-        for column in fields(cls):
-            columns[column.name] = np.concatenate([getattr(part, column.name) for part in parts])
-        return cls(**columns)
+        names = parts[0]._present("lengths", *_BY_STEP, *_BY_FRAGMENT)
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
 
     def shards(self, count: int) -> list[Experience]:
         """As equal as can be. A fragment that is cut goes on in the next shard."""
-        if count <= 1:
+        if count == 1:
             return [self]
         bounds = np.linspace(0, len(self), count + 1).astype(int)
-        return [self.between(start, stop) for start, stop in itertools.pairwise(bounds)]
+        return [self.between(bounds[index], bounds[index + 1]) for index in range(count)]
 
     def of_fragments(self, indices: Array) -> Experience:
         lengths = self.lengths[indices]
-        # How far each chosen fragment lies from where it goes in the result.
         shifts = np.cumsum(self.lengths)[indices] - np.cumsum(lengths)
         rows = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
-        return self._select(rows, indices)
+        return self._selected(rows, indices, lengths)
 
     def by_episode(self) -> Experience:
-        """With one fragment for each episode.
-
-        Those of an episode must be in order, and leave out no step.
-        """
+        """With one fragment for each episode. Its fragments must be in order, with no gap."""
         ordered = self.of_fragments(np.argsort(self.episode_ids, kind="stable"))
         is_last = np.append(ordered.episode_ids[1:] != ordered.episode_ids[:-1], True)
         lengths = np.diff(np.cumsum(ordered.lengths)[is_last], prepend=0)
-        return replace(ordered._select(slice(None), is_last), lengths=lengths)
+        return ordered._selected(slice(None), is_last, lengths)
 
     def between(self, start: int, stop: int) -> Experience:
         ends = np.cumsum(self.lengths)
         kept = (ends > start) & (ends - self.lengths < stop)
-        part = self._select(slice(start, stop), kept)
-        is_whole = ends[kept] <= stop
-        if not is_whole.all():
+        lengths = np.diff(np.minimum(ends[kept], stop), prepend=start)
+        part = self._selected(slice(start, stop), kept, lengths)
+        if (ends[kept] > stop).any():
             part.last_observations[-1] = self.observations[stop]
-        return replace(
-            part,
-            lengths=np.diff(np.minimum(ends[kept], stop), prepend=start),
-            terminated=part.terminated & is_whole,
-            truncated=part.truncated & is_whole,
-        )
+            part.terminated[-1] = False
+            part.truncated[-1] = False
+            if part.last_states is not None and self.states is not None:
+                part.last_states[-1] = self.states[stop]
+        return part
 
-    def _select(self, steps: Array | slice, fragments: Array) -> Experience:
-        return Experience(
-            observations=self.observations[steps],
-            actions=self.actions[steps],
-            rewards=self.rewards[steps],
-            outputs=self.outputs[steps],
-            lengths=self.lengths[fragments],
-            last_observations=self.last_observations[fragments],
-            terminated=self.terminated[fragments],
-            truncated=self.truncated[fragments],
-            episode_ids=self.episode_ids[fragments],
-        )
+    def _selected(self, rows: Array | slice, fragments: Array, lengths: Array) -> Experience:
+        by_step = {name: vars(self)[name][rows] for name in self._present(*_BY_STEP)}
+        by_fragment = {name: vars(self)[name][fragments] for name in self._present(*_BY_FRAGMENT)}
+        return replace(self, lengths=lengths, **by_step, **by_fragment)
+
+    def _present(self, *names: str) -> list[str]:
+        return [name for name in names if vars(self)[name] is not None]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a source gives at a time."""
+
+    by_policy: Mapping[str, Experience]
+    env_steps: int
+
+    @property
+    def agent_steps(self) -> int:
+        return sum(map(len, self.by_policy.values()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Batch]) -> Batch:
+        by_policy: dict[str, list[Experience]] = {}
+        for part in parts:
+            for policy, experience in part.by_policy.items():
+                by_policy.setdefault(policy, []).append(experience)
+        joined = {policy: Experience.joined(own) for policy, own in by_policy.items()}
+        return cls(joined, sum(part.env_steps for part in parts))
 
 
 def clipped_rewards(rewards: Array, limit: bool | float | None) -> Array:

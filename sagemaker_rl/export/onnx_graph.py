@@ -131,6 +131,8 @@ def trace(
             dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
             export_params=with_weights,
             do_constant_folding=with_weights,
+            # Or weights that happen to be equal now would be merged for all later versions.
+            keep_initializers_as_inputs=not with_weights,
         )
     return _with_all_inputs(buffer.getvalue(), inputs)
 

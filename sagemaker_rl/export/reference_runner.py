@@ -68,15 +68,20 @@ def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
     creator = EnvCreator(algorithm_spec.creator.name, dict, algorithm_spec.creator.custom)
     if not algorithm_spec.is_multi_agent:
         return replace(
-            algorithm_spec, plan=plan, placement=placement, creator=creator, evaluation_creator=None
+            algorithm_spec,
+            plan=plan,
+            placement=placement,
+            vector_mode=None,
+            creator=creator,
+            evaluation_creator=None,
         )
-    agents = {policy: policy for policy in algorithm_spec.policies}
+    agents = {policy: policy for policy in algorithm_spec.networks}
     mapping = functools.partial(fixed_mapping, agents)
     return AlgorithmSpec(
         plan,
         placement,
         creator,
-        algorithm_spec.policies,
+        algorithm_spec.networks,
         agents,
         mapping,
         algorithm_spec.filter_clip,
@@ -123,7 +128,7 @@ class RecordedEnv(EnvAdapter):
 class ReferenceRunner:
     def __init__(self, algorithm_spec: AlgorithmSpec, recording: Recording) -> None:
         algorithm_spec = without_env(algorithm_spec)
-        self.recording = recording
+        self.recording = {policy: recording[policy] for policy in algorithm_spec.policies}
         self.replay = replay = RecordedEnv(
             {agent: recording[policy] for agent, policy in algorithm_spec.agent_policies.items()}
         )

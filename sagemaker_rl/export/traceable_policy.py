@@ -29,8 +29,9 @@ _STANDARD = (
 )
 
 
-def distribution_of(module: Any) -> str | None:
-    given = module.get_inference_action_dist_cls()
+def distribution_of(module: Any, given: Any = None) -> str | None:
+    """The kind of the class that is `given`, or else of the one for inference."""
+    given = given or module.get_inference_action_dist_cls()
     # RLlib makes a subclass on the spot to bind the sizes of a MultiDiscrete, Dict or Tuple.
     kind = next(
         base

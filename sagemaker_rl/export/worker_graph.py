@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+import numpy as np
 import onnx
 import torch
 from ray.rllib.core.columns import Columns
@@ -16,6 +15,7 @@ from sagemaker_rl.experience.rollout.task import OUTPUTS
 from sagemaker_rl.export.onnx_graph import WEIGHTS_PREFIX, example_inputs, trace
 from sagemaker_rl.export.traceable_policy import encode, normalize
 from sagemaker_rl.model import spaces
+from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT
 
 
 class WorkerGraph(torch.nn.Module):
@@ -33,16 +33,23 @@ class WorkerGraph(torch.nn.Module):
         inputs = example_inputs(
             encoding.agent.observation, spaces.example(encoding.agent.observation)
         )
+        outputs = [OUTPUTS]
+        if actor.memory:
+            batch_size = len(next(iter(inputs.values())))
+            inputs[STATE_IN] = np.stack([actor.memory.initial] * batch_size)
+            outputs.append(STATE_OUT)
         with torch.no_grad():
-            self.output_size = int(self(*map(torch.tensor, inputs.values())).shape[1])
-        self._template = trace(self, inputs, [OUTPUTS], with_weights=False)
+            self.output_size = int(self(*map(torch.tensor, inputs.values()))[0].shape[1])
+        self._template = trace(self, inputs, outputs, with_weights=False)
         self._used = {name for node in self._template.graph.node for name in node.input}
 
-    def forward(self, *parts: torch.Tensor) -> Any:
-        observation = encode(self._encoding, parts)
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        observation = encode(self._encoding, inputs[: len(self._encoding.leaves)])
         if self._statistics:
             observation = normalize(observation, self.shift, self.scale, self._statistics.clip)
-        return self._actor.torch_outputs({Columns.OBS: observation})
+        if self._actor.memory:
+            return self._actor.run_with_memory(observation, inputs[-1])
+        return self._actor.run({Columns.OBS: observation})[:1]
 
     def current(self) -> bytes:
         self._take_statistics()

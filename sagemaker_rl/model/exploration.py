@@ -125,6 +125,43 @@ class Sampling(Exploration):
 
 
 @dataclass
+class CompositeSampling(Exploration):
+    """For a Dict or a Tuple of actions. An action is one row of numbers, leaf after leaf."""
+
+    kind = "composite"
+    factors: Sequence[Sequence[int]]
+    """For each, whether it is a choice, and among how many values, or else how many numbers."""
+
+    def __post_init__(self) -> None:
+        self._parts = []
+        column = 0
+        for is_choice, size in self.factors:
+            width = size if is_choice else 2 * size
+            part = Sampling([] if is_choice else [size], [size] if is_choice else None, True, 0)
+            self._parts.append((part, slice(column, column + width)))
+            column += width
+
+    def best(self, outputs: Array) -> Array:
+        leaves = [part.best(outputs[:, own]) for part, own in self._parts]
+        return np.column_stack(leaves).astype(np.float32)
+
+    def _explore(self, outputs: Array, steps: int, envs: Sequence[int], random: Generator) -> Array:
+        leaves = [part.act(outputs[:, own], steps, envs, random) for part, own in self._parts]
+        return np.column_stack(leaves).astype(np.float32)
+
+    def _log_densities(self, outputs: Array, actions: Array) -> Array:
+        total = np.zeros(len(actions))
+        column = 0
+        for part, own in self._parts:
+            width = math.prod(part.shape)
+            chosen = actions[:, column : column + width]
+            chosen = chosen.astype(np.int64) if part.counts else chosen
+            total += part._log_densities(outputs[:, own], chosen)
+            column += width
+        return total
+
+
+@dataclass
 class SquashedSampling(Exploration):
     kind = "squashed"
 

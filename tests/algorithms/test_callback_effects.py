@@ -6,7 +6,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
-from bench import learner_of
+from bench import collect, policy_learner_of
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from scored_envs import Course
@@ -86,8 +86,8 @@ def test_changed_observations_actions_and_ends_reach_the_batch(bench):
     runner = bench.trainer(
         Corridor, callbacks=Rewrites, train_batch_size=40, minibatch_size=40
     ).algorithm.env_runner
-    runner.collect(0)
-    batch = runner.collect(40)
+    collect(runner)
+    batch = collect(runner, 40)
     assert batch.lengths.tolist() == [2, 7, 7, 7, 7, 7, 3]
     assert batch.terminated.tolist() == [True] * 6 + [False]
     assert batch.observations[[0, 1, 3, 4], 0].tolist() == [5, 6, 1, 2]
@@ -109,7 +109,7 @@ def test_a_callback_that_only_looks_changes_no_weight(bench, run, config):
     )
     assert watched.spec.algorithm_spec.is_fast
     assert np.array_equal(
-        *(learner_of(trainer).optimizers[0].weights for trainer in (plain, watched))
+        *(policy_learner_of(trainer).optimizers[0].weights for trainer in (plain, watched))
     )
 
 

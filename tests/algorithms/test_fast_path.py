@@ -4,12 +4,14 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from bench import learner_of
+import tree
+from bench import collect, learner_of, policy_learner_of, replay_of
 from noise_envs import IMAGE, MASKED, REALS, VECTOR, Discrete, noise_env
+from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from toy_encoders import Normed
 from toy_envs import Corridor
 
-from sagemaker_rl.algorithms.engine.numpy_mlp.ppo_gradient import OLD_DISTRIBUTION
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.errors import SettingError
 from sagemaker_rl.training.hosts.room import Room
@@ -28,7 +30,7 @@ def pair(bench, *arguments, **config):
 
 def stock_step(learner, batch):
     """Its loss and gradients, after which it has made the update."""
-    batch = {DEFAULT_POLICY: {name: torch.as_tensor(column) for name, column in batch.items()}}
+    batch = {DEFAULT_POLICY: tree.map_structure(torch.as_tensor, batch)}
     losses = learner.compute_losses(fwd_out=learner.module.forward_train(batch), batch=batch)
     gradients = learner.compute_gradients(losses)
     flat = [
@@ -45,7 +47,7 @@ def assert_same_update(fast, loss, stock, expected):
     gradient = torch.cat([optimizer.gradient for optimizer in fast.optimizers])
     torch.testing.assert_close(gradient, expected[1], rtol=1e-3, atol=1e-5)
     fast.descend(float(loss), 1)
-    for ours, theirs in zip(fast._params, stock._params, strict=True):
+    for ours, theirs in zip(fast.host._params, stock._params, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
@@ -78,6 +80,9 @@ def assert_same_update(fast, loss, stock, expected):
             True,
         ),
         ((IMAGE, REALS), {}, {"lr": 1e-3}, False),
+        ((MASKED, Discrete(4)), {"encoder": Normed, "vf_share_layers": True}, {}, False),
+        ((VECTOR, gymnasium.spaces.MultiDiscrete([2, 3])), {"encoder": Normed}, {}, False),
+        ((VECTOR, gymnasium.spaces.Dict(fire=Discrete(3), turn=REALS)), {}, {}, False),
     ],
 )
 def test_ppo_has_the_stock_loss_gradients_and_update(bench, spaces, model, config, in_numpy):
@@ -90,27 +95,30 @@ def test_ppo_has_the_stock_loss_gradients_and_update(bench, spaces, model, confi
     trainer, other = pair(
         bench, noise_env(*spaces), model={"fcnet_hiddens": [16, 8], **model}, **config
     )
-    fast = learner_of(trainer)
-    batch = trainer.algorithm.env_runner.collect(0)
+    fast = policy_learner_of(trainer)
+    batch = collect(trainer.algorithm.env_runner)
     assert (fast.closed_form is not None) == in_numpy
     # As if the weights had moved on since the batch was sampled, so that ratios are clipped.
     batch.outputs[:] += np.random.default_rng(0).normal(0, 0.1, batch.outputs.shape)
-    columns = fast.columns_of(batch)
-    given = {name: column for name, column in columns.items() if name != OLD_DISTRIBUTION}
-    old = fast.policy.get_exploration_action_dist_cls().from_logits(torch.tensor(batch.outputs))
-    given |= {
-        "action_dist_inputs": batch.outputs,
-        "action_logp": old.logp(torch.tensor(batch.actions)),
-    }
-    assert_same_update(
-        fast, fast.differentiate(columns), learner_of(other), stock_step(learner_of(other), given)
-    )
+    given = fast.columns_of(batch)
+    old = fast.module.get_exploration_action_dist_cls().from_logits(torch.tensor(batch.outputs))
+    actions = torch.tensor(batch.actions)
+    if isinstance(spaces[1], gymnasium.spaces.Dict):
+        actions = {"fire": actions[:, 0].long(), "turn": actions[:, 1:]}
+    given |= {"actions": actions, "action_logp": old.logp(actions)}
+    if in_numpy:
+        columns = fast.closed_form.with_old_policy(fast.columns_of(batch))
+        kl_coeff = float(fast.host.curr_kl_coeffs_per_module[DEFAULT_POLICY])
+        loss = fast.closed_form.differentiate(columns, kl_coeff, 0.1)["total_loss"]
+    else:
+        loss = fast.differentiate(fast.tensors_of(batch))
+    assert_same_update(fast, loss, learner_of(other), stock_step(learner_of(other), given))
 
 
 def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(bench):
     config = {"num_envs_per_worker": 3, "lambda": 0.9, "gamma": 0.8, "clip_rewards": 2.0}
     fast, stock = pair(bench, noise_env(VECTOR, Discrete(2)), **config)
-    batch = fast.algorithm.env_runner.collect(0)
+    batch = collect(fast.algorithm.env_runner)
     episodes = []
     assert batch.terminated.any() == 1
     assert batch.truncated.any() == 1
@@ -131,7 +139,7 @@ def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(b
     )
     expected = made[DEFAULT_POLICY]["value_targets"][made[DEFAULT_POLICY]["loss_mask"]]
     np.testing.assert_allclose(
-        learner_of(fast).columns_of(batch)["value_targets"], expected, atol=1e-5
+        policy_learner_of(fast).columns_of(batch)["value_targets"], expected, atol=1e-5
     )
 
 
@@ -151,6 +159,9 @@ def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(b
         ),
         ("DQN", (VECTOR, Discrete(3)), {"num_atoms": 7, "v_min": -4, "v_max": 5}),
         ("DQN", (IMAGE, Discrete(2)), {"lr": 1e-3}),
+        ("DQN", (MASKED, Discrete(4)), {"model": {"encoder": Normed}}),
+        ("SAC", (VECTOR, Discrete(3)), {"target_entropy": 0.5}),
+        ("SAC", (VECTOR, REALS), {"model": {"encoder": Normed, "critic_hiddens": [8]}}),
         ("SAC", (VECTOR, REALS), {"grad_clip": 0.1}),
         ("SAC", (VECTOR, REALS), {"twin_q": False, "target_entropy": 0.5}),
         ("SAC", (VECTOR, REALS), {"model": {"fcnet_hiddens": [8], "fusionnet_hiddens": [8]}}),
@@ -158,9 +169,9 @@ def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(b
 )
 def test_dqn_and_sac_have_the_stock_loss_gradients_errors_and_update(bench, run, spaces, config):
     trainer, other = pair(bench, noise_env(*spaces), run, gamma=0.5, n_step=2, **config)
-    fast = learner_of(trainer)
+    fast = policy_learner_of(trainer)
     stock = learner_of(other)
-    batch = trainer.algorithm.local_replay_buffer.sample(64, 2, 0.5, beta=0.4)
+    batch = replay_of(trainer).sample(64, 2, 0.5, beta=0.4)
     assert set(batch.discounts) == {0, 0.25, 0.5}
     assert batch.weights.std() > 0
     given = {
@@ -246,7 +257,7 @@ def test_complete_episodes_are_whole_and_none_is_thrown_away(bench):
     trainer = bench.trainer(
         noise_env(VECTOR, Discrete(2)), batch_mode="complete_episodes", num_envs_per_worker=3
     )
-    batches = [trainer.algorithm.env_runner.collect(0) for _ in range(2)]
+    batches = [collect(trainer.algorithm.env_runner) for _ in range(2)]
     assert [list(batch.lengths) for batch in batches] == [[7, 7, 7]] * 2
     assert [(batch.terminated.all(), batch.truncated.all()) for batch in batches] == [
         (True, False),
@@ -258,7 +269,9 @@ def test_the_actor_samples_from_the_modules_own_distribution(bench):
     for actions in (Discrete(3), REALS):
         runner = bench.trained(noise_env(VECTOR, actions)).algorithm.env_runner
         observations = np.tile(np.float32([0.5, -1, 0.2]), (20_000, 1))
-        drawn, outputs = runner._collector._actor.act(observations, 0, [0] * len(observations))
+        drawn, outputs, _ = runner.make_actor(DEFAULT_POLICY, 0).act(
+            observations, 0, [0] * len(observations)
+        )
         expected = runner.module.forward_exploration({"obs": torch.tensor(observations)})[
             "action_dist_inputs"
         ]
@@ -283,7 +296,7 @@ def test_two_learners_stay_in_step_and_a_remote_runner_gets_their_weights(bench,
 
     def weights():
         answers = algorithm.learner_group.foreach_learner(
-            lambda learner: learner.optimizers[0].weights.numpy().copy()
+            lambda learner: learner.policies[DEFAULT_POLICY].optimizers[0].weights.numpy().copy()
         )
         return [answer.get() for answer in answers]
 
@@ -302,7 +315,7 @@ def test_two_learners_stay_in_step_and_a_remote_runner_gets_their_weights(bench,
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
-        ({"model": {"use_lstm": True}}, "the policy is recurrent"),
+        ({"run": type("Mine", (PPO,), {})}, "a class of the script's own"),
         ({"run": "APPO"}, "it has no APPO"),
         ({"callbacks": {"on_sample_end": lambda info: None}}, "reads the sampled batch"),
         ({"restart_failed_sub_environments": True}, "`restart_failed_sub_environments` is set"),

@@ -70,19 +70,25 @@ def test_head_initializers_take_effect(bench, run, heads):
             assert parameter.unique().tolist() == [0.25 if name.endswith("weight") else 0]
 
 
+def five_epochs(trainer):
+    """Of 120 steps, 40 at a time. RLlib's own learner adds 12 rows for the episodes' ends."""
+    return 15 if trainer.spec.algorithm_spec.is_fast else 17
+
+
 def test_the_only_policys_own_settings_take_effect(bench):
     own = {"lr": 0.125, "num_sgd_iter": 5}
     trainer = bench.trained(Corridor, policies={DEFAULT_POLICY: (None, None, None, own)})
     assert learner_of(trainer).get_optimizer().param_groups[0]["lr"] == 0.125
-    # 5 epochs of 120 steps and 12 padding rows, 40 at a time.
-    assert updates_of(trainer, DEFAULT_POLICY) == 17
+    assert updates_of(trainer, DEFAULT_POLICY) == five_epochs(trainer)
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_the_only_policy_has_its_own_epochs_in_the_overrides(bench):
     trainer = bench.trained(Corridor, **{OVERRIDES: {DEFAULT_POLICY: {"num_epochs": 5}}})
-    assert updates_of(trainer, DEFAULT_POLICY) == 17
+    assert updates_of(trainer, DEFAULT_POLICY) == five_epochs(trainer)
 
 
+@pytest.mark.usefixtures("on_both_paths")
 def test_a_policy_has_its_own_epochs_beside_its_own_rate(bench):
     policies = {"near": (None, None, None, {"lr": 0.125}), "far": (None, None, None, {})}
     trainer = bench.trained(

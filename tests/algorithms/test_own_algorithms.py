@@ -5,7 +5,7 @@ import jobs
 import numpy as np
 import pytest
 import torch
-from bench import layer_widths, learner_of
+from bench import layer_widths, policy_learner_of
 from noise_envs import IMAGE, MASKED, REALS, VECTOR, Box, Discrete, noise_env
 from reference import assert_same_actions
 
@@ -76,12 +76,16 @@ def test_each_resumes_and_its_graph_acts_as_it_does(bench, run):
     first.save()
     second = bench.trainer(env, run, **options)
     torch.testing.assert_close(
-        *(learner_of(trainer).policy.state_dict() for trainer in (first, second))
+        *(policy_learner_of(trainer).module.state_dict() for trainer in (first, second))
     )
     if (buffer := second.algorithm.local_replay_buffer) is not None:
         assert buffer.get_num_timesteps() == first.row["timesteps_total"]
     second.iterate()
-    assert learner_of(second).optimizers[0].steps > learner_of(first).optimizers[0].steps > 0
+    assert (
+        policy_learner_of(second).optimizers[0].steps
+        > policy_learner_of(first).optimizers[0].steps
+        > 0
+    )
     assert_same_actions(second, sagemaker_rl.load_policy(bench.publish(second)))
 
 
@@ -100,7 +104,7 @@ def test_each_learns_from_a_remote_runner_on_images_and_exports_a_saved_model(be
     [
         ("TD3", Discrete(2), {}, "TD3 cannot take the action space .* PPO"),
         ("ACER", REALS, {}, "ACER cannot take the action space .* SAC"),
-        ("QRDQN", Discrete(2), {"model": {"use_lstm": True}}, "the policy is recurrent. PPO can"),
+        ("ACER", Discrete(2), {"model": {"use_lstm": True}}, "from single steps. PPO can"),
         ("A2C", REALS, {"launcher": {"fast": False}}, "only on the fast path"),
         (
             "NEC",
@@ -129,7 +133,7 @@ def test_the_2019_keys_of_ddpg_take_effect(bench):
         "random_timesteps": 5,
     }
     trainer = bench.trained(noise_env(VECTOR, REALS), "DDPG", model={}, **old)
-    module = learner_of(trainer).policy
+    module = policy_learner_of(trainer).module
     config = trainer.algorithm.config
     assert (layer_widths(module.pi_encoder), layer_widths(module.qf_encoder)) == ([12, 6], [10, 5])
     assert isinstance(module.qf_encoder.net.mlp[1], torch.nn.Tanh)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from bench import Bench
+from bench import Bench, collect
 from noise_envs import REALS, VECTOR, Discrete, noise_env
 
 from sagemaker_rl.algorithms.engine.replay import ArrayReplay
@@ -19,7 +19,8 @@ GAMMA = 0.9
 def build(tmp_path):
     def build(run, actions, **config):
         env = noise_env(VECTOR, actions)
-        return Bench(tmp_path).runner_and_learner(env, run, gamma=GAMMA, **config)
+        runner, learner = Bench(tmp_path).runner_and_learner(env, run, gamma=GAMMA, **config)
+        return runner, learner.policies["default_policy"]
 
     return build
 
@@ -36,7 +37,7 @@ def draw(parts, n_step=1, alpha=None):
 
 
 def play(runner):
-    return [runner.collect(0) for _ in range(15)]
+    return [collect(runner) for _ in range(15)]
 
 
 def seen(observations):
@@ -52,8 +53,8 @@ def fragments(batch):
 @pytest.mark.parametrize(("run", "has_critic"), [("A2C", True), ("PG", False)])
 def test_a2c_and_pg(build, run, has_critic):
     runner, learner = build(run, Discrete(3), entropy_coeff=0.3)
-    batch = runner.collect(0)
-    module = learner.policy
+    batch = collect(runner)
+    module = learner.module
 
     def value(observation):
         return module.compute_values(seen([observation])).item() if has_critic else 0.0
@@ -77,7 +78,7 @@ def test_a2c_and_pg(build, run, has_critic):
     )
     gain = np.mean(np.log(p[np.arange(len(batch)), batch.actions]) * advantages)
     expected = -gain + value_loss + 0.3 * np.mean(np.sum(p * np.log(p), axis=1))
-    assert learner.differentiate(learner.columns_of(batch)) == pytest.approx(
+    assert learner.differentiate(learner.tensors_of(batch)) == pytest.approx(
         expected, rel=1e-3, abs=1e-4
     )
 
@@ -87,13 +88,13 @@ def test_td3_and_ddpg(build, run):
     runner, learner = build(run, REALS, target_noise=1.0)
     batch = draw(play(runner))
     for _ in range(4):
-        learner.learn(batch=batch, env_steps=100)
+        learner.host.learn({learner.name: {"batch": batch}}, env_steps=100)
     critics = ["qf", "qf_twin"] if run == "TD3" else ["qf"]
 
     def through(name, *inputs):
         layers = (
-            *getattr(learner.policy, f"{name}_encoder").net.mlp,
-            *getattr(learner.policy, name).net.mlp,
+            *getattr(learner.module, f"{name}_encoder").net.mlp,
+            *getattr(learner.module, name).net.mlp,
         )
         return (
             torch.nn.Sequential(*layers)(torch.tensor(np.concatenate(inputs), dtype=torch.float32))
@@ -131,9 +132,9 @@ def test_quantile_regression(build):
     batch = draw(play(runner))
     expected = 0
     for observation, action, reward, after, discount, _ in zip(*vars(batch).values(), strict=True):
-        now = learner.policy.compute_q_values(seen([observation]))["quantiles"][0, action].tolist()
+        now = learner.module.compute_q_values(seen([observation]))["quantiles"][0, action].tolist()
         following = max(
-            learner.policy.forward_target(seen([after]))["quantiles"][0].tolist(), key=sum
+            learner.module.forward_target(seen([after]))["quantiles"][0].tolist(), key=sum
         )
         for level, estimate in zip((1 / 8, 3 / 8, 5 / 8, 7 / 8), now, strict=True):
             for error in (reward + discount * value - estimate for value in following):
@@ -145,7 +146,7 @@ def test_quantile_regression(build):
 def test_rainbow(build):
     runner, learner = build("Rainbow", Discrete(3), num_atoms=5, v_min=-4, v_max=4)
     batch = draw(play(runner), learner.config.n_step, alpha=0.6)
-    module = learner.policy
+    module = learner.module
     expected = 0
     assert pytest.approx(batch.discounts[batch.discounts > 0].min()) == GAMMA**3
     noisy_loss = learner.differentiate(batch)[0]
@@ -186,8 +187,8 @@ def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(build):
         "entropy_coeff": 0,
     }
     runner, learner = build("ACER", Discrete(3), **settings)
-    batch = runner.collect(0)
-    module = learner.policy
+    batch = collect(runner)
+    module = learner.module
     loss = 0
     bounded = 0
     batch.outputs[:] += np.random.default_rng(0).normal(0, 1, batch.outputs.shape)
@@ -221,12 +222,12 @@ def test_acer_gradient_with_retrace_bias_correction_and_the_trust_region(build):
 def test_nec_remembers_n_step_returns_and_regresses_on_them(build):
     runner, learner = build("NEC", Discrete(3), n_step=3, rollout_fragment_length=20)
     for steps in (20, 40, 60):
-        learner.remember(runner.collect(steps), steps)
-    batch = runner.collect(0)
+        learner.remember(collect(runner, steps), steps)
+    batch = collect(runner)
     expected = []
 
     def q_values(observations):
-        return learner.policy.compute_q_values(seen(observations))["qf_preds"].detach().numpy()
+        return learner.module.compute_q_values(seen(observations))["qf_preds"].detach().numpy()
 
     for rows, last, terminated in fragments(batch):
         values = [

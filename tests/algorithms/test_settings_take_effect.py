@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from bench import layer_widths, learner_of
+from bench import collect, layer_widths, learner_of, policy_learner_of, replay_of
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -86,7 +86,7 @@ def test_dqn_keys(bench):
     trainer.iterate()
     assert updates_of(trainer) == 6
     module = trainer.algorithm.get_module()
-    buffer = trainer.algorithm.local_replay_buffer
+    buffer = replay_of(trainer)
     assert buffer.get_num_timesteps() == 70
     assert buffer.get_state().get("priorities", buffer.get_state().get("_sum_segment")) is None
     assert layer_widths(module.af) == [9, 2]
@@ -112,7 +112,7 @@ def test_sac_takes_lr_and_train_batch_size(bench):
 def test_horizon_truncates_and_no_done_at_end_never_terminates(bench):
     for config, length in (({"horizon": 4}, 4), ({"no_done_at_end": True}, 10)):
         runner = bench.trainer(Corridor, **config).algorithm.env_runner
-        batch = runner.collect(0)
+        batch = collect(runner)
         (episode,) = runner.sample(num_episodes=1)
         assert (batch.lengths[0], batch.truncated[0], batch.terminated[0]) == (length, True, False)
         assert (len(episode), episode.is_truncated, episode.is_terminated) == (length, True, False)
@@ -126,9 +126,9 @@ def test_clip_rewards_clips_what_is_learned_but_not_what_is_reported(bench, limi
     runner = trainer.algorithm.env_runner
     if trainer.spec.algorithm_spec.is_fast:
         # Of an episode's last step, the value target is the reward.
-        assert learner.columns_of(runner.collect(0))["value_targets"][9] == pytest.approx(
-            learned, abs=1e-4
-        )
+        assert policy_learner_of(trainer).columns_of(collect(runner))["value_targets"][
+            9
+        ] == pytest.approx(learned, abs=1e-4)
     else:
         batch = learner._learner_connector(
             rl_module=learner.module, batch={}, episodes=runner.sample(num_episodes=1)
@@ -144,7 +144,7 @@ def test_observation_filter_normalises(bench):
     )
     runner = trainer.algorithm.env_runner
     if trainer.spec.algorithm_spec.is_fast:
-        seen = runner.collect(0).observations
+        seen = collect(runner).observations
     else:
         seen = np.concatenate([episode.get_observations() for episode in runner.sample()])
     assert abs(seen.mean()) < 0.3

@@ -47,6 +47,7 @@ COVERED_BY = {
     **dict.fromkeys(("launcher.saved_model", "training.keep_checkpoints_num"), "test_jobs.py"),
     "training.checkpoint_freq": "test_jobs.py",
     "launcher.fast": "test_fast_path.py",
+    "gym_env_vectorize_mode": "test_vector_envs.py",
     "launcher.preset": "test_own_algorithms.py",
     **dict.fromkeys(("launcher.checkpoint_uri", "launcher.model_uri"), "test_s3.py"),
     **dict.fromkeys(

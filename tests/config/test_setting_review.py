@@ -71,7 +71,7 @@ def plan_of(run="PPO", config=None, hyperparameters=None, env=Spaces, **training
             {"model": {"custom_model": GruModel}},
         ),
         ("DQN", "burn_in_len", 2, "only with `use_lstm`", {}, {"model": {"use_lstm": True}}),
-        ("PPO", "model.conv_activation", "tanh", "not a single image", {}, IMAGE),
+        ("PPO", "model.conv_activation", "tanh", "holds no image", {}, IMAGE),
         ("PPO", "model.fcnet_activation", "relu", "images go through", IMAGE, {}),
         ("DQN", "model.post_fcnet_activation", "tanh", "head_fcnet_hiddens", {}, {"hiddens": [4]}),
         ("PPO", "model.log_std_clip_param", 2, "is a Box", {}, REAL),

@@ -17,6 +17,7 @@ BRIEFLY = {"training.stop.training_iteration": 1, "training.config.train_batch_s
             1.15,
         ),
         ("signalling", {"training.config.seed": 0}, ("--script", EXAMPLES / "signalling.py"), 0.9),
+        ("own_algorithm", {}, (), 100),
         ("custom_model", BRIEFLY, (), 8),
         ("roboschool_reacher", BRIEFLY, ("--script", EXAMPLES / "roboschool_reacher.py"), -60),
         ("roboschool_hopper", BRIEFLY, (), 0),

@@ -3,6 +3,7 @@
 import os
 
 import jobs
+import psutil
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -72,6 +73,17 @@ def test_stall_dumps_the_stacks_and_names_the_users_line(tmp_path, fault, worker
     assert f"is stuck at {line_of(fault)}, in step" in job.failure[:1024]
     assert "Stack of the trainer" in job.failure
     assert (job.manifest["status"], job.manifest["timesteps_total"]) == ("failed", 200)
+
+
+def test_stall_in_an_envs_own_process_names_the_users_line_and_leaves_no_process(tmp_path):
+    config = {"gym_env_vectorize_mode": "async", "num_envs_per_env_runner": 2}
+    job = faulty_job(tmp_path, "hang", 0, at=125, config=config, **{"launcher.stall_timeout_s": 6})
+    job.wait_for("training_iteration: 2,")
+    processes = psutil.Process(job.process.pid).children(recursive=True)
+    job.finish(code=1)
+    assert f"is stuck at {line_of('hang')}, in step" in job.failure[:1024]
+    assert (job.manifest["status"], job.manifest["timesteps_total"]) == ("failed", 200)
+    jobs.assert_all_gone(processes)
 
 
 def test_non_finite_value_from_a_remote_env_is_named_and_training_restarts(tmp_path):

@@ -71,6 +71,13 @@ def test_ctrl_c_saves_then_the_job_resumes_spends_the_rest_and_stays_finished(tm
             id="worker",
         ),
         pytest.param({"env_config": {"step_s": 999, "slow_from": 201}}, id="local env"),
+        pytest.param(
+            {
+                "env_config": {"step_s": 999, "slow_from": 101},
+                "config": {"gym_env_vectorize_mode": "async", "num_envs_per_env_runner": 2},
+            },
+            id="env processes",
+        ),
     ],
 )
 def test_sigterm_in_the_middle_of_a_long_iteration_takes_a_new_checkpoint(tmp_path, options):

@@ -75,7 +75,7 @@ def changed(**columns):
     [
         ({b"data": pickle.dumps(STEPS)}, "header is missing"),
         (FIELDS | {b"header": b"[" * 60_000}, "header is missing or malformed"),
-        (FIELDS | {b"header": b'{"format_version": 2}'}, "format version is 2"),
+        (FIELDS | {b"header": b'{"format_version": 3}'}, "format version is 2"),
         (CODEC.encode(replace(HEADER, worker="a\nb"), STEPS), "header is missing or malformed"),
         (CODEC.encode(replace(HEADER, number="1"), STEPS), "header is missing or malformed"),
         (
@@ -185,15 +185,31 @@ def test_a_foreign_pointer_is_named(tmp_path, content, message):
         PolicyStore(str(tmp_path), 0).pointer()
 
 
-def test_a_store_and_a_message_of_format_1_still_open():
-    store = PolicyStore(str(jobs.FIXTURES / "format_1/policy_store"), 0)
+def stored_message(folder):
+    store = PolicyStore(str(jobs.FIXTURES / folder / "policy_store"), 0)
     pointer = store.pointer()
     assert store.graph(pointer)
-    saved = json.loads((jobs.FIXTURES / "format_1/message.json").read_text())
-    header, steps = Codec(Task.from_json(pointer.task)).decode(
-        {k.encode(): bytes.fromhex(v) for k, v in saved.items()}
-    )
-    assert (header.policy_version, steps.rewards.tolist()) == (pointer.version, [1.0] * 5)
+    saved = json.loads((jobs.FIXTURES / folder / "message.json").read_text())
+    fields = {name.encode(): bytes.fromhex(content) for name, content in saved.items()}
+    header, steps = Codec(Task.from_json(pointer.task)).decode(fields)
+    assert header.policy_version == pointer.version
+    return steps
+
+
+def test_a_store_and_a_message_of_format_1_still_open():
+    assert stored_message("format_1").rewards.tolist() == [1.0] * 5
+
+
+def test_a_store_of_format_2_still_opens_with_its_memory_and_dict_actions():
+    steps = stored_message("format_2")
+    assert (steps.states.shape, steps.actions.shape) == ((6, 8), (6, 3))
+
+
+@pytest.mark.parametrize(("initial_state", "version"), [((), 1), ([0.0], 2)])
+def test_a_store_has_the_oldest_format_that_can_hold_its_task(tmp_path, initial_state, version):
+    task = replace(TASK, initial_state=initial_state).to_json()
+    PolicyStore(str(tmp_path), 0).publish(Pointer("a", version=1, task=task), b"graph")
+    assert json.loads((tmp_path / "current.json").read_text())["format_version"] == version
 
 
 def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):

@@ -1,11 +1,15 @@
-"""The jobs whose folders are in tests/fixtures/format_1/jobs.tar.xz. The variable KIND picks one.
+"""The jobs whose folders are in tests/fixtures/format_*/jobs.tar.xz. The variable KIND picks one.
 
-The first release ran each, and its `checkpoints` and `model` were packed under the kind's name.
+The release that brought the format ran each, and its `checkpoints` and `model` were packed under
+the kind's name.
 """
 
 import os
 
 import toy_agents
+from known_envs import Cue, Cues, Film
+from self_play import LEAGUE
+from toy_encoders import WithModes
 from toy_envs import Spaces
 
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
@@ -28,7 +32,7 @@ BY_KIND = {
     "policies": ["flyer", "walker"],
     "policy_mapping_fn": lambda agent, *_, **__: agent.split("_")[0],
 }
-KINDS = {
+FORMAT_1 = {
     "replay": (
         Spaces,
         "Rainbow",
@@ -63,6 +67,18 @@ KINDS = {
         {**PPO, "gamma": {"grid_search": [0.5, 0.9]}, "env_config": {"actions": "half_open"}},
     ),
 }
+FORMAT_2 = {
+    "frames": (Film, "DQN", {**REPLAY, "model": {"conv_filters": [[2, 4, 4]]}, "hiddens": []}),
+    "sequences": (
+        Cues,
+        "DQN",
+        {**REPLAY, "model": LSTM, "hiddens": [], "env_config": {"delay": 2}},
+    ),
+    "encoder": (Cue, "PPO", {**PPO, "model": {"encoder": WithModes}}),
+    "nested_image": (Cue, "PPO", {**PPO, "env_config": {"image": True}}),
+    "league": (Cues, "PPO", {**PPO, **LEAGUE}),
+}
+KINDS = FORMAT_1 | FORMAT_2
 
 
 def experiment(kind, iterations=1):

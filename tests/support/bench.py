@@ -4,7 +4,9 @@ import itertools
 
 import torch
 
+from sagemaker_rl.algorithms.engine.policy_replays import PolicyReplays
 from sagemaker_rl.algorithms.rllib import algorithm_settings
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import resolve
@@ -124,7 +126,8 @@ class Bench:
         runner = config.env_runner_cls(config=config)
         learner = config.build_learner(spaces=runner.get_spaces())
         randomise(learner)
-        runner.share_weights(learner.policy)
+        for name, policy in learner.policies.items():
+            runner.share_weights(name, policy.module)
         return runner, learner
 
     def publish(self, trainer, saved_model=False):
@@ -147,7 +150,7 @@ class Bench:
 
 def randomise(learner):
     generator = torch.Generator().manual_seed(0)
-    for module in learner.module.values():
+    for module in filter(learner.rl_module_is_compatible, learner.module.values()):
         for name, weights in module.named_parameters():
             if "memory" in name:  # NEC's, which holds experience and not weights.
                 continue
@@ -158,6 +161,19 @@ def randomise(learner):
 
 def learner_of(trainer):
     return trainer.algorithm.learner_group._learner
+
+
+def policy_learner_of(trainer, policy=DEFAULT_POLICY):
+    return learner_of(trainer).policies[policy]
+
+
+def replay_of(trainer, policy=DEFAULT_POLICY):
+    buffer = trainer.algorithm.local_replay_buffer
+    return buffer[policy] if isinstance(buffer, PolicyReplays) else buffer
+
+
+def collect(runner, steps_before=0, policy=DEFAULT_POLICY):
+    return runner.collect(steps_before).by_policy[policy]
 
 
 def layer_widths(module):

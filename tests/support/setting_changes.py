@@ -10,6 +10,7 @@ from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
+from toy_encoders import Normed
 from toy_models import GruModel
 
 CALLS = []
@@ -321,6 +322,9 @@ OF_NETWORKS = {
     **_each("model_config.free_log_std", True, _REAL),
     **_each("model_config.log_std_clip_param", 0.001, _REAL),
     **_each("model_config.use_lstm", True),
+    **_each("model_config.encoder", lambda now: Normed),
+    **_each("model_config.encoder_config", {"width": 5}, {"model_config.encoder": Normed}),
+    **_each("model_config.bfloat16", True, _IMAGE),
     **_each("model_config.max_seq_len model_config.lstm_cell_size", 2, _LSTM),
     **_initializers("lstm", _LSTM),
     **_each("model_config.fusionnet_hiddens", [2]),
@@ -372,11 +376,7 @@ OF_ALL = {
 # refusal.
 UNREAD = {
     **_each("torch_compile_worker vtrace disable_env_checking", FLIP),
-    **_each(
-        "torch_compile_worker_dynamo_backend torch_compile_worker_dynamo_mode "
-        "gym_env_vectorize_mode",
-        "other",
-    ),
+    **_each("torch_compile_worker_dynamo_backend torch_compile_worker_dynamo_mode", "other"),
     **_each("timeout_s_aggregator_manager target_worker_clipping", 3.0),
     **_each("observation_space action_space", gymnasium.spaces.Discrete(7)),
     **_each("model_config.custom_model_config", {"offset": 1}),

@@ -8,7 +8,7 @@ import jobs
 import numpy as np
 import pytest
 import tree
-from bench import learner_of
+from bench import learner_of, replay_of
 from toy_agents import Parallel
 from toy_envs import Corridor, Spaces
 
@@ -30,7 +30,7 @@ SCHEDULE = [[0, 0.01], [1000, 0.0]]
 def state_of(trainer):
     learner = learner_of(trainer)
     runner = trainer.algorithm.env_runner
-    buffer = trainer.algorithm.local_replay_buffer
+    buffer = replay_of(trainer)
     optimisers = {
         name: optimiser.state_dict() for name, optimiser in learner._named_optimizers.items()
     }

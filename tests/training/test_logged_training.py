@@ -9,7 +9,7 @@ import jobs
 import numpy as np
 import pytest
 import torch
-from bench import learner_of
+from bench import policy_learner_of
 from logged_toys import HEADER, box, choice, detour_value, record_aiming, record_noise, write_detour
 from noise_envs import IMAGE, MASKED, REALS, VECTOR, Discrete, noise_env
 from ray.rllib.algorithms.marwil import MARWIL
@@ -126,7 +126,7 @@ def test_cql_draws_its_random_actions_in_the_range_that_its_critics_take(bench, 
         bench, "CQL", record_aiming(tmp_path / "log", None), 64, train_batch_size=64
     )
     critics_input = []
-    for layer in learner_of(trainer).policy.qf_encoder.modules():
+    for layer in policy_learner_of(trainer).module.qf_encoder.modules():
         if isinstance(layer, torch.nn.Linear) and layer.in_features == 2:
             layer.register_forward_pre_hook(
                 lambda _, inputs: critics_input.append(inputs[0].detach().reshape(-1, 2))
@@ -143,9 +143,9 @@ def test_a_limit_on_epochs_ends_the_iteration(bench, detour):
 def test_bc_loss(bench, tmp_path):
     trainer = trained(bench, "BC", record_noise(tmp_path / "log", noise_env(VECTOR, REALS)))
     (batch, _) = trainer.algorithm.data.batch_at(0)
-    learner = learner_of(trainer)
+    learner = policy_learner_of(trainer)
     outputs = (
-        learner.policy.forward_inference(seen(batch.observations))["action_dist_inputs"]
+        learner.module.forward_inference(seen(batch.observations))["action_dist_inputs"]
         .detach()
         .numpy()
     )
@@ -161,8 +161,8 @@ def test_bcq_loss(bench, tmp_path):
     data = record_noise(tmp_path / "log", noise_env(VECTOR, Discrete(4)))
     trainer = trained(bench, "BCQ", data, 1000, lr=0.02, bcq_threshold=0.8, holdout_fraction=0)
     (batch, _) = trainer.algorithm.data.batch_at(0)
-    learner = learner_of(trainer)
-    module = learner.policy
+    learner = policy_learner_of(trainer)
+    module = learner.module
     losses = []
     constrained = 0
     with torch.no_grad():
@@ -226,7 +226,7 @@ def test_an_epoch_uses_every_step_once_and_a_resumed_job_goes_on_with_it(
         trainer = trainer_of(
             bench, "BC", data, steps - max(0, sum(map(len, batches)) - 100), **options
         )
-        learner = learner_of(trainer)
+        learner = policy_learner_of(trainer)
         differentiate = learner.differentiate
         learner.differentiate = lambda b, f=differentiate: (
             batches.append(b.observations[:, 0]) or f(b)

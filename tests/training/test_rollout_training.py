@@ -9,7 +9,7 @@ import jobs
 import numpy as np
 import pytest
 import torch
-from bench import learner_of
+from bench import policy_learner_of
 from pyarrow import parquet
 from toy_envs import Corridor, Counting, Spaces
 
@@ -56,20 +56,19 @@ def test_each_algorithm_learns_from_a_worker_whose_graph_is_its_network(
     trainer = run.trainer(
         Spaces, algorithm, env_config={"observations": observations, "actions": actions}, **config
     )
-    before = learner_of(trainer).optimizers[0].weights.clone()
+    before = policy_learner_of(trainer).optimizers[0].weights.clone()
     run.worker(Spaces)
     trainer.iterate()
     assert run.end() == [0]
-    assert not torch.equal(before, learner_of(trainer).optimizers[0].weights)
+    assert not torch.equal(before, policy_learner_of(trainer).optimizers[0].weights)
     assert trainer.row["episode_len_mean"] == 12
 
     runner = trainer.algorithm.env_runner
     encoding = trainer.spec.algorithm_spec.policies["default_policy"].encoding
     raw = list(map(np.array, zip(*runner.checked_envs()[0].recent["agent"], strict=True)))
     encoded = encoding.encode_batch(raw)
-    _, expected = runner.make_actor(0).act(
-        runner.filter.normalised(encoded) if runner.filter else encoded, 0, []
-    )
+    seen = runner.filter.normalised(encoded) if runner.filter else encoded
+    expected = runner.make_actor("default_policy", 0).act(seen, 0, []).outputs
     session = open_session(trainer._feed._graph.current(), "The graph")
     (outputs,) = session.run(
         None, {given.name: part for given, part in zip(session.get_inputs(), raw, strict=True)}
@@ -90,9 +89,10 @@ def test_ppo_learns_only_from_its_current_policy(run, received):
     learn_from = algorithm.learn_from
 
     def checked(batch):
-        _, now = algorithm.env_runner.make_actor(0).act(batch.observations, 0, [])
-        gaps.append(np.abs(now - batch.outputs).max())
-        assert len(set(batch.episode_ids)) == len(batch.episode_ids)
+        own = batch.by_policy["default_policy"]
+        now = algorithm.env_runner.make_actor("default_policy", 0).act(own.observations, 0, [])
+        gaps.append(np.abs(now.outputs - own.outputs).max())
+        assert len(set(own.episode_ids)) == len(own.episode_ids)
         learn_from(batch)
 
     algorithm.learn_from = checked
@@ -162,7 +162,7 @@ def test_no_step_is_lost_or_repeated_over_restarts_of_redis(run, capsys):
     for columns, last in episodes:
         assert (np.diff([*columns["observations"], last], axis=0) == [0, 1]).all()
     assert sum(len(columns["rewards"]) < 70 for columns, _ in episodes) <= 2
-    assert learner_of(trainer).optimizers[0].steps == (4200 - 20) // 10
+    assert policy_learner_of(trainer).optimizers[0].steps == (4200 - 20) // 10
 
 
 def test_steps_past_the_staleness_limit_are_dropped(run):

@@ -1,4 +1,4 @@
-"""Jobs that the first release ran still act as they did, and train on."""
+"""Jobs that earlier releases ran still act as they did, and train on."""
 
 import shutil
 import tarfile
@@ -18,8 +18,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(jobs.FIXTURES / "format_1/jobs.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    for path in jobs.FIXTURES.glob("format_*/jobs.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(folder, filter="data")
     return folder
 
 

@@ -1,127 +1,89 @@
-"""Plays a runner's envs side by side, and lays their steps out as `Experience`."""
+"""Plays lanes of any kind, with one call of each policy's network for each step."""
 
 from __future__ import annotations
 
-import itertools
-import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import collections
+from collections.abc import Callable
+from dataclasses import replace
 
-import numpy as np
-
-from sagemaker_rl.algorithms.engine.actors import Actor
-from sagemaker_rl.algorithms.engine.episode_views import EpisodeViews
-from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
+from sagemaker_rl.algorithms.engine.actors import Actor, ScriptedActor
+from sagemaker_rl.algorithms.engine.lanes.interface import Acted, Lanes, Waiting
+from sagemaker_rl.algorithms.engine.tape import Tape
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.cluster import interruption
-from sagemaker_rl.experience.batch import Array, Experience
-
-
-@dataclass(slots=True)
-class _Lane:
-    """One env, and where it is."""
-
-    index: int
-    env: CheckedEnv
-    observation: Any = None
-    """None between episodes."""
-    episode_id: int = 0
-    steps: int = 0
-    """Since its fragment began."""
+from sagemaker_rl.experience.batch import Batch, Experience
 
 
 class Collector:
     def __init__(
         self,
-        envs: Sequence[CheckedEnv],
-        actor: Actor,
-        filtering: ObservationFilter | None,
-        views: EpisodeViews | None,
-        seed: int | None,
+        lanes: Lanes,
+        actor_of: Callable[[str], Actor | ScriptedActor],
+        statistics: ObservationFilter | None,
+        counts_agent_steps: bool,
     ) -> None:
-        self._lanes = [_Lane(index, env) for index, env in enumerate(envs)]
-        self._actor = actor
-        self._filter = filtering
-        self._views = views
-        self._seed = seed
-        self._episode_ids = itertools.count(secrets.randbits(62))
+        self.lanes = lanes
+        self._actor_of = actor_of
+        self._filter = statistics
+        self._counts_agent_steps = counts_agent_steps
+        self._tapes: dict[str, Tape] = collections.defaultdict(Tape)
 
-    def collect(self, length: int | None, steps_before: int, runners: int) -> Experience:
-        """`length` steps of each env, or with None one whole episode of each."""
-        lanes = self._lanes
-        taken = 0
-        columns: list[tuple[Array, Array, Array]] = []
-        owners: list[int] = []
-        rewards: list[float] = []
-        fragments: list[tuple[Any, ...]] = []
-        while lanes and len(columns) != length:
+    def collect(self, length: int | None, steps_before: int, runners: int) -> Batch:
+        """`length` steps of each env, or with None one whole episode of each.
+
+        `steps_before` is how many steps the whole job has taken, on `runners` runners like this.
+        """
+        env_steps = 0
+        counted = 0
+        while length is None or counted < length * self.lanes.env_count:
             interruption.safe_point()
-            observations = np.array(
-                [
-                    self._reset(lane) if lane.observation is None else lane.observation
-                    for lane in lanes
-                ]
-            )
-            if self._filter:
-                self._filter.add(observations)
-                observations = self._filter.normalised(observations)
-            actions, outputs = self._actor.act(
-                observations, steps_before + taken * runners, [lane.index for lane in lanes]
-            )
-            columns.append((observations, actions, outputs))
-            described = self._actor.described(outputs, actions) if self._views else {}
-            for row, (lane, action) in enumerate(
-                zip(lanes, lanes[0].env.env_actions(actions), strict=True)
-            ):
-                lane.observation, reward, terminated, truncated, _ = result = lane.env.play(action)
-                lane.steps += 1
-                owners.append(lane.index)
-                rewards.append(reward)
-                if self._views:
-                    own = {name: values[row] for name, values in described.items()}
-                    shown = (self._shown(lane.observation), *result[1:])
-                    terminated, truncated = self._views.step(lane.index, actions[row], shown, own)
-                if terminated or truncated:
-                    fragments.append(self._close_fragment(lane, terminated, truncated))
-                    lane.observation = None
-            taken += len(lanes)
-            if length is None:
-                lanes = [lane for lane in lanes if lane.observation is not None]
-        fragments += [self._close_fragment(lane, False, False) for lane in lanes if lane.steps]
-        by_step = [*map(np.concatenate, zip(*columns, strict=True)), np.array(rewards, np.float32)]
-        if len(self._lanes) > 1:
-            order = np.argsort(owners, kind="stable")
-            by_step = [column[order] for column in by_step]
-            fragments.sort(key=lambda fragment: fragment[0])
-        played = self._as_experience(by_step, fragments)
-        return self._views.as_left_by_callbacks(played) if self._views else played
+            playing = self.lanes.start_episodes(restart=length is not None or not env_steps)
+            if not playing:
+                break
+            steps = steps_before + env_steps * runners
+            acted = {}
+            for policy, waiting in self.lanes.waiting().items():
+                acted[policy] = self._act(policy, waiting, steps)
+                if self._counts_agent_steps:
+                    counted += len(waiting.lanes)
+            for policy, outcome in self.lanes.step(acted).items():
+                self._tapes[policy].add_outcome(outcome)
+            env_steps += playing
+            if not self._counts_agent_steps:
+                counted = env_steps
+        by_policy = {}
+        for policy, tape in self._tapes.items():
+            if experience := tape.cut():
+                by_policy[policy] = self.lanes.after_cut(
+                    self._with_filtered_ends(policy, experience)
+                )
+        return Batch(by_policy, env_steps)
 
-    def _as_experience(self, by_step: list[Array], fragments: list[tuple[Any, ...]]) -> Experience:
-        observations, actions, outputs, rewards = by_step
-        _, lengths, last, terminated, truncated, ids = map(np.array, zip(*fragments, strict=True))
-        if self._filter:
-            # The observation at a cut is counted when it is acted on.
-            self._filter.add(last[terminated | truncated])
-            last = self._filter.normalised(last)
-        return Experience(
-            observations, actions, rewards, outputs, lengths, last, terminated, truncated, ids
-        )
+    def _act(self, policy: str, waiting: Waiting, steps: int) -> Acted:
+        actor = self._actor_of(policy)
+        observations = waiting.observations
+        if self._filter and self._filter.covers(policy):
+            self._filter.add(observations, policy)
+            observations = self._filter.normalised(observations, policy)
+        if len(waiting.starting):
+            actor.begin_episodes(waiting.starting)
+        states = actor.states_of(waiting.lanes)
+        acted = actor.act(observations, steps, waiting.lanes, states)
+        columns = {
+            "lanes": waiting.lanes,
+            "observations": observations,
+            "actions": acted.actions,
+            "outputs": acted.outputs,
+        }
+        if states is not None and acted.next_states is not None:
+            columns |= {"states": states, "next_states": acted.next_states}
+        self._tapes[policy].add_actions(columns)
+        return acted
 
-    def _reset(self, lane: _Lane) -> Array:
-        observation, info = lane.env.start(None if self._seed is None else self._seed + lane.index)
-        lane.episode_id = next(self._episode_ids)
-        self._actor.exploration.begin_episode(lane.index)
-        if self._views:
-            self._views.start(lane.index, self._shown(observation), info)
-        return observation
-
-    def _shown(self, observation: Array) -> Array:
-        return self._filter.normalised(observation[None])[0] if self._filter else observation
-
-    def _close_fragment(self, lane: _Lane, terminated: bool, truncated: bool) -> tuple[Any, ...]:
-        length = lane.steps
-        lane.steps = 0
-        if self._views:
-            self._views.close_fragment(lane.index, length)
-        return lane.index, length, lane.observation, terminated, truncated, lane.episode_id
+    def _with_filtered_ends(self, policy: str, experience: Experience) -> Experience:
+        if not (self._filter and self._filter.covers(policy)):
+            return experience
+        last = experience.last_observations
+        # The observation at a cut is counted when it is acted on.
+        self._filter.add(last[experience.terminated | experience.truncated], policy)
+        return replace(experience, last_observations=self._filter.normalised(last, policy))

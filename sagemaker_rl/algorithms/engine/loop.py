@@ -1,18 +1,17 @@
-"""What the fast algorithms share: asking runners and learners for work, whether they are here or
-remote.
-"""
+"""The engine as an RLlib algorithm: it asks runners and learners for work, here or remote."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ray.rllib.utils import metrics as names
 
-from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.algorithms.rllib import multi_agent
+from sagemaker_rl.experience.batch import Batch
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm
@@ -26,12 +25,12 @@ class Feed(Protocol):
     Both methods take how many steps have been collected so far.
     """
 
-    def collect(self, steps: int) -> list[Experience]: ...
+    def collect(self, steps: int) -> list[Batch]: ...
 
     def weights_changed(self, steps: int) -> None: ...
 
 
-class FastAlgorithm(Algorithm):
+class EngineAlgorithm(Algorithm):
     """Goes before one of RLlib's algorithms, and replaces only its training step."""
 
     keeps_every_step = False
@@ -43,8 +42,8 @@ class FastAlgorithm(Algorithm):
         super().setup(config)
         learners = self.learner_group
         self._shares_weights = learners.is_local and learners._learner.device.type == "cpu"
-        if self._shares_weights:
-            self.env_runner.share_weights(learners._learner.policy)
+        self._shared: dict[str, Any] = {}
+        self._share_weights()
         self._is_sampling_here = not self.env_runner_group.num_remote_workers()
 
     def training_step(self) -> None:
@@ -56,6 +55,7 @@ class FastAlgorithm(Algorithm):
         self._seconds: Counter[str] = Counter()
         self._runner_reports: list[Any] = []
         self._is_learning = False
+        self._share_weights()  # A callback may have added a policy.
         try:
             self.sample_and_learn()
         except BaseException:
@@ -69,8 +69,8 @@ class FastAlgorithm(Algorithm):
     def sample_and_learn(self) -> None:
         raise NotImplementedError
 
-    def collect(self) -> list[Experience]:
-        """From each runner that is alive."""
+    def collect(self) -> list[Batch]:
+        """From each runner that is alive, without the steps of policies that do not learn."""
         with self._timed(names.ENV_RUNNER_SAMPLING_TIMER):
             if self.feed:
                 parts = self.feed.collect(self.steps)
@@ -83,21 +83,29 @@ class FastAlgorithm(Algorithm):
                     local_env_runner=False,
                     timeout_seconds=self.config.sample_timeout_s,
                 )
-                parts = [experience for experience, _ in answers]
+                parts = [batch for batch, _ in answers]
                 self._runner_reports += [report for _, report in answers]
-        self.steps += sum(map(len, parts))
-        return parts
+        self.steps += sum(part.env_steps for part in parts)
+        if self.config.policies_to_train is None:
+            return parts
+        return list(map(self._of_learning_policies, parts))
 
-    def learn(self, shards: Sequence[Any], **arguments: Any) -> list[Any]:
-        """Gives each learner its shard, and returns their answers."""
+    def learn(self, work: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, list[Any]]:
+        """Takes the arguments of a policy's `learn` by policy and learner, and answers alike."""
+        calls = [
+            {"work": {policy: own[index] for policy, own in work.items()}, "env_steps": self.steps}
+            for index in range(self.learner_count)
+        ]
         self._is_learning = True
         with self._timed(names.LEARNER_UPDATE_TIMER):
-            answers = self.ask_learners(
-                "learn",
-                [{"batch": shard, "env_steps": self.steps, **arguments} for shard in shards],
-            )
+            answers = self.ask_learners("learn", calls)
         self._is_learning = False
-        return answers
+        return {policy: [answer[policy] for answer in answers] for policy in answers[0]}
+
+    def replay_capacity(self, policy: str) -> int:
+        """The setting counts the env's steps, in each of which a policy may play several agents."""
+        agents = self.config.env.recipe.agents_at_once.get(policy, 1)
+        return int(self.config.replay_buffer_config["capacity"] * agents)
 
     def hand_out_weights(self) -> None:
         if not (self._shares_weights and self._is_sampling_here):
@@ -127,6 +135,22 @@ class FastAlgorithm(Algorithm):
         return list(
             group._get_results(group._worker_manager.foreach_actor(method, kwargs=arguments))
         )
+
+    def _share_weights(self) -> None:
+        if not self._shares_weights:
+            return
+        for name, policy in self.learner_group._learner.policies.items():
+            if self._shared.get(name) is not policy and name in self.env_runner.modules:
+                self.env_runner.share_weights(name, policy.module)
+                self._shared[name] = policy
+
+    def _of_learning_policies(self, batch: Batch) -> Batch:
+        learning = {
+            policy: experience
+            for policy, experience in batch.by_policy.items()
+            if multi_agent.learns(self.config, policy)
+        }
+        return Batch(learning, batch.env_steps)
 
     def _report(self, with_learners: bool) -> None:
         reports = (

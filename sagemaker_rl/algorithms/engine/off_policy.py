@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,119 +10,136 @@ import torch
 from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
 from ray.rllib.utils import metrics as names
 
-from sagemaker_rl.algorithms.engine.learner import FastLearner
-from sagemaker_rl.algorithms.engine.loop import FastAlgorithm
+from sagemaker_rl.algorithms.engine.loop import EngineAlgorithm
+from sagemaker_rl.algorithms.engine.policy_learner import PolicyLearner, float_weights
+from sagemaker_rl.algorithms.engine.policy_replays import PolicyReplays
 from sagemaker_rl.algorithms.engine.replay import ArrayReplay, Transitions
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
+from sagemaker_rl.algorithms.engine.replay_frames import FrameReplay
+from sagemaker_rl.algorithms.engine.replay_sequences import SequenceReplay
+from sagemaker_rl.algorithms.networks.memory import Memory
+from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.experience.batch import Array, Experience
 
 
-class OffPolicy(FastAlgorithm):
+class OffPolicy(EngineAlgorithm):
     keeps_every_step = True
 
-    def _create_local_replay_buffer_if_necessary(self, config: Any) -> ArrayReplay:
-        settings = config.replay_buffer_config
-        return ArrayReplay(
-            settings["capacity"], settings["alpha"] if "Prioritized" in settings["type"] else None
+    def _create_local_replay_buffer_if_necessary(self, config: Any) -> PolicyReplays:
+        return PolicyReplays(self.new_replay)
+
+    def new_replay(self, policy: str) -> ArrayReplay:
+        settings = self.config.replay_buffer_config
+        capacity = self.replay_capacity(policy)
+        if memory := Memory.of(self.env_runner.modules[policy]):
+            return SequenceReplay(capacity, memory.sequence_length, self.config.burn_in_len)
+        has_images = len(self.env_runner.modules[policy].observation_space.shape) == 3
+        return (FrameReplay if has_images else ArrayReplay)(
+            capacity, settings["alpha"] if "Prioritized" in settings["type"] else None
         )
 
     def sample_and_learn(self) -> None:
-        """A whole iteration's rounds, since RLlib's bookkeeping between two steps takes longer than
-        an update.
-        """
+        """A whole iteration, since RLlib's work between two steps takes longer than an update."""
         config = self.config
-        buffer = self.local_replay_buffer
         collections, updates = calculate_rr_weights(config)
         goal = self.steps + max(1, config.min_sample_timesteps_per_iteration)
         while self.steps < goal:
             for _ in range(collections):
                 for part in self.collect():
-                    self.keep(part)
-            if (
-                self.steps >= config.num_steps_sampled_before_learning_starts
-                and buffer.get_num_timesteps()
+                    for policy, experience in part.by_policy.items():
+                        self.keep(policy, experience)
+            replays = self._replays_to_learn_from()
+            if replays and self._steps_towards_learning() >= (
+                config.num_steps_sampled_before_learning_starts
             ):
                 for _ in range(updates):
-                    self._update_once()
+                    self._update_once(replays)
                 self.hand_out_weights()
             if self.lacks_runners:
                 return
 
-    def keep(self, batch: Experience) -> None:
-        self.local_replay_buffer.add(batch)
+    def keep(self, policy: str, experience: Experience) -> None:
+        self.local_replay_buffer[policy].add(experience)
 
-    def draw(self) -> Transitions:
-        config = self.config
-        beta = self.config.replay_buffer_config["beta"]
-        batch: Transitions = self.local_replay_buffer.sample(
-            config.total_train_batch_size, config.n_step, config.gamma, beta, config.clip_rewards
-        )
-        return batch
+    def draw(self, policy: str, size: int) -> Transitions:
+        config = multi_agent.config_of(self.config, policy)
+        beta = config.replay_buffer_config["beta"]
+        replay: ArrayReplay = self.local_replay_buffer[policy]
+        return replay.sample(size, config.n_step, config.gamma, beta, config.clip_rewards)
 
-    def _update_once(self) -> None:
-        buffer = self.local_replay_buffer
+    def _replays_to_learn_from(self) -> dict[str, ArrayReplay]:
+        """A callback may have frozen a policy since it played."""
+        filled = self.local_replay_buffer.filled()
+        return {name: own for name, own in filled.items() if multi_agent.learns(self.config, name)}
+
+    def remove_module(self, module_id: str, **options: Any) -> Any:
+        self.local_replay_buffer.remove(module_id)
+        return super().remove_module(module_id, **options)
+
+    def _steps_towards_learning(self) -> int:
+        if self.config.is_multi_agent and self.config.count_steps_by == "agent_steps":
+            return max(self.steps, self.local_replay_buffer.get_num_timesteps())
+        return self.steps
+
+    def _update_once(self, replays: Mapping[str, ArrayReplay]) -> None:
+        work = {
+            policy: [{"batch": shard} for shard in self._shards(policy, replay)]
+            for policy, replay in replays.items()
+        }
+        for policy, errors in self.learn(work).items():
+            replays[policy].update_priorities(np.concatenate(errors))
+
+    def _shards(self, policy: str, replay: ArrayReplay) -> list[Transitions]:
+        size = self.config.total_train_batch_size
         count = self.learner_count
-        batch = self.draw()
-        if count == 1:
-            buffer.update_priorities(self.learn([batch])[0])
-        else:
-            columns = zip(
-                *(np.array_split(column, count) for column in vars(batch).values()), strict=True
-            )
-            buffer.update_priorities(
-                np.concatenate(self.learn([Transitions(*own) for own in columns]))
-            )
+        if count == 1 or isinstance(replay, SequenceReplay):
+            return [self.draw(policy, max(1, size // count)) for _ in range(count)]
+        columns = (
+            np.array_split(column, count) for column in vars(self.draw(policy, size)).values()
+        )
+        return [Transitions(*own) for own in zip(*columns, strict=True)]
 
 
-class OffPolicyLearner(FastLearner):
+class OffPolicyLearner(PolicyLearner):
     def build(self) -> None:
         super().build()
-        pairs = self.policy.get_target_network_pairs()
-        self._mains = [parameter.data for main, _ in pairs for parameter in main.parameters()]
-        self._targets = [parameter.data for _, target in pairs for parameter in target.parameters()]
+        pairs = self.module.get_target_network_pairs()
+        self._mains = float_weights(*(main for main, _ in pairs))
+        self._targets = float_weights(*(target for _, target in pairs))
         self._target_updates = 0
 
     def differentiate(self, batch: Transitions) -> tuple[float, Array]:
-        """Leaves the gradients in the optimisers, and returns the whole loss and each sample's
-        error.
-        """
-        loss, errors = self.differentiate_tensors(
-            Transitions(*map(self.tensor, vars(batch).values()))
-        )
+        """Leaves the gradients in the optimisers. Returns the loss and each sample's TD error."""
+        loss, errors = self.differentiate_tensors(batch.converted(self.tensor))
         return float(loss), errors.cpu().numpy()
 
     def differentiate_tensors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
         raise NotImplementedError
 
-    def learn(self, batch: Transitions, env_steps: int) -> Array:
-        self.follow_schedules(env_steps)
+    def learn(self, batch: Transitions) -> Array:  # type: ignore[override]
         with np.errstate(all="ignore"):
             loss, errors = self.differentiate(batch)
         self.descend(loss, len(errors))
         if self.targets_are_due():
             torch._foreach_lerp_(self._targets, self._mains, self.config.tau)
-            self.last_update_ts_by_mid[DEFAULT_POLICY] = env_steps
+            self.host.last_update_ts_by_mid[self.name] = self.env_steps
             self._target_updates += 1
         return errors
 
     def targets_are_due(self) -> bool:
-        waited = self._env_steps - self.last_update_ts_by_mid[DEFAULT_POLICY]
+        waited = self.env_steps - self.host.last_update_ts_by_mid[self.name]
         return bool(waited >= self.config.target_network_update_freq)
 
-    def report(self) -> Any:
+    def report(self) -> None:
         if (q_values := self.latest.pop("q_values", None)) is not None:
-            self.latest |= {
-                "qf_mean": q_values.mean(),
-                "qf_max": q_values.max(),
-                "qf_min": q_values.min(),
-            }
+            self.latest["qf_mean"] = q_values.mean()
+            self.latest["qf_max"] = q_values.max()
+            self.latest["qf_min"] = q_values.min()
             self.latest["td_error_mean"] = self.latest.pop("errors").mean()
-        self.latest[names.LAST_TARGET_UPDATE_TS] = self.last_update_ts_by_mid[DEFAULT_POLICY]
-        self.metrics.log_value(
-            (DEFAULT_POLICY, names.NUM_TARGET_UPDATES), self._target_updates, reduce="lifetime_sum"
+        self.latest[names.LAST_TARGET_UPDATE_TS] = self.host.last_update_ts_by_mid[self.name]
+        self.host.metrics.log_value(
+            (self.name, names.NUM_TARGET_UPDATES), self._target_updates, reduce="lifetime_sum"
         )
         self._target_updates = 0
-        for name, optimizer in self.get_optimizers_for_module(DEFAULT_POLICY):
+        for name, optimizer in self.host.get_optimizers_for_module(self.name):
             self.latest[f"{name}_learning_rate"] = optimizer.param_groups[0]["lr"]
-        self.log_latest()
-        return super().report()
+        super().report()

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from ray.rllib.core.columns import Columns
 
 from sagemaker_rl.algorithms.engine.config import EngineConfig
-from sagemaker_rl.algorithms.engine.loop import FastAlgorithm
+from sagemaker_rl.algorithms.engine.loop import EngineAlgorithm
 from sagemaker_rl.algorithms.engine.replay import Transitions
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.config.stop import ESTIMATES
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class LoggedData(Protocol):
     def close(self) -> None: ...
 
 
-class OfflineAlgorithm(FastAlgorithm):
+class OfflineAlgorithm(EngineAlgorithm):
     """Its steps are the logged ones that it has learned from, each as often as it was used."""
 
     looks_to_the_end = False
@@ -68,19 +69,19 @@ class OfflineAlgorithm(FastAlgorithm):
             self.steps += len(batch.rewards)
             self.env_runner.count_logged(len(batch.rewards), episodes)
             self.metrics.log_value("epochs", self.steps / self.data.steps_in_epoch, reduce="item")
-            self.learn([batch])
+            self.learn({DEFAULT_POLICY: [{"batch": batch}]})
         self.hand_out_weights()
 
     def action_logits(self, observations: torch.Tensor) -> torch.Tensor:
         """Of the policy whose value is estimated. A masked action has `MASKED_OUT` or less."""
-        logits: torch.Tensor = self.learner.policy.forward_inference({Columns.OBS: observations})[
+        logits: torch.Tensor = self.learner.module.forward_inference({Columns.OBS: observations})[
             Columns.ACTION_DIST_INPUTS
         ]
         return logits
 
     @property
     def learner(self) -> Any:
-        return self.learner_group._learner
+        return self.learner_group._learner.policies[DEFAULT_POLICY]
 
     def cleanup(self) -> None:
         super().cleanup()

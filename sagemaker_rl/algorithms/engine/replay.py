@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sagemaker_rl.algorithms.engine.priorities import PriorityTree
 from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
 
 FORMAT_VERSION = 1
-_NONE = -1
+NONE = -1
 _SMALLEST_PRIORITY = 1e-12
 
 
@@ -27,6 +27,9 @@ class Transitions:
     """What the value after the n steps counts for: 0 if the episode terminated."""
     weights: Any
     """Make up for drawing by priority."""
+
+    def converted(self, convert: Callable[[Any], Any]) -> Self:
+        return type(self)(*map(convert, vars(self).values()))
 
 
 class ArrayReplay:
@@ -58,29 +61,19 @@ class ArrayReplay:
             for shard in batch.shards(-(-len(batch) // self.capacity)):
                 self.add(shard)
             return
-        columns = self._columns or self._allocate(batch.observations, batch.actions)
         rows = (self._added + np.arange(len(batch))) % self.capacity
-        for row in rows[columns["next"][rows] == _NONE].tolist():
-            del self._last_observations[row]
-        columns["observations"][rows] = batch.observations
-        columns["actions"][rows] = batch.actions
-        columns["rewards"][rows] = batch.rewards
-        columns["terminated"][rows] = False
-        columns["next"][rows] = (rows + 1) % self.capacity
-        oldest = self._added + len(batch) - self.capacity
-        for index, (episode, length) in enumerate(
-            zip(batch.episode_ids.tolist(), batch.lengths.tolist(), strict=True)
-        ):
-            if (earlier := self._open.pop(episode, _NONE)) >= max(oldest, 0):
-                columns["next"][earlier % self.capacity] = self._added % self.capacity
-                del self._last_observations[earlier % self.capacity]
-            self._added += length
-            last = (self._added - 1) % self.capacity
-            columns["next"][last] = _NONE
-            columns["terminated"][last] = batch.terminated[index]
-            self._last_observations[last] = batch.last_observations[index].copy()
-            if not (batch.terminated[index] or batch.truncated[index]):
-                self._open[episode] = self._added - 1
+        if self._columns:
+            for row in rows[self._columns["next"][rows] == NONE].tolist():
+                del self._last_observations[row]
+        self._write_observations(rows, batch)
+        self._write(
+            rows,
+            actions=batch.actions,
+            rewards=batch.rewards.astype(np.float32, copy=False),
+            terminated=np.zeros(len(rows), bool),
+            next=(rows + 1) % self.capacity,
+        )
+        self._write(rows, **self._extra_columns(batch, self._link_fragments(batch)))
         if self._tree:
             self._tree.set(rows, self._max_priority ** (self._alpha or 0))
 
@@ -107,21 +100,22 @@ class ArrayReplay:
         following = columns["next"][rows]
         steps: Any = n_step if isinstance(n_step, int) else self.rng.integers(*n_step, size=size)
         for step in range(1, n_step if isinstance(n_step, int) else n_step[1]):
-            goes_on = (following != _NONE) & (step < steps)
+            goes_on = (following != NONE) & (step < steps)
             last = np.where(goes_on, following, last)
             rewards = rewards + goes_on * discounts * clipped_rewards(
                 columns["rewards"][last], clip_rewards
             )
             discounts[goes_on] *= gamma
             following = columns["next"][last]
-        next_observations = columns["observations"].take(following, axis=0)
-        for index in (following == _NONE).nonzero()[0].tolist():
-            next_observations[index] = self._last_observations[int(last[index])]
         discounts[columns["terminated"][last]] = 0
-        observations, actions = (
-            columns[name].take(rows, axis=0) for name in ("observations", "actions")
+        return Transitions(
+            observations=self._observations_at(rows),
+            actions=columns["actions"].take(rows, axis=0),
+            rewards=rewards,
+            next_observations=self._observations_after(last),
+            discounts=discounts,
+            weights=weights,
         )
-        return Transitions(observations, actions, rewards, next_observations, discounts, weights)
 
     def update_priorities(self, errors: Array) -> None:
         """For the rows of the latest sample."""
@@ -146,22 +140,56 @@ class ArrayReplay:
         self._max_priority = state["max_priority"]
         self._last_observations = dict(state["last_observations"])
         self._open = {}
-        if saved := state["columns"]:
-            for name, column in self._allocate(saved["observations"], saved["actions"]).items():
-                column[: len(saved[name])] = saved[name]
+        self._columns = {}
+        for name, column in state["columns"].items():
+            self._write(slice(len(column)), **{name: column})
         if self._tree:
             self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
 
-    def _allocate(self, observations: Array, actions: Array) -> dict[str, Array]:
-        """Zeros take no memory until they are written to."""
-        self._columns = {
-            "observations": np.zeros((self.capacity, *observations.shape[1:]), observations.dtype),
-            "actions": np.zeros((self.capacity, *actions.shape[1:]), actions.dtype),
-            "rewards": np.zeros(self.capacity, np.float32),
-            "terminated": np.zeros(self.capacity, bool),
-            "next": np.zeros(self.capacity, np.int64),
-        }
-        return self._columns
+    def _write(self, rows: Array | slice, **values: Array) -> None:
+        for name, value in values.items():
+            if name not in self._columns:
+                # Zeros take no memory until they are written to.
+                self._columns[name] = np.zeros((self.capacity, *value.shape[1:]), value.dtype)
+            self._columns[name][rows] = value
+
+    def _write_observations(self, rows: Array, batch: Experience) -> None:
+        self._write(rows, observations=batch.observations)
+
+    def _link_fragments(self, batch: Experience) -> list[int]:
+        """Returns for each the number of its episode's step before it, or `NONE`."""
+        columns = self._columns
+        oldest = max(0, self._added + len(batch) - self.capacity)
+        earlier_steps = []
+        for index, episode in enumerate(batch.episode_ids.tolist()):
+            earlier = self._open.pop(episode, NONE)
+            earlier_steps.append(earlier)
+            if earlier >= oldest:
+                columns["next"][earlier % self.capacity] = self._added % self.capacity
+                del self._last_observations[earlier % self.capacity]
+            self._added += int(batch.lengths[index])
+            last = (self._added - 1) % self.capacity
+            columns["next"][last] = NONE
+            columns["terminated"][last] = batch.terminated[index]
+            self._last_observations[last] = batch.last_observations[index].copy()
+            if not (batch.terminated[index] or batch.truncated[index]):
+                self._open[episode] = self._added - 1
+        return earlier_steps
+
+    def _extra_columns(self, batch: Experience, earlier: list[int]) -> dict[str, Array]:
+        """For a subclass. `earlier` is what `_link_fragments` returned."""
+        return {}
+
+    def _observations_at(self, rows: Array) -> Array:
+        return self._columns["observations"].take(rows, axis=0)
+
+    def _observations_after(self, rows: Array) -> Array:
+        following = self._columns["next"][rows]
+        is_last = following == NONE
+        observations = self._observations_at(np.where(is_last, rows, following))
+        for index in is_last.nonzero()[0].tolist():
+            observations[index] = self._last_observations[int(rows[index])]
+        return observations
 
 
 def episodes_in(state: Mapping[str, Any]) -> Iterator[tuple[dict[str, Array], Array]]:
@@ -173,7 +201,7 @@ def episodes_in(state: Mapping[str, Any]) -> Iterator[tuple[dict[str, Array], Ar
     for first in ((state["added"] + offset) % len(following) for offset in range(len(following))):
         if first not in continued:
             rows = [first]
-            while following[rows[-1]] != _NONE:
+            while following[rows[-1]] != NONE:
                 rows.append(following[rows[-1]])
             yield (
                 {name: column[rows] for name, column in columns.items()},

@@ -1,109 +1,233 @@
-"""An env runner that also collects arrays.
-
-Evaluation and validation still go through RLlib's own `sample`.
-"""
+"""The engine as an RLlib env runner. Evaluation and validation still use RLlib's own `sample`."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import collections
+import contextlib
+import zlib
+from collections.abc import Container, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from gymnasium.wrappers.vector import DictInfoToList
-from ray.rllib.utils.metrics import EPISODE_LEN_MAX, EPISODE_LEN_MIN
+from ray.rllib.utils import metrics as names
 
-from sagemaker_rl.algorithms.engine.actors import Actor, GreedyActor, SquashedActor, StochasticActor
+from sagemaker_rl.algorithms.engine.actors import Actor, ScriptedActor
 from sagemaker_rl.algorithms.engine.collector import Collector
-from sagemaker_rl.algorithms.engine.episode_views import EpisodeViews, experience_of
+from sagemaker_rl.algorithms.engine.lanes.agents import Agents, FinishedGame
+from sagemaker_rl.algorithms.engine.lanes.env_copies import EnvCopies
+from sagemaker_rl.algorithms.engine.lanes.episode_views import EpisodeViews
+from sagemaker_rl.algorithms.engine.lanes.interface import Lanes
+from sagemaker_rl.algorithms.engine.lanes.vector_rows import VectorRows
+from sagemaker_rl.algorithms.engine.rllib_episodes import batch_of
+from sagemaker_rl.algorithms.engine.waiting_env import ADVICE, WaitingEnvDetector
+from sagemaker_rl.algorithms.rllib import multi_agent
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.callbacks import follows_episodes
-from sagemaker_rl.algorithms.rllib.runners import WatchedRunner
-from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.algorithms.rllib.scripted import ScriptedModule
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.experience.batch import Batch
+
+if TYPE_CHECKING:
+    from sagemaker_rl.algorithms.rllib.runners import WatchedRunner
+else:
+    WatchedRunner = object
 
 
-class FastRunner(WatchedRunner):
+def runner_class(base: type, actor_class: type[Actor]) -> type:
+    """`base` is the watched runner for one agent, or that for several."""
+    attributes = {"actor_class": actor_class, "__module__": __name__}
+    return type(EngineRunner.__name__, (EngineRunner, base), attributes)
+
+
+class EngineRunner(WatchedRunner):
     actor_class: ClassVar[type[Actor]]
-    _collector: Collector | None = None
-    _collected_envs: tuple[Any, ...] = ()
-    unreported_steps = 0
 
-    def share_weights(self, module: Any) -> None:
-        """Acts from the learner's own memory from now on, so that there is nothing to copy after an
-        update.
-        """
-        theirs = dict(module.named_parameters())
-        for name, parameter in self.module.named_parameters():
-            parameter.data = theirs[name].data
+    def __init__(self, **arguments: Any) -> None:
+        self._collector: Collector | None = None
+        self._collected_envs: tuple[Any, ...] = ()
+        self._actors: dict[str, Any] = {}
+        self._collected_policies: set[str] = set()
+        self._steps_before = 0
+        self._unreported_steps = 0
+        self._unreported_agent_steps: collections.Counter[str] = collections.Counter()
+        super().__init__(**arguments)
+        is_first = (self.worker_index or 0) <= 1
+        advises = is_first and self.config.env.recipe.may_advise_async
+        self._detector = WaitingEnvDetector() if advises else None
+        self._detected_steps = 0
 
-    def collect(self, steps_before: int) -> Experience:
-        """One fragment of each env. `steps_before` is how many steps all runners have
-        taken so far.
-        """
+    def make_env(self) -> None:
+        config: Any = self.config
+        if config.env.recipe.vector_mode:
+            # One env holds all the copies. The config's count still sizes the fragments.
+            self.config = config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=1)
+        try:
+            super().make_env()
+        finally:
+            self.config = config
+
+    def share_weights(self, policy: str, learners_module: Any) -> None:
+        """Acts from the learner's own memory from now on, so an update leaves nothing to copy."""
+        theirs = learners_module.state_dict(keep_vars=True)
+        for name, tensor in self.modules[policy].state_dict(keep_vars=True).items():
+            tensor.data = theirs[name].data
+        self._actors.pop(policy, None)
+
+    def collect(self, steps_before: int) -> Batch:
+        """One fragment of each env. `steps_before` is how many steps all runners have taken."""
         config = self.config
-        length = config.get_rollout_fragment_length(self.worker_index)
+        self._steps_before = steps_before
         with self.faults_reported():
-            # A callback may have made the envs anew, or wrapped them.
-            if (envs := (self.env, *self.env.unwrapped.envs)) != self._collected_envs:
+            # A callback may have made the envs anew, wrapped them, or removed a policy.
+            envs = (self.env, *self.env.unwrapped.envs)
+            has_lost_policy = not self._collected_policies <= self.modules.keys()
+            if envs != self._collected_envs or has_lost_policy:
                 self._collected_envs = envs
-                self._collector = (
-                    None if _is_wrapped(self.env) else self._make_collector(steps_before)
-                )
+                self._collector = self._make_collector()
+            self._collected_policies = set(self.modules)
             if self._collector is None:
-                return self._collect_through_wrappers(steps_before)
-            experience = self._collector.collect(
-                length if config.batch_mode == "truncate_episodes" else None,
-                steps_before,
-                config.num_env_runners or 1,
-            )
-        self.unreported_steps += len(experience)
-        return experience
+                self.num_env_steps_sampled_lifetime = steps_before
+                return batch_of(self.sample(), self.modules)
+            length = None
+            if config.batch_mode == "truncate_episodes":
+                length = config.get_rollout_fragment_length(self.worker_index)
+            with self._detector or contextlib.nullcontext():
+                batch = self._collector.collect(length, steps_before, config.num_env_runners or 1)
+        self._advise_if_env_waits(batch.env_steps)
+        self.count(batch)
+        return batch
 
-    def collect_and_report(self, steps_before: int) -> tuple[Experience, Any]:
+    def collect_and_report(self, steps_before: int) -> tuple[Batch, Any]:
         return self.collect(steps_before), self.get_metrics()
+
+    def count(self, batch: Batch) -> None:
+        """For the next report."""
+        self._unreported_steps += batch.env_steps
+        for policy, experience in batch.by_policy.items():
+            self._unreported_agent_steps[policy] += len(experience)
 
     def count_logged(self, steps: int, episodes: int) -> None:
         """Logged steps that have been learned from count as played ones do."""
         self._increase_sampled_metrics(steps, episodes)
 
     def get_metrics(self) -> Any:
-        if self.unreported_steps:
+        if self._unreported_steps:
             lengths = [length for env in self.checked_envs() for _, length in env.finished]
-            self._increase_sampled_metrics(self.unreported_steps, len(lengths))
-            self.unreported_steps = 0
+            if self.config.is_multi_agent:
+                self._log_steps_of_agents(len(lengths))
+            else:
+                self._increase_sampled_metrics(self._unreported_steps, len(lengths))
+            self._unreported_steps = 0
+            self._unreported_agent_steps.clear()
             if lengths:
-                self.metrics.log_value(EPISODE_LEN_MIN, min(lengths), reduce="min")
-                self.metrics.log_value(EPISODE_LEN_MAX, max(lengths), reduce="max")
+                self.metrics.log_value(names.EPISODE_LEN_MIN, min(lengths), reduce="min")
+                self.metrics.log_value(names.EPISODE_LEN_MAX, max(lengths), reduce="max")
         return super().get_metrics()
 
-    def make_actor(self, steps_before: int) -> Actor:
-        # A resumed job must not draw the numbers of its first start again.
-        stream = (
-            None
-            if self.config.seed is None
-            else [self.config.seed, self.worker_index or 0, steps_before]
-        )
-        return self.actor_class(self.module, self.config, np.random.default_rng(stream))
+    def sample(self, **arguments: Any) -> Any:
+        for policy, module in self.modules.items():
+            # A deterministic policy has no exploration of its own.
+            if getattr(module, "actor", ...) is None:
+                module.actor = self.make_actor(policy, self.num_env_steps_sampled_lifetime)
+                module.actor.exploration.explores = True  # RLlib decides whether to ask it.
+        return super().sample(**arguments)
 
-    def _collect_through_wrappers(self, steps_before: int) -> Experience:
-        """The collector would step the envs behind a wrapper's back, so RLlib's own sampling does
-        it.
-        """
-        self.num_env_steps_sampled_lifetime = steps_before
-        episodes = self.sample()
-        ids = np.array([int(episode.id_[-15:], 16) for episode in episodes])
-        return experience_of([(episode, len(episode)) for episode in episodes], ids)
+    def make_actor(self, policy: str, steps_before: int) -> Actor:
+        stream = None
+        if self.config.seed is not None:
+            # A resumed job must not draw the numbers of its first start again.
+            stream = [self.config.seed, self.worker_index or 0, steps_before]
+            if policy != DEFAULT_POLICY:
+                stream.append(zlib.crc32(policy.encode()))
+        config = multi_agent.config_of(self.config, policy)
+        return self.actor_class(self.modules[policy], config, np.random.default_rng(stream))
 
-    def _make_collector(self, steps_before: int) -> Collector:
-        views = EpisodeViews(self) if any(map(follows_episodes, self._callbacks)) else None
-        return Collector(
-            self.checked_envs(), self.make_actor(steps_before), self.filter, views, self._seed
-        )
+    def _advise_if_env_waits(self, steps: int) -> None:
+        self._detected_steps += steps
+        if self._detector and self._detector.has_seen_enough:
+            if self._detector.env_waits(self._detected_steps):
+                print(ADVICE, flush=True)
+            self._detector = None
+
+    def _actor_of(self, policy: str) -> Any:
+        if policy not in self._actors:
+            if isinstance(module := self.modules[policy], ScriptedModule):
+                self._actors[policy] = ScriptedActor(module, self.config.explore)
+            else:
+                self._actors[policy] = self.make_actor(policy, self._steps_before)
+        return self._actors[policy]
+
+    def _make_collector(self) -> Collector | None:
+        """None where RLlib's own sampling must play, whose episodes the engine then learns from."""
+        lanes = None if _is_wrapped(self.env) else self._make_lanes()
+        if lanes is None:
+            return None
+        self._actors = {}
+        counts_agent_steps = self.config.count_steps_by == "agent_steps"
+        return Collector(lanes, self._actor_of, self.filter, counts_agent_steps)
+
+    def _make_lanes(self) -> Lanes | None:
+        envs = self.checked_envs()
+        is_followed = any(map(follows_episodes, self._callbacks))
+        if self.config.is_multi_agent:
+            return None if is_followed else Agents(envs, self._seed, self._policy_of)
+        if envs[0].recipe.vector_mode:
+            return VectorRows(envs[0], self._seed, self.config.batch_mode == "complete_episodes")
+        if not is_followed:
+            return EnvCopies(envs, self._seed, None)
+        if self.module.action_space.shape is None:
+            return None  # Callbacks must see a Dict or a Tuple action as one.
+        return EnvCopies(envs, self._seed, EpisodeViews(self, self._actor_of))
+
+    def _policy_of(self, agent: Any, episode: Any) -> str:
+        policy: str = self.config.policy_mapping_fn(agent, episode)
+        if policy not in self.module:
+            raise UserError(
+                f"`policy_mapping_fn` maps the agent {agent!r} to {policy!r}, which is not a "
+                "policy. Add it to `policies`."
+            )
+        return policy
+
+    def _log_steps_of_agents(self, episodes: int) -> None:
+        counts: dict[tuple[str, ...], int] = {
+            (names.NUM_ENV_STEPS_SAMPLED,): self._unreported_steps,
+            (names.NUM_EPISODES,): episodes,
+        }
+        for policy, steps in self._unreported_agent_steps.items():
+            counts[names.NUM_MODULE_STEPS_SAMPLED, policy] = steps
+        for (name, *owner), count in counts.items():
+            self.metrics.log_value((name, *owner), count, reduce="sum")
+            self.metrics.log_value((f"{name}_lifetime", *owner), count, reduce="lifetime_sum")
+        if self._collector and isinstance(agents := self._collector.lanes, Agents):
+            window = self.config.metrics_num_episodes_for_smoothing
+            window = max(1, -(-window // (self.config.num_env_runners or 1)))
+            for game in agents.finished[-window:]:
+                self.metrics.log_dict(
+                    _returns_of(game, self.config.env.recipe.agents), window=window
+                )
+            agents.finished.clear()
+
+
+def _returns_of(game: FinishedGame, known: Container[Any]) -> Mapping[str, Mapping[str, float]]:
+    """An agent that is not `known` gets no figure, since there may be no end to such ids."""
+    by_policy: dict[str, float] = collections.defaultdict(float)
+    for agent, policy in game.policies.items():
+        by_policy[policy] += game.returns.get(agent, 0.0)
+    by_agent = {str(agent): total for agent, total in game.returns.items() if agent in known}
+    return {
+        names.EPISODE_AGENT_RETURN_MEAN: by_agent,
+        names.EPISODE_MODULE_RETURN_MEAN: dict(by_policy),
+    }
 
 
 def _is_wrapped(vector_env: Any) -> bool:
-    """Whether it has more than the wrappers that RLlib puts on."""
+    """Whether it has more than the wrappers that RLlib puts on, which lanes would go round."""
     innermost = vector_env.unwrapped
-    envs = vector_env.unwrapped.envs
-    if type(vector_env) is not DictInfoToList or vector_env.env is not innermost:
+    outer = vector_env.env if type(vector_env) is DictInfoToList else vector_env
+    envs = innermost.envs
+    if outer is not innermost:
         return True
     for env in envs:
         while type(env) in (OrderEnforcing, PassiveEnvChecker):
@@ -111,15 +235,3 @@ def _is_wrapped(vector_env: Any) -> bool:
         if env is not env.unwrapped:
             return True
     return False
-
-
-class PPORunner(FastRunner):
-    actor_class = StochasticActor
-
-
-class DQNRunner(FastRunner):
-    actor_class = GreedyActor
-
-
-class SACRunner(FastRunner):
-    actor_class = SquashedActor

@@ -12,24 +12,29 @@ import numpy as np
 import torch
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
 from ray.rllib.algorithms.dqn.default_dqn_rl_module import ATOMS, QF_LOGITS, QF_PREDS, QF_PROBS
+from ray.rllib.algorithms.dqn.dqn_catalog import DQNCatalog
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT
+from ray.rllib.core.models.configs import MLPEncoderConfig
 from ray.rllib.core.models.torch.encoder import TorchCNNEncoder, TorchMLPEncoder
 from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 
 from sagemaker_rl.algorithms.networks import heads
 from sagemaker_rl.algorithms.networks.distributions import correct_distribution
 from sagemaker_rl.algorithms.networks.noisy import NoisyLinear, add_noise
+from sagemaker_rl.algorithms.networks.user_encoder import ENCODER_SPEC, with_user_encoder
 from sagemaker_rl.model.actions import MASKED_OUT
 
 SPLIT_CRITIC, RANDOM_STEPS = "split_critic", "random_steps"
 """Keys that we add to `model_config`."""
 _SMALLEST_FEATURE_MAP = 6
 _MAX_CHANNELS = 64
+_CRITIC_HIDDENS = (256, 256)
 
 
 def default_conv_filters(image_shape: tuple[int, ...]) -> list[list[Any]]:
@@ -60,7 +65,7 @@ def correct_heads(module: torch.nn.Module) -> None:
 
 class ScalePixels(torch.nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return image.float() / 255
+        return image.contiguous() / 255  # As bytes, an image is quickest to put in order.
 
 
 def adapt(module: Any) -> None:
@@ -88,7 +93,28 @@ def _heats_up(module: Any, steps: int) -> bool:
     return bool(steps < module.model_config.get(RANDOM_STEPS, 0))
 
 
+def has_users_code(module: Any) -> bool:
+    """Then it may hold layers that differ between training and evaluation."""
+    is_ours = isinstance(module, PPOModule | DQNModule | SACModule)
+    has_custom_model = bool(module.model_config.get("custom_model"))
+    return not is_ours or has_custom_model or ENCODER_SPEC in module.model_config
+
+
+def noise_of(module: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
+    return module.noise() if isinstance(module, DQNModule) else contextlib.nullcontext()
+
+
+def _with_catalog(arguments: dict[str, Any], default: type) -> dict[str, Any]:
+    catalog = arguments.get("catalog_class") or default
+    if ENCODER_SPEC in (arguments.get("model_config") or {}):
+        catalog = with_user_encoder(catalog)
+    return arguments | {"catalog_class": catalog}
+
+
 class PPOModule(DefaultPPOTorchRLModule):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**_with_catalog(arguments, PPOCatalog))
+
     def setup(self) -> None:
         super().setup()
         adapt(self)
@@ -115,6 +141,9 @@ class APPOModule(PPOModule, DefaultAPPOTorchRLModule):
 
 
 class DQNModule(DefaultDQNTorchRLModule):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**_with_catalog(arguments, DQNCatalog))
+
     def setup(self) -> None:
         self.catalog.vf_head_config.output_layer_dim = self.model_config["num_atoms"]
         super().setup()
@@ -205,6 +234,19 @@ class JointEncoder(TorchMLPEncoder):
         }
 
 
+class CriticOnFeatures(torch.nn.Module):
+    """The action joins the observation after the user's encoder."""
+
+    def __init__(self, encoder: torch.nn.Module, joint: JointEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.joint = joint
+
+    def forward(self, inputs: Any) -> Any:
+        features = self.encoder(inputs)[ENCODER_OUT]
+        return self.joint({Columns.OBS: features, Columns.ACTIONS: inputs[Columns.ACTIONS]})
+
+
 class JointCriticCatalog(SACCatalog):
     """The paper's critic: the policy's layers, on the observation and the action together.
 
@@ -213,6 +255,8 @@ class JointCriticCatalog(SACCatalog):
     """
 
     def _build_qf_encoder_continuous(self, framework: str) -> Any:
+        if ENCODER_SPEC in self._model_config_dict:
+            return self._build_critic_on_features()
         if len(self.observation_space.shape) > 1 or self._model_config_dict.get(SPLIT_CRITIC):
             return super()._build_qf_encoder_continuous(framework)
         width = self.observation_space.shape[0] + self.action_space.shape[0]
@@ -225,12 +269,24 @@ class JointCriticCatalog(SACCatalog):
             encoder.hidden_layer_activation = encoder.output_layer_activation = activation
         return JointEncoder(encoder)
 
+    def _build_critic_on_features(self) -> CriticOnFeatures:
+        model = self._model_config_dict
+        widths = model.get("critic_hiddens") or _CRITIC_HIDDENS
+        activation = model.get("critic_activation") or "relu"
+        layers = MLPEncoderConfig(
+            input_dims=(self.latent_dims[0] + self.action_space.shape[0],),
+            hidden_layer_dims=widths[:-1],
+            hidden_layer_activation=activation,
+            output_layer_dim=widths[-1],
+            output_layer_activation=activation,
+        )
+        self.qf_head_config.input_dims = widths[-1:]
+        return CriticOnFeatures(self.build_encoder(framework="torch"), JointEncoder(layers))
+
 
 class SACModule(DefaultSACTorchRLModule):
     def __init__(self, **arguments: Any) -> None:
-        super().__init__(
-            **arguments | {"catalog_class": arguments.get("catalog_class") or JointCriticCatalog}
-        )
+        super().__init__(**_with_catalog(arguments, JointCriticCatalog))
 
     def setup(self) -> None:
         super().setup()

@@ -11,13 +11,18 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune.registry import TRAINABLE_CLASS
 
+from sagemaker_rl.algorithm_api import Algorithm
 from sagemaker_rl.algorithms.catalogue import CATALOGUE, PARALLEL_FORMS
-from sagemaker_rl.algorithms.rllib import tune_registry
-from sagemaker_rl.config.schema import EPSILON_KINDS, HEAT_UP_KINDS, AlgorithmSchema, Path
-from sagemaker_rl.errors import SettingError, suggestion
+from sagemaker_rl.algorithms.engine.record import AlgorithmRecord
+from sagemaker_rl.algorithms.rllib import registered, tune_registry
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import EPSILON_KINDS, HEAT_UP_KINDS, TRAINING, AlgorithmSchema, Path
+from sagemaker_rl.errors import SettingError, UserError, suggestion
 
 ALGORITHMS: dict[str, Any] = {name: entry.cls for name, entry in CATALOGUE.items()}
 _BY_NAME = ALGORITHMS | {name: ALGORITHMS[runs] for name, runs in PARALLEL_FORMS.items()}
+_registered: dict[str, AlgorithmRecord] = {}
+"""The users' own, by their names in upper case."""
 
 # Settings whose attribute on `AlgorithmConfig` has another name.
 ATTRIBUTES = {
@@ -50,17 +55,40 @@ _OFFLINE_MARKS = (
 _OFFLINE_KEYS = ("postprocess_inputs", "shuffle_buffer_size", "ignore_final_observation")
 
 
+def register(algorithm: Algorithm) -> None:
+    if not isinstance(algorithm, Algorithm):
+        raise UserError("`register_algorithm` takes a `sagemaker_rl.algorithm_api.Algorithm`.")
+    if algorithm.name.upper() in map(str.upper, _BY_NAME):
+        raise UserError(
+            f"There is an algorithm named {algorithm.name} already. Choose another name."
+        )
+    _registered[algorithm.name.upper()] = registered.record_of(algorithm)
+
+
+def record_for(plan: Plan) -> AlgorithmRecord:
+    record: AlgorithmRecord = plan.algorithm.registered or CATALOGUE[plan.algorithm.built_in]
+    return record
+
+
+def class_for(plan: Plan) -> Any:
+    if plan.algorithm.registered:
+        return plan.algorithm.registered.cls
+    return algorithm_class(plan.get(*TRAINING, "run"))
+
+
 def algorithm_class(run: Any) -> Any:
     if isinstance(run, str):
+        if run.upper() in _registered:
+            return _registered[run.upper()].cls
         if name := next((name for name in _BY_NAME if name.upper() == run.upper()), None):
             return _BY_NAME[name]
-        if not (registered := tune_registry.lookup(TRAINABLE_CLASS, run)):
-            hint = suggestion(run, _BY_NAME)
+        if not (trainable := tune_registry.lookup(TRAINABLE_CLASS, run)):
+            hint = suggestion(run, [*_BY_NAME, *(own.name for own in _registered.values())])
             known = f" The algorithms are: {', '.join(_BY_NAME)}." if "mean" in hint else ""
             raise SettingError(
                 f"Unknown algorithm '{run}' in 'rl.training.run'. {hint}{known}", "run"
             )
-        run = registered
+        run = trainable
     if getattr(run, "__module__", "").startswith("ray.rllib.algorithms."):
         # RLlib's own BC, MARWIL and CQL stand for ours, which read the data themselves.
         run = ALGORITHMS.get(getattr(run, "__name__", ""), run)
@@ -101,6 +129,7 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
         defaults=defaults,
         model_defaults=dataclasses.asdict(DefaultModelConfig()),
         keys_of_others=others,
+        registered=next((own for own in _registered.values() if own.cls is cls), None),
         stands_for=str(run).upper() if str(run).upper() in PARALLEL_FORMS else None,
         added_keys=tuple(key for key in own if key not in settings_of(ALGORITHMS[built_in])),
     )

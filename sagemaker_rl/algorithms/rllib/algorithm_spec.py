@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sagemaker_rl.algorithms.networks.user_encoder import EncoderSpec
 from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.display import shown, survives_json
 from sagemaker_rl.config.placement import Placement
@@ -27,6 +28,10 @@ class PolicyDesign:
     """The user's `RLModuleSpec`."""
     overrides: Mapping[str, Any] | None = None
     """Config keys that differ for this policy."""
+    encoder: EncoderSpec | None = None
+    """What takes the place of RLlib's encoder."""
+    is_scripted: bool = False
+    """Whether `custom_spec` is a rule, which neither learns nor is published."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,23 @@ class AlgorithmSpec:
     evaluation_creator: EnvCreator | None = None
     has_own_connectors: bool = False
     is_fast: bool = False
+    vector_mode: str | None = None
+    """`native`, `async` or `vector_entry_point`, if a runner steps its envs as one vector."""
+    most_agents_at_once: int = 1
+
+    @property
+    def networks(self) -> dict[str, PolicyDesign]:
+        """The policies that are not scripted."""
+        return {name: design for name, design in self.policies.items() if not design.is_scripted}
+
+    @property
+    def agents_at_once(self) -> dict[str, int]:
+        """For each network, how many agents it plays in a step of the env."""
+        agents = list(self.agent_policies.values())
+        return {
+            name: max(1, min(agents.count(name), self.most_agents_at_once))
+            for name in self.networks
+        }
 
     @property
     def effective_plan(self) -> Plan:

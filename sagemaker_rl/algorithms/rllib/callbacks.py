@@ -4,6 +4,8 @@ metrics.
 
 from __future__ import annotations
 
+import collections
+import copy
 import functools
 import numbers
 from collections.abc import Callable, Mapping
@@ -95,6 +97,19 @@ def follows_episodes(callback: Any) -> bool:
     return isinstance(callback, CallbackBridge) and callback.has_episode_hooks
 
 
+def _plain_attributes(instance: Any) -> dict[str, Any]:
+    attributes = getattr(instance, "__dict__", {})
+    return {name: value for name, value in attributes.items() if _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_plain(list(value.items()))
+    if isinstance(value, list | tuple | set | collections.deque):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | numbers.Number)
+
+
 class CustomMetrics:
     """RLlib's metrics logger, which also files each number under `custom_metrics` with its mean,
     min and max.
@@ -147,8 +162,10 @@ class CallbackBridge(RLlibCallback):
         self._old: dict[str, list[Hook]] = {hook: [] for hook in _HOOKS}
         self._episodes: dict[int, OldEpisode] = {}
         with ExitsAsFaults():
-            for given in self.given:
-                self._add(given if isinstance(given, Mapping) else given())
+            self.instances = [own if isinstance(own, Mapping) else own() for own in self.given]
+        for instance in self.instances:
+            self._add(instance)
+        self._first_attributes = copy.deepcopy(list(map(_plain_attributes, self.instances)))
         self._used = {
             hook
             for hook in _HOOKS
@@ -157,6 +174,20 @@ class CallbackBridge(RLlibCallback):
         self.has_episode_hooks = any(hook.startswith("on_episode") for hook in self._used)
         for hook in _HOOKS:
             setattr(self, hook, functools.partial(self._dispatch, hook))
+
+    def changed_attributes(self) -> list[dict[str, Any]]:
+        """For each of the user's callbacks, the plain data that it has changed since it
+        was made.
+        """
+        changes = []
+        for instance, first in zip(self.instances, self._first_attributes, strict=True):
+            now = _plain_attributes(instance).items()
+            changes.append({name: value for name, value in now if first.get(name, ...) != value})
+        return changes
+
+    def set_attributes(self, changes: list[dict[str, Any]]) -> None:
+        for instance, attributes in zip(self.instances, changes, strict=False):
+            getattr(instance, "__dict__", {}).update(attributes)
 
     def _add(self, given: Any) -> None:
         if isinstance(given, Mapping):

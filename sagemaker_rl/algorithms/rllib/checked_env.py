@@ -12,19 +12,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import PolicyDesign
 from sagemaker_rl.cluster import heartbeat, interruption
-from sagemaker_rl.envs.adapter import SOLO, Step
-from sagemaker_rl.envs.checks import read_observation, read_observations, read_reward, read_rewards
+from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
+from sagemaker_rl.envs.checks import read_observation, read_reward, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator
-from sagemaker_rl.envs.multi_agent import make_adapter
+from sagemaker_rl.envs.multi_agent import adapter_for, make_adapter
+from sagemaker_rl.envs.subprocesses import EnvProcesses
 from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import NotFiniteFault
+from sagemaker_rl.job.secrecy import references
 from sagemaker_rl.model import spaces
-from sagemaker_rl.model.spaces import Array
+from sagemaker_rl.model.actions import ActionPart
+from sagemaker_rl.model.spaces import Array, Leaf
 
 RECENT_OBSERVATIONS = 200
 _RECENT_BYTES = 4 * 2**20
@@ -35,9 +40,32 @@ _VIDEO_EVERY_EPISODES = 1000
 class EnvRecipe:
     creator: EnvCreator
     agents: Mapping[Any, PolicyDesign]
+    """Those that the env lists, or that were met before training."""
+    policies: Mapping[str, PolicyDesign]
+    policy_mapping: Callable[..., str] | None
+    agents_at_once: Mapping[str, int]
     horizon: int | None
     no_done_at_end: bool
     video_dir: Path | None
+    vector_mode: str | None = None
+    """If it is set, the env is one vector of all the runner's `copies`."""
+    copies: int = 1
+    may_advise_async: bool = False
+
+    def make_adapter(self, context: EnvContext) -> EnvAdapter:
+        if self.vector_mode == "vector_entry_point":
+            return make_adapter(self._from_entry_point, context)
+        if self.vector_mode != "async":
+            return make_adapter(self.creator.make, context, self.horizon)
+        contexts = [context.copy_with_overrides(vector_index=index) for index in range(self.copies)]
+        agent = self.agents[SOLO].encoding.agent
+        processes = EnvProcesses(self.creator.make, contexts, agent, self.horizon)
+        heartbeat.env_stack = processes.stuck_stack
+        return adapter_for(processes)
+
+    def _from_entry_point(self, context: EnvContext) -> Any:
+        options = references.resolved(dict(context), "env_config")
+        return gymnasium.make_vec(self.creator.name, self.copies, "vector_entry_point", **options)
 
 
 class CheckedEnv:
@@ -52,8 +80,8 @@ class CheckedEnv:
         )
         self.recipe = recipe
         self._worker_index = own.worker_index
-        self.adapter = self._watched(lambda: make_adapter(recipe.creator.make, own, recipe.horizon))
-        self._spaces = {agent: design.encoding.agent for agent, design in recipe.agents.items()}
+        self.adapter = self.watched(lambda: recipe.make_adapter(own))
+        self._designs = dict(recipe.agents)
         self.recent: dict[Any, collections.deque[list[Array]]] = {}
         for agent, design in recipe.agents.items():
             size = sum(leaf.size * leaf.graph_dtype.itemsize for leaf in design.encoding.leaves)
@@ -72,13 +100,8 @@ class CheckedEnv:
         self.last_infos: dict[Any, Any] = {}
 
     def reset(self, seed: int | None) -> Step:
-        # RLlib's seeds collide (worker 1's second env is worker 2's first), and it repeats them at
-        # later resets.
-        if seed is not None and self._episodes == 0:
-            seed = int(np.random.SeedSequence([seed, self._worker_index]).generate_state(1)[0] >> 1)
-        else:
-            seed = None
-        step = self._watched(lambda: self.adapter.reset(seed))
+        seed = self.first_seed(seed) if self._episodes == 0 else None  # RLlib repeats it later.
+        step = self.watched(lambda: self.adapter.reset(seed))
         heartbeat.beat.other_work += 1
         if self._video and self.recipe.video_dir:
             self._video.finish()
@@ -90,7 +113,14 @@ class CheckedEnv:
         self.last_actions = {}
         self.last_rewards = {}
         self.last_infos = {}
+        self._designs = dict(self.recipe.agents)
         return self._encoded(step)
+
+    def first_seed(self, seed: int | None) -> int | None:
+        """RLlib's seeds collide: worker 1's second env gets the same as worker 2's first."""
+        if seed is None:
+            return None
+        return int(np.random.SeedSequence([seed, self._worker_index]).generate_state(1)[0] >> 1)
 
     def start(self, seed: int | None) -> tuple[Any, Any]:
         """`reset` for the only agent."""
@@ -98,9 +128,13 @@ class CheckedEnv:
         return step.observations[SOLO], step.infos[SOLO]
 
     def step(self, actions: Mapping[Any, Any]) -> Step:
+        """Takes actions that RLlib has rescaled."""
         interruption.safe_point()
         env_actions = {agent: self.env_action(agent, action) for agent, action in actions.items()}
-        step = self._watched(lambda: self.adapter.step(env_actions))
+        return self.step_with(env_actions)
+
+    def step_with(self, env_actions: Mapping[Any, Any]) -> Step:
+        step = self.watched(lambda: self.adapter.step(env_actions))
         if self.recipe.no_done_at_end:
             step.truncated |= {agent: True for agent, ended in step.terminated.items() if ended}
             step.terminated = dict.fromkeys(step.terminated, False)
@@ -135,17 +169,30 @@ class CheckedEnv:
             self._video.finish()
         self.adapter.close()
 
-    def _watched(self, call: Callable[[], Any]) -> Any:
+    def watched(self, call: Callable[[], Any]) -> Any:
         heartbeat.env_call_started = time.monotonic()
         try:
             return call()
         finally:
             heartbeat.env_call_started = None
 
+    def design_of(self, agent: Any) -> PolicyDesign:
+        """An agent that comes under a new id has the spaces of its policy."""
+        if agent not in self._designs:
+            policies = self.recipe.policies
+            design = next(iter(policies.values()))
+            if len(policies) > 1 and (mapping := self.recipe.policy_mapping):
+                design = policies.get(mapping(agent, MultiAgentEpisode()), design)
+            self._designs[agent] = design
+        return self._designs[agent]
+
     def _encoded(self, step: Step) -> Step:
-        for agent, parts in read_observations(self.adapter, step, self._spaces).items():
-            self.recent[agent].append(parts)
-            step.observations[agent] = self.recipe.agents[agent].encoding.encode(parts)
+        for agent, observation in step.observations.items():
+            encoding = self.design_of(agent).encoding
+            parts = read_observation(self.adapter, agent, encoding.agent.observation, observation)
+            if agent in self.recent:
+                self.recent[agent].append(parts)
+            step.observations[agent] = encoding.encode(parts)
         return step
 
     def _count(self, reward: float, has_ended: bool) -> None:
@@ -164,24 +211,45 @@ class CheckedEnv:
 
     def env_action(self, agent: Any, action: Any) -> Any:
         """Takes one that RLlib has rescaled."""
-        space = self._spaces[agent].action
+        design = self.design_of(agent)
+        space = design.encoding.agent.action
         parts = []
         for part, (leaf, flat, name) in zip(
-            self.recipe.agents[agent].actions, spaces.split(space, action, "action"), strict=True
+            design.actions, spaces.split(space, action, "action"), strict=True
         ):
             if not part.is_choice:
                 self._check_finite(flat, name)
             parts.append(leaf.to_python(part.to_env(flat)))
         return spaces.join(space, parts)
 
-    def env_actions(self, batch: Array) -> list[Any]:
-        """Takes the network's own actions, a row for each env like this one."""
-        (part,) = self.recipe.agents[SOLO].actions
-        if part.leaf.kind == "discrete":
-            return list((batch + int(part.leaf.low)).tolist())
-        if not part.is_choice:
+    def env_actions(self, agent: Any, batch: Array) -> list[Any]:
+        """Takes the network's own actions, a row for each lane that is like this agent."""
+        design = self.design_of(agent)
+        by_leaf = []
+        for part, column in zip(design.actions, self.action_columns(agent, batch), strict=True):
+            is_number = part.leaf.kind == "discrete"
+            by_leaf.append(column.tolist() if is_number else list(map(part.leaf.to_python, column)))
+        space = design.encoding.agent.action
+        if isinstance(space, Leaf):
+            return by_leaf[0]
+        return [spaces.join(space, list(values)) for values in zip(*by_leaf, strict=True)]
+
+    def action_columns(self, agent: Any, batch: Array) -> list[Array]:
+        """The same as an array for each leaf of the action space."""
+        parts = self.design_of(agent).actions
+        columns = [batch]
+        if len(parts) > 1:
+            columns = np.split(batch, np.cumsum([part.leaf.size for part in parts[:-1]]), axis=1)
+        return [self._in_env_units(part, own) for part, own in zip(parts, columns, strict=True)]
+
+    def _in_env_units(self, part: ActionPart, batch: Array) -> Array:
+        if part.is_choice:
+            batch = batch.astype(np.int64, copy=False)
+        else:
             self._check_finite(batch, "action")
-        return list(map(part.leaf.to_python, part.to_env(part.rescale(batch), (len(batch),))))
+        if part.leaf.kind == "discrete":
+            return batch.ravel() + int(part.leaf.low)
+        return part.to_env(part.rescale(batch), (len(batch),))
 
     def _check_finite(self, action: Any, name: str) -> None:
         if not np.isfinite(action).all():

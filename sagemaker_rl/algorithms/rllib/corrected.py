@@ -12,6 +12,7 @@ from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer, MultiAgentEpisod
 
 from sagemaker_rl.algorithms.rllib import small_replay
 from sagemaker_rl.algorithms.rllib.evaluation import Evaluating
+from sagemaker_rl.algorithms.rllib.league import League
 from sagemaker_rl.algorithms.rllib.old_stack.old_trainer import OldWorkerSet
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.exits import ExitsAsFaults
@@ -26,7 +27,7 @@ def corrected(algorithm_class: type, plan: Plan) -> type:
     return type(algorithm_class.__name__, (Corrected, algorithm_class), attributes)
 
 
-class Corrected(Evaluating):
+class Corrected(League, Evaluating):
     learns_in_background = False
 
     @property

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.policy.policy import PolicySpec
 
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.envs.adapter import AgentSpaces
-from sagemaker_rl.errors import SettingError, suggestion
+from sagemaker_rl.errors import SettingError, UserError, suggestion
 
 SHARED_POLICY = "shared_policy"
 OVERRIDES = "algorithm_config_overrides_per_module"
@@ -76,7 +77,26 @@ def call_mapping(
 def fixed_mapping(
     agent_policies: Mapping[Any, str], agent: Any, episode: Any = None, **_: Any
 ) -> str:
-    return agent_policies[agent]
+    if agent in agent_policies:
+        return agent_policies[agent]
+    policy, *others = set(agent_policies.values())
+    if others:
+        raise UserError(
+            f"The env has a new agent {agent!r}, and there are several policies. Set "
+            "`policy_mapping_fn`, which says who plays it."
+        )
+    return policy
+
+
+def draw_policies(mapping: Callable[..., str], agents: Iterable[Any]) -> dict[Any, str]:
+    """For one and the same episode, since a mapping may go by that to swap sides."""
+    episode = MultiAgentEpisode()
+    return {agent: mapping(agent, episode) for agent in agents}
+
+
+def learns(config: AlgorithmConfig, policy: str) -> bool:
+    chosen = config.policies_to_train
+    return chosen is None or bool(chosen(policy, None) if callable(chosen) else policy in chosen)
 
 
 def is_policy_mapping(value: object) -> bool:
@@ -88,9 +108,9 @@ def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, st
     policies = declared_policies(plan)
     mapping = declared_mapping(plan)
     if mapping and not policies:
-        return {agent: mapping(agent, MultiAgentEpisode()) for agent in agents}
+        return draw_policies(mapping, agents)
     if mapping:
-        assigned = {agent: mapping(agent, MultiAgentEpisode()) for agent in agents}
+        assigned = draw_policies(mapping, agents)
     elif len(policies) == 1:
         assigned = dict.fromkeys(agents, next(iter(policies)))
     elif not policies and len({spaces.summary() for spaces in agents.values()}) == 1:
@@ -110,10 +130,18 @@ def assign_agents(plan: Plan, agents: Mapping[Any, AgentSpaces]) -> dict[Any, st
     return assigned
 
 
-def check_policies_to_train(plan: Plan, names: Collection[str]) -> list[Adjustment]:
+def check_policies_to_train(
+    plan: Plan, names: Collection[str], scripted: Collection[str]
+) -> list[Adjustment]:
     """Takes text for one name, and refuses a choice that is empty or names something else."""
     key = "policies_to_train"
+    path = (*CONFIG, key)
     given = plan.option("policies_to_train")
+    if given is None and scripted:
+        learning = [name for name in names if name not in scripted]
+        return [Adjustment(path, learning, "the others are scripted")]
+    if callable(given):
+        _check_can_learn([name for name in scripted if given(name, None)])
     if given is None or callable(given):
         return []
     chosen = [given] if isinstance(given, str) else given
@@ -127,8 +155,17 @@ def check_policies_to_train(plan: Plan, names: Collection[str]) -> list[Adjustme
             else "is empty, so nothing would learn"
         )
         raise SettingError(f"`{key}` {problem}. {suggestion(next(iter(unknown), ''), names)}", key)
-    path = (*CONFIG, key)
+    _check_can_learn([name for name in scripted if name in chosen])
     return [] if chosen is given else [Adjustment(path, chosen, plan.settings[path].source)]
+
+
+def _check_can_learn(scripted: list[str]) -> None:
+    if scripted:
+        raise SettingError(
+            f"The policy '{scripted[0]}' is no TorchRLModule, so it cannot learn. Take it out of "
+            "`policies_to_train`.",
+            "policies_to_train",
+        )
 
 
 def check_overridden_names(plan: Plan, names: Collection[str]) -> list[str]:
@@ -170,3 +207,12 @@ def spaces_of_spec(spec: PolicySpec | None) -> AgentSpaces | None:
     if spec is None or spec.observation_space is None or spec.action_space is None:
         return None
     return AgentSpaces.from_gym(spec.observation_space, spec.action_space)
+
+
+def config_of(config: AlgorithmConfig, policy: str) -> Any:
+    """With the policy's own settings. RLlib cannot apply them to a config that it has frozen."""
+    if policy not in config._per_module_overrides and (
+        own := getattr(config, OVERRIDES).get(policy)
+    ):
+        config._per_module_overrides[policy] = config.copy(copy_frozen=False).update_from_dict(own)
+    return config._per_module_overrides.get(policy, config)

@@ -49,7 +49,7 @@ class ObservationFilter(ConnectorV2):
     def __init__(self, mask_sizes: Mapping[str, int], clip: float, update: bool) -> None:
         super().__init__()
         self.clip = clip
-        self._mask_sizes = mask_sizes
+        self._mask_sizes = dict(mask_sizes)
         self._update = update
         self._name = secrets.token_hex(8)
         self._by_runner: dict[str, dict[str, Moments]] = {policy: {} for policy in mask_sizes}
@@ -58,6 +58,8 @@ class ObservationFilter(ConnectorV2):
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
         for episode in self.single_agent_episode_iterator(episodes):
             policy = episode.module_id or DEFAULT_POLICY
+            if not self.covers(policy):
+                continue
             observation = episode.get_observations(-1)
             if self._update:
                 self._by_runner[policy].setdefault(self._name, Moments()).add(observation)
@@ -69,17 +71,28 @@ class ObservationFilter(ConnectorV2):
             )
         return batch
 
-    def add(self, batch: Array) -> None:
-        """This and the next are for the only policy's observations, many at a time."""
+    def covers(self, policy: str) -> bool:
+        """A scripted policy sees the env's own values."""
+        return policy in self._mask_sizes
+
+    def add_policy(self, policy: str, original: str, state: Mapping[str, Any]) -> None:
+        """It starts from the statistics that `original` has in `state`."""
+        if self.covers(original):
+            self._mask_sizes[policy] = self._mask_sizes[original]
+            self._by_runner[policy] = {}
+            self.set_state({policy: state[original]})
+
+    def add(self, batch: Array, policy: str = DEFAULT_POLICY) -> None:
+        """This and the next take many observations at a time."""
         if self._update and len(batch):
             mean = batch.mean(axis=0, dtype=np.float64)
             new = Moments(len(batch), mean, np.square(batch - mean).sum(axis=0))
-            own = self._by_runner[DEFAULT_POLICY]
+            own = self._by_runner[policy]
             own[self._name] = own.get(self._name, Moments()) + new
-            self._totals[DEFAULT_POLICY] += new
+            self._totals[policy] += new
 
-    def normalised(self, batch: Array) -> Array:
-        shift, scale = self.shift_and_scale(DEFAULT_POLICY, batch.shape[1:])
+    def normalised(self, batch: Array, policy: str = DEFAULT_POLICY) -> Array:
+        shift, scale = self.shift_and_scale(policy, batch.shape[1:])
         normalised: Array = ((batch - shift) * scale).clip(-self.clip, self.clip)
         return normalised
 

@@ -8,12 +8,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
+from sagemaker_rl.algorithms.rllib.training_env import learnable_action_space
 from sagemaker_rl.cluster import heartbeat
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.job.log import warn
@@ -50,6 +55,7 @@ class _Watched:
         except Exception as error:
             heartbeat.report_fault(error)
             raise
+        self._act_in_evaluation_mode()
 
     def make_env(self) -> None:
         """A callback may make the envs anew, and the episodes that the old ones finished still
@@ -104,6 +110,21 @@ class _Watched:
             (c for c in self._env_to_module.connectors if isinstance(c, ObservationFilter)), None
         )
 
+    @property
+    def modules(self) -> Mapping[str, Any]:
+        """By policy."""
+        if self.module is None:
+            return {}
+        return (
+            self.module._rl_modules if self.config.is_multi_agent else {DEFAULT_POLICY: self.module}
+        )
+
+    def _act_in_evaluation_mode(self) -> None:
+        """As the exported graph does: with no dropout, and with BatchNorm's running statistics."""
+        for module in self.modules.values():
+            if isinstance(module, torch.nn.Module):
+                module.eval()
+
     def checked_envs(self) -> list[CheckedEnv]:
         return [env.unwrapped.checked for env in self.env.unwrapped.envs] if self.env else []
 
@@ -121,8 +142,7 @@ class _Watched:
     def begin_evaluation(self, state: Mapping[str, Any]) -> None:
         """Takes the policy, and forgets whatever earlier ones played."""
         self.set_state(state)  # type: ignore[attr-defined]
-        for module in self.module.values() if self.config.is_multi_agent else [self.module]:
-            module.eval()  # As it is exported: with no dropout.
+        self._act_in_evaluation_mode()
         self._needs_initial_reset = True
         self.get_metrics()
 
@@ -178,4 +198,20 @@ class WatchedRunner(_Watched, SingleAgentEnvRunner):
 
 
 class WatchedMultiAgentRunner(_Watched, MultiAgentEnvRunner):
-    pass
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        for connector in self._module_to_env.connectors if self.env else ():
+            if isinstance(connector, NormalizeAndClipActions):
+                connector._action_space_struct = _ActionSpaces(self, connector._action_space_struct)
+
+
+class _ActionSpaces(dict[Any, Any]):
+    """By agent, also for one that comes under a new id."""
+
+    def __init__(self, runner: _Watched, known: Mapping[Any, Any]) -> None:
+        super().__init__(known)
+        self._runner = runner
+
+    def __missing__(self, agent: Any) -> Any:
+        design = self._runner.checked_envs()[0].design_of(agent)
+        return get_base_struct_from_space(learnable_action_space(design))

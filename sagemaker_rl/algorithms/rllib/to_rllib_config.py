@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,19 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 
-from sagemaker_rl.algorithms.catalogue import CATALOGUE, FastParts
-from sagemaker_rl.algorithms.engine.learner import THREADS_KEY
+from sagemaker_rl.algorithms.engine.learner import learner_class
+from sagemaker_rl.algorithms.engine.record import EngineParts
+from sagemaker_rl.algorithms.engine.runner import runner_class
 from sagemaker_rl.algorithms.networks import action_bounds
 from sagemaker_rl.algorithms.networks.heads import STARTING_OUTPUTS
 from sagemaker_rl.algorithms.networks.modules import RANDOM_STEPS
-from sagemaker_rl.algorithms.rllib import connectors, small_replay
-from sagemaker_rl.algorithms.rllib.algorithm_settings import ATTRIBUTES, algorithm_class
+from sagemaker_rl.algorithms.networks.user_encoder import ENCODER_SPEC
+from sagemaker_rl.algorithms.rllib import connectors, scripted, small_replay
+from sagemaker_rl.algorithms.rllib.algorithm_settings import (
+    ATTRIBUTES,
+    class_for,
+    record_for,
+)
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec, PolicyDesign
 from sagemaker_rl.algorithms.rllib.callbacks import bridge_class
 from sagemaker_rl.algorithms.rllib.checked_env import EnvRecipe
@@ -35,7 +42,6 @@ from sagemaker_rl.config.schema import (
     EPSILON_KINDS,
     HEAT_UP_KINDS,
     OWN_CONFIG_KINDS,
-    TRAINING,
 )
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
@@ -62,7 +68,7 @@ def build_config(
     plan = algorithm_spec.effective_plan
     placement = algorithm_spec.placement
     settings = plan.config
-    config: AlgorithmConfig = algorithm_class(plan.get(*TRAINING, "run")).get_default_config()
+    config: AlgorithmConfig = class_for(plan).get_default_config()
     for attribute, value in _attributes(settings).items():
         default = getattr(config, attribute, None)
         setattr(
@@ -74,7 +80,6 @@ def build_config(
         config._train_batch_size_per_learner = None
     config.num_learners = placement.num_learners
     config.num_gpus_per_learner = placement.num_gpus_per_learner
-    config.evaluation_parallel_to_training = False  # It would score the weights before these.
     config.disable_env_checking = True
     config.log_sys_usage = bool(settings.get("log_sys_usage"))
     config._learner_class = guarded(config.learner_class)
@@ -92,28 +97,24 @@ def build_config(
 
     _set_policies(config, algorithm_spec)
     _set_callbacks(config, plan)
-    if parts := _fast_parts(algorithm_spec):
-        _, config.env_runner_cls, config._learner_class = parts
-        config.learner_config_dict = {THREADS_KEY: placement.threads}
+    if parts := _engine_parts(algorithm_spec):
+        config.env_runner_cls = runner_class(config.env_runner_cls, parts.actor)
+        config._learner_class = learner_class(parts.rllib_learner, parts.learner, placement.threads)
         config.clip_rewards = limit
-    config.env = _env_class(
-        algorithm_spec,
-        algorithm_spec.creator,
-        settings,
-        video_dir if settings.get("monitor") else None,
-    )
+    config.gym_env_vectorize_mode = "sync"  # The other modes are ours, inside RLlib's one env.
+    video_dir = video_dir if settings.get("monitor") else None
+    recipe = _recipe(algorithm_spec, algorithm_spec.creator, settings, video_dir)
+    config.env = env_class(_for_training(recipe, algorithm_spec), algorithm_spec.is_multi_agent)
     config._env_to_module_connector = _env_to_module(algorithm_spec, update_filter)
     evaluation = settings.get("evaluation_config") or {}
+    evaluation_creator = algorithm_spec.evaluation_creator or algorithm_spec.creator
+    evaluation_recipe = _recipe(algorithm_spec, evaluation_creator, settings | evaluation, None)
     config.evaluation_config = {
         **(config.evaluation_config or {}),
         "explore": False,
+        **({"num_envs_per_env_runner": 1} if algorithm_spec.vector_mode else {}),
         **_attributes(evaluation),
-        "env": _env_class(
-            algorithm_spec,
-            algorithm_spec.evaluation_creator or algorithm_spec.creator,
-            settings | evaluation,
-            None,
-        ),
+        "env": env_class(evaluation_recipe, algorithm_spec.is_multi_agent),
         "_env_to_module_connector": _env_to_module(algorithm_spec, update=False),
     }
     _validate(config, plan)
@@ -125,15 +126,13 @@ def build_config(
 def build_algorithm(
     algorithm_spec: AlgorithmSpec, config: AlgorithmConfig, tune_storage: Any
 ) -> Any:
-    parts = _fast_parts(algorithm_spec)
-    cls = parts.algorithm if parts else algorithm_class(algorithm_spec.plan.get(*TRAINING, "run"))
+    parts = _engine_parts(algorithm_spec)
+    cls = parts.loop if parts else class_for(algorithm_spec.plan)
     return corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
 
 
-def _fast_parts(algorithm_spec: AlgorithmSpec) -> FastParts | None:
-    return (
-        CATALOGUE[algorithm_spec.plan.algorithm.built_in].fast if algorithm_spec.is_fast else None
-    )
+def _engine_parts(algorithm_spec: AlgorithmSpec) -> EngineParts | None:
+    return record_for(algorithm_spec.plan).engine if algorithm_spec.is_fast else None
 
 
 def _attributes(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,25 +143,43 @@ def _attributes(settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _env_class(
+def _recipe(
     algorithm_spec: AlgorithmSpec,
     creator: EnvCreator,
     settings: Mapping[str, Any],
     video_dir: Path | None,
-) -> type:
+) -> EnvRecipe:
     agents = {
         agent: algorithm_spec.policies[policy]
         for agent, policy in algorithm_spec.agent_policies.items()
     }
-    recipe = EnvRecipe(
-        creator, agents, settings.get("horizon"), bool(settings.get("no_done_at_end")), video_dir
+    return EnvRecipe(
+        creator,
+        agents,
+        algorithm_spec.policies,
+        algorithm_spec.policy_mapping,
+        algorithm_spec.agents_at_once,
+        settings.get("horizon"),
+        bool(settings.get("no_done_at_end")),
+        video_dir,
     )
-    return env_class(recipe, algorithm_spec.is_multi_agent)
+
+
+def _for_training(recipe: EnvRecipe, algorithm_spec: AlgorithmSpec) -> EnvRecipe:
+    placement = algorithm_spec.placement
+    if algorithm_spec.vector_mode:
+        copies = placement.num_envs_per_env_runner
+        return replace(recipe, vector_mode=algorithm_spec.vector_mode, copies=copies)
+    is_left_open = not (
+        placement.set_by_user & {"num_env_runners", "num_envs_per_env_runner"}
+        or algorithm_spec.plan.is_set_by_user(*CONFIG, "gym_env_vectorize_mode")
+    )
+    return replace(recipe, may_advise_async=is_left_open and not algorithm_spec.is_multi_agent)
 
 
 def _env_to_module(algorithm_spec: AlgorithmSpec, update: bool) -> Any:
     mask_sizes = {
-        name: design.encoding.mask_size for name, design in algorithm_spec.policies.items()
+        name: design.encoding.mask_size for name, design in algorithm_spec.networks.items()
     }
     users = algorithm_spec.plan.option("env_to_module_connector")
     return functools.partial(
@@ -217,18 +234,24 @@ def _module_spec(design: PolicyDesign, plan: Plan) -> RLModuleSpec:
     spec.model_config = dict(design.model_config)
     spec.observation_space = design.encoding.space
     spec.action_space = learnable_action_space(design)
+    if design.is_scripted:
+        spec.module_class = scripted.ScriptedModule
+        spec.model_config = {scripted.DESIGN: design}
+        return spec
     if design.encoding.style is Style.MODEL_V2:
         spec.module_class = (
             model_v2.QModule if plan.algorithm.family == "DQN" else model_v2.PolicyGradientModule
         )
         spec.model_config[model_v2.ORIGINAL_SPACE] = to_gymnasium(design.encoding.agent.observation)
-    spec.module_class = spec.module_class or CATALOGUE[plan.algorithm.built_in].module
+    spec.module_class = spec.module_class or record_for(plan).module
     if plan.algorithm.fills_a_buffer_first and not plan.option("heatup_using_network_decisions"):
         spec.model_config[RANDOM_STEPS] = plan.option("num_steps_sampled_before_learning_starts")
     if design.encoding.style is Style.DEFAULT and any(
         offsets := action_bounds.starting_outputs(design.actions)
     ):
         spec.model_config[STARTING_OUTPUTS] = offsets
+    if design.encoder:
+        spec.model_config[ENCODER_SPEC] = design.encoder
     if plan.option("noisy"):
         spec.model_config["noisy"] = True
     return spec

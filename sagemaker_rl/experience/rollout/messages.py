@@ -55,15 +55,18 @@ class Steps:
     truncated: Array
     finished: Array
     """The return and the length of each episode that ended."""
+    states: Array | None = None
+    last_states: Array | None = None
 
 
 class Codec:
     def __init__(self, task: Task) -> None:
         self._leaves = [leaf for _, leaf in spaces.leaves(task.observation_space)]
-        self._counts = task.exploration["counts"]
+        counts = task.exploration["counts"]
+        self._action_counts = _action_counts(task.action_space)
         # For each array: what it has a row for, its dtype, and the shape of a row.
         self._layout: dict[str, tuple[str, str, tuple[int, ...]]] = {
-            "actions": (_STEPS, "<i8" if self._counts else "<f4", tuple(task.exploration["shape"])),
+            "actions": (_STEPS, "<i8" if counts else "<f4", tuple(task.exploration["shape"])),
             "log_probabilities": (_STEPS, "<f4", ()),
             "rewards": (_STEPS, "<f4", ()),
             "outputs": (_STEPS, "<f4", (task.output_size,)),
@@ -72,6 +75,9 @@ class Codec:
             "truncated": (_FRAGMENTS, "|u1", ()),
             "finished": (_EPISODES, "<f8", (2,)),
         }
+        if state_size := len(task.initial_state):
+            self._layout["states"] = (_STEPS, "<f4", (state_size,))
+            self._layout["last_states"] = (_FRAGMENTS, "<f4", (state_size,))
         for index, leaf in enumerate(self._leaves):
             dtype = leaf.graph_dtype.newbyteorder("<").str
             self._layout[f"observations/{index}"] = (_STEPS, dtype, leaf.shape)
@@ -115,6 +121,8 @@ class Codec:
             terminated=arrays["terminated"] > 0,
             truncated=arrays["truncated"] > 0,
             finished=arrays["finished"],
+            states=arrays.get("states"),
+            last_states=arrays.get("last_states"),
         )
         self._check(steps)
         return header, steps
@@ -156,9 +164,16 @@ class Codec:
             raise Refused(f"its fragments' lengths do not add up to its {size} steps")
         if not ended[:-1].all() or ended.sum() != len(steps.finished):
             raise Refused("its episode ends do not fit its fragments")
+        counts = self._action_counts
         actions = steps.actions.reshape(size, -1)
-        if self._counts and ((actions < 0) | (actions >= self._counts)).any():
+        if ((counts > 0) & ((actions < 0) | (actions >= counts) | (actions % 1 != 0))).any():
             raise Refused("an action lies outside the action space")
+
+
+def _action_counts(space: spaces.Space) -> Array:
+    """For each number of an action, how many values it can take. 0 for a real number."""
+    leaves = (leaf for _, leaf in spaces.leaves(space))
+    return np.concatenate([[0] * own.size if own.kind == "box" else own.counts for own in leaves])
 
 
 def _row_bytes(dtype: str, shape: tuple[int, ...]) -> int:

@@ -15,11 +15,12 @@ from sagemaker_rl.envs.checks import read_observation, read_reward
 from sagemaker_rl.errors import NotFiniteFault, UserError
 from sagemaker_rl.experience.logged.recording import Recorder
 from sagemaker_rl.experience.rollout.messages import Steps
-from sagemaker_rl.experience.rollout.task import OUTPUTS, Task
+from sagemaker_rl.experience.rollout.task import Task
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.exploration import exploration_from_json
 from sagemaker_rl.model.graph import open_session
+from sagemaker_rl.model.manifest import STATE_IN
 from sagemaker_rl.model.spaces import Array
 
 _BATCH_S = 0.1
@@ -35,11 +36,14 @@ class Player:
         if record_dir:
             self._recorder = Recorder(record_dir, task.observation_space, task.action_space)
         self._exploration = exploration_from_json(task.exploration)
-        (self._action,) = action_parts(task.action_space, task.normalize_actions, task.clip_actions)
+        self._actions = action_parts(task.action_space, task.normalize_actions, task.clip_actions)
+        self._leaf_starts = np.cumsum([part.leaf.size for part in self._actions])[:-1]
         self._inputs = spaces.tensor_names(task.observation_space, "observations")
         self._random = np.random.default_rng()
         self._observation: list[Array] | None = None
         self._return = 0.0
+        self._initial_state = np.array(task.initial_state, np.float32)
+        self._state = self._initial_state
 
     @property
     def is_mid_episode(self) -> bool:
@@ -58,11 +62,11 @@ class Player:
         while True:
             observation = self._observation or self._reset()
             steps = steps_before + len(rows)
+            state = self._state
             action, log_probability, outputs = self._choose(observation, steps)
-            in_env_units = self._action.to_env(self._action.rescale(action))
-            env_action = self._action.leaf.to_python(in_env_units)
+            env_action = self._env_action(action)
             self._observation, reward, terminated, truncated = self._step(env_action)
-            rows.append((observation, action, log_probability, outputs, reward))
+            rows.append((observation, action, log_probability, outputs, reward, state))
             if self._recorder:
                 outcome = (reward, terminated, truncated, self._observation)
                 probabilities = self._exploration.probabilities(outputs[None], steps)
@@ -73,7 +77,7 @@ class Player:
             is_last = len(rows) == self.task.batch_steps or time.monotonic() > ends_at
             is_last = is_last or (has_ended and self.task.whole_episodes)
             if has_ended or is_last:
-                fragments.append((len(rows), self._observation, terminated, truncated))
+                fragments.append((len(rows), self._observation, terminated, truncated, self._state))
             if has_ended:
                 finished.append((self._return, self._adapter.episode_steps))
                 self._observation = None
@@ -87,17 +91,27 @@ class Player:
 
     def _reset(self) -> list[Array]:
         self._return = 0.0
+        self._state = self._initial_state
         self._exploration.begin_episode(0)
         return self._read(self._adapter.reset().observations[SOLO])
 
     def _choose(self, observation: list[Array], steps: int) -> tuple[Array, Array, Array]:
         feed = {name: part[None] for name, part in zip(self._inputs, observation, strict=True)}
-        (outputs,) = self._session.run([OUTPUTS], feed)
+        if self._state.size:
+            outputs, (self._state,) = self._session.run(None, feed | {STATE_IN: self._state[None]})
+        else:
+            (outputs,) = self._session.run(None, feed)
         actions = self._exploration.act(outputs, steps, [0], self._random)
         log_probability = self._exploration.log_probabilities(outputs, actions, steps)[0]
         if not (math.isfinite(log_probability) and spaces.is_moderate(outputs)):
             raise NotFiniteFault("The policy gave NaN or infinity. Lower `lr`, or set `grad_clip`.")
         return actions[0], log_probability, outputs[0]
+
+    def _env_action(self, action: Array) -> Any:
+        flats = np.split(action.ravel(), self._leaf_starts)
+        pairs = zip(self._actions, flats, strict=True)
+        values = [part.leaf.to_python(part.to_env(part.rescale(flat))) for part, flat in pairs]
+        return spaces.join(self.task.action_space, values)
 
     def _step(self, env_action: Any) -> tuple[list[Array], float, bool, bool]:
         observation, reward, terminated, truncated, _ = self._adapter.play(env_action)
@@ -125,8 +139,8 @@ class Player:
 def _as_steps(
     rows: list[tuple[Any, ...]], fragments: list[tuple[Any, ...]], finished: list[Any]
 ) -> Steps:
-    observations, actions, log_probabilities, outputs, rewards = zip(*rows, strict=True)
-    ends, last_observations, terminated, truncated = zip(*fragments, strict=True)
+    observations, actions, log_probabilities, outputs, rewards, states = zip(*rows, strict=True)
+    ends, last_observations, terminated, truncated, last_states = zip(*fragments, strict=True)
     return Steps(
         observations=[np.array(leaf) for leaf in zip(*observations, strict=True)],
         actions=np.array(actions),
@@ -138,4 +152,6 @@ def _as_steps(
         terminated=np.array(terminated),
         truncated=np.array(truncated),
         finished=np.reshape(finished, (-1, 2)),
+        states=np.array(states),
+        last_states=np.array(last_states),
     )

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.experience.rollout.task import format_needed
 from sagemaker_rl.job import files
 from sagemaker_rl.job.s3 import S3Error, S3Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 POINTER = "current.json"
 TRAINING = "training"
 COMPLETED = "completed"
@@ -111,7 +112,7 @@ class PolicyStore:
 
     def move(self, pointer: Pointer) -> None:
         with self._translating_errors():
-            document = {"format_version": FORMAT_VERSION, **asdict(pointer)}
+            document = {"format_version": format_needed(pointer.task or {}), **asdict(pointer)}
             self._folder.write(POINTER, json.dumps(document).encode())
 
     def publish(self, pointer: Pointer, graph: bytes) -> Pointer:

@@ -78,7 +78,7 @@ def as_trained(algorithm_spec: AlgorithmSpec, record: Record) -> AlgorithmSpec:
     changed = setting_changes.differing(record.settings, algorithm_spec.plan.flat_json())
     config_keys = [key for key in changed if key.startswith(f"{dotted(CONFIG)}.")]
     keys = [key for key in config_keys if _is_plain(record.settings.get(key))]
-    policies = dict(algorithm_spec.policies)
+    policies = dict(with_lineage(algorithm_spec, record.lineage).policies)
     for policy, recorded in description_of(record, algorithm_spec).model_configs.items():
         model_config = dict(policies[policy].model_config)
         for key in setting_changes.differing(recorded, shown((), model_config)):
@@ -90,6 +90,22 @@ def as_trained(algorithm_spec: AlgorithmSpec, record: Record) -> AlgorithmSpec:
     return replace(
         algorithm_spec, plan=_with_recorded(algorithm_spec.plan, record, keys), policies=policies
     )
+
+
+def with_lineage(algorithm_spec: AlgorithmSpec, lineage: Mapping[str, str] | None) -> AlgorithmSpec:
+    """The spec with the policies that callbacks have left."""
+    if lineage is None:
+        return algorithm_spec
+    policies = {name: algorithm_spec.policies[original] for name, original in lineage.items()}
+    agent_policies = dict(algorithm_spec.agent_policies)
+    for agent, policy in agent_policies.items():
+        if policy not in policies:
+            spaces = algorithm_spec.policies[policy].encoding.agent.summary()
+            fitting = [
+                name for name, own in policies.items() if own.encoding.agent.summary() == spaces
+            ]
+            agent_policies[agent] = fitting[-1] if fitting else policy
+    return replace(algorithm_spec, policies=policies, agent_policies=agent_policies)
 
 
 def _with_recorded(plan: Plan, record: Record, keys: list[str]) -> Plan:

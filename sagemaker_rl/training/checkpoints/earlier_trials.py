@@ -99,6 +99,9 @@ class EarlierTrials:
                 assigned[position] = next(free)
         return [assigned[position] for position in range(len(plans))]
 
+    def latest(self, index: int) -> Checkpoint | None:
+        return self.trials[index].latest if index in self.trials else None
+
     def free_indices(self) -> Iterator[int]:
         return (index for index in itertools.count() if index not in self.trials)
 

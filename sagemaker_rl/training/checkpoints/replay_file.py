@@ -6,17 +6,22 @@ Priorities start afresh when it changes paths.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ray import cloudpickle
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from sagemaker_rl.algorithms.engine.replay import ArrayReplay, episodes_in
+from sagemaker_rl.algorithms.engine.policy_replays import BY_POLICY, PolicyReplays
+from sagemaker_rl.algorithms.engine.replay import episodes_in
+from sagemaker_rl.algorithms.engine.replay_frames import with_whole_observations
+from sagemaker_rl.algorithms.engine.rllib_episodes import batch_of
 from sagemaker_rl.algorithms.rllib import multi_agent
-from sagemaker_rl.experience.batch import Array, Experience
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
+from sagemaker_rl.experience.batch import Array
 
 _MAPPING = "policy_mapping_fn"
 _MODULE_OF_FIRST_RELEASE = "sagemaker_rl.algorithms.policies"
@@ -55,17 +60,20 @@ def restore(algorithm: Any, path: Path) -> None:
         unpickler.policy_mapping = algorithm.config.policy_mapping_fn
         kind, state = unpickler.load()
     buffer = algorithm.local_replay_buffer
-    holds_arrays = "array_format_version" in state
+    holds_episodes = "episodes" in state
+    is_engines = isinstance(buffer, PolicyReplays)
+    modules = algorithm.env_runner.modules
     if kind != _kind(algorithm):
         print("The replay buffer starts empty, because its type or capacity has changed.")
-    elif holds_arrays == isinstance(buffer, ArrayReplay):
+    elif holds_episodes != is_engines:
         buffer.set_state(state)
-    elif holds_arrays:
-        for columns, last_observation in episodes_in(state):
-            buffer.add(_as_episode(columns, last_observation))
+    elif holds_episodes:
+        _fill_from_episodes(buffer, state, modules)
+    elif BY_POLICY in state or "states" in state["columns"]:
+        print("The replay buffer starts empty, because RLlib's own path cannot read this one.")
     else:
-        for episode in map(SingleAgentEpisode.from_state, state["episodes"]):
-            buffer.add(_as_experience(episode))
+        for columns, last_observation in episodes_in(with_whole_observations(state, kind[1])):
+            buffer.add(_as_episode(columns, last_observation))
 
 
 def _kind(algorithm: Any) -> tuple[str, int]:
@@ -85,17 +93,11 @@ def _as_episode(columns: dict[str, Array], last_observation: Array) -> SingleAge
     ).to_numpy()
 
 
-def _as_experience(episode: SingleAgentEpisode) -> Experience:
-    observations = np.array(episode.get_observations())
-    actions = np.array(episode.get_actions())
-    return Experience(
-        observations=observations[:-1],
-        actions=actions.astype(np.float32 if actions.dtype.kind == "f" else np.int64),
-        rewards=np.array(episode.get_rewards(), np.float32),
-        outputs=np.zeros((len(actions), 0), np.float32),
-        lengths=np.array([len(actions)]),
-        last_observations=observations[-1:],
-        terminated=np.array([episode.is_terminated]),
-        truncated=np.array([not episode.is_terminated]),
-        episode_ids=np.zeros(1, np.int64),
-    )
+def _fill_from_episodes(
+    buffer: PolicyReplays, state: Mapping[str, Any], modules: Mapping[str, Any]
+) -> None:
+    episode_class = SingleAgentEpisode if set(modules) == {DEFAULT_POLICY} else MultiAgentEpisode
+    for episode in map(episode_class.from_state, state["episodes"]):
+        for policy, experience in batch_of([episode], modules).by_policy.items():
+            # No later step will continue it.
+            buffer[policy].add(replace(experience, truncated=~experience.terminated))

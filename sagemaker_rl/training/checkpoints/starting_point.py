@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ from sagemaker_rl.training.checkpoints.store import (
     trial_indices,
 )
 
+_ENCODER = "the encoder"
 _SUPPORT = {"v_min": -10.0, "v_max": 10.0}
 """The range of a distributional Q-network's atoms, with its defaults in the first release."""
 _NOT_SEEN_IN_SHAPES = (
@@ -52,7 +53,7 @@ _NAMED_IN_ERRORS = (
 )
 
 
-def network_of(reference: ReferenceRunner) -> dict[str, Any]:
+def network_of(reference: ReferenceRunner, policies: Iterable[str]) -> dict[str, Any]:
     """All that must stay the same for a checkpoint's weights to mean what they meant."""
     # The keys, English ones included, are stored in checkpoints. Do not reword them: a stored key
     # that is no longer here is skipped by `check_same_network`, which turns its check off.
@@ -60,7 +61,7 @@ def network_of(reference: ReferenceRunner) -> dict[str, Any]:
     plan = algorithm_spec.plan
     network: dict[str, Any] = {
         "the algorithm": plan.algorithm.built_in,
-        "the policies": sorted(algorithm_spec.policies),
+        "the policies": sorted(policies),
         "observation_filter": algorithm_spec.filter_clip is not None,
     }
     for key in ("normalize_actions", "twin_q", "dueling", "num_atoms"):
@@ -85,10 +86,16 @@ def network_of(reference: ReferenceRunner) -> dict[str, Any]:
             "the scale of the observations": [encoding.scale_of(leaf) for leaf in encoding.leaves],
             "the activations": _activations(module),
         }
+        traits[_ENCODER] = design.encoder.cls.__name__ if design.encoder else None
         if not plan.option("normalize_actions"):
             traits["the clipping of actions"] = [part.is_clipped for part in design.actions]
         network |= {key + suffix: shown((), value) for key, value in traits.items()}
     return network
+
+
+def has_encoder(checkpoint: Checkpoint) -> bool:
+    network = checkpoint.record.network
+    return any(value for key, value in network.items() if key.startswith(_ENCODER))
 
 
 def _bounds(leaf: spaces.Leaf) -> list[Any]:
@@ -139,13 +146,14 @@ def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str
         model = open_model(folder, read_manifest(folder))
     except ModelError:
         return None
-    if checkpoint.folder.name != CHECKPOINT or set(model.graphs) != set(algorithm_spec.policies):
+    algorithm_spec = as_trained(algorithm_spec, checkpoint.record)
+    if checkpoint.folder.name != CHECKPOINT or set(model.graphs) != set(algorithm_spec.networks):
         return None
     recording = pickle.loads((checkpoint.folder / OBSERVATIONS).read_bytes())
     first_episode = {
         policy: observations[:EPISODE_STEPS] for policy, observations in recording.items()
     }
-    reference = ReferenceRunner(as_trained(algorithm_spec, checkpoint.record), first_episode)
+    reference = ReferenceRunner(algorithm_spec, first_episode)
     reference.restore(checkpoint.folder)
     try:
         compare(reference, model.graphs)

@@ -58,6 +58,8 @@ class Record:
     description: Mapping[str, Any] | None = None
     """What a model says of itself. The first release stored none."""
     identity: TrialIdentity = field(default_factory=TrialIdentity)
+    lineage: Mapping[str, str] | None = None
+    """If callbacks changed the policies: for each, the declared one whose network it has."""
     files: Mapping[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
@@ -119,6 +121,7 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
             recent_episodes=document["recent_episodes"],
             description=document.get("description"),
             identity=TrialIdentity(**known),
+            lineage=document.get("lineage"),
             files=dict(document["files"]),
         )
         return Checkpoint(folder, record)

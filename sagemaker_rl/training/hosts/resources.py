@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from ray.tune import PlacementGroupFactory
 
-from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class
+from sagemaker_rl.algorithms.rllib.algorithm_settings import class_for
 from sagemaker_rl.cluster.startup import logical_cpus
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, TRAINING
+from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.hosts.room import Host, Room
 
@@ -48,7 +48,7 @@ def resource_request(plan: Plan, placement: Placement) -> PlacementGroupFactory:
     request["num_learners"] = placement.num_learners
     request["num_gpus_per_learner"] = placement.num_gpus_per_learner
     request["_validate_config"] = False
-    return algorithm_class(plan.get(*TRAINING, "run")).default_resource_request(request)
+    return class_for(plan).default_resource_request(request)
 
 
 def _with_fitting_workers(plan: Plan, placement: Placement, room: Room) -> Placement:

@@ -45,7 +45,9 @@ def play(algorithm_spec: AlgorithmSpec) -> str:
     creator = (
         settings.uses_rollout_workers and algorithm_spec.evaluation_creator
     ) or algorithm_spec.creator
-    config = build_config(replace(algorithm_spec, plan=plan, placement=placement, creator=creator))
+    config = build_config(
+        replace(algorithm_spec, plan=plan, placement=placement, vector_mode=None, creator=creator)
+    )
     with deadline("Making the env", settings.startup_timeout_s):
         runner = config.env_runner_cls(config=config)
     (env,) = runner.checked_envs()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from sagemaker_rl.algorithms.catalogue import CATALOGUE
+from sagemaker_rl.algorithms.rllib.algorithm_settings import record_for
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
@@ -26,10 +26,10 @@ def chosen(algorithm_spec: AlgorithmSpec, room: Room, trials: int) -> AlgorithmS
     plan = algorithm_spec.plan
     algorithm = plan.algorithm
     reason = obstacle(algorithm_spec)
-    if reason and not CATALOGUE[algorithm.built_in].has_stock_path:
+    if reason and not record_for(plan).has_stock_path:
         other = "" if algorithm.learns_from_logged_data else " PPO can."
         raise UserError(
-            f"{algorithm.built_in} runs only on the fast path, which cannot take this job: "
+            f"{record_for(plan).name} runs only on the fast path, which cannot take this job: "
             f"{reason}.{other}"
         )
     if reason:

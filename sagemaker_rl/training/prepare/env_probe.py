@@ -14,10 +14,11 @@ from sagemaker_rl.algorithms.rllib import tune_registry
 from sagemaker_rl.algorithms.rllib.multi_agent import declared_spaces
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter, Step
-from sagemaker_rl.envs.checks import read_observations, read_rewards
+from sagemaker_rl.envs.checks import read_observation, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator, find_creator
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.multi_agent import make_adapter
+from sagemaker_rl.envs.vector import VectorAdapter
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.model import sampling, spaces
@@ -34,6 +35,10 @@ class EnvProbe:
     agents: Mapping[Any, AgentSpaces]
     observations: Mapping[Any, list[Any]]
     """A few real ones for each agent that was seen."""
+    vector_size: int = 0
+    """How many copies it has, if it is a vector env."""
+    most_at_once: int = 1
+    """How many agents may act in one step."""
 
 
 def creator_for(env: Any) -> EnvCreator:
@@ -57,6 +62,7 @@ def _probe(plan: Plan, num_workers: int) -> EnvProbe:
         adapter = make_adapter(creator.make, context)
     agents: dict[Any, AgentSpaces] = {}
     observations: dict[Any, list[Any]] = {}
+    crowds: list[int] = []
     random = np.random.default_rng(0)
 
     def meet(step: Step) -> Step:
@@ -64,8 +70,11 @@ def _probe(plan: Plan, num_workers: int) -> EnvProbe:
             if agent not in agents:
                 agents[agent] = _spaces_of(agent, adapter, plan)
         read_rewards(adapter, step)
-        for agent, parts in read_observations(adapter, step, agents).items():
-            observations.setdefault(agent, []).append(spaces.join(agents[agent].observation, parts))
+        for agent, observation in step.observations.items():
+            space = agents[agent].observation
+            parts = read_observation(adapter, agent, space, observation)
+            observations.setdefault(agent, []).append(spaces.join(space, parts))
+        crowds.append(len(step.agents_to_act))
         return step
 
     with deadline("The env's first reset", settings.startup_timeout_s):
@@ -77,9 +86,13 @@ def _probe(plan: Plan, num_workers: int) -> EnvProbe:
                 for a in step.agents_to_act
             }
             step = meet(adapter.reset() if step.has_ended() else adapter.step(actions))
+    most_at_once = len(adapter.possible_agents()) or max(crowds)
     with deadline("Closing the env", settings.startup_timeout_s):
         adapter.close()
-    return EnvProbe(creator, adapter.is_multi_agent, agents, observations)
+    vector_size = adapter.size if isinstance(adapter, VectorAdapter) else 0
+    return EnvProbe(
+        creator, adapter.is_multi_agent, agents, observations, vector_size, most_at_once
+    )
 
 
 def _spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:

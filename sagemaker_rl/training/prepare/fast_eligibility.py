@@ -7,16 +7,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+
 from sagemaker_rl.algorithms.catalogue import CATALOGUE
+from sagemaker_rl.algorithms.engine.record import EngineParts
+from sagemaker_rl.algorithms.networks.memory import Memory
 from sagemaker_rl.algorithms.rllib import callbacks
-from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class, settings_of
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec
-from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, OWN_CONFIG_KINDS, TRAINING
+from sagemaker_rl.algorithms.rllib.algorithm_settings import (
+    class_for,
+    record_for,
+    settings_of,
+)
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS, OWN_CONFIG_KINDS
 from sagemaker_rl.envs.observation_encoding import Style
-from sagemaker_rl.model.spaces import Leaf
+from sagemaker_rl.export.reference_runner import ReferenceRunner, recording_by_policy
+from sagemaker_rl.training.prepare import module_check
 
 _HONOURED = {
     *OWN_CONFIG_KINDS,
+    *(
+        "policies",
+        "policy_mapping_fn",
+        "policies_to_train",
+        "algorithm_config_overrides_per_module",
+    ),
+    "burn_in_len",
     *EPSILON_KINDS,
     "env",
     "env_config",
@@ -84,26 +100,15 @@ def obstacle(algorithm_spec: AlgorithmSpec) -> str | None:
 
 def _obstacles(algorithm_spec: AlgorithmSpec) -> Iterator[str]:
     plan = algorithm_spec.plan
-    family = algorithm_spec.plan.algorithm.family
-    entry = CATALOGUE[plan.algorithm.built_in]
+    family = plan.algorithm.family
+    record = record_for(plan)
     if plan.launcher.fast is False:
         yield "`rl.launcher.fast` is false"
-    if entry.fast is None:
+    if record.engine is None:
         yield f"it has no {family}"
-    if algorithm_class(plan.get(*TRAINING, "run")) is not entry.cls:
+        return
+    if class_for(plan) is not record.cls:
         yield "the algorithm is a class of the script's own"
-    if algorithm_spec.is_multi_agent:
-        yield "the env has several agents"
-    design = algorithm_spec.policies[DEFAULT_POLICY]
-    action = design.encoding.agent.action
-    if design.encoding.style is not Style.DEFAULT:
-        yield "the model is a custom one"
-    if design.model_config.get("use_lstm"):
-        yield "the policy is recurrent"
-    if not isinstance(action, Leaf):
-        yield "the action space is a Dict or a Tuple"
-    elif family == "SAC" and action.kind != "box":
-        yield "its SAC takes only real-valued actions"
     if algorithm_spec.has_own_connectors:
         yield "`env_to_module_connector` has a connector of the script's own"
     # What one of our own algorithms adds to RLlib's settings exists only on the fast path.
@@ -120,3 +125,28 @@ def _obstacles(algorithm_spec: AlgorithmSpec) -> Iterator[str]:
                 yield f"`{key}` is set"
     if callbacks.reads_samples(plan.config):
         yield "a callback reads the sampled batch"
+    yield from _obstacles_in_modules(algorithm_spec, record.engine)
+
+
+def _obstacles_in_modules(algorithm_spec: AlgorithmSpec, engine: EngineParts) -> Iterator[str]:
+    name = algorithm_spec.plan.algorithm.built_in
+    modules = algorithm_spec.plan.option("rl_module_spec")
+    if getattr(modules, "multi_rl_module_class", MultiRLModule) is not MultiRLModule:
+        yield "the policies share a MultiRLModule of the script's own"
+    reference = None
+    for policy, design in algorithm_spec.networks.items():
+        has_memory = design.model_config.get("use_lstm")
+        if design.encoding.style is not Style.DEFAULT:
+            if not engine.takes_own_module:
+                yield f"{name} has heads of its own, so it takes `model.encoder` and no whole model"
+            recording = recording_by_policy(algorithm_spec, {})
+            reference = reference or ReferenceRunner(algorithm_spec, recording)
+            module = reference.module(policy)
+            if reason := module_check.obstacle(module, algorithm_spec.plan.algorithm.family):
+                whose = (
+                    f"the module of '{policy}'" if algorithm_spec.is_multi_agent else "the module"
+                )
+                yield f"{whose} {reason}"
+            has_memory = Memory.of(module) is not None
+        if has_memory and not engine.takes_memory:
+            yield f"the policy is recurrent, and {name} learns from single steps"

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
-
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
 from sagemaker_rl.algorithms.catalogue import CATALOGUE
 from sagemaker_rl.algorithms.networks import action_bounds
 from sagemaker_rl.algorithms.networks.modules import SPLIT_CRITIC, default_conv_filters
-from sagemaker_rl.algorithms.rllib import connectors, evaluation, multi_agent
+from sagemaker_rl.algorithms.rllib import connectors, evaluation, multi_agent, scripted
 from sagemaker_rl.algorithms.rllib.algorithm_settings import KEYS
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec, PolicyDesign
 from sagemaker_rl.algorithms.rllib.callbacks import check_callbacks
@@ -28,6 +27,7 @@ from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.spaces import Leaf
+from sagemaker_rl.training.prepare import encoder_choice
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, creator_for
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 
@@ -60,7 +60,10 @@ _KEYS_BY_POLICY = {
 }
 
 
-def make_algorithm_spec(plan: Plan, placement: Placement, probe: EnvProbe) -> AlgorithmSpec:
+def make_algorithm_spec(
+    plan: Plan, placement: Placement, probe: EnvProbe, flattens_images: bool = False
+) -> AlgorithmSpec:
+    """`flattens_images` is for going on from a network that gave nested images no convolutions."""
     declared = multi_agent.declared_policies(plan)
     if probe.is_multi_agent:
         agent_policies = multi_agent.assign_agents(plan, probe.agents)
@@ -80,10 +83,11 @@ def make_algorithm_spec(plan: Plan, placement: Placement, probe: EnvProbe) -> Al
         )
 
     names = list(dict.fromkeys([*declared, *agent_policies.values()]))
+    rules = _scripted_policies(plan, names)
     plan = plan.adjusted(
         *evaluation.adjustments(plan),
         *action_bounds.adjustments(plan, probe.agents.values()),
-        *multi_agent.check_policies_to_train(plan, names),
+        *multi_agent.check_policies_to_train(plan, names, rules),
     )
     plan = _with_usable_module_overrides(plan, names)
     if not probe.is_multi_agent and declared and (overrides := declared[DEFAULT_POLICY].config):
@@ -94,16 +98,23 @@ def make_algorithm_spec(plan: Plan, placement: Placement, probe: EnvProbe) -> Al
     stock = connectors.stock_connectors(plan.option("env_to_module_connector"))
     filtered = plan.config.get("observation_filter") not in (None, "NoFilter")
     clip = stock.filter_clip or (_DEFAULT_FILTER_CLIP if filtered else None)
-    designs = {}
+    designs: dict[str, PolicyDesign] = {}
     notices = [probe.creator.notice] if probe.creator.notice else []
     notices += check_callbacks(plan.config.get("callbacks"))
-    for name in names:
+    for name in sorted(names, key=rules.__contains__):
         overrides = declared[name].config if name in declared else None
         own_plan = _with_overrides(name, plan, overrides) if overrides else plan
         agent = _spaces_of_policy(
             name, agent_policies, probe, multi_agent.spaces_of_spec(declared.get(name))
         )
-        design, remarks = _design(name, own_plan, agent, clip is not None, stock.flattens)
+        if name in rules:
+            designs[name] = _scripted_design(plan, rules[name], agent, designs.values())
+            continue
+        style, model, module_spec = _network_settings(name, own_plan, stock.flattens)
+        encoding = ObservationEncoding(
+            agent, style, clip is not None, bool(model.get("conv_filters"))
+        )
+        design, remarks = _design(own_plan, encoding, model, module_spec, flattens_images)
         changed = {
             p[2]: s.value
             for p, s in own_plan.settings.items()
@@ -117,10 +128,7 @@ def make_algorithm_spec(plan: Plan, placement: Placement, probe: EnvProbe) -> Al
         and "Prioritized" in plan.get(*REPLAY, "type", default="Prioritized")
         and plan.algorithm.family == "DQN"
     ):
-        notice = (
-            "The replay buffer is uniform, because RLlib cannot prioritise the sequences that an "
-            "LSTM learns from."
-        )
+        notice = "The replay buffer is uniform, because an LSTM learns from whole sequences."
         plan = plan.adjusted(
             Adjustment((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
         )
@@ -130,13 +138,38 @@ def make_algorithm_spec(plan: Plan, placement: Placement, probe: EnvProbe) -> Al
         plan.noted(*notices),
         placement,
         probe.creator,
-        designs,
+        {name: designs[name] for name in names},
         agent_policies,
         mapping,
         clip,
         evaluation_creator,
         stock.has_others,
+        most_agents_at_once=probe.most_at_once,
     )
+
+
+def _scripted_policies(plan: Plan, names: list[str]) -> dict[str, Any]:
+    """The user's `RLModuleSpec` of each."""
+    specs = {name: scripted.module_spec_of(plan.option("rl_module_spec"), name) for name in names}
+    rules = {name: spec for name, spec in specs.items() if scripted.is_scripted(spec)}
+    if len(rules) == len(names):
+        raise SettingError(
+            "No module in `rl_module_spec` is a TorchRLModule, so nothing could learn.",
+            "rl_module_spec",
+        )
+    return rules
+
+
+def _scripted_design(
+    plan: Plan, spec: Any, agent: AgentSpaces, others: Iterable[PolicyDesign]
+) -> PolicyDesign:
+    """It shares the encoding of a network that could play the same agent."""
+    alike = (own.encoding for own in others if own.encoding.agent.summary() == agent.summary())
+    encoding = replace(next(alike, ObservationEncoding(agent, Style.FLAT)), agent=agent)
+    actions = action_parts(
+        agent.action, plan.option("normalize_actions"), plan.option("clip_actions")
+    )
+    return PolicyDesign(encoding, actions, {}, spec, is_scripted=True)
 
 
 def _keys_by_policy(plan: Plan) -> set[str]:
@@ -209,68 +242,69 @@ def _spaces_of_policy(
     return candidates[0]
 
 
-def _design(
-    name: str, plan: Plan, agent: AgentSpaces, filtered: bool, flat: bool
-) -> tuple[PolicyDesign, list[str]]:
+def _network_settings(name: str, plan: Plan, flat: bool) -> tuple[Style, dict[str, Any], Any]:
+    """Also gives the policy's `model_config`, and the user's `RLModuleSpec` if it has own code."""
     model = plan.section(*MODEL)
-    spec = plan.option("rl_module_spec")
-    notices = []
-    if isinstance(spec, MultiRLModuleSpec):
-        spec = (
-            spec.rl_module_specs.get(name)
-            if isinstance(spec.rl_module_specs, dict)
-            else spec.rl_module_specs
-        )
+    spec = scripted.module_spec_of(plan.option("rl_module_spec"), name)
     if spec is not None:
+        model |= spec._get_model_config()
         # Hyperparameters must win over the spec's own `model_config`.
-        given = {
-            p[-1]: s.value
-            for p, s in plan.settings.items()
-            if p[:-1] == MODEL and s.source != SCRIPT
-        }
-        model = {**model, **spec._get_model_config(), **given}
-    is_custom = (
-        spec is not None and spec.module_class is not None and not _is_stock(spec.module_class)
-    )
+        for path, setting in plan.settings.items():
+            if path[:-1] == MODEL and setting.source != SCRIPT:
+                model[path[-1]] = setting.value
     if model.get("custom_model"):
+        if model.get("encoder"):
+            raise SettingError("Set `encoder` or `custom_model`, and not both.", "encoder")
         model["custom_model"] = model_v2.model_class(model["custom_model"], plan.algorithm.family)
-        style = Style.MODEL_V2
-    elif is_custom or (spec is not None and spec.catalog_class is not None):
-        style = Style.FLAT if flat else Style.RAW
-    else:
-        style = Style.DEFAULT
-        spec = None
-    encoding = ObservationEncoding(agent, style, filtered, bool(model.get("conv_filters")))
-    actions = action_parts(
-        agent.action, plan.option("normalize_actions"), plan.option("clip_actions")
-    )
-    _check_algorithm_can(plan.algorithm, encoding, model)
-    notices += action_bounds.check(plan.algorithm, actions)
+        return Style.MODEL_V2, model, spec
+    has_own_module = spec is not None and spec.module_class and not _is_stock(spec.module_class)
+    if has_own_module or (spec is not None and spec.catalog_class):
+        return Style.FLAT if flat else Style.RAW, model, spec
+    return Style.DEFAULT, model, None
 
-    if style is Style.DEFAULT:
-        if model.get("free_log_std") and not (
-            isinstance(agent.action, Leaf) and agent.action.kind == "box"
-        ):
-            model["free_log_std"] = False
-        if encoding.image_shape:
-            model["conv_filters"] = model.get("conv_filters") or default_conv_filters(
-                encoding.image_shape
-            )
-        elif any(is_pixels(leaf) and len(leaf.shape) > 1 for leaf in encoding.leaves):
-            notices.append(
-                "The observation is not a single image, so it is flattened and gets no "
-                "convolutions."
-            )
-        model["action_mask_size"] = encoding.mask_size
-        if any(key.startswith("fusionnet_") for key in model):
-            model[SPLIT_CRITIC] = True
-    elif plan.option("noisy"):
-        raise SettingError(
-            "`noisy` needs the default network. Leave it out, or the custom model.", "noisy"
-        )
-    if model.get("use_lstm") or style is Style.MODEL_V2:
+
+def _design(
+    plan: Plan,
+    encoding: ObservationEncoding,
+    model: dict[str, Any],
+    module_spec: Any,
+    flattens_images: bool,
+) -> tuple[PolicyDesign, list[str]]:
+    action = encoding.agent.action
+    actions = action_parts(action, plan.option("normalize_actions"), plan.option("clip_actions"))
+    _check_algorithm_can(plan.algorithm, encoding, model)
+    notices = action_bounds.check(plan.algorithm, actions)
+    if model.get("use_lstm") or encoding.style is Style.MODEL_V2:
         model.setdefault("max_seq_len", plan.algorithm.model_defaults["max_seq_len"])
-    return PolicyDesign(encoding, actions, model, spec), notices
+    if encoding.style is not Style.DEFAULT:
+        if plan.option("noisy"):
+            message = "`noisy` needs the default network. Leave it out, or the custom model."
+            raise SettingError(message, "noisy")
+        return PolicyDesign(encoding, actions, model, module_spec), notices
+
+    encoder = None
+    if model.get("encoder"):
+        encoding = replace(encoding, has_encoder=True)
+        encoder = encoder_choice.users_encoder(model, encoding)
+    elif encoding.has_nested_images and not flattens_images:
+        encoding = replace(encoding, has_encoder=True)
+        encoder = encoder_choice.image_encoder({**plan.algorithm.model_defaults, **model}, encoding)
+    elif encoding.has_nested_images:
+        notices.append("As in the checkpoint, the images are flattened and get no convolutions.")
+    elif encoding.image_shape:
+        filters = model.get("conv_filters")
+        model["conv_filters"] = filters or default_conv_filters(encoding.image_shape)
+    elif any(is_pixels(leaf) and len(leaf.shape) > 1 for leaf in encoding.leaves):
+        notices.append(
+            "The observation's image is too small for the default convolutions, so it is "
+            "flattened. Set `conv_filters` to give it some."
+        )
+    if model.get("free_log_std") and not (isinstance(action, Leaf) and action.kind == "box"):
+        model["free_log_std"] = False
+    model["action_mask_size"] = encoding.mask_size
+    if any(key.startswith("fusionnet_") for key in model):
+        model[SPLIT_CRITIC] = True
+    return PolicyDesign(encoding, actions, model, encoder=encoder), notices
 
 
 def _is_stock(module_class: type) -> bool:
@@ -298,11 +332,8 @@ def _check_algorithm_can(
             "use_lstm",
         )
     if {"critic_hiddens", "critic_activation"} & set(model):
-        if (
-            kind != "box"
-            or encoding.image_shape
-            or any(key.startswith("fusionnet_") for key in model)
-        ):
+        is_split = encoding.image_shape or any(key.startswith("fusionnet_") for key in model)
+        if kind != "box" or (is_split and not model.get("encoder")):
             raise SettingError(
                 "The critic's own layers cannot be set with discrete actions, an image or a "
                 "fusionnet. Leave them out."

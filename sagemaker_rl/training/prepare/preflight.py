@@ -19,11 +19,12 @@ from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner, recording_by_policy
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.model.same_actions import Mismatch
-from sagemaker_rl.training.checkpoints.starting_point import network_of
+from sagemaker_rl.training.checkpoints.starting_point import has_encoder, network_of
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.hosts.room import Room
-from sagemaker_rl.training.prepare import engine_choice, replay_memory
+from sagemaker_rl.training.prepare import engine_choice, replay_memory, vector_envs
+from sagemaker_rl.training.prepare.encoder_choice import source_of
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
 from sagemaker_rl.training.prepare.policy_design import make_algorithm_spec
 from sagemaker_rl.training.prepare.settings_review import reviewed
@@ -65,22 +66,27 @@ class Preflight:
         self._inventories: dict[str, Inventory] = {}
         self._networks: dict[str, Mapping[str, Any]] = {}
 
-    def check(self, index: int, plan: Plan, restore: Checkpoint | None) -> TrialSpec:
+    def check(
+        self, index: int, plan: Plan, restore: Checkpoint | None, latest: Checkpoint | None = None
+    ) -> TrialSpec:
+        """`latest` is the trial's own newest checkpoint, if it resumes."""
+        start = latest or restore
+        flattens_images = start is not None and not has_encoder(start)
         check_consistent(plan)
         env_key = repr([plan.config.get(key) for key in ("env", "env_config", "logged_data")])
         inventory = None
         if plan.algorithm.learns_from_logged_data:
-            algorithm_spec, probe, inventory = self._from_logged_data(plan)
+            algorithm_spec, probe, inventory = self._from_logged_data(plan, flattens_images)
         else:
-            algorithm_spec, probe = self._from_env(plan, env_key)
+            algorithm_spec, probe = self._from_env(plan, env_key, flattens_images)
         algorithm_spec = engine_choice.chosen(algorithm_spec, self._room, self._trials)
         algorithm_spec = reviewed(algorithm_spec, self._room, trains_on=restore is not None)
         build_config(algorithm_spec)
-        replay_memory.check(algorithm_spec)
         _check_can_be_sent(algorithm_spec)
         recording = recording_by_policy(algorithm_spec, probe.observations)
+        replay_memory.check(algorithm_spec, recording)
         models = [design.model_config for design in algorithm_spec.policies.values()]
-        network_key = repr([env_key, models, *map(plan.option, _SHAPING_SETTINGS)])
+        network_key = repr([env_key, flattens_images, models, *map(plan.option, _SHAPING_SETTINGS)])
         if network_key not in self._networks:
             self._networks[network_key] = _rehearse_export(algorithm_spec, recording)
         return TrialSpec(
@@ -95,30 +101,42 @@ class Preflight:
             logged_data=inventory,
         )
 
-    def _from_env(self, plan: Plan, env_key: str) -> tuple[AlgorithmSpec, EnvProbe]:
+    def _from_env(
+        self, plan: Plan, env_key: str, flattens_images: bool
+    ) -> tuple[AlgorithmSpec, EnvProbe]:
         plan = worker_checks.checked_plan(plan, self._trials)
         plan, declared = worker_checks.declared_probe(plan)
         placement = resources.fit(plan, worker_checks.placement(plan), self._room)
         if env_key not in self._probes:
             self._probes[env_key] = declared or probe_env(plan, placement.num_env_runners)
         probe = self._probes[env_key]
-        algorithm_spec = make_algorithm_spec(plan, placement, probe)
+        algorithm_spec = make_algorithm_spec(plan, placement, probe, flattens_images)
+        algorithm_spec = vector_envs.vectorised(algorithm_spec, probe)
         return worker_checks.checked_spec(algorithm_spec, probe), probe
 
-    def _from_logged_data(self, plan: Plan) -> tuple[AlgorithmSpec, EnvProbe, Inventory]:
+    def _from_logged_data(
+        self, plan: Plan, flattens_images: bool
+    ) -> tuple[AlgorithmSpec, EnvProbe, Inventory]:
         # Only now, since pyarrow takes a while to import.
         from sagemaker_rl.training.sources import logged_checks
 
         plan, probe, inventory = logged_checks.probe_data(plan, self._trials, self._inventories)
         plan = worker_checks.checked_plan(plan, self._trials)
         placement = resources.fit(plan, logged_checks.placement(plan), self._room)
-        algorithm_spec = make_algorithm_spec(plan, placement, probe)
+        algorithm_spec = make_algorithm_spec(plan, placement, probe, flattens_images)
         return logged_checks.checked_spec(algorithm_spec, probe), probe, inventory
 
 
 def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Mapping[str, Any]:
     """Exports the untrained network, so that one that cannot be exported costs only seconds."""
     reference = ReferenceRunner(algorithm_spec, recording)
+    designs = algorithm_spec.policies.values()
+    encoders = {
+        design.encoder.cls
+        for design in designs
+        if design.model_config.get("encoder") and design.encoder
+    }
+    suspects = "".join(f" Look at the encoder {source_of(encoder)}." for encoder in encoders)
     try:
         graphs = export_graphs(reference)
         compare(reference, graphs)
@@ -127,14 +145,15 @@ def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Map
             f"The policy could not be served as it is trained. {error} The graph cannot hold a "
             "custom connector, or Python code in a model that depends on its input's values or "
             "batch size. Move such steps into an env wrapper, or write them as torch operations."
+            + suspects
         ) from None
     except Exception as error:
         raise UserError(
-            f"The policy cannot be run or exported. {diagnosis.report(error)}"
+            f"The policy cannot be run or exported.{suspects} {diagnosis.report(error)}"
         ) from None
     if algorithm_spec.plan.launcher.saved_model is True:
         saved_model.check_possible(graphs.values())
-    return network_of(reference)
+    return network_of(reference, algorithm_spec.policies)
 
 
 def _check_can_be_sent(algorithm_spec: AlgorithmSpec) -> None:

@@ -7,25 +7,28 @@ import math
 import numpy as np
 import tree
 
+from sagemaker_rl.algorithms.engine.replay_frames import frame_channels
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.schema import REPLAY
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.export.reference_runner import Recording
 from sagemaker_rl.job.host_limits import memory_bytes, readable_size
+from sagemaker_rl.model import spaces
 
 _STEP_OVERHEAD_BYTES = 200
 _PRIORITY_BYTES = 40
 """For each row of the capacity, since the trees of priorities are allocated in full at once."""
 
 
-def check(algorithm_spec: AlgorithmSpec) -> None:
+def check(algorithm_spec: AlgorithmSpec, recording: Recording) -> None:
     plan = algorithm_spec.plan
     defaults = plan.algorithm.defaults.get("replay_buffer_config")
     if defaults is None:
         return
     capacity = plan.get(*REPLAY, "capacity", default=defaults["capacity"])
     steps = min(capacity, plan.limits.get("timesteps_total", math.inf))
-    needed = steps * _step_bytes(algorithm_spec) + capacity * _PRIORITY_BYTES
+    needed = steps * _step_bytes(algorithm_spec, recording) + capacity * _PRIORITY_BYTES
     may_end_early = any(key in plan.limits for key in stop.BUDGET_KEYS if key != "timesteps_total")
     if may_end_early and not plan.is_set_by_user(*REPLAY, "capacity"):
         return
@@ -37,11 +40,16 @@ def check(algorithm_spec: AlgorithmSpec) -> None:
         )
 
 
-def _step_bytes(algorithm_spec: AlgorithmSpec) -> int:
+def _step_bytes(algorithm_spec: AlgorithmSpec, recording: Recording) -> int:
     total = 0
-    for policy in algorithm_spec.agent_policies.values():
-        encoding = algorithm_spec.policies[policy].encoding
-        encoded = encoding.encode([leaf.example() for leaf in encoding.leaves])
-        total += sum(np.asarray(part).nbytes for part in tree.flatten(encoded))
-        total += _STEP_OVERHEAD_BYTES
+    for policy, agents in algorithm_spec.agents_at_once.items():
+        design = algorithm_spec.policies[policy]
+        space = design.encoding.agent.observation
+        first = [design.encoding.encode(spaces.read(space, raw)) for raw in recording[policy][:2]]
+        size = sum(np.asarray(part).nbytes for part in tree.flatten(first[0]))
+        shares_frames = algorithm_spec.is_fast and not design.model_config.get("use_lstm")
+        if shares_frames and design.encoding.image_shape and len(first) == 2:
+            if channels := frame_channels(first[0][None], first[1][None]):
+                size = size * channels // design.encoding.image_shape[-1]
+        total += agents * (size + _STEP_OVERHEAD_BYTES)
     return total

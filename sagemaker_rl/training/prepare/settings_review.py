@@ -6,10 +6,13 @@ from dataclasses import replace
 
 import gymnasium
 
-from sagemaker_rl.algorithms.rllib.algorithm_settings import ALGORITHMS, algorithm_class
+from sagemaker_rl.algorithms.rllib.algorithm_settings import (
+    ALGORITHMS,
+    class_for,
+)
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec, PolicyDesign
 from sagemaker_rl.config import reachability, review
-from sagemaker_rl.config.schema import CONFIG, TRAINING
+from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.config.situation import Situation
 from sagemaker_rl.envs.observation_encoding import Style
 from sagemaker_rl.model.spaces import Leaf
@@ -21,7 +24,7 @@ def reviewed(algorithm_spec: AlgorithmSpec, room: Room, trains_on: bool) -> Algo
     plan = algorithm_spec.effective_plan
     situations = {
         name: _situation(algorithm_spec, design, room)
-        for name, design in algorithm_spec.policies.items()
+        for name, design in algorithm_spec.networks.items()
     }
     reach = reachability.Reach(
         policies=list(algorithm_spec.policies),
@@ -37,7 +40,7 @@ def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, room: Room) 
     plan = algorithm_spec.effective_plan
     placement = algorithm_spec.placement
     action = design.encoding.agent.action
-    is_subclass = algorithm_class(plan.get(*TRAINING, "run")) not in ALGORITHMS.values()
+    is_subclass = class_for(plan) not in ALGORITHMS.values()
     awaits_runners = room.awaits_others and placement.is_open("num_env_runners")
     return Situation(
         plan=plan,
@@ -46,6 +49,7 @@ def _situation(algorithm_spec: AlgorithmSpec, design: PolicyDesign, room: Room) 
         is_fast=algorithm_spec.is_fast,
         is_multi_agent=algorithm_spec.is_multi_agent,
         sees_an_image=design.encoding.image_shape is not None,
+        has_nested_images=design.encoder is not None and design.encoding.has_nested_images,
         has_real_actions=not all(part.is_choice for part in design.actions),
         has_box_actions=isinstance(action, Leaf) and action.kind == "box",
         has_default_network=design.encoding.style is Style.DEFAULT,

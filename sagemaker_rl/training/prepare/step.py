@@ -66,7 +66,7 @@ def _checked_trials(workspace: Workspace, sweep: Plan, room: Room) -> list[Trial
     preflight = Preflight(room, job.checkpoint_dir, job.intermediate_dir, len(plans))
     specs = []
     for index, plan in zip(earlier.assign(plans, searched), plans, strict=True):
-        spec = preflight.check(index, plan, restore)
+        spec = preflight.check(index, plan, restore, earlier.latest(index))
         if not job.is_only_checking:  # A check has a model folder of its own.
             earlier.check_not_shared(index, spec.settings)
         choices = setting_changes.at_or_below(plan.flat_json(), searched)

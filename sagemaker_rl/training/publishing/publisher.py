@@ -69,7 +69,7 @@ def check_room(spec: TrialSpec, model_dir: Path) -> None:
         MANIFEST,
         PARAMS,
         f"{CHECKPOINT}/{RECORD}",
-        *graph_files(spec.algorithm_spec.policies).values(),
+        *graph_files(spec.algorithm_spec.networks).values(),
     ]
     if spec.plan.launcher.saved_model is not False and saved_model.is_installed():
         names.append(f"{SAVED_MODEL}/saved_model.pb")

@@ -91,6 +91,11 @@ def checked_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpe
     plan = algorithm_spec.plan
     if not plan.launcher.uses_rollout_workers:
         return algorithm_spec
+    if algorithm_spec.is_multi_agent:
+        raise UserError(
+            "Rollout workers cannot take this job: the env has several agents, and a worker plays "
+            f"one. Remove {_SWITCH}."
+        )
     if reason := obstacle(algorithm_spec):
         raise UserError(
             f"Rollout workers need the fast path, which cannot take this job: {reason}. Remove "

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sagemaker_rl.algorithms.engine.actors import Actor
 from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec
 from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.envs.adapter import SOLO
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.experience.batch import Batch, Experience
 from sagemaker_rl.experience.rollout.claim import Rendezvous
 from sagemaker_rl.experience.rollout.inbox import Inbox
 from sagemaker_rl.experience.rollout.messages import MAX_BYTES, Codec, Steps
@@ -61,9 +62,9 @@ class WorkerFeed:
             else config.get_rollout_fragment_length()
         )
         self._encoding = algorithm_spec.policies[DEFAULT_POLICY].encoding
-        actor = self._runner.make_actor(0)
+        actor = self._runner.make_actor(DEFAULT_POLICY, 0)
         self._graph = WorkerGraph(self._encoding, actor, self._runner.filter)
-        self._task = self._make_task(algorithm_spec, actor.exploration.to_json())
+        self._task = self._make_task(algorithm_spec, actor)
         self._store = PolicyStore(rendezvous.store, self._settings.stall_timeout_s / 2)
         # A restarted trainer goes on with its job's numbers, so what was played for its earlier
         # weights is stale.
@@ -76,23 +77,26 @@ class WorkerFeed:
         self._queue: list[Experience] = []
         self._has_heard = False
 
-    def collect(self, steps: int) -> list[Experience]:
+    def collect(self, steps: int) -> list[Batch]:
         with self._runner.faults_reported():
             is_due = steps - self._pointer.steps >= self._max_staleness // _POLICIES_IN_STALENESS
             if not self._published_at or (is_due and not self._is_synchronous):
                 self._publish(steps)
             batch = self._whole_batch(steps) if self._is_synchronous else self._next_steps(steps)
-        self._runner.unreported_steps += len(batch)
-        return [self._filtered(batch)] if len(batch) else []
+        if not len(batch):
+            return []
+        collected = Batch({DEFAULT_POLICY: self._filtered(batch)}, len(batch))
+        self._runner.count(collected)
+        return [collected]
 
     def weights_changed(self, steps: int) -> None:
         if self._is_synchronous:
             with self._runner.faults_reported():
                 self._publish(steps)
 
-    def _make_task(self, algorithm_spec: AlgorithmSpec, exploration: Mapping[str, Any]) -> Task:
+    def _make_task(self, algorithm_spec: AlgorithmSpec, actor: Actor) -> Task:
         agent = self._encoding.agent
-        (action,) = algorithm_spec.policies[DEFAULT_POLICY].actions
+        action = algorithm_spec.policies[DEFAULT_POLICY].actions[0]
         task = Task(
             env=algorithm_spec.creator.name,
             env_setup=algorithm_spec.env_setup,
@@ -101,7 +105,7 @@ class WorkerFeed:
             normalize_actions=action.normalize,
             clip_actions=action.clip,
             no_done_at_end=bool(algorithm_spec.plan.option("no_done_at_end")),
-            exploration=exploration,
+            exploration=actor.exploration.to_json(),
             output_size=self._graph.output_size,
             whole_episodes=algorithm_spec.plan.option("batch_mode") == "complete_episodes",
             batch_steps=self._wanted
@@ -109,6 +113,7 @@ class WorkerFeed:
             else self._max_staleness // _BATCHES_IN_STALENESS,
             stream_length=_STREAM_LENGTH,
             stall_timeout_s=self._settings.stall_timeout_s,
+            initial_state=actor.memory.initial.tolist() if actor.memory else (),
         )
         if not (most := Codec(task).most_steps):
             raise UserError(
@@ -200,8 +205,19 @@ class WorkerFeed:
         observations, last = map(
             self._encoding.encode_batch, (steps.observations, steps.last_observations)
         )
-        by_fragment = (steps.lengths, last, steps.terminated, steps.truncated, episode_ids)
-        return Experience(observations, steps.actions, steps.rewards, steps.outputs, *by_fragment)
+        return Experience(
+            observations=observations,
+            actions=steps.actions,
+            rewards=steps.rewards,
+            outputs=steps.outputs,
+            lengths=steps.lengths,
+            last_observations=last,
+            terminated=steps.terminated,
+            truncated=steps.truncated,
+            episode_ids=episode_ids,
+            states=steps.states,
+            last_states=steps.last_states,
+        )
 
     def _filtered(self, batch: Experience) -> Experience:
         """A synchronous batch is normalised as its policy saw it, so it counts only towards the

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from ray import cloudpickle, tune
 
-from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class
+from sagemaker_rl.algorithms.rllib.algorithm_settings import class_for
 from sagemaker_rl.cluster import startup
 from sagemaker_rl.config import merge
 from sagemaker_rl.config.layer import SCRIPT, Layer
@@ -55,7 +55,7 @@ class ScriptRunsTune:
         workspace.take_up_earlier_work()
         job = workspace.job
         # The registry's entry is about to become ours, so the plan must hold the class itself.
-        run = algorithm_class(plan.get(*TRAINING, "run"))
+        run = class_for(plan)
         launch = cls(
             plan=plan.adjusted(Adjustment((*TRAINING, "run"), run, SCRIPT)),
             room=room,
@@ -130,7 +130,7 @@ class ScriptTrial(Trial):
         for folder in (launch.intermediate_dir, launch.checkpoint_dir):
             folder.mkdir(parents=True, exist_ok=True)
         preflight = Preflight(launch.room, launch.checkpoint_dir, launch.intermediate_dir)
-        spec = preflight.check(index, plan, self._restore)
+        spec = preflight.check(index, plan, self._restore, launch.earlier.latest(index))
         launch.earlier.check_not_shared(index, spec.settings)
         publisher.check_room(spec, launch.earlier.model_dir)
         # The script may have added search spaces that we have not seen, so its trials' choices are

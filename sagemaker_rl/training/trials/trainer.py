@@ -28,8 +28,14 @@ from sagemaker_rl.config.schema import LAUNCHER, TRAINING
 from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
 from sagemaker_rl.export.reference_runner import recording_by_policy
 from sagemaker_rl.job.log import warn
-from sagemaker_rl.training.checkpoints import algorithm_state, ranking, replay_file, setting_changes
-from sagemaker_rl.training.checkpoints.description import describe, description_of
+from sagemaker_rl.training.checkpoints import (
+    algorithm_state,
+    league_file,
+    ranking,
+    replay_file,
+    setting_changes,
+)
+from sagemaker_rl.training.checkpoints.description import describe, description_of, with_lineage
 from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 
@@ -92,8 +98,12 @@ class Trainer:
         # First in line, so that the user's callbacks see the same scores as the stop rule.
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
+            league_file.restore(self.algorithm, start)
             self.algorithm.load_checkpoint(str(start.folder))
-            self._recording = pickle.loads((start.folder / OBSERVATIONS).read_bytes())
+            recorded = pickle.loads((start.folder / OBSERVATIONS).read_bytes())
+            self._recording = {
+                name: recorded.get(name, own) for name, own in spec.recording.items()
+            }
         if replay_source:
             replay_file.restore(self.algorithm, replay_source.folder / REPLAY_BUFFER)
         if spec.logged_data:
@@ -242,9 +252,11 @@ class Trainer:
             return replace(
                 start, network=spec.network, description=description, identity=spec.identity
             )
-        description = asdict(describe(spec.algorithm_spec, start))
+        lineage = dict(self.algorithm.lineage) if self.algorithm.has_changed_policies else None
+        description = asdict(describe(with_lineage(spec.algorithm_spec, lineage), start))
+        episodes = self._window.episodes
         return Record(
-            self.row, spec.settings, spec.network, self._window.episodes, description, spec.identity
+            self.row, spec.settings, spec.network, episodes, description, spec.identity, lineage
         )
 
     def _rank_of_best(self) -> ranking.Rank | None:
@@ -256,7 +268,9 @@ class Trainer:
     def _write(self, only_weights: bool, folder: Path) -> None:
         self.algorithm._iteration = self.row["training_iteration"]
         algorithm_state.save(self.algorithm, folder)
-        (folder / OBSERVATIONS).write_bytes(pickle.dumps(self._recording))
+        league_file.save(self.algorithm, folder)
+        recording = {name: self._recording[own] for name, own in self.algorithm.lineage.items()}
+        (folder / OBSERVATIONS).write_bytes(pickle.dumps(recording))
         if self.algorithm.local_replay_buffer is not None and not only_weights:
             replay_file.save(self.algorithm, folder / REPLAY_BUFFER)
 

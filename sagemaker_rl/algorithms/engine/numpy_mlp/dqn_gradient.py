@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.algorithms.engine.actors import mask_out
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
-from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, can_mirror, huber
+from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, can_mirror, huber, mask_out
 from sagemaker_rl.algorithms.engine.replay import Transitions
+from sagemaker_rl.algorithms.networks.modules import DQNModule
 from sagemaker_rl.experience.batch import Array
 
 
 def has_closed_form(module: Any) -> bool:
-    return module.num_atoms == 1 and can_mirror(
-        *(main for main, _ in module.get_target_network_pairs())
-    )
+    if not isinstance(module, DQNModule) or module.num_atoms > 1:
+        return False
+    return can_mirror(*(main for main, _ in module.get_target_network_pairs()))
 
 
 class _QNetwork:

@@ -19,6 +19,7 @@ from ray.rllib.core.models.torch.heads import TorchMLPHead
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
 from sagemaker_rl.algorithms.networks.modules import FreeLogStdHead, JointEncoder
 from sagemaker_rl.experience.batch import Array
+from sagemaker_rl.model.actions import MASKED_OUT
 
 
 @dataclass
@@ -34,6 +35,13 @@ class _Layer:
 def _zeros(shape: tuple[int, ...]) -> Array:
     """NumPy compares with an array several times faster than with a number."""
     return np.zeros(shape, np.float32)
+
+
+def mask_out(scores: Array, observations: Array, mask_size: int) -> Array:
+    """Both have a row for each sample. The mask is the end of the observation."""
+    if not mask_size:
+        return scores
+    return np.where(observations[:, -mask_size:] < 0.5, np.float32(MASKED_OUT), scores)
 
 
 def can_mirror(*parts: Any) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from ray.rllib.core.columns import Columns
 
-from sagemaker_rl.algorithms.engine.actors import choice_counts, mask_out
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
-from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, Head, can_mirror
+from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, Head, can_mirror, mask_out
+from sagemaker_rl.algorithms.networks.modules import PPOModule
+from sagemaker_rl.algorithms.networks.policy_distribution import choice_counts
 from sagemaker_rl.experience.batch import Array
 from sagemaker_rl.model.distributions import distribution
 
@@ -23,6 +24,8 @@ def _encoders(module: Any) -> tuple[Any, ...]:
 
 
 def has_closed_form(module: Any) -> bool:
+    if not isinstance(module, PPOModule) or module.action_space.shape is None:
+        return False
     return can_mirror(*_encoders(module), module.pi, module.vf)
 
 
@@ -35,6 +38,13 @@ class ClosedForm:
         self._counts = choice_counts(module.action_space)
         self._mask_size = module.model_config["action_mask_size"]
         self._config = config
+
+    def with_old_policy(self, columns: dict[str, Array]) -> dict[str, Array]:
+        """Works out once for the batch what each minibatch needs of the policy that played."""
+        actions = columns[Columns.ACTIONS]
+        old = distribution(columns.pop(Columns.ACTION_DIST_INPUTS).T, self._counts)
+        logp, _ = old.log_probability(actions.reshape(len(actions), -1).T)
+        return columns | {Columns.ACTION_LOGP: logp, OLD_DISTRIBUTION: old.memory.T}
 
     def differentiate(
         self, batch: Mapping[str, Array], kl_coeff: float, entropy_coeff: float
@@ -91,13 +101,5 @@ class ClosedForm:
             + config.vf_loss_coeff * means["vf_loss"]
             - entropy_coeff * means["entropy"]
         )
-        self._latest = error, batch[Columns.VALUE_TARGETS]
+        self.value_errors = error
         return means | {"total_loss": total + kl_coeff * means["mean_kl_loss"]}
-
-    def value_figures(self) -> dict[str, float]:
-        """Of the latest minibatch. They are only reported, so the others go without."""
-        if not self._config.use_critic:
-            return {"vf_loss_unclipped": 0.0, "vf_explained_var": 0.0}
-        error, targets = self._latest
-        explained = max(-1.0, 1 - float(error.var() / (targets.var() + 1e-6)))
-        return {"vf_loss_unclipped": float(np.mean(error * error)), "vf_explained_var": explained}

@@ -5,13 +5,16 @@ The callbacks may change them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from ray.rllib.core.columns import Columns
 
+from sagemaker_rl.algorithms.engine.actors import Actor
+from sagemaker_rl.algorithms.engine.lanes.interface import Acted
+from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.experience.batch import Array, Experience
 
 Fragment = tuple[Any, int]
@@ -19,21 +22,30 @@ Fragment = tuple[Any, int]
 
 
 class EpisodeViews:
-    def __init__(self, runner: Any) -> None:
+    def __init__(self, runner: Any, actor_of: Callable[[str], Actor]) -> None:
         self._runner = runner
+        self._actor_of = actor_of
         self._episodes: list[Any] = [None] * runner.num_envs
         self._fragments: list[list[Fragment]] = [[] for _ in self._episodes]
         self._log_probabilities: list[list[float]] = [[] for _ in self._episodes]
         # What each env's callbacks were shown, by open fragment and by closed one.
         self._observations: list[list[Array]] = [[] for _ in self._episodes]
         self._closed_observations: list[list[list[Array]]] = [[] for _ in self._episodes]
+        self._open_steps = [0] * runner.num_envs
         self._has_warned = False
 
     def start(self, index: int, observation: Array, info: Any) -> None:
         self._runner._new_episode(index, self._episodes)
+        observation = self._shown(observation)
         self._episodes[index].add_env_reset(observation.copy(), info)
         self._observations[index] = [observation]
         self._call("on_episode_start", index)
+
+    def described(self, acted: Acted) -> list[dict[str, Any]]:
+        """For each lane, what goes into its episode's `extra_model_outputs`."""
+        columns = self._actor_of(DEFAULT_POLICY).described(acted.outputs, acted.actions)
+        rows = range(len(acted.actions))
+        return [{name: column[row] for name, column in columns.items()} for row in rows]
 
     def step(
         self, index: int, action: Any, result: tuple[Any, ...], outputs: Mapping[str, Any]
@@ -42,6 +54,8 @@ class EpisodeViews:
         their say.
         """
         observation, reward, terminated, truncated, info = result
+        observation = self._shown(observation)
+        self._open_steps[index] += 1
         episode = self._episodes[index]
         ends = {"terminated": terminated, "truncated": truncated}
         episode.add_env_step(
@@ -54,10 +68,13 @@ class EpisodeViews:
         if episode.is_done or terminated or truncated:
             self._call("on_episode_end", index)
             self._runner._ongoing_episodes_for_metrics.pop(episode.id_, None)
+            self._close_fragment(index)
             return episode.is_terminated, episode.is_truncated or not episode.is_terminated
         return False, False
 
-    def close_fragment(self, index: int, length: int) -> None:
+    def _close_fragment(self, index: int) -> None:
+        length = self._open_steps[index]
+        self._open_steps[index] = 0
         episode = self._episodes[index]
         self._fragments[index].append((episode, length))
         self._closed_observations[index].append(self._observations[index])
@@ -76,12 +93,15 @@ class EpisodeViews:
                 )
 
     def as_left_by_callbacks(self, played: Experience) -> Experience:
-        """`played` holds the fragments that were closed since the last call, env by env."""
+        """`played` holds the steps since the last call, env by env."""
+        for index, steps in enumerate(self._open_steps):
+            if steps:
+                self._close_fragment(index)
         fragments = [fragment for own in self._fragments for fragment in own]
         shown = [observations for own in self._closed_observations for observations in own]
         self._fragments = [[] for _ in self._episodes]
         self._closed_observations = [[] for _ in self._episodes]
-        left = experience_of(fragments, played.episode_ids, played)
+        left = _as_left(fragments, played)
         # Callbacks see an observation before the filter has counted it, so it is not quite the one
         # that was acted on.
         before = [row for own in shown for row in own[:-1]]
@@ -92,6 +112,10 @@ class EpisodeViews:
             last_observations=_with_changes(played.last_observations, last, left.last_observations),
         )
 
+    def _shown(self, observation: Array) -> Array:
+        statistics = self._runner.filter
+        return statistics.normalised(observation[None])[0] if statistics else observation
+
     def _call(self, hook: str, index: int) -> None:
         self._runner._make_on_episode_callback(hook, index, self._episodes)
 
@@ -100,13 +124,8 @@ def _with_changes(played: Array, shown: list[Array], left: Array) -> Array:
     return np.where(np.array(shown) == left, played, left)
 
 
-def experience_of(
-    fragments: Sequence[Fragment], episode_ids: Array, played: Experience | None = None
-) -> Experience:
-    """`played` is the same steps as the envs gave them, if that is known.
-
-    It has the types and the ends to keep.
-    """
+def _as_left(fragments: Sequence[Fragment], played: Experience) -> Experience:
+    """`played` is the same steps as the envs gave them, with the types and the ends to keep."""
     observations = []
     actions = []
     rewards = []
@@ -121,22 +140,11 @@ def experience_of(
         rewards += list(episode.get_rewards(steps))
         if Columns.ACTION_DIST_INPUTS in episode.extra_model_outputs:
             outputs += list(episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS, steps))
-    no_outputs = played.outputs if played else np.zeros((len(rewards), 0), np.float32)
-    kind = played.observations.dtype if played else fragments[0][0].observation_space.dtype
-    return Experience(
-        observations=np.array(observations, kind),
-        actions=np.array(
-            actions, played.actions.dtype if played else fragments[0][0].action_space.dtype
-        ),
+    return replace(
+        played,
+        observations=np.array(observations, played.observations.dtype),
+        actions=np.array(actions, played.actions.dtype),
         rewards=np.array(rewards, np.float32),
-        outputs=np.array(outputs, np.float32) if outputs else no_outputs,
-        lengths=np.array([length for _, length in fragments]),
-        last_observations=np.array(last_observations, kind),
-        terminated=played.terminated
-        if played
-        else np.array([episode.is_terminated for episode, _ in fragments]),
-        truncated=played.truncated
-        if played
-        else np.array([episode.is_truncated for episode, _ in fragments]),
-        episode_ids=episode_ids,
+        outputs=np.array(outputs, np.float32) if outputs else played.outputs,
+        last_observations=np.array(last_observations, played.observations.dtype),
     )

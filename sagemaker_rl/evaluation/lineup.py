@@ -1,0 +1,76 @@
+"""Which policy plays each agent of an env."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Protocol
+
+import numpy as np
+
+from sagemaker_rl.envs.adapter import EnvAdapter
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.evaluation.env_choice import EnvChoice
+from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
+from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.loading import Model
+
+
+class Player(Protocol):
+    def act(self, observation: Any) -> Any: ...
+
+
+class Lineup:
+    def __init__(
+        self, model: Model, adapter: EnvAdapter, choice: EnvChoice, exploring: Exploring
+    ) -> None:
+        self._model = model
+        self._adapter = adapter
+        self._choice = choice
+        self._exploring = exploring
+        self._known = model.manifest.env_setup.agent_policies or {}
+        self.policies = list(dict.fromkeys([*model.graphs, *self._known.values()]))
+        """Those without a graph are scripted."""
+
+    def policy_of(self, agent: Any) -> str:
+        if len(self.policies) == 1:
+            return self.policies[0]
+        if str(agent) in self._known:
+            return self._known[str(agent)]
+        kind = _without_numbers(str(agent))
+        alike = {own for name, own in self._known.items() if _without_numbers(name) == kind}
+        if len(alike) != 1:
+            raise UserError(
+                f"The env has an agent {agent!r}, but the model knows only these: "
+                f"{', '.join(self._known)}."
+            )
+        return alike.pop()
+
+    def new_player(self, agent: Any, generator: np.random.Generator) -> Player:
+        """For one episode."""
+        policy = self.policy_of(agent)
+        if policy in self._model.graphs:
+            return ExploringPolicy(self._graph_for(policy, agent), self._exploring, generator)
+        if (script := self._choice.loaded_script) is None:
+            raise UserError(
+                f"The agent {agent!r} is played by the scripted policy '{policy}', which the model "
+                "does not hold. Give the training script with --script."
+            )
+        return script.rule_of(policy, self._adapter.spaces_of(agent))
+
+    def _graph_for(self, policy: str, agent: Any) -> Graph:
+        graph = self._model.graphs[policy]
+        env_spaces = self._adapter.spaces_of(agent)
+        # An old multi-agent env's own spaces may be placeholders, which the script replaced.
+        if env_spaces is None or self._adapter.is_multi_agent:
+            return graph
+        if mismatch := env_spaces.mismatch(graph.entry.observation_space, graph.entry.action_space):
+            raise UserError(
+                f"The env's {mismatch.name} space is {mismatch.found}, but the model was trained "
+                f"on {mismatch.expected} in {self._model.manifest.env}. Give the env that it was "
+                "trained in."
+            )
+        return graph
+
+
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "", name)

@@ -1,0 +1,104 @@
+"""Saves and restores what callbacks have made of the policies: who they are, and who plays whom."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle
+
+from sagemaker_rl.algorithms.rllib import multi_agent
+from sagemaker_rl.algorithms.rllib.callbacks import CallbackBridge
+from sagemaker_rl.job.log import warn
+from sagemaker_rl.training.checkpoints.store import Checkpoint
+
+LEAGUE = "league.pkl"
+FORMAT_VERSION = 1
+_SETTINGS = ("policy_mapping_fn", "policies_to_train")
+
+
+class _Pickler(cloudpickle.Pickler):
+    """A function often refers to its callback or the algorithm. It must get the new job's."""
+
+    live: list[Any]
+
+    def persistent_id(self, value: object) -> int | None:
+        return next((index for index, own in enumerate(self.live) if own is value), None)
+
+
+class _Unpickler(pickle.Unpickler):
+    live: list[Any]
+
+    def persistent_load(self, index: int) -> Any:
+        return self.live[index]
+
+
+def save(algorithm: Any, folder: Path) -> None:
+    if not algorithm.has_changed_policies:
+        return
+    config = algorithm.config
+    settings = {}
+    for key in _SETTINGS:
+        if not multi_agent.is_policy_mapping(value := getattr(config, key)):
+            settings[key] = _pickled(key, value, algorithm)
+    state = {
+        "format_version": FORMAT_VERSION,
+        "settings": {key: content for key, content in settings.items() if content},
+        "overrides": config.algorithm_config_overrides_per_module,
+        "callbacks": [bridge.changed_attributes() for bridge in _bridges(algorithm)],
+    }
+    (folder / LEAGUE).write_bytes(cloudpickle.dumps(state))
+
+
+def restore(algorithm: Any, checkpoint: Checkpoint) -> None:
+    """Comes before the weights, which only the policies that exist can take."""
+    lineage = checkpoint.record.lineage
+    if lineage is None:
+        return
+    state = pickle.loads((checkpoint.folder / LEAGUE).read_bytes())
+    for bridge, attributes in zip(_bridges(algorithm), state["callbacks"], strict=False):
+        bridge.set_attributes(attributes)
+    settings = {key: _unpickled(key, own, algorithm) for key, own in state["settings"].items()}
+    changes = {
+        "new_agent_to_module_mapping_fn": settings.get("policy_mapping_fn"),
+        "new_should_module_be_updated": settings.get("policies_to_train"),
+    }
+    specs = algorithm.declared_specs
+    for name in [name for name in algorithm.lineage if lineage.get(name) != name]:
+        algorithm.remove_module(name, **changes)
+    for name, original in lineage.items():
+        if name not in algorithm.lineage:
+            overrides = state["overrides"].get(name)
+            algorithm.add_module(name, specs[original], config_overrides=overrides, **changes)
+
+
+def _bridges(algorithm: Any) -> list[CallbackBridge]:
+    return [callback for callback in algorithm.callbacks if isinstance(callback, CallbackBridge)]
+
+
+def _live_objects(algorithm: Any) -> list[Any]:
+    return [algorithm, *(own for bridge in _bridges(algorithm) for own in bridge.instances)]
+
+
+def _pickled(key: str, value: Any, algorithm: Any) -> bytes | None:
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    pickler.live = _live_objects(algorithm)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        warn(f"the callback's `{key}` cannot be saved ({error}). A resume gets the script's.")
+        return None
+    return file.getvalue()
+
+
+def _unpickled(key: str, content: bytes, algorithm: Any) -> Any:
+    unpickler = _Unpickler(io.BytesIO(content))
+    unpickler.live = _live_objects(algorithm)
+    try:
+        return unpickler.load()
+    except Exception as error:
+        warn(f"the saved `{key}` cannot be loaded ({error}), so the script's is used.")
+        return None

@@ -1,4 +1,4 @@
-"""Training beside stock RLlib, Stable-Baselines3 and SBX.
+"""Training beside stock RLlib, Stable-Baselines3, SBX and Rejax.
 
 Name the parts to run, or none for all of them.
 """
@@ -13,9 +13,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import contenders
-from workloads import GIVE_UP_STEPS, GOAL, WINDOW, WORKLOADS
+from workloads import GIVE_UP_STEPS, GOAL, USERS_WORK, WINDOW, WORKLOADS
 
 sys.path.append(str(contenders.HERE.parent))
 from reporting import Report
@@ -23,21 +24,28 @@ from reporting import Report
 ROUNDS = 3
 SEEDS = range(5)
 SPEED_TARGETS = {"PPO": (5, 2, 1.2), "SAC": (10, 1.5, -math.inf), "DQN": (5, 1.5, -math.inf)}
+USERS_WORK_TARGETS = {
+    "own_network": 1.5,
+    "memory": 4,
+    "several_agents": 2,
+    "waiting": 0.9,
+    "batched": 1.3,
+    "pixels_ppo": 1.8,
+    "pixels_dqn": 2,
+}
 
 
-def our_speed(name: str, runners: int = 0) -> float:
+def our_speed(name: str, runners: int = 0, **config: Any) -> float:
     """By the clock, from iteration to iteration, so that Tune, the watchdog and checkpoints all
     count.
     """
-    work = WORKLOADS[name]
+    work = (WORKLOADS | USERS_WORK)[name]
     with tempfile.TemporaryDirectory() as folder:
         stop = {"timesteps_total": work.warm_up_steps + 2 * work.timed_steps}
-        _, rows = contenders.ours(Path(folder), work, stop, num_env_runners=runners)
+        _, rows = contenders.ours(Path(folder), work, stop, num_env_runners=runners, **config)
     first, *_, last = (row for row in rows if row["timesteps_total"] >= work.warm_up_steps)
-    return float(
-        (last["timesteps_total"] - first["timesteps_total"])
-        / (last["timestamp"] - first["timestamp"])
-    )
+    steps = (last["timesteps_total"] - first["timesteps_total"]) * work.agents
+    return float(steps / (last["timestamp"] - first["timestamp"]))
 
 
 def taking_turns(measures: dict[str, Callable[[], float]]) -> dict[str, float]:
@@ -70,6 +78,44 @@ def speed(name: str, report: Report) -> None:
             f"{ours:,.0f} and {rate:,.1f} steps/s",
             at_least=target,
         )
+
+
+def users_work(name: str, report: Report) -> None:
+    rates = taking_turns(
+        {
+            "ours": lambda: our_speed(name),
+            "Stable-Baselines3": lambda: contenders.peer("users_work_with_sb3.py", name).result,
+        }
+    )
+    ours, theirs = rates.values()
+    figures = f"{ours:,.0f} and {theirs:,.0f} steps/s"
+    target = USERS_WORK_TARGETS[name]
+    report.add(f"{name} against Stable-Baselines3", ours / theirs, figures, at_least=target)
+
+
+def rejax(report: Report) -> None:
+    for name in ("PPO", "batched"):
+        rates = taking_turns(
+            {
+                "ours": functools.partial(our_speed, name),
+                "Rejax": lambda name=name: contenders.peer("with_rejax.py", name).result,  # type: ignore[misc]
+            }
+        )
+        ours, theirs = rates.values()
+        report.add(f"{name} against Rejax", ours / theirs, f"{ours:,.0f} and {theirs:,.0f} steps/s")
+
+
+def busy_machine(report: Report) -> None:
+    with contenders.busy_cores():
+        rates = taking_turns(
+            {
+                "chosen": lambda: our_speed("Defaults"),
+                "one": lambda: our_speed("Defaults", num_cpus_for_main_process=1),
+            }
+        )
+    chosen, one = rates.values()
+    name = "A default job beside busy processes, against one thread"
+    report.add(name, chosen / one, f"{chosen:,.0f} and {one:,.0f} steps/s", at_least=0.7)
 
 
 def to_score(report: Report) -> None:
@@ -148,7 +194,8 @@ def hopper(report: Report) -> None:
 
 PARTS = {
     **{name: functools.partial(speed, name) for name in SPEED_TARGETS},
-    **{part.__name__: part for part in (one_iteration, to_score, hopper)},
+    **{name: functools.partial(users_work, name) for name in USERS_WORK},
+    **{part.__name__: part for part in (rejax, busy_machine, one_iteration, to_score, hopper)},
 }
 
 if __name__ == "__main__":

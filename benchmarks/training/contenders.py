@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,22 @@ def sb3(library: str, *arguments: Any) -> Run:
         [sys.executable, HERE / "with_sb3.py", library, *arguments],
         {"PYTHONPATH": str(BIN.parent / "peers")},
     )
+
+
+def peer(script: str, name: str) -> Run:
+    return run([sys.executable, HERE / script, name], {"PYTHONPATH": str(BIN.parent / "peers")})
+
+
+@contextlib.contextmanager
+def busy_cores() -> Iterator[None]:
+    command = [sys.executable, "-c", "while True: pass"]
+    processes = [subprocess.Popen(command) for _ in range(os.cpu_count() or 1)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 def ours(

@@ -21,6 +21,8 @@ class Workload:
     timed_steps: int = 0
     slow_timed_steps: int = 0
     """For stock RLlib, which would take minutes over `timed_steps`."""
+    agents: int = 1
+    """Speeds are in agent steps."""
 
 
 _PPO = {
@@ -75,4 +77,52 @@ WORKLOADS = {
     "SAC": Workload("SAC", "Pendulum-v1", _SAC, 150, 250, 50),
     "DQN": Workload("DQN", "CartPole-v1", _DQN, 1024, 2560, 512),
     "Hopper": Workload("PPO", "HopperBulletEnv-v0", _PPO, 2048, 6144),
+    "Defaults": Workload("PPO", "CartPole-v1", {}, 4000, 4000),
+}
+
+_FOUR_EPOCHS = _PPO | {"num_epochs": 4}
+_LSTM = {"fcnet_hiddens": [64], "use_lstm": True, "lstm_cell_size": 64, "max_seq_len": 32}
+_OWN_NETWORK = {"model_config": {"encoder": "problems:Encoder", "vf_share_layers": True}}
+_MEMORY = {"model_config": {**_LSTM, "vf_share_layers": True}}
+_AGENTS = {"num_envs_per_env_runner": 1, "train_batch_size": 256}
+_WAITING = {
+    "gym_env_vectorize_mode": "async",
+    "num_envs_per_env_runner": 16,
+    "train_batch_size": 512,
+}
+_BATCHED = {
+    "gym_env_vectorize_mode": "vector_entry_point",
+    "num_envs_per_env_runner": 1024,
+    "train_batch_size": 32_768,
+    "minibatch_size": 4096,
+    "num_epochs": 2,
+}
+_PIXELS_PPO = {
+    "train_batch_size": 512,
+    "minibatch_size": 128,
+    "num_epochs": 3,
+    "lr": 2.5e-4,
+    "model_config": {"encoder": "problems:NatureCNN", "vf_share_layers": True},
+}
+_PIXELS_DQN = {
+    "lr": 1e-4,
+    "train_batch_size": 32,
+    "rollout_fragment_length": 4,
+    "training_intensity": 8,
+    "num_steps_sampled_before_learning_starts": 100,
+    "min_sample_timesteps_per_iteration": 128,
+    "target_network_update_freq": 1000,
+    "replay_buffer_config": {"type": "EpisodeReplayBuffer", "capacity": 10_000},
+    "model_config": {"encoder": "problems:NatureCNN", "head_fcnet_hiddens": []},
+}
+USERS_WORK = {
+    "own_network": Workload("PPO", "CartPole-v1", _FOUR_EPOCHS | _OWN_NETWORK, 4096, 12_288),
+    "memory": Workload("PPO", "CartPole-v1", _FOUR_EPOCHS | _MEMORY, 2048, 4096),
+    "several_agents": Workload(
+        "PPO", "problems:Agents", _FOUR_EPOCHS | _AGENTS, 512, 1536, agents=8
+    ),
+    "waiting": Workload("PPO", "problems:Waiting", _FOUR_EPOCHS | _WAITING, 512, 1536),
+    "batched": Workload("PPO", "CartPole-v1", _PPO | _BATCHED, 65_536, 262_144),
+    "pixels_ppo": Workload("PPO", "problems:Pixels", _PPO | _PIXELS_PPO, 512, 1024),
+    "pixels_dqn": Workload("DQN", "problems:Pixels", _DQN | _PIXELS_DQN, 256, 256),
 }

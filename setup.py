@@ -4,7 +4,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "sagemaker_rl/__init__.py").read_text())[0]
+VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "sagemaker_rl/job/version.py").read_text())[0]
 
 EXTRAS = {
     "box2d": ["box2d>=2.3.10"],

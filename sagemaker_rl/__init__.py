@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from sagemaker_rl.job.version import VERSION
+
 if TYPE_CHECKING:
     from os import PathLike
 
     from sagemaker_rl.algorithm_api import Algorithm
     from sagemaker_rl.model.policy import Policy
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["__version__", "load_policy", "register_algorithm"]
 
 # onnxruntime reports to its maker unless this is set before it loads. Child processes inherit it.

@@ -11,11 +11,11 @@ from typing import Annotated, TextIO
 import typer
 from typer import Argument, Option
 
-import sagemaker_rl
 from sagemaker_rl.cli import options, rollout_commands
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.secrecy import redaction
+from sagemaker_rl.job.version import VERSION
 
 app = typer.Typer(
     add_completion=False,
@@ -31,7 +31,7 @@ Model = Annotated[
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(sagemaker_rl.__version__)
+        print(VERSION)
         raise typer.Exit
 
 

@@ -74,5 +74,5 @@ def evaluate(
             recorder = Recorder(Path(record), entry.observation_space, entry.action_space)
             cleanup.callback(recorder.close)
         video = Path(video_dir) if video_dir else None
-        lineup = Lineup(loaded, adapter, choice, Exploring(sample, epsilon))
+        lineup = Lineup(loaded, adapter, choice.loaded_script, Exploring(sample, epsilon))
         return play(lineup, adapter, episodes, seed, video, on_episode, recorder)

@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from sagemaker_rl.envs.adapter import EnvAdapter
+from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.evaluation.env_choice import EnvChoice
 from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
@@ -19,13 +18,17 @@ class Player(Protocol):
     def act(self, observation: Any) -> Any: ...
 
 
+class Script(Protocol):
+    def rule_of(self, policy: str, agent: AgentSpaces | None) -> Player: ...
+
+
 class Lineup:
     def __init__(
-        self, model: Model, adapter: EnvAdapter, choice: EnvChoice, exploring: Exploring
+        self, model: Model, adapter: EnvAdapter, script: Script | None, exploring: Exploring
     ) -> None:
         self._model = model
         self._adapter = adapter
-        self._choice = choice
+        self._script = script
         self._exploring = exploring
         self._known = model.manifest.env_setup.agent_policies or {}
         self.policies = list(dict.fromkeys([*model.graphs, *self._known.values()]))
@@ -50,12 +53,12 @@ class Lineup:
         policy = self.policy_of(agent)
         if policy in self._model.graphs:
             return ExploringPolicy(self._graph_for(policy, agent), self._exploring, generator)
-        if (script := self._choice.loaded_script) is None:
+        if self._script is None:
             raise UserError(
                 f"The agent {agent!r} is played by the scripted policy '{policy}', which the model "
                 "does not hold. Give the training script with --script."
             )
-        return script.rule_of(policy, self._adapter.spaces_of(agent))
+        return self._script.rule_of(policy, self._adapter.spaces_of(agent))
 
     def _graph_for(self, policy: str, agent: Any) -> Graph:
         graph = self._model.graphs[policy]

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 import psutil
 
-import sagemaker_rl
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.events import FORMAT_VERSION, EventLog
 from sagemaker_rl.job.exit_codes import STOP_SIGNALS, exit_code
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction
+from sagemaker_rl.job.version import VERSION
 from sagemaker_rl.report import page
 from sagemaker_rl.report.run_folder import RunFolder
 
@@ -33,9 +33,7 @@ def reported(job: Job) -> Iterator[None]:
         "pid": os.getpid(),
         "process_started": psutil.Process().create_time(),
     }
-    event_log.note(
-        "start", format_version=FORMAT_VERSION, version=sagemaker_rl.__version__, **process
-    )
+    event_log.note("start", format_version=FORMAT_VERSION, version=VERSION, **process)
     error = None
     try:
         yield

@@ -75,7 +75,7 @@ def changed(**columns):
     [
         ({b"data": pickle.dumps(STEPS)}, "header is missing"),
         (FIELDS | {b"header": b"[" * 60_000}, "header is missing or malformed"),
-        (FIELDS | {b"header": b'{"format_version": 3}'}, "format version is 2"),
+        (FIELDS | {b"header": b'{"format_version": 3}'}, "format version is 3"),
         (CODEC.encode(replace(HEADER, worker="a\nb"), STEPS), "header is missing or malformed"),
         (CODEC.encode(replace(HEADER, number="1"), STEPS), "header is missing or malformed"),
         (
@@ -174,7 +174,7 @@ def test_a_failed_upload_leaves_the_pointer_and_a_damaged_policy_is_not_loaded(g
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format_version": 2}', "Upgrade"),
+        ('{"format_version": 3}', "Upgrade"),
         ("[1]", "another folder"),
         ('{"format_version": 1, "run": "../x"}', "valid"),
     ],

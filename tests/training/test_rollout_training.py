@@ -335,7 +335,6 @@ def test_a_run_resumes_with_or_without_workers(run, tmp_path, algorithm):
     ("algorithm", "config", "message"),
     [
         ("IMPALA", {}, "Rollout workers need the fast path"),
-        ("PPO", {"model": {"use_lstm": True}}, "the policy is recurrent"),
         ("DQN", {"batch_mode": "complete_episodes"}, "takes only truncate_episodes"),
         ("PPO", {"action_space": Corridor.action_space}, "Set both"),
         ("PPO", {"action_space": {"type": "discrete"}}, "must be a Gymnasium space in the script"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -12,8 +11,9 @@ import torch
 class Modes:
     """Leaves the module in evaluation mode. Its target networks never leave that."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: torch.nn.Module, targets: list[torch.nn.Module]) -> None:
         self._module = module
+        self._targets = targets
         parts = list(module.modules())
         self._has_own_switch = any(type(part).train is not torch.nn.Module.train for part in parts)
         self._train()
@@ -40,5 +40,5 @@ class Modes:
 
     def _train(self) -> None:
         self._module.train()
-        for _, target in getattr(self._module, "get_target_network_pairs", list)():
+        for target in self._targets:
             target.eval()

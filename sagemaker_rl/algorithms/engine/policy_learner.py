@@ -13,6 +13,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT
 from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
 from ray.rllib.core.models.torch.primitives import TorchCNN, TorchMLP
+from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
 from sagemaker_rl.algorithms.engine.modes import Modes
@@ -68,7 +69,9 @@ class PolicyLearner:
                 torch.distributed.broadcast(optimizer.weights, src=0)
         self.device = self.optimizers[0].weights.device
         self.memory = Memory.of(self.module)
-        self._modes = Modes(self.module) if has_users_code(self.module) else None
+        self._modes = (
+            Modes(self.module, self._target_networks()) if has_users_code(self.module) else None
+        )
         self.module.eval()
         uses_bfloat16 = self.module.model_config.get("bfloat16")
         for part in self.module.modules():
@@ -78,6 +81,12 @@ class PolicyLearner:
                 for layer in part.modules():
                     if isinstance(layer, torch.nn.ReLU):
                         layer.inplace = True
+
+    def _target_networks(self) -> list[torch.nn.Module]:
+        # A module may offer targets for APPO's sake, which are not made for PPO.
+        if self.is_on_policy or not isinstance(self.module, TargetNetworkAPI):
+            return []
+        return [target for _, target in self.module.get_target_network_pairs()]
 
     def prefers_numpy_as(self, owner: type) -> bool:
         """Whether to use the closed form of `owner`'s loss. A subclass may have another loss."""

@@ -17,13 +17,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-import sagemaker_rl
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner
 from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.job import files
+from sagemaker_rl.job.version import VERSION
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import (
     CHECKPOINT,
@@ -217,7 +217,7 @@ class Publisher:
     def _manifest(self, status: str) -> Manifest:
         description = self._description
         metrics = self.checkpoint.record.metrics
-        versions = {"sagemaker_rl": sagemaker_rl.__version__, "python": platform.python_version()}
+        versions = {"sagemaker_rl": VERSION, "python": platform.python_version()}
         for library in _LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[library] = importlib.metadata.version(library)

@@ -23,8 +23,9 @@ from sagemaker_rl.algorithms.engine.numpy_mlp.sac_gradient import (
 from sagemaker_rl.algorithms.engine.off_policy import OffPolicy, OffPolicyLearner
 from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
-from sagemaker_rl.algorithms.networks.modules import SACModule
+from sagemaker_rl.algorithms.networks.modules import SACModule, masked
 from sagemaker_rl.experience.batch import Array
+from sagemaker_rl.model.actions import MASKED_OUT
 from sagemaker_rl.model.sampling import SQUASHED_LOG_STD
 
 _EPS = 1e-7
@@ -146,7 +147,8 @@ class SACLearner(ActorCriticLearner):
             return self.least_q(observations, actions, critics) - self._alpha * logp, logp
         with torch.no_grad():
             q_values = self.least_q(observations, None, critics)
-        log_probabilities = outputs.log_softmax(dim=1)
+        logits = masked(self.module, outputs, {Columns.OBS: observations}, MASKED_OUT)
+        log_probabilities = logits.log_softmax(dim=1)
         probabilities = log_probabilities.exp()
         logp = (probabilities * log_probabilities).sum(dim=1)
         return (probabilities * q_values).sum(dim=1) - self._alpha * logp, logp

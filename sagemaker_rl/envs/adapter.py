@@ -71,6 +71,11 @@ class Step:
                 return True
         return False
 
+    def truncate_instead(self) -> None:
+        """For `no_done_at_end`: whoever has terminated counts as truncated."""
+        self.truncated |= {agent: True for agent, ended in self.terminated.items() if ended}
+        self.terminated = dict.fromkeys(self.terminated, False)
+
     @property
     def agents_to_act(self) -> list[Any]:
         return [agent for agent in self.observations if not self.has_ended(agent)]

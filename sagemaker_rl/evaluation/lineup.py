@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, Protocol
 
 import numpy as np
@@ -30,23 +29,12 @@ class Lineup:
         self._adapter = adapter
         self._script = script
         self._exploring = exploring
-        self._known = model.manifest.env_setup.agent_policies or {}
-        self.policies = list(dict.fromkeys([*model.graphs, *self._known.values()]))
+        known = model.manifest.env_setup.agent_policies or {}
+        self.policies = list(dict.fromkeys([*model.graphs, *known.values()]))
         """Those without a graph are scripted."""
 
     def policy_of(self, agent: Any) -> str:
-        if len(self.policies) == 1:
-            return self.policies[0]
-        if str(agent) in self._known:
-            return self._known[str(agent)]
-        kind = _without_numbers(str(agent))
-        alike = {own for name, own in self._known.items() if _without_numbers(name) == kind}
-        if len(alike) != 1:
-            raise UserError(
-                f"The env has an agent {agent!r}, but the model knows only these: "
-                f"{', '.join(self._known)}."
-            )
-        return alike.pop()
+        return self._model.manifest.env_setup.policy_of(agent, self.policies)
 
     def new_player(self, agent: Any, generator: np.random.Generator) -> Player:
         """For one episode."""
@@ -73,7 +61,3 @@ class Lineup:
                 "trained in."
             )
         return graph
-
-
-def _without_numbers(name: str) -> str:
-    return re.sub(r"\d+", "", name)

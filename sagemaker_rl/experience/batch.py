@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+DEFAULT_POLICY = "default_policy"
+"""The name of a single agent's policy, as in RLlib."""
 _BY_STEP = ("observations", "actions", "rewards", "outputs", "states")
 _BY_FRAGMENT = ("last_observations", "terminated", "truncated", "episode_ids", "last_states")
 
@@ -111,6 +113,21 @@ class Batch:
                 by_policy.setdefault(policy, []).append(experience)
         joined = {policy: Experience.joined(own) for policy, own in by_policy.items()}
         return cls(joined, sum(part.env_steps for part in parts))
+
+    def by_episode(self) -> Batch:
+        joined = {policy: own.by_episode() for policy, own in self.by_policy.items()}
+        return Batch(joined, self.env_steps)
+
+    def split(self, env_steps: int) -> tuple[Batch, Batch]:
+        """The first has that many of the env's steps, and the same share of each policy's."""
+        first = {}
+        rest = {}
+        for policy, own in self.by_policy.items():
+            size = -(-len(own) * env_steps // self.env_steps)
+            first[policy] = own.between(0, size)
+            if size < len(own):
+                rest[policy] = own.between(size, len(own))
+        return Batch(first, env_steps), Batch(rest, self.env_steps - env_steps)
 
 
 def clipped_rewards(rewards: Array, limit: bool | float | None) -> Array:

@@ -8,7 +8,6 @@ import torch
 from ray.rllib.core.columns import Columns
 
 from sagemaker_rl.algorithms.engine.actors import Actor
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
 from sagemaker_rl.experience.rollout.task import OUTPUTS
@@ -22,10 +21,15 @@ class WorkerGraph(torch.nn.Module):
     """It is traced once. Each version only fills in the weights, which is many times quicker."""
 
     def __init__(
-        self, encoding: ObservationEncoding, actor: Actor, statistics: ObservationFilter | None
+        self,
+        policy: str,
+        encoding: ObservationEncoding,
+        actor: Actor,
+        statistics: ObservationFilter | None,
     ) -> None:
         super().__init__()
         self.module = actor.module
+        self._policy = policy
         self._encoding = encoding
         self._actor = actor
         self._statistics = statistics
@@ -65,7 +69,7 @@ class WorkerGraph(torch.nn.Module):
     def _take_statistics(self) -> None:
         if self._statistics:
             shift, scale = self._statistics.shift_and_scale(
-                DEFAULT_POLICY, self._encoding.space.shape or ()
+                self._policy, self._encoding.space.shape or ()
             )
             self.shift = torch.nn.Buffer(torch.from_numpy(shift))
             self.scale = torch.nn.Buffer(torch.from_numpy(scale))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sagemaker_rl.errors import ModelError
+from sagemaker_rl.errors import ModelError, UserError
 from sagemaker_rl.job import files
 from sagemaker_rl.model.spaces import Space, space_from_json, tensor_names
 
@@ -21,6 +22,7 @@ STATE_IN = "state_in"
 STATE_OUT = "state_out"
 MASK_KEY = "action_mask"
 _MAX_BYTES = 64 * 2**20
+_NUMBERS = re.compile(r"\d+")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,22 @@ class EnvSetup:
     horizon: int | None = None
     agent_policies: Mapping[str, str] | None = None
     """None for a single-agent env."""
+
+    def policy_of(self, agent: Any, policies: Collection[str]) -> str:
+        """An agent under a new id gets the policy of those whose ids differ only in numbers."""
+        known = self.agent_policies or {}
+        if len(policies) == 1:
+            return next(iter(policies))
+        if str(agent) in known:
+            return known[str(agent)]
+        kind = _NUMBERS.sub("", str(agent))
+        alike = {own for name, own in known.items() if _NUMBERS.sub("", name) == kind}
+        if len(alike) != 1:
+            raise UserError(
+                f"The env has an agent {agent!r}, but the model knows only these: "
+                f"{', '.join(known)}."
+            )
+        return alike.pop()
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> EnvSetup:

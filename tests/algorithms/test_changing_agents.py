@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 from bench import Bench, learner_of
-from gymnasium.spaces import Discrete
 from known_envs import Cues
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from self_play import LEAGUE
+from toy_agents import Road
 from toy_encoders import Normed
 from toy_envs import OBSERVATION_SPACES
 from train_duel import Copycat, Duel, swapping_sides
@@ -22,43 +21,6 @@ from sagemaker_rl.envs.observation_encoding import ObservationEncoding, Style
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
 from sagemaker_rl.model import spaces
-
-
-class Road(MultiAgentEnv):
-    """Six vehicles enter one by one under new ids, and each stays for three steps.
-
-    A car is paid for naming its light, and a bus for naming the other, so 18 is the best score.
-    """
-
-    observation_space = action_space = Discrete(2)
-
-    def __init__(self, config):
-        super().__init__()
-        self.kinds = config.get("kinds", ["car"])
-        self.serial = 1000 * config.worker_index + config.get("first", 0)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.ages = {}
-        return self.look([]), {}
-
-    def look(self, names):
-        if len(self.ages) < 6:
-            self.serial += 1
-            names = [*names, f"{self.kinds[self.serial % len(self.kinds)]}_{self.serial}"]
-            self.ages[names[-1]] = 0
-        self.lights = {name: int(self.np_random.integers(2)) for name in names}
-        return dict(self.lights)
-
-    def step(self, actions):
-        rewards = {}
-        for name, action in actions.items():
-            self.ages[name] += 1
-            rewards[name] = float((action == self.lights[name]) == name.startswith("car"))
-        ends = {name: self.ages[name] == 3 for name in actions}
-        ends["__all__"] = len(self.ages) == 6 and min(self.ages.values()) == 3
-        return self.look(list(actions)), rewards, ends, {"__all__": False}, {}
-
 
 BY_KIND = {
     "env_config": {"kinds": ["car", "bus"]},

@@ -61,7 +61,7 @@ def cells():
     yield from [("PPO", "modes mask filter"), ("DQN", "modes image")]
     slow = [
         *(("PPO", "dict image"), ("PPO", "model_v2"), ("A2C", "dict memory shared")),
-        *(("DQN", "memory mask shared"), ("SAC", "discrete")),
+        *(("DQN", "memory mask shared"), ("SAC", "discrete mask")),
     ]
     for run in ONLINE:
         mask = "" if run in CONTINUOUS else " mask"
@@ -109,15 +109,20 @@ def test_it_learns_on_the_engine_and_publishes_what_it_learned(bench, run, featu
         ("PPO", "model_v2"),
         ("DQN", "memory encoder mask"),
         ("TD3", "encoder filter"),
+        ("PPO", "memory image mask separate"),
+        ("DQN", "filter mask separate"),
+        ("SAC", "shared"),
     ],
 )
 def test_it_learns_from_rollout_workers(run, algorithm, features):
     config = settings_of(algorithm, features.split())
-    trainer = run.trainer(config.pop("env"), algorithm, **config)
-    run.worker(Cue)
-    train_until_perfect(trainer, best=1)
+    env = config.pop("env")
+    best = 2 if env is Cues else 1
+    trainer = run.trainer(env, algorithm, **config)
+    run.worker(env)
+    train_until_perfect(trainer, best)
     assert run.end() == [0]
-    assert published_score(run.bench, trainer, Cue) == 1
+    assert published_score(run.bench, trainer, env) == best
 
 
 @pytest.mark.parametrize("run", WITHOUT_MEMORY)

@@ -12,8 +12,8 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from toy_encoders import Normed
 from toy_envs import Corridor
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.errors import SettingError
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.training.hosts.room import Room
 
 STOCK = {"fast": False}

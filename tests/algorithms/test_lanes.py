@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 from bench import Bench
-from gymnasium.spaces import Discrete
 from known_envs import Cue, Cues
-from ray.rllib.env.multi_agent_env import MultiAgentEnv
-from toy_agents import Turns
+from toy_agents import Relay, Turns
 from toy_encoders import Normed
 
 from sagemaker_rl.algorithms.engine.advantages import advantages_of
@@ -15,31 +13,6 @@ from sagemaker_rl.algorithms.engine.rllib_episodes import batch_of
 from sagemaker_rl.experience.batch import Batch, Experience
 
 LSTM = {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 3}
-
-
-class Relay(MultiAgentEnv):
-    """Three players act in turn, and see the time. Each step pays the time to all who have acted.
-
-    `a` leaves with no last observation, and a time limit ends the others while `b` waits.
-    """
-
-    def __init__(self, config=None):
-        self.agents = self.possible_agents = ["a", "b", "c"]
-        self.observation_spaces = dict.fromkeys(self.agents, Discrete(9))
-        self.action_spaces = dict.fromkeys(self.agents, Discrete(2))
-        super().__init__()
-
-    def reset(self, *, seed=None, options=None):
-        self.t = 0
-        return {"a": 0}, {}
-
-    def step(self, actions):
-        self.t += 1
-        paid = "abc"[: self.t] if self.t <= 4 else "bc"
-        terminated = {"a": self.t == 4} if self.t <= 4 else {}
-        observations = {"abcabcc"[self.t]: self.t}
-        truncated = {"__all__": self.t == 6}
-        return observations, dict.fromkeys(paid, self.t), terminated, truncated, {}
 
 
 def episodes_of(experience):

@@ -11,9 +11,9 @@ from bench import learner_of
 from scored_envs import Course, TwoCourses
 from toy_envs import Corridor
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.cluster import interruption
 from sagemaker_rl.errors import SettingError
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 
 AGENTS = {"policies": ["near", "far"]}
 OVERRIDES = "algorithm_config_overrides_per_module"

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import jobs
 import numpy as np
@@ -15,34 +15,21 @@ from redis_server import PASSWORD
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Experience
 from sagemaker_rl.experience.rollout import claim, messages
 from sagemaker_rl.experience.rollout.claim import Claim
 from sagemaker_rl.experience.rollout.inbox import Inbox
-from sagemaker_rl.experience.rollout.messages import Codec, Header, Refused, Steps
+from sagemaker_rl.experience.rollout.messages import Codec, Header, Message, Refused, Steps
 from sagemaker_rl.experience.rollout.store import KEPT_VERSIONS, Pointer, PolicyStore, StoreError
 from sagemaker_rl.experience.rollout.stream import Server, Stream
-from sagemaker_rl.experience.rollout.task import Task
+from sagemaker_rl.experience.rollout.task import PolicyTask, Task
 from sagemaker_rl.model.exploration import Sampling
 from sagemaker_rl.model.manifest import EnvSetup
 
 AGENT = AgentSpaces.from_gym(Dict({"kind": Discrete(3), "place": Box(-1, 1, (2,))}), Discrete(2))
 EXPLORATION = Sampling([], [2], True, 0).to_json()
-TASK = Task(
-    "env",
-    EnvSetup(False),
-    AGENT.observation,
-    AGENT.action,
-    True,
-    False,
-    False,
-    EXPLORATION,
-    2,
-    False,
-    9,
-    3,
-    60,
-)
+POLICY = PolicyTask(AGENT.observation, AGENT.action, True, False, EXPLORATION, 2)
+TASK = Task("env", EnvSetup(False), {DEFAULT_POLICY: POLICY}, False, False, 9, 3, 60)
 CODEC = Codec(TASK)
 HEADER = Header("worker-1", 1, 1, False)
 STEPS = Steps(
@@ -55,19 +42,47 @@ STEPS = Steps(
     last_observations=[np.array([2, 0]), np.float32([[6, 7], [8, 9]])],
     terminated=np.array([True, False]),
     truncated=np.array([False, False]),
-    finished=np.array([[3.0, 2]]),
 )
-FIELDS = CODEC.encode(HEADER, STEPS)
+MESSAGE = Message({DEFAULT_POLICY: STEPS}, 3, np.array([[3.0, 2]]), ends_with_an_episode=False)
+FIELDS = CODEC.encode(HEADER, MESSAGE)
+GAME = replace(
+    TASK,
+    env_setup=EnvSetup(False, agent_policies={"a": "left", "b": "right"}),
+    policies={"left": POLICY, "right": POLICY},
+)
+GAME_MESSAGE = replace(
+    MESSAGE,
+    by_policy={"right": replace(STEPS, log_probabilities=None, episode_ids=np.array([7, 8]))},
+    agent_returns=np.array([[0, 1, 1, 3.0], [0, 0, -1, 0]]),
+)
 
 
-def test_a_message_arrives_as_it_was_sent():
-    header, steps = Codec(Task.from_json(json.loads(json.dumps(TASK.to_json())))).decode(FIELDS)
+@pytest.mark.parametrize(("task", "sent"), [(TASK, MESSAGE), (GAME, GAME_MESSAGE)])
+def test_a_message_arrives_as_it_was_sent(task, sent):
+    codec = Codec(Task.from_json(json.loads(json.dumps(task.to_json()))))
+    header, message = codec.decode(Codec(task).encode(HEADER, sent))
     assert header == HEADER
-    np.testing.assert_equal(vars(steps), vars(STEPS))
+    np.testing.assert_equal(asdict(message), asdict(sent))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"env_steps": 0}, "'env_steps' is not one number from 1 to 9"),
+        ({"env_steps": 10}, "'env_steps' is not one number from 1 to 9"),
+        ({"agent_returns": [[1, 0, 0, 0]]}, "that there is not"),
+        ({"agent_returns": [[0, 2, 0, 0]]}, "that there is not"),
+        ({"agent_returns": [[0, 0, -2, 0]]}, "that there is not"),
+    ],
+)
+def test_a_bad_message_of_several_agents_is_refused(change, reason):
+    with pytest.raises(Refused, match=reason):
+        Codec(GAME).decode(Codec(GAME).encode(HEADER, replace(GAME_MESSAGE, **change)))
 
 
 def changed(**columns):
-    return CODEC.encode(HEADER, replace(STEPS, **columns))
+    by_policy = {DEFAULT_POLICY: replace(STEPS, **columns)}
+    return CODEC.encode(HEADER, replace(MESSAGE, by_policy=by_policy))
 
 
 @pytest.mark.parametrize(
@@ -76,8 +91,8 @@ def changed(**columns):
         ({b"data": pickle.dumps(STEPS)}, "header is missing"),
         (FIELDS | {b"header": b"[" * 60_000}, "header is missing or malformed"),
         (FIELDS | {b"header": b'{"format_version": 3}'}, "format version is 3"),
-        (CODEC.encode(replace(HEADER, worker="a\nb"), STEPS), "header is missing or malformed"),
-        (CODEC.encode(replace(HEADER, number="1"), STEPS), "header is missing or malformed"),
+        (CODEC.encode(replace(HEADER, worker="a\nb"), MESSAGE), "header is missing or malformed"),
+        (CODEC.encode(replace(HEADER, number="1"), MESSAGE), "header is missing or malformed"),
         (
             {name: value for name, value in FIELDS.items() if name != b"rewards"},
             "it has no 'rewards'",
@@ -113,11 +128,12 @@ def test_an_oversized_message_is_refused():
 def test_any_damage_gives_a_refusal_or_a_consistent_batch(name, position, removed, inserted):
     position %= len(FIELDS[name])
     try:
-        _, steps = CODEC.decode(
+        _, message = CODEC.decode(
             FIELDS | {name: FIELDS[name][:position] + inserted + FIELDS[name][position + removed :]}
         )
     except Refused:
         return
+    steps = message.by_policy[DEFAULT_POLICY]
     assert steps.lengths.sum() == len(steps.actions) == len(steps.observations[1]) == 3
     assert set(steps.actions) <= {0, 1}
     assert np.isfinite(steps.rewards).all()
@@ -191,25 +207,41 @@ def stored_message(folder):
     assert store.graph(pointer)
     saved = json.loads((jobs.FIXTURES / folder / "message.json").read_text())
     fields = {name.encode(): bytes.fromhex(content) for name, content in saved.items()}
-    header, steps = Codec(Task.from_json(pointer.task)).decode(fields)
+    header, message = Codec(Task.from_json(pointer.task)).decode(fields)
     assert header.policy_version == pointer.version
-    return steps
+    return message
 
 
 def test_a_store_and_a_message_of_format_1_still_open():
-    assert stored_message("format_1").rewards.tolist() == [1.0] * 5
+    assert stored_message("format_1").by_policy[DEFAULT_POLICY].rewards.tolist() == [1.0] * 5
 
 
 def test_a_store_of_format_2_still_opens_with_its_memory_and_dict_actions():
-    steps = stored_message("format_2")
+    steps = stored_message("format_2").by_policy[DEFAULT_POLICY]
     assert (steps.states.shape, steps.actions.shape) == ((6, 8), (6, 3))
 
 
-@pytest.mark.parametrize(("initial_state", "version"), [((), 1), ([0.0], 2)])
-def test_a_store_has_the_oldest_format_that_can_hold_its_task(tmp_path, initial_state, version):
-    task = replace(TASK, initial_state=initial_state).to_json()
-    PolicyStore(str(tmp_path), 0).publish(Pointer("a", version=1, task=task), b"graph")
+def test_a_store_of_format_2_still_opens_with_several_agents():
+    message = stored_message("format_2/several_agents")
+    assert [len(steps.rewards) for steps in message.by_policy.values()] == [3, 3]
+    assert message.agent_returns.shape == (6, 4)
+
+
+@pytest.mark.parametrize(
+    ("task", "version"),
+    [
+        (TASK, 1),
+        (replace(TASK, policies={DEFAULT_POLICY: replace(POLICY, initial_state=[0.0])}), 2),
+        (GAME, 2),
+    ],
+)
+def test_a_store_has_the_oldest_format_that_can_hold_its_task(tmp_path, task, version):
+    PolicyStore(str(tmp_path), 0).publish(Pointer("a", version=1, task=task.to_json()), b"graph")
     assert json.loads((tmp_path / "current.json").read_text())["format_version"] == version
+
+
+def ids_of(message):
+    return message.by_policy[DEFAULT_POLICY].episode_ids
 
 
 def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):
@@ -219,21 +251,22 @@ def test_stream_is_bounded_and_each_message_counts_once(redis, capsys):
 
     def send(number, version=1):
         return stream.send(
-            "worker-1", number, CODEC.encode(Header("worker-1", number, version, True), STEPS), 3
+            "worker-1", number, CODEC.encode(Header("worker-1", number, version, True), MESSAGE), 3
         )
 
     assert not send(1), "there is no trainer"
     stream.beat()
     assert [send(1), send(2), send(2), send(3)] == [True, True, True, False]
     assert other_run.oldest(0.01) is None
-    (_, first), (_, second), repeat = (inbox.receive({1}) for _ in range(3))
-    assert (second[0], repeat) == (first[-1], None)
+    first, second, repeat = (inbox.receive({1}) for _ in range(3))
+    assert (ids_of(second)[0], repeat) == (ids_of(first)[-1], None)
+    assert len({*ids_of(first), *ids_of(second)}) == 3
     assert stream.status("worker-1").acknowledged == 2
 
     assert all([send(4), stream.send("x", 1, {b"junk": b"1"}, 3), send(5, version=7)])
-    (_, after_gap), refused, (_, stale) = (inbox.receive({1}) for _ in range(3))
-    assert after_gap[0] != second[-1]
-    assert (refused, stale, inbox.receive({1})) == (None, None, None)
+    after_gap, refused, stale = (inbox.receive({1}) for _ in range(3))
+    assert ids_of(after_gap)[0] != ids_of(second)[-1]
+    assert (refused, stale.by_policy, inbox.receive({1})) == (None, {}, None)
     counts = {
         "batches": 13,
         "steps": 9,

@@ -157,7 +157,6 @@ def test_connector_that_cannot_be_exported_is_refused_before_training(bench):
             r"DQN cannot take the action space box\[2\]. SAC, PPO, APPO and IMPALA can",
         ),
         ("SAC", {"actions": "multi_discrete"}, {}, "SAC cannot take .* PPO, APPO and IMPALA can"),
-        ("SAC", {"observations": "masked"}, {}, "SAC cannot apply an action mask. DQN, PPO"),
         ("SAC", {}, {"model": LSTM}, "SAC cannot train a recurrent policy"),
     ],
 )

@@ -91,3 +91,64 @@ class Old(MultiAgentEnv):
         self.t += 1
         observations = {agent: np.random.rand(2) for agent in (0, 1)}
         return observations, dict.fromkeys(actions, 1), {"__all__": self.t == 5}, {}
+
+
+class Road(MultiAgentEnv):
+    """Six vehicles enter one by one under new ids, and each stays for three steps.
+
+    A car is paid for naming its light, and a bus for naming the other, so 18 is the best score.
+    """
+
+    observation_space = action_space = Discrete(2)
+
+    def __init__(self, config):
+        super().__init__()
+        self.kinds = config.get("kinds", ["car"])
+        self.serial = 1000 * config.worker_index + config.get("first", 0)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ages = {}
+        return self.look([]), {}
+
+    def look(self, names):
+        if len(self.ages) < 6:
+            self.serial += 1
+            names = [*names, f"{self.kinds[self.serial % len(self.kinds)]}_{self.serial}"]
+            self.ages[names[-1]] = 0
+        self.lights = {name: int(self.np_random.integers(2)) for name in names}
+        return dict(self.lights)
+
+    def step(self, actions):
+        rewards = {}
+        for name, action in actions.items():
+            self.ages[name] += 1
+            rewards[name] = float((action == self.lights[name]) == name.startswith("car"))
+        ends = {name: self.ages[name] == 3 for name in actions}
+        ends["__all__"] = len(self.ages) == 6 and min(self.ages.values()) == 3
+        return self.look(list(actions)), rewards, ends, {"__all__": False}, {}
+
+
+class Relay(MultiAgentEnv):
+    """Three players act in turn, and see the time. Each step pays the time to all who have acted.
+
+    `a` leaves with no last observation, and a time limit ends the others while `b` waits.
+    """
+
+    def __init__(self, config=None):
+        self.agents = self.possible_agents = ["a", "b", "c"]
+        self.observation_spaces = dict.fromkeys(self.agents, Discrete(9))
+        self.action_spaces = dict.fromkeys(self.agents, Discrete(2))
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return {"a": 0}, {}
+
+    def step(self, actions):
+        self.t += 1
+        paid = "abc"[: self.t] if self.t <= 4 else "bc"
+        terminated = {"a": self.t == 4} if self.t <= 4 else {}
+        observations = {"abcabcc"[self.t]: self.t}
+        truncated = {"__all__": self.t == 6}
+        return observations, dict.fromkeys(paid, self.t), terminated, truncated, {}

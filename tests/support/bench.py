@@ -6,10 +6,10 @@ import torch
 
 from sagemaker_rl.algorithms.engine.policy_replays import PolicyReplays
 from sagemaker_rl.algorithms.rllib import algorithm_settings
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.merge import resolve
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.export.comparison import compare
 from sagemaker_rl.export.reference_runner import EPISODE_STEPS, ReferenceRunner
 from sagemaker_rl.model.loading import open_model

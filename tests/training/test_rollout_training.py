@@ -25,9 +25,13 @@ from sagemaker_rl.model.graph import open_session
 def received(monkeypatch):
     decode = Codec.decode
     messages = []
-    monkeypatch.setattr(
-        Codec, "decode", lambda *arguments: messages.append(decode(*arguments)) or messages[-1]
-    )
+
+    def noted(codec, fields):
+        header, message = decode(codec, fields)
+        messages.append((header, message.by_policy["default_policy"]))
+        return header, message
+
+    monkeypatch.setattr(Codec, "decode", noted)
     return messages
 
 
@@ -69,7 +73,7 @@ def test_each_algorithm_learns_from_a_worker_whose_graph_is_its_network(
     encoded = encoding.encode_batch(raw)
     seen = runner.filter.normalised(encoded) if runner.filter else encoded
     expected = runner.make_actor("default_policy", 0).act(seen, 0, []).outputs
-    session = open_session(trainer._feed._graph.current(), "The graph")
+    session = open_session(trainer._feed._graphs["default_policy"].current(), "The graph")
     (outputs,) = session.run(
         None, {given.name: part for given, part in zip(session.get_inputs(), raw, strict=True)}
     )

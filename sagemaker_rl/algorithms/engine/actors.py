@@ -12,7 +12,6 @@ import torch
 from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
 from ray.rllib.core.columns import Columns
 
-from sagemaker_rl.algorithms.engine.lanes.interface import Acted
 from sagemaker_rl.algorithms.engine.numpy_mlp.acting import ActingNetwork, can_act
 from sagemaker_rl.algorithms.engine.numpy_mlp.layers import mask_out
 from sagemaker_rl.algorithms.engine.rllib_episodes import action_rows
@@ -26,6 +25,7 @@ from sagemaker_rl.algorithms.networks.modules import (
 from sagemaker_rl.algorithms.networks.policy_distribution import choice_counts, factors_of
 from sagemaker_rl.algorithms.rllib.scripted import ScriptedModule
 from sagemaker_rl.experience.batch import Array
+from sagemaker_rl.experience.lanes.interface import Acted
 from sagemaker_rl.model.actions import MASKED_OUT
 from sagemaker_rl.model.exploration import (
     CompositeSampling,

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sagemaker_rl.algorithms.engine.actors import Actor, ScriptedActor
-from sagemaker_rl.algorithms.engine.lanes.interface import Acted, Lanes, Waiting
-from sagemaker_rl.algorithms.engine.tape import Tape
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.cluster import interruption
 from sagemaker_rl.experience.batch import Batch, Experience
+from sagemaker_rl.experience.lanes.interface import Acted, Lanes, Waiting
+from sagemaker_rl.experience.lanes.tape import Tape
 
 
 class Collector:
@@ -69,15 +69,7 @@ class Collector:
             actor.begin_episodes(waiting.starting)
         states = actor.states_of(waiting.lanes)
         acted = actor.act(observations, steps, waiting.lanes, states)
-        columns = {
-            "lanes": waiting.lanes,
-            "observations": observations,
-            "actions": acted.actions,
-            "outputs": acted.outputs,
-        }
-        if states is not None and acted.next_states is not None:
-            columns |= {"states": states, "next_states": acted.next_states}
-        self._tapes[policy].add_actions(columns)
+        self._tapes[policy].add_actions(waiting.lanes, observations, states, acted)
         return acted
 
     def _with_filtered_ends(self, policy: str, experience: Experience) -> Experience:

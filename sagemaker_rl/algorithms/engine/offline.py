@@ -9,8 +9,8 @@ from ray.rllib.core.columns import Columns
 from sagemaker_rl.algorithms.engine.config import EngineConfig
 from sagemaker_rl.algorithms.engine.loop import EngineAlgorithm
 from sagemaker_rl.algorithms.engine.replay import Transitions
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.config.stop import ESTIMATES
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 
 if TYPE_CHECKING:
     import torch

@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
-from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Experience
 
 BY_POLICY = "by_policy"
 """The key of a saved state with several policies. A lone policy's state is saved as it is."""

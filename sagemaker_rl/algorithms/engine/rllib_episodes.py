@@ -12,8 +12,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from sagemaker_rl.algorithms.networks.memory import Memory
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
-from sagemaker_rl.experience.batch import Array, Batch, Experience
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array, Batch, Experience
 
 
 def batch_of(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import zlib
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,23 +12,23 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from gymnasium.wrappers.vector import DictInfoToList
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.utils import metrics as names
 
 from sagemaker_rl.algorithms.engine.actors import Actor, ScriptedActor
 from sagemaker_rl.algorithms.engine.collector import Collector
-from sagemaker_rl.algorithms.engine.lanes.agents import Agents, FinishedGame
 from sagemaker_rl.algorithms.engine.lanes.env_copies import EnvCopies
 from sagemaker_rl.algorithms.engine.lanes.episode_views import EpisodeViews
-from sagemaker_rl.algorithms.engine.lanes.interface import Lanes
 from sagemaker_rl.algorithms.engine.lanes.vector_rows import VectorRows
 from sagemaker_rl.algorithms.engine.rllib_episodes import batch_of
 from sagemaker_rl.algorithms.engine.waiting_env import ADVICE, WaitingEnvDetector
 from sagemaker_rl.algorithms.rllib import multi_agent
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.callbacks import follows_episodes
 from sagemaker_rl.algorithms.rllib.scripted import ScriptedModule
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.experience.batch import Batch
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Batch
+from sagemaker_rl.experience.lanes.agents import Agents, FinishedGame, PolicyMapping
+from sagemaker_rl.experience.lanes.interface import Lanes
 
 if TYPE_CHECKING:
     from sagemaker_rl.algorithms.rllib.runners import WatchedRunner
@@ -52,6 +53,8 @@ class EngineRunner(WatchedRunner):
         self._steps_before = 0
         self._unreported_steps = 0
         self._unreported_agent_steps: collections.Counter[str] = collections.Counter()
+        self.finished_games: list[FinishedGame] = []
+        """Those of several agents that have not been reported yet."""
         super().__init__(**arguments)
         is_first = (self.worker_index or 0) <= 1
         advises = is_first and self.config.env.recipe.may_advise_async
@@ -172,7 +175,7 @@ class EngineRunner(WatchedRunner):
         envs = self.checked_envs()
         is_followed = any(map(follows_episodes, self._callbacks))
         if self.config.is_multi_agent:
-            return None if is_followed else Agents(envs, self._seed, self._policy_of)
+            return None if is_followed else Agents(envs, self._seed, self._new_mapping)
         if envs[0].recipe.vector_mode:
             return VectorRows(envs[0], self._seed, self.config.batch_mode == "complete_episodes")
         if not is_followed:
@@ -180,6 +183,10 @@ class EngineRunner(WatchedRunner):
         if self.module.action_space.shape is None:
             return None  # Callbacks must see a Dict or a Tuple action as one.
         return EnvCopies(envs, self._seed, EpisodeViews(self, self._actor_of))
+
+    def _new_mapping(self) -> PolicyMapping:
+        # The user's `policy_mapping_fn` may read the episode's id.
+        return functools.partial(self._policy_of, episode=MultiAgentEpisode())
 
     def _policy_of(self, agent: Any, episode: Any) -> str:
         policy: str = self.config.policy_mapping_fn(agent, episode)
@@ -201,13 +208,13 @@ class EngineRunner(WatchedRunner):
             self.metrics.log_value((name, *owner), count, reduce="sum")
             self.metrics.log_value((f"{name}_lifetime", *owner), count, reduce="lifetime_sum")
         if self._collector and isinstance(agents := self._collector.lanes, Agents):
-            window = self.config.metrics_num_episodes_for_smoothing
-            window = max(1, -(-window // (self.config.num_env_runners or 1)))
-            for game in agents.finished[-window:]:
-                self.metrics.log_dict(
-                    _returns_of(game, self.config.env.recipe.agents), window=window
-                )
+            self.finished_games += agents.finished
             agents.finished.clear()
+        window = self.config.metrics_num_episodes_for_smoothing
+        window = max(1, -(-window // (self.config.num_env_runners or 1)))
+        for game in self.finished_games[-window:]:
+            self.metrics.log_dict(_returns_of(game, self.config.env.recipe.agents), window=window)
+        self.finished_games.clear()
 
 
 def _returns_of(game: FinishedGame, known: Container[Any]) -> Mapping[str, Mapping[str, float]]:

@@ -17,6 +17,12 @@ from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQ
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
+from ray.rllib.algorithms.sac.sac_learner import (
+    ACTION_LOG_PROBS,
+    ACTION_LOG_PROBS_NEXT,
+    ACTION_PROBS,
+    ACTION_PROBS_NEXT,
+)
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT
@@ -293,6 +299,22 @@ class SACModule(DefaultSACTorchRLModule):
         adapt(self)
         initialise_heads(self, "pi", "qf", "qf_twin")
 
+    def _forward_inference(self, batch: Any) -> dict[str, Any]:
+        logits = super()._forward_inference(batch)[Columns.ACTION_DIST_INPUTS]
+        return {Columns.ACTION_DIST_INPUTS: masked(self, logits, batch, MASKED_OUT)}
+
+    def _forward_train_discrete(self, batch: Any) -> dict[str, Any]:
+        output: dict[str, Any] = super()._forward_train_discrete(batch)
+        if self.model_config.get("action_mask_size"):
+            for column, probabilities, logs in (
+                (Columns.OBS, ACTION_PROBS, ACTION_LOG_PROBS),
+                (Columns.NEXT_OBS, ACTION_PROBS_NEXT, ACTION_LOG_PROBS_NEXT),
+            ):
+                logits = self._forward_inference({Columns.OBS: batch[column]})
+                output[logs] = logits[Columns.ACTION_DIST_INPUTS].log_softmax(dim=1)
+                output[probabilities] = output[logs].exp()
+        return output
+
     def _forward_exploration(self, batch: Any, t: int = 0, **_: Any) -> dict[str, Any]:
         output: dict[str, Any] = self._forward_inference(batch)
         if _heats_up(self, t):
@@ -300,14 +322,14 @@ class SACModule(DefaultSACTorchRLModule):
             width = draws.shape[1]
             if self.action_space.shape:
                 actions = 2 * draws[:, : width // 2] - 1
-                log_size = width // 2 * math.log(2)
+                log_size = torch.full_like(draws[:, 0], width // 2 * math.log(2))
             else:
-                actions = draws.argmax(dim=1)
-                log_size = math.log(width)
+                actions = masked(self, draws, batch, -1).argmax(dim=1)
+                log_size = masked(self, torch.ones_like(draws), batch, 0).sum(dim=1).log()
             # RLlib adds this to the actions that it draws itself, and all steps of an episode must
             # have the same keys.
             output |= {
                 Columns.ACTIONS: actions,
-                Columns.ACTION_LOGP: torch.full_like(draws[:, 0], -log_size),
+                Columns.ACTION_LOGP: -log_size,
             }
         return output

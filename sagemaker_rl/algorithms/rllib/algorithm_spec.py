@@ -16,8 +16,6 @@ from sagemaker_rl.envs.observation_encoding import ObservationEncoding
 from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.manifest import EnvSetup
 
-DEFAULT_POLICY = "default_policy"
-
 
 @dataclass(frozen=True)
 class PolicyDesign:

@@ -136,8 +136,7 @@ class CheckedEnv:
     def step_with(self, env_actions: Mapping[Any, Any]) -> Step:
         step = self.watched(lambda: self.adapter.step(env_actions))
         if self.recipe.no_done_at_end:
-            step.truncated |= {agent: True for agent, ended in step.terminated.items() if ended}
-            step.terminated = dict.fromkeys(step.terminated, False)
+            step.truncate_instead()
         step.rewards = self.last_rewards = read_rewards(self.adapter, step)
         self._count(sum(step.rewards.values()), step.has_ended())
         self.last_actions |= env_actions

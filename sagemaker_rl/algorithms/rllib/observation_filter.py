@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.model.spaces import Array
 
 _SMALLEST_STD = 1e-6

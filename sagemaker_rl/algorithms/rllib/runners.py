@@ -14,13 +14,13 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.algorithms.rllib.training_env import learnable_action_space
 from sagemaker_rl.cluster import heartbeat
 from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.model import spaces
 

@@ -27,7 +27,7 @@ from sagemaker_rl.algorithms.rllib.algorithm_settings import (
     class_for,
     record_for,
 )
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec, PolicyDesign
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec, PolicyDesign
 from sagemaker_rl.algorithms.rllib.callbacks import bridge_class
 from sagemaker_rl.algorithms.rllib.checked_env import EnvRecipe
 from sagemaker_rl.algorithms.rllib.corrected import corrected
@@ -47,6 +47,7 @@ from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.envs.observation_encoding import Style
 from sagemaker_rl.errors import SettingError
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 
 _HOOK_PREFIX = "callbacks_"
 _SET_BY_US = (

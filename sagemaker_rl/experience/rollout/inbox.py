@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import secrets
 import time
 from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sagemaker_rl.experience.rollout.messages import Codec, Header, Refused, Steps
+from sagemaker_rl.experience.rollout.messages import Codec, Header, Message, Refused
 from sagemaker_rl.experience.rollout.stream import RedisDown, Stream
-from sagemaker_rl.model.spaces import Array
 
 COUNTS = ("batches", "steps", "stale_steps", "repeated_batches", "refused_messages")
 _WAIT_S = 0.25
@@ -27,8 +25,10 @@ class _Sender:
     number: int = 0
     version: int = 0
     heard_at: float = 0.0
-    open_episode: int | None = None
-    """None unless its latest message was used, and ended mid-episode."""
+    is_mid_episode: bool = False
+    """Whether its latest message was used, and its episode goes on."""
+    offset: int = field(default_factory=lambda: secrets.randbits(61))
+    """Added to the worker's own numbers for its episodes."""
 
 
 class Inbox:
@@ -37,7 +37,6 @@ class Inbox:
         self._codec = codec
         self._counts = Counter({name: counts.get(name, 0) for name in COUNTS})
         self._senders: dict[str, _Sender] = {}
-        self._episode_ids = itertools.count(secrets.randbits(62))
         self._outage: str | None = None
         self._refusal: str | None = None
 
@@ -53,19 +52,16 @@ class Inbox:
         except RedisDown as error:
             self._note_outage(str(error))
 
-    def receive(self, usable_versions: Container[int]) -> tuple[Steps, Array | None] | None:
-        """Waits a moment for a new message.
-
-        Its fragments' episode ids come with it, unless it is stale.
-        """
+    def receive(self, usable_versions: Container[int]) -> Message | None:
+        """Waits a moment for a new message. A stale one keeps only its episodes' scores."""
         received = None
         numbers = {}
         try:
             if entry := self._stream.oldest(_WAIT_S):
                 entry_id, fields = entry
                 if decoded := self._decoded(fields):
-                    header, steps = decoded
-                    received = self._counted(header, steps, usable_versions)
+                    header, message = decoded
+                    received = self._counted(header, message, usable_versions)
                     numbers = {header.worker: header.number}
                 # If this fails, the message comes again, and is known by its number.
                 self._stream.acknowledge(entry_id, numbers)
@@ -78,7 +74,7 @@ class Inbox:
     def expects_more(self, version: int, patience_s: float) -> bool:
         """Whether a worker is in the middle of an episode with this version."""
         return any(
-            sender.open_episode is not None
+            sender.is_mid_episode
             and sender.version == version
             and time.monotonic() - sender.heard_at < patience_s
             for sender in self._senders.values()
@@ -96,7 +92,7 @@ class Inbox:
         ]
         return "".join(f"\n{note}" for note in notes if note)
 
-    def _decoded(self, fields: Mapping[bytes, bytes]) -> tuple[Header, Steps] | None:
+    def _decoded(self, fields: Mapping[bytes, bytes]) -> tuple[Header, Message] | None:
         try:
             return self._codec.decode(fields)
         except Refused as refusal:
@@ -108,9 +104,7 @@ class Inbox:
             print(f"Refused a message ({count} so far): {self._refusal}.", flush=True)
         return None
 
-    def _counted(
-        self, header: Header, steps: Steps, usable: Container[int]
-    ) -> tuple[Steps, Array | None] | None:
+    def _counted(self, header: Header, message: Message, usable: Container[int]) -> Message | None:
         earlier = self._senders.get(header.worker, _Sender())
         if header.number <= earlier.number:
             self._counts["repeated_batches"] += 1
@@ -121,22 +115,30 @@ class Inbox:
         if len(self._senders) > _MAX_SENDERS:
             del self._senders[next(iter(self._senders))]
         if header.policy_version not in usable:
-            self._counts["stale_steps"] += len(steps.rewards)
-            return steps, None
-        self._counts.update(batches=1, steps=len(steps.rewards))
-        ids = np.fromiter(self._episode_ids, np.int64, len(steps.lengths))
-        # After a gap the episode goes on under a new id, so that no step is taken to follow the
+            self._counts["stale_steps"] += message.env_steps
+            return replace(message, by_policy={}, env_steps=0)
+        self._counts.update(batches=1, steps=message.env_steps)
+        # After a gap an episode goes on under a new id, so that no step is taken to follow the
         # wrong one.
-        if (
-            header.continues
-            and header.number == earlier.number + 1
-            and earlier.open_episode is not None
-        ):
-            ids[0] = earlier.open_episode
-        sender.open_episode = None if steps.terminated[-1] or steps.truncated[-1] else int(ids[-1])
-        return steps, ids
+        if header.continues and header.number == earlier.number + 1 and earlier.is_mid_episode:
+            sender.offset = earlier.offset
+        return _with_episode_ids(message, sender)
 
     def _note_outage(self, outage: str | None) -> None:
         if bool(outage) != bool(self._outage):
             print(f"{outage} Training waits for it." if outage else "Redis is back.", flush=True)
         self._outage = outage
+
+
+def _with_episode_ids(message: Message, sender: _Sender) -> Message:
+    """Also notes in `sender` where the message leaves off."""
+    sender.is_mid_episode = not message.ends_with_an_episode
+    by_policy = {}
+    for name, steps in message.by_policy.items():
+        if steps.episode_ids is None:
+            ids = sender.offset + np.arange(len(steps.lengths))
+            sender.offset = int(ids[-1])
+        else:
+            ids = sender.offset + steps.episode_ids
+        by_policy[name] = replace(steps, episode_ids=ids)
+    return replace(message, by_policy=by_policy)

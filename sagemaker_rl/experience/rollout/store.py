@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ TRAINING = "training"
 COMPLETED = "completed"
 FAILED = "failed"
 KEPT_VERSIONS = 5
-_POLICY_FILE = re.compile(r"policy-[0-9a-f]+-\d+\.onnx")
+_POLICY_FILE = re.compile(r"policy-[0-9a-f]+-\d+\.(onnx|zip)")
 
 
 class StoreError(SageMakerRLError):
@@ -51,7 +53,22 @@ class Pointer:
 
     @property
     def file(self) -> str:
-        return f"policy-{self.run}-{self.version:08d}.onnx"
+        suffix = "zip" if "policies" in (self.task or {}) else "onnx"
+        return f"policy-{self.run}-{self.version:08d}.{suffix}"
+
+
+def pack_graphs(graphs: Sequence[bytes]) -> bytes:
+    """The file of a version for several agents, in the order of the task's policies."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for index, graph in enumerate(graphs):
+            archive.writestr(f"{index}.onnx", graph)
+    return content.getvalue()
+
+
+def unpack_graphs(content: bytes) -> list[bytes]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return [archive.read(name) for name in archive.namelist()]
 
 
 class _LocalFolder:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.model.exploration import CompositeSampling
 from sagemaker_rl.model.manifest import EnvSetup
 from sagemaker_rl.model.spaces import Space, space_from_json
@@ -16,39 +17,68 @@ _SPACES = ("observation_space", "action_space")
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    env: str
-    env_setup: EnvSetup
+class PolicyTask:
     observation_space: Space
     action_space: Space
     normalize_actions: bool
     clip_actions: bool
-    no_done_at_end: bool
     exploration: Mapping[str, Any]
     output_size: int
-    whole_episodes: bool
-    """Then a worker pauses, and changes its policy, only between episodes."""
-    batch_steps: int
-    """The most that one message holds."""
-    stream_length: int
-    stall_timeout_s: float
     initial_state: Sequence[float] = ()
     """Empty for a policy without memory."""
 
     def to_json(self) -> dict[str, Any]:
-        spaces = {name: getattr(self, name).to_json() for name in _SPACES}
-        document = {**vars(self), **spaces, "env_setup": asdict(self.env_setup)}
+        document = vars(self) | {name: getattr(self, name).to_json() for name in _SPACES}
         if not self.initial_state:
             del document["initial_state"]  # So that workers of format 1 can take it.
         return document
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Task:
+    def from_json(cls, document: Mapping[str, Any]) -> PolicyTask:
         spaces = {name: space_from_json(document[name]) for name in _SPACES}
-        return cls(**{**document, **spaces, "env_setup": EnvSetup(**document["env_setup"])})
+        return cls(**{**_fields_of(cls, document), **spaces})
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    env: str
+    env_setup: EnvSetup
+    policies: Mapping[str, PolicyTask]
+    no_done_at_end: bool
+    whole_episodes: bool
+    """Then a worker pauses, and changes its policy, only between episodes."""
+    batch_steps: int
+    """A message ends once it holds this many actions."""
+    stream_length: int
+    stall_timeout_s: float
+
+    @property
+    def is_multi_agent(self) -> bool:
+        return self.env_setup.agent_policies is not None
+
+    def to_json(self) -> dict[str, Any]:
+        """A single agent's policy lies at the top level."""
+        document = vars(self) | {"env_setup": asdict(self.env_setup)}
+        policies = {name: own.to_json() for name, own in document.pop("policies").items()}
+        return document | (
+            {"policies": policies} if self.is_multi_agent else policies[DEFAULT_POLICY]
+        )
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Task:
+        policies = document.get("policies", {DEFAULT_POLICY: document})
+        parsed: dict[str, Any] = {
+            "env_setup": EnvSetup(**document["env_setup"]),
+            "policies": {name: PolicyTask.from_json(own) for name, own in policies.items()},
+        }
+        return cls(**(_fields_of(cls, document) | parsed))
 
 
 def format_needed(document: Mapping[str, Any]) -> int:
-    """Format 2 added memory, and Dict and Tuple actions."""
+    """Format 2 added memory, several agents, and Dict and Tuple actions."""
     is_composite = document.get("exploration", {}).get("kind") == CompositeSampling.kind
-    return 2 if is_composite or "initial_state" in document else 1
+    return 2 if is_composite or "initial_state" in document or "policies" in document else 1
+
+
+def _fields_of(cls: type, document: Mapping[str, Any]) -> dict[str, Any]:
+    return {own.name: document[own.name] for own in fields(cls) if own.name in document}

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sagemaker_rl.envs.adapter import EnvAdapter
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.experience.rollout.agents_player import AgentsPlayer
 from sagemaker_rl.experience.rollout.link import Link, Patience, TrainingEnded
 from sagemaker_rl.experience.rollout.messages import Codec, Header
 from sagemaker_rl.experience.rollout.player import Player
@@ -45,7 +47,7 @@ class Worker:
         self._record_dir = record_dir
         self._guard = StallGuard(self._link.report_failure)
         self._timeout_s = patience.timeout_s
-        self._player: Player | None = None
+        self._player: Player | AgentsPlayer | None = None
         self._loaded: Pointer | None = None
         self._steps = 0
         self._policies = 0
@@ -79,22 +81,29 @@ class Worker:
             player = self._player_for(link.pointer)
             header = Header(self._name, number, link.pointer.version, player.is_mid_episode)
             with self._guard.at_most(player.task.stall_timeout_s, "`rl.launcher.stall_timeout_s`"):
-                steps = player.play(link.steps)
-            link.queue(number, self._codec.encode(header, steps))
-            self._steps += len(steps.rewards)
+                message = player.play(link.steps)
+            link.queue(number, self._codec.encode(header, message))
+            self._steps += message.env_steps
             if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
                 self._reported_at = time.monotonic()
                 self._log(self._progress())
 
-    def _player_for(self, pointer: Pointer) -> Player:
+    def _player_for(self, pointer: Pointer) -> Player | AgentsPlayer:
         if self._player is None or self._loaded is None or pointer.task != self._loaded.task:
             if self._player:
                 self._player.close()
             task = Task.from_json(pointer.task or {})
             self._player = None
+            if task.is_multi_agent and self._record_dir:
+                raise UserError(
+                    "Only an env with a single agent can be recorded. Leave --record out."
+                )
             with self._guard.at_most(self._timeout_s, "--timeout"):
                 adapter = self._make_env(task)
-            self._player = Player(task, adapter, self._record_dir)
+            if task.is_multi_agent:
+                self._player = AgentsPlayer(task, adapter)
+            else:
+                self._player = Player(task, adapter, self._record_dir)
             self._codec = Codec(task)
             recording = f", and recording to {self._record_dir}" if self._record_dir else ""
             self._log(f"Playing {task.env} from policy version {pointer.version}{recording}.")

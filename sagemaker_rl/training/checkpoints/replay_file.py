@@ -20,8 +20,7 @@ from sagemaker_rl.algorithms.engine.replay import episodes_in
 from sagemaker_rl.algorithms.engine.replay_frames import with_whole_observations
 from sagemaker_rl.algorithms.engine.rllib_episodes import batch_of
 from sagemaker_rl.algorithms.rllib import multi_agent
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
-from sagemaker_rl.experience.batch import Array
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array
 
 _MAPPING = "policy_mapping_fn"
 _MODULE_OF_FIRST_RELEASE = "sagemaker_rl.algorithms.policies"

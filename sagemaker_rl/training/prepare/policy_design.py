@@ -12,7 +12,7 @@ from sagemaker_rl.algorithms.networks import action_bounds
 from sagemaker_rl.algorithms.networks.modules import SPLIT_CRITIC, default_conv_filters
 from sagemaker_rl.algorithms.rllib import connectors, evaluation, multi_agent, scripted
 from sagemaker_rl.algorithms.rllib.algorithm_settings import KEYS
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec, PolicyDesign
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec, PolicyDesign
 from sagemaker_rl.algorithms.rllib.callbacks import check_callbacks
 from sagemaker_rl.algorithms.rllib.guarded_learner import EPOCH_KEYS
 from sagemaker_rl.algorithms.rllib.old_stack import model_v2
@@ -24,6 +24,7 @@ from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY, Algori
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding, Style, is_pixels
 from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.spaces import Leaf
@@ -324,8 +325,6 @@ def _check_algorithm_can(
         raise UserError(
             f"{name} cannot take the action space {spaces.summary(action)}. {able} can."
         )
-    if algorithm.family == "SAC" and encoding.mask_size:
-        raise UserError(f"{name} cannot apply an action mask. DQN, {_ANY_SPACE} can.")
     if algorithm.family == "SAC" and model.get("use_lstm"):
         raise SettingError(
             f"{name} cannot train a recurrent policy (`use_lstm`). DQN, {_ANY_SPACE} can.",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.algorithms.rllib.callbacks import follows_episodes
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config import stop
@@ -21,6 +21,7 @@ from sagemaker_rl.config.review import asks_for_nothing
 from sagemaker_rl.config.schema import CONFIG, EPSILON_KINDS
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.experience.logged import shards
 from sagemaker_rl.experience.logged.inventory import Inventory, Source
 from sagemaker_rl.experience.logged.rows import action_leaf

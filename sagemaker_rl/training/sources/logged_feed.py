@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from sagemaker_rl.algorithms.engine.replay import Transitions
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.experience.batch import Array, clipped_rewards
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array, clipped_rewards
 from sagemaker_rl.experience.logged import estimators, shards
 from sagemaker_rl.experience.logged.episodes import Episodes, sums_to_end
 from sagemaker_rl.experience.logged.rows import observations_of

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.algorithms.rllib.callbacks import follows_episodes
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
@@ -18,6 +19,7 @@ from sagemaker_rl.training.sources import no_env
 
 _SOURCE = "rollout workers"
 _SWITCH = "`rl.launcher.rollout_workers` or `rl.launcher.redis_url`"
+_MAPPING_DRAWS = 30
 _FIXED_PLACEMENT = {
     "num_env_runners": (0, "rollout workers take the place of Ray's"),
     "num_envs_per_env_runner": (1, "each rollout worker plays one env"),
@@ -91,10 +93,10 @@ def checked_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpe
     plan = algorithm_spec.plan
     if not plan.launcher.uses_rollout_workers:
         return algorithm_spec
-    if algorithm_spec.is_multi_agent:
+    if reason := _needs_the_script(algorithm_spec):
         raise UserError(
-            "Rollout workers cannot take this job: the env has several agents, and a worker plays "
-            f"one. Remove {_SWITCH}."
+            f"Rollout workers run only networks, each for its own agents, and {reason}. Remove "
+            f"{_SWITCH}."
         )
     if reason := obstacle(algorithm_spec):
         raise UserError(
@@ -106,3 +108,17 @@ def checked_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpe
     mode = "synchronously" if is_synchronous(plan) else "asynchronously"
     plan = plan.noted(f"Training learns {mode} from rollout workers.")
     return no_env.with_recorded_env(replace(algorithm_spec, plan=plan), probe)
+
+
+def _needs_the_script(algorithm_spec: AlgorithmSpec) -> str | None:
+    if (mapping := algorithm_spec.policy_mapping) is None:
+        return None
+    assigned = algorithm_spec.agent_policies
+    if any(multi_agent.draw_policies(mapping, assigned) != assigned for _ in range(_MAPPING_DRAWS)):
+        return "`policy_mapping_fn` changes from episode to episode"
+    for name, design in algorithm_spec.policies.items():
+        if design.is_scripted:
+            return f"the policy '{name}' is scripted"
+        if name not in assigned.values():
+            return f"no agent that the env has shown is played by the policy '{name}'"
+    return None

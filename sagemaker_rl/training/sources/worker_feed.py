@@ -4,22 +4,23 @@ it may use.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from sagemaker_rl.algorithms.engine.actors import Actor
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY, AlgorithmSpec
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec, PolicyDesign
 from sagemaker_rl.cluster import heartbeat, interruption
-from sagemaker_rl.envs.adapter import SOLO
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.experience.batch import Batch, Experience
+from sagemaker_rl.experience.batch import Array, Batch, Experience
+from sagemaker_rl.experience.lanes.agents import FinishedGame
 from sagemaker_rl.experience.rollout.claim import Rendezvous
 from sagemaker_rl.experience.rollout.inbox import Inbox
-from sagemaker_rl.experience.rollout.messages import MAX_BYTES, Codec, Steps
-from sagemaker_rl.experience.rollout.store import Pointer, PolicyStore
+from sagemaker_rl.experience.rollout.messages import MAX_BYTES, UNKNOWN_AGENT, Codec, Steps
+from sagemaker_rl.experience.rollout.store import Pointer, PolicyStore, pack_graphs
 from sagemaker_rl.experience.rollout.stream import Stream
-from sagemaker_rl.experience.rollout.task import Task
+from sagemaker_rl.experience.rollout.task import PolicyTask, Task
 from sagemaker_rl.export.worker_graph import WorkerGraph
 from sagemaker_rl.job import clock
 from sagemaker_rl.training.sources.worker_checks import is_synchronous
@@ -61,10 +62,15 @@ class WorkerFeed:
             if self._is_synchronous
             else config.get_rollout_fragment_length()
         )
-        self._encoding = algorithm_spec.policies[DEFAULT_POLICY].encoding
-        actor = self._runner.make_actor(DEFAULT_POLICY, 0)
-        self._graph = WorkerGraph(self._encoding, actor, self._runner.filter)
-        self._task = self._make_task(algorithm_spec, actor)
+        self._counts_agents = config.count_steps_by == "agent_steps"
+        self._spec = algorithm_spec
+        self._graphs: dict[str, WorkerGraph] = {}
+        policies = {}
+        for name, design in algorithm_spec.policies.items():
+            actor = self._runner.make_actor(name, 0)
+            self._graphs[name] = WorkerGraph(name, design.encoding, actor, self._runner.filter)
+            policies[name] = _policy_task(design, actor, self._graphs[name])
+        self._task = self._make_task(policies)
         self._store = PolicyStore(rendezvous.store, self._settings.stall_timeout_s / 2)
         # A restarted trainer goes on with its job's numbers, so what was played for its earlier
         # weights is stale.
@@ -74,7 +80,9 @@ class WorkerFeed:
         self._published_at: dict[int, int] = {}
         """The steps at which each version that may still be used came out."""
         self.inbox = Inbox(Stream(rendezvous.server, rendezvous.run), Codec(self._task), counts)
-        self._queue: list[Experience] = []
+        self._queue: list[Batch] = []
+        self._taken = 0
+        """How much of a synchronous batch has been handed on."""
         self._has_heard = False
 
     def collect(self, steps: int) -> list[Batch]:
@@ -83,9 +91,11 @@ class WorkerFeed:
             if not self._published_at or (is_due and not self._is_synchronous):
                 self._publish(steps)
             batch = self._whole_batch(steps) if self._is_synchronous else self._next_steps(steps)
-        if not len(batch):
+        if not batch.env_steps:
             return []
-        collected = Batch({DEFAULT_POLICY: self._filtered(batch)}, len(batch))
+        self._taken += self._size_of(batch)
+        filtered = {name: self._filtered(name, own) for name, own in batch.by_policy.items()}
+        collected = Batch(filtered, batch.env_steps)
         self._runner.count(collected)
         return [collected]
 
@@ -94,26 +104,18 @@ class WorkerFeed:
             with self._runner.faults_reported():
                 self._publish(steps)
 
-    def _make_task(self, algorithm_spec: AlgorithmSpec, actor: Actor) -> Task:
-        agent = self._encoding.agent
-        action = algorithm_spec.policies[DEFAULT_POLICY].actions[0]
+    def _make_task(self, policies: Mapping[str, PolicyTask]) -> Task:
         task = Task(
-            env=algorithm_spec.creator.name,
-            env_setup=algorithm_spec.env_setup,
-            observation_space=agent.observation,
-            action_space=agent.action,
-            normalize_actions=action.normalize,
-            clip_actions=action.clip,
-            no_done_at_end=bool(algorithm_spec.plan.option("no_done_at_end")),
-            exploration=actor.exploration.to_json(),
-            output_size=self._graph.output_size,
-            whole_episodes=algorithm_spec.plan.option("batch_mode") == "complete_episodes",
+            env=self._spec.creator.name,
+            env_setup=self._spec.env_setup,
+            policies=policies,
+            no_done_at_end=bool(self._spec.plan.option("no_done_at_end")),
+            whole_episodes=self._spec.plan.option("batch_mode") == "complete_episodes",
             batch_steps=self._wanted
             if self._is_synchronous
             else self._max_staleness // _BATCHES_IN_STALENESS,
             stream_length=_STREAM_LENGTH,
             stall_timeout_s=self._settings.stall_timeout_s,
-            initial_state=actor.memory.initial.tolist() if actor.memory else (),
         )
         if not (most := Codec(task).most_steps):
             raise UserError(
@@ -123,8 +125,16 @@ class WorkerFeed:
         return replace(task, batch_steps=min(task.batch_steps, most, _MOST_BATCH_STEPS))
 
     def _publish(self, steps: int) -> None:
+        if self._runner.modules.keys() != self._graphs.keys():
+            raise UserError(
+                "A callback has added or removed a policy, which rollout workers cannot follow. "
+                "Train this job without them."
+            )
+        self._taken = 0
+        graphs = [graph.current() for graph in self._graphs.values()]
+        content = pack_graphs(graphs) if self._task.is_multi_agent else graphs[0]
         following = replace(self._pointer, version=self._pointer.version + 1, steps=steps)
-        self._pointer = self._store.publish(following, self._graph.current())
+        self._pointer = self._store.publish(following, content)
         usable = {} if self._is_synchronous else self._published_at
         self._published_at = {
             version: at for version, at in usable.items() if steps - at <= self._max_staleness
@@ -132,36 +142,35 @@ class WorkerFeed:
         self._published_at[following.version] = steps
         self.inbox.announce(following.version, steps, has_enough=False)
 
-    def _whole_batch(self, steps: int) -> Experience:
-        self._fill(steps, self._wanted - (steps - self._pointer.steps))
+    def _size_of(self, batch: Batch) -> int:
+        return batch.agent_steps if self._counts_agents else batch.env_steps
+
+    def _whole_batch(self, steps: int) -> Batch:
+        self._fill(steps, max(1, self._wanted - self._taken))
         self.inbox.announce(self._pointer.version, steps, has_enough=True)
         # Without this wait, long episodes would be left out more often than short ones.
         while self._task.whole_episodes and self.inbox.expects_more(
             self._pointer.version, _EPISODE_PATIENCE_S
         ):
             self._receive(steps)
-        batch = Experience.joined(self._queue).by_episode()
+        batch = Batch.joined(self._queue).by_episode()
         self._queue = []
-        is_whole = batch.terminated | batch.truncated
-        return batch.of_fragments(is_whole.nonzero()[0]) if self._task.whole_episodes else batch
+        return _only_whole_episodes(batch) if self._task.whole_episodes else batch
 
-    def _next_steps(self, steps: int) -> Experience:
+    def _next_steps(self, steps: int) -> Batch:
         """Exactly one fragment's worth, so that the updates for each step are those of any other
         job.
         """
         self._fill(steps, self._wanted)
-        queued = (
-            Experience.joined(self._queue).by_episode() if len(self._queue) > 1 else self._queue[0]
-        )
-        self._queue = (
-            [queued.between(self._wanted, len(queued))] if len(queued) > self._wanted else []
-        )
-        return queued.between(0, self._wanted)
+        queued = Batch.joined(self._queue).by_episode() if len(self._queue) > 1 else self._queue[0]
+        batch, rest = queued.split(-(-self._wanted * queued.env_steps // self._size_of(queued)))
+        self._queue = [rest] if rest.env_steps else []
+        return batch
 
     def _fill(self, steps: int, wanted: int) -> None:
         since = clock.awake_s()
         say_after_s = _SAY_AFTER_S
-        while sum(map(len, self._queue)) < wanted:
+        while sum(map(self._size_of, self._queue)) < wanted:
             self.inbox.announce(self._pointer.version, steps, has_enough=False)
             if self._receive(steps):
                 since = clock.awake_s()
@@ -191,45 +200,67 @@ class WorkerFeed:
             for version, at in self._published_at.items()
             if steps - at <= self._max_staleness
         }
-        if (received := self.inbox.receive({self._pointer.version, *usable})) is None:
+        if (message := self.inbox.receive({self._pointer.version, *usable})) is None:
             return False
-        message, episode_ids = received
         # An episode's score counts even if its last steps came too late to learn from.
         self._runner.checked_envs()[0].finished += map(tuple, message.finished.tolist())
-        if episode_ids is not None:
-            self._queue.append(self._as_experience(message, episode_ids))
-        return episode_ids is not None
+        if message.agent_returns is not None:
+            self._runner.finished_games += self._games_of(message.agent_returns)
+        if message.env_steps:
+            encoded = {name: self._encoded(name, own) for name, own in message.by_policy.items()}
+            self._queue.append(Batch(encoded, message.env_steps))
+        return bool(message.env_steps)
 
-    def _as_experience(self, steps: Steps, episode_ids: Any) -> Experience:
-        self._runner.checked_envs()[0].recent[SOLO].extend(zip(*steps.observations, strict=True))
-        observations, last = map(
-            self._encoding.encode_batch, (steps.observations, steps.last_observations)
-        )
-        return Experience(
-            observations=observations,
-            actions=steps.actions,
-            rewards=steps.rewards,
-            outputs=steps.outputs,
-            lengths=steps.lengths,
-            last_observations=last,
-            terminated=steps.terminated,
-            truncated=steps.truncated,
-            episode_ids=episode_ids,
-            states=steps.states,
-            last_states=steps.last_states,
-        )
+    def _games_of(self, agent_returns: Array) -> list[FinishedGame]:
+        policies = list(self._spec.policies)
+        agents = list(self._spec.agent_policies)
+        games: dict[int, FinishedGame] = collections.defaultdict(lambda: FinishedGame({}, {}))
+        for episode, policy, index, total in agent_returns.tolist():
+            agent = object() if index == UNKNOWN_AGENT else agents[int(index)]
+            games[episode].returns[agent] = total
+            games[episode].policies[agent] = policies[int(policy)]
+        return list(games.values())
 
-    def _filtered(self, batch: Experience) -> Experience:
+    def _encoded(self, policy: str, steps: Steps) -> Experience:
+        agent = next(agent for agent, own in self._spec.agent_policies.items() if own == policy)
+        self._runner.checked_envs()[0].recent[agent].extend(zip(*steps.observations, strict=True))
+        encoding = self._spec.policies[policy].encoding
+        columns = {own.name: getattr(steps, own.name) for own in fields(Experience)}
+        for name in ("observations", "last_observations"):
+            columns[name] = encoding.encode_batch(columns[name])
+        return Experience(**columns)
+
+    def _filtered(self, policy: str, batch: Experience) -> Experience:
         """A synchronous batch is normalised as its policy saw it, so it counts only towards the
         next one's filter.
         """
         if (statistics := self._runner.filter) is None:
             return batch
         if not self._is_synchronous:
-            statistics.add(batch.observations)
-        observations, last = map(
-            statistics.normalised, (batch.observations, batch.last_observations)
-        )
+            statistics.add(batch.observations, policy)
+        observations = statistics.normalised(batch.observations, policy)
+        last = statistics.normalised(batch.last_observations, policy)
         if self._is_synchronous:
-            statistics.add(batch.observations)
+            statistics.add(batch.observations, policy)
         return replace(batch, observations=observations, last_observations=last)
+
+
+def _policy_task(design: PolicyDesign, actor: Actor, graph: WorkerGraph) -> PolicyTask:
+    return PolicyTask(
+        observation_space=design.encoding.agent.observation,
+        action_space=design.encoding.agent.action,
+        normalize_actions=design.actions[0].normalize,
+        clip_actions=design.actions[0].clip,
+        exploration=actor.exploration.to_json(),
+        output_size=graph.output_size,
+        initial_state=actor.memory.initial.tolist() if actor.memory else (),
+    )
+
+
+def _only_whole_episodes(batch: Batch) -> Batch:
+    whole = {}
+    for policy, own in batch.by_policy.items():
+        if len(ended := (own.terminated | own.truncated).nonzero()[0]):
+            whole[policy] = own.of_fragments(ended)
+    kept = sum(map(len, whole.values()))
+    return Batch(whole, -(-batch.env_steps * kept // max(1, batch.agent_steps)))

@@ -1,1 +1,1 @@
-"""A lane observes and acts: a copy of an env, a row of a vector env, or one agent."""
+"""The lanes of one agent's envs: copies of an env, or the rows of a vector env."""

@@ -13,9 +13,8 @@ import numpy as np
 from ray.rllib.core.columns import Columns
 
 from sagemaker_rl.algorithms.engine.actors import Actor
-from sagemaker_rl.algorithms.engine.lanes.interface import Acted
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
-from sagemaker_rl.experience.batch import Array, Experience
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array, Experience
+from sagemaker_rl.experience.lanes.interface import Acted
 
 Fragment = tuple[Any, int]
 """An episode, and how many of its latest steps are meant."""

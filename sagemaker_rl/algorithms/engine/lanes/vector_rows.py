@@ -6,13 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sagemaker_rl.algorithms.engine.lanes.interface import Acted, Outcome, Waiting
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.cluster import heartbeat
 from sagemaker_rl.envs.adapter import SOLO
 from sagemaker_rl.envs.vector import Columns, VectorAdapter
-from sagemaker_rl.experience.batch import Array, Experience
+from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array, Experience
+from sagemaker_rl.experience.lanes.interface import Acted, Outcome, Waiting
 
 
 class VectorRows:

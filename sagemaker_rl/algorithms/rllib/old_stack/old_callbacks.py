@@ -10,8 +10,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from sagemaker_rl.algorithms.rllib.algorithm_spec import DEFAULT_POLICY
 from sagemaker_rl.envs.adapter import SOLO
+from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.model import spaces
 
 HOOKS = (

@@ -7,15 +7,26 @@ import heapq
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
-from sagemaker_rl.algorithms.engine.lanes.interface import Acted, Outcome, Waiting
-from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.envs.adapter import ALL, Step
-from sagemaker_rl.experience.batch import Experience
+from sagemaker_rl.experience.batch import Array, Experience
+from sagemaker_rl.experience.lanes.interface import Acted, Outcome, Waiting
+
+PolicyMapping = Callable[[Any], str]
+
+
+class AgentsEnv(Protocol):
+    """Each observation in its steps is one array, and each reward a float."""
+
+    def reset(self, seed: int | None) -> Step: ...
+
+    def step_with(self, env_actions: Mapping[Any, Any]) -> Step: ...
+
+    def env_actions(self, agent: Any, batch: Array) -> list[Any]:
+        """Takes the network's own actions, a row for each lane that is like this agent."""
 
 
 @dataclass(slots=True)
@@ -34,8 +45,7 @@ class _Agent:
 class _Game:
     """One episode of one env."""
 
-    episode: MultiAgentEpisode = field(default_factory=MultiAgentEpisode)
-    """Only for the user's `policy_mapping_fn`, which may read its id."""
+    policy_of: PolicyMapping
     agents: dict[Any, _Agent] = field(default_factory=dict)
     to_act: list[_Agent] = field(default_factory=list)
     policies: dict[Any, str] = field(default_factory=dict)
@@ -43,34 +53,39 @@ class _Game:
 
 
 class FinishedGame(NamedTuple):
-    returns: Mapping[Any, float]
-    policies: Mapping[Any, str]
+    returns: dict[Any, float]
+    policies: dict[Any, str]
 
 
 class Agents:
     def __init__(
         self,
-        envs: Sequence[CheckedEnv],
+        envs: Sequence[AgentsEnv],
         seed: int | None,
-        policy_of: Callable[[Any, MultiAgentEpisode], str],
+        new_mapping: Callable[[], PolicyMapping],
     ) -> None:
+        """`new_mapping` is called for each episode."""
         self.env_count = len(envs)
         self.finished: list[FinishedGame] = []
         """Those that have not been reported yet."""
         self._envs = envs
         self._seed = seed
-        self._policy_of = policy_of
+        self._new_mapping = new_mapping
         self._games: dict[int, _Game] = {}
         self._free_lanes: list[int] = []
         self._new_lanes = itertools.count()
         self._waiting: dict[str, list[tuple[int, _Agent]]] = {}
         self._outcomes: dict[str, list[tuple[Any, ...]]] = {}
 
+    @property
+    def is_playing(self) -> bool:
+        return bool(self._games)
+
     def start_episodes(self, restart: bool) -> int:
         for index, env in enumerate(self._envs):
             if restart and index not in self._games:
                 step = env.reset(None if self._seed is None else self._seed + index)
-                self._games[index] = _Game()
+                self._games[index] = _Game(self._new_mapping())
                 self._follow(self._games[index], step)
         return len(self._games)
 
@@ -149,7 +164,7 @@ class Agents:
 
     def _enter(self, game: _Game, name: Any) -> None:
         if name not in game.policies:
-            game.policies[name] = self._policy_of(name, game.episode)
+            game.policies[name] = game.policy_of(name)
         lane = heapq.heappop(self._free_lanes) if self._free_lanes else next(self._new_lanes)
         game.agents[name] = _Agent(name, game.policies[name], lane)
 

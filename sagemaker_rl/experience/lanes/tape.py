@@ -7,8 +7,8 @@ import secrets
 
 import numpy as np
 
-from sagemaker_rl.algorithms.engine.lanes.interface import Outcome
 from sagemaker_rl.experience.batch import Array, Experience
+from sagemaker_rl.experience.lanes.interface import Acted, Outcome
 
 
 class Tape:
@@ -21,8 +21,18 @@ class Tape:
         """By lane, the id of an episode that the last cut went through."""
         self._episode_ids = itertools.count(secrets.randbits(62))
 
-    def add_actions(self, columns: dict[str, Array]) -> None:
-        """They are `lanes`, `Experience`'s columns by step, and with memory `next_states`."""
+    def add_actions(
+        self, lanes: Array, observations: Array, states: Array | None, acted: Acted
+    ) -> None:
+        """`states` are those before the actions."""
+        columns = {
+            "lanes": lanes,
+            "observations": observations,
+            "actions": acted.actions,
+            "outputs": acted.outputs,
+        }
+        if states is not None and acted.next_states is not None:
+            columns |= {"states": states, "next_states": acted.next_states}
         self._actions.append(columns)
 
     def add_outcome(self, outcome: Outcome) -> None:

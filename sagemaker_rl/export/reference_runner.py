@@ -85,6 +85,7 @@ def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
         agents,
         mapping,
         algorithm_spec.filter_clip,
+        is_fast=algorithm_spec.is_fast,
     )
 
 

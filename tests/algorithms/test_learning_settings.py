@@ -160,11 +160,12 @@ def test_rllibs_buffer_may_be_shorter_than_an_episode(bench, env, run, config):
 
 @pytest.mark.slow
 def test_a_buffer_too_small_for_several_agents_is_named_as_the_cause(bench):
+    stock = {"launcher": {"fast": False}, **AGENTS}
     with pytest.raises(SettingError, match="smaller than a batch"):
-        bench.spec(TwoCourses, "DQN", buffer_size=4, **AGENTS)
+        bench.spec(TwoCourses, "DQN", buffer_size=4, **stock)
     with pytest.raises(SettingError, match="do not fit into a replay buffer of 32 steps"):
         bench.trained(
-            TwoCourses, "DQN", iterations=3, buffer_size=32, env_config={"length": 500}, **AGENTS
+            TwoCourses, "DQN", iterations=3, buffer_size=32, env_config={"length": 500}, **stock
         )
 
 

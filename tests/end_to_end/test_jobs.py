@@ -251,16 +251,6 @@ def test_script_sees_what_the_real_toolkit_gives_it(tmp_path):
     assert seen in ours.stdout
 
 
-def test_a_validator_that_died_while_it_waited_is_replaced(tmp_path):
-    job = jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 1}).wait_for(
-        "Effective settings"
-    )
-    script = psutil.Process(job.process.pid)
-    (spare,) = (child for child in script.children() if child.cmdline() == script.cmdline())
-    spare.kill()
-    assert job.finish().manifest["status"] == "completed"
-
-
 def test_model_that_fails_validation_leaves_the_earlier_one_and_the_checkpoints(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(

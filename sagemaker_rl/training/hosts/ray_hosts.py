@@ -49,9 +49,8 @@ class RayHosts(Topology):
         return replace(super().room(), awaits_others=True)
 
     def wait_for_hosts(self, timeout_s: float, stop_requested: Callable[[], bool]) -> None:
-        names = self._launcher.get_all_host_names()
-        if len(names) > 1:
-            hosts.wait_for_hosts(names, timeout_s, stop_requested)
+        if len(self._host_names) > 1:
+            hosts.wait_for_hosts(self._host_names, timeout_s, stop_requested)
 
     def fit(
         self, plan: Plan, placement: Placement, stop_requested: Callable[[], bool]

@@ -53,10 +53,15 @@ class Topology:
     def __init__(self, job: Job, launcher: Launcher) -> None:
         self._job = job
         self._launcher = launcher
+        self._host_names: list[str] = []
 
     def prepare(self) -> None:
         """Sets this process up for Ray, before any of the script's hooks can start it."""
         startup.prepare(loopback_only=True)
+
+    def list_hosts(self) -> None:
+        """Asks the launcher which hosts to wait for."""
+        self._host_names = self._launcher.get_all_host_names()
 
     def init_arguments(self) -> dict[str, Any]:
         """For `ray.init`. On a host other than the head, this serves the head and then exits."""

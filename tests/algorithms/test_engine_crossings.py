@@ -36,7 +36,12 @@ QUICK_LEARNING = {
     "NEC": {"epsilon": 0.3},
 }
 QUICK_LEARNING["QRDQN"] = QUICK_LEARNING["DQN"] | {"num_quantiles": 4}
-QUICK_LEARNING["Rainbow"] = QUICK_LEARNING["DQN"] | {"num_atoms": 5, "v_min": -1, "v_max": 1, "n_step": 2}
+QUICK_LEARNING["Rainbow"] = QUICK_LEARNING["DQN"] | {
+    "num_atoms": 5,
+    "v_min": -1,
+    "v_max": 1,
+    "n_step": 2,
+}
 QUICK_LEARNING["TD3"] = QUICK_LEARNING["SAC"] | {"noise_std": 0.5, "lr": 0.003}
 QUICK_LEARNING["DDPG"] = QUICK_LEARNING["TD3"] | {"noise_type": "gaussian", "lr": 0.001}
 MOST_ITERATIONS = 25

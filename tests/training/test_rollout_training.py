@@ -119,7 +119,12 @@ def test_ppo_learns_only_from_its_current_policy(run, received):
 def test_complete_episodes_waits_for_a_slow_workers_long_episode(run):
     trainer = run.trainer(Corridor, batch_mode="complete_episodes", env_config={"step_s": 0.004})
     lengths = []
-    trainer.algorithm.learn_from = lambda batch: lengths.extend(batch.lengths[batch.terminated])
+
+    def note_lengths(batch):
+        own = batch.by_policy["default_policy"]
+        lengths.extend(own.lengths[own.terminated])
+
+    trainer.algorithm.learn_from = note_lengths
     run.worker(Corridor)
     run.worker(lambda config: Corridor({"length": 130, "step_s": 0.01}))
     jobs.wait_until(lambda: trainer.iterate() and 130 in lengths)

@@ -125,7 +125,7 @@ def test_its_own_way_to_switch_modes_is_followed():
             return self
 
     for encoder, learns_statistics in ((WithModes(None), True), (Frozen(None), False)):
-        with Modes(encoder).training():
+        with Modes(encoder, targets=[]).training():
             assert (encoder.dropout.training, encoder.norm.training) == (True, learns_statistics)
         assert not any(part.training for part in encoder.modules())
 

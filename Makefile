@@ -13,7 +13,7 @@ GPU_TORCH_INDEX_URL ?=
 BUILD := docker build --network host --build-arg BASE_IMAGE
 
 .PHONY: image image-gpu image-serving image-worker push test-containers
-.PHONY: bytecode redis browser
+.PHONY: bytecode redis browser slow-test-needs container-test-needs
 .PHONY: install demo lint format test test-slow soak traces golden bench bench-serving bench-memory bench-workers lock docs
 
 install: $(INSTALLED)
@@ -53,7 +53,7 @@ test: bytecode
 .venv/redis/bin/redis-server: | $(INSTALLED)
 	$(CONDA_CREATE) $(CURDIR)/.venv/redis redis-server openssl
 
-redis:
+redis: | $(INSTALLED)
 	@{ command -v redis-server && command -v openssl; } >/dev/null || $(MAKE) .venv/redis/bin/redis-server
 
 # conda-forge has no Chromium.
@@ -61,7 +61,9 @@ browser:
 	@{ command -v chromium || command -v google-chrome || command -v chromium-browser; } >/dev/null \
 		|| { $(APT_GET) update && $(APT_GET) install --no-install-recommends chromium fonts-dejavu-core; }
 
-test-slow: bytecode redis browser .venv/kubernetes/bin/kube-apiserver
+slow-test-needs: bytecode redis browser .venv/kubernetes/bin/kube-apiserver
+
+test-slow: slow-test-needs
 	$(PYTEST) --dist worksteal -m slow
 
 image:
@@ -84,7 +86,9 @@ image-worker:
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
 	touch $@
 
-test-containers: install redis image image-serving image-worker .venv/sdk-2/.installed .venv/sdk-3/.installed
+container-test-needs: image install redis image-serving image-worker .venv/sdk-2/.installed .venv/sdk-3/.installed
+
+test-containers: container-test-needs
 	$(PYTEST) --dist loadfile tests/containers
 
 push:

@@ -43,7 +43,11 @@ class Launcher(SageMakerRayLauncher):
                 "env": "CartPole-v1",
                 "run": "Mellowmax",
                 "stop": {"episode_reward_mean": 150, "timesteps_total": 60_000},
-                "config": {"seed": 0, "model": {"fcnet_hiddens": [64, 64]}},
+                "config": {
+                    "seed": 0,
+                    "rollout_fragment_length": 8,
+                    "model": {"fcnet_hiddens": [64, 64]},
+                },
             }
         }
 

@@ -80,6 +80,28 @@ def test_a_batch_in_agent_steps_counts_each_agent(bench):
     assert trainer.row["policy_returns"] == {"shared_policy": pytest.approx(1, abs=0.4)}
 
 
+@pytest.mark.usefixtures("on_both_paths")
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("least", ["sample", "train"])
+def test_an_iteration_ends_by_agent_steps(bench, least):
+    sizes = {"train_batch_size": 40, "minibatch_size": 40, "num_epochs": 1}
+    sizes[f"min_{least}_timesteps_per_iteration"] = 120
+    trainer = bench.trained(Cues, count_steps_by="agent_steps", **sizes)
+    trainer.iterate()
+    # RLlib's own batches are a little over their size.
+    assert trainer.row["timesteps_total"] == pytest.approx(120, abs=0 if bench.fast else 60)
+    assert list(trainer.row["learners"]) == ["shared_policy"]
+
+
+@pytest.mark.timeout(60)
+def test_an_iteration_of_replay_ends_by_agent_steps_and_counts_each_agents(bench):
+    sizes = {"min_sample_timesteps_per_iteration": 120, "rollout_fragment_length": 4}
+    trainer = bench.trained(Cues, "DQN", count_steps_by="agent_steps", **sizes)
+    assert trainer.row["timesteps_total"] == 60
+    counts = trainer.algorithm.metrics.peek(("env_runners", "num_agent_steps_sampled_lifetime"))
+    assert list(counts.values()) == [60, 60]
+
+
 def test_sequences_hold_each_step_once_and_never_cross_a_fragment():
     rows, is_step = sequence_rows(np.array([1, 7, 3]), longest=3)
     assert [own[real].tolist() for own, real in zip(rows, is_step, strict=True)] == [

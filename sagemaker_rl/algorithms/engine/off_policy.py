@@ -41,8 +41,7 @@ class OffPolicy(EngineAlgorithm):
         """A whole iteration, since RLlib's work between two steps takes longer than an update."""
         config = self.config
         collections, updates = calculate_rr_weights(config)
-        goal = self.steps + max(1, config.min_sample_timesteps_per_iteration)
-        while self.steps < goal:
+        while self.counted_steps < max(1, config.min_sample_timesteps_per_iteration):
             for _ in range(collections):
                 for part in self.collect():
                     for policy, experience in part.by_policy.items():

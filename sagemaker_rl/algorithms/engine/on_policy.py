@@ -34,8 +34,7 @@ Tensors = Mapping[str, torch.Tensor]
 class OnPolicy(EngineAlgorithm):
     def sample_and_learn(self) -> None:
         """A whole iteration, since RLlib's work between two steps outweighs a small batch."""
-        last = self.steps + max(1, self.config.min_sample_timesteps_per_iteration)
-        while self.steps < last:
+        while self.counted_steps < max(1, self.config.min_sample_timesteps_per_iteration):
             parts = self._collect_train_batch()
             if parts:
                 self.learn_from(Batch.joined(parts))
@@ -57,12 +56,11 @@ class OnPolicy(EngineAlgorithm):
         self.learn(work)
 
     def _collect_train_batch(self) -> list[Batch]:
-        counts_agents = self.config.count_steps_by == "agent_steps"
         parts: list[Batch] = []
         size = 0
         while size < self.config.total_train_batch_size and (new := self.collect()):
             parts += new
-            size += sum(part.agent_steps if counts_agents else part.env_steps for part in new)
+            size += sum(map(self.size_of, new))
         return parts
 
 

@@ -42,6 +42,9 @@ def runner_class(base: type, actor_class: type[Actor]) -> type:
     return type(EngineRunner.__name__, (EngineRunner, base), attributes)
 
 
+_OTHER_AGENTS = "other_agents"
+
+
 class EngineRunner(WatchedRunner):
     actor_class: ClassVar[type[Actor]]
 
@@ -204,17 +207,31 @@ class EngineRunner(WatchedRunner):
         }
         for policy, steps in self._unreported_agent_steps.items():
             counts[names.NUM_MODULE_STEPS_SAMPLED, policy] = steps
+        if self._collector and isinstance(agents := self._collector.lanes, Agents):
+            by_agent = _of_known_agents(agents.steps, self.config.env.recipe.agents)
+            agents.steps.clear()
+            self.finished_games += agents.finished
+            agents.finished.clear()
+        else:
+            by_agent = {_OTHER_AGENTS: self._unreported_agent_steps.total()}
+        # RLlib ends an iteration by their sum, if steps are counted by agents.
+        for agent, steps in by_agent.items():
+            counts[names.NUM_AGENT_STEPS_SAMPLED, agent] = steps
         for (name, *owner), count in counts.items():
             self.metrics.log_value((name, *owner), count, reduce="sum")
             self.metrics.log_value((f"{name}_lifetime", *owner), count, reduce="lifetime_sum")
-        if self._collector and isinstance(agents := self._collector.lanes, Agents):
-            self.finished_games += agents.finished
-            agents.finished.clear()
         window = self.config.metrics_num_episodes_for_smoothing
         window = max(1, -(-window // (self.config.num_env_runners or 1)))
         for game in self.finished_games[-window:]:
             self.metrics.log_dict(_returns_of(game, self.config.env.recipe.agents), window=window)
         self.finished_games.clear()
+
+
+def _of_known_agents(steps: Mapping[Any, int], known: Container[Any]) -> Mapping[str, int]:
+    by_agent: collections.Counter[str] = collections.Counter()
+    for agent, count in steps.items():
+        by_agent[str(agent) if agent in known else _OTHER_AGENTS] += count
+    return by_agent
 
 
 def _returns_of(game: FinishedGame, known: Container[Any]) -> Mapping[str, Mapping[str, float]]:

@@ -7,7 +7,11 @@ from __future__ import annotations
 from typing import Any
 
 from ray.rllib.core import ALL_MODULES
-from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_MODULE_STEPS_TRAINED_LIFETIME
+from ray.rllib.utils.metrics import (
+    LEARNER_RESULTS,
+    NUM_AGENT_STEPS_TRAINED_LIFETIME,
+    NUM_MODULE_STEPS_TRAINED_LIFETIME,
+)
 from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer, MultiAgentEpisodeReplayBuffer
 
 from sagemaker_rl.algorithms.rllib import small_replay
@@ -16,6 +20,9 @@ from sagemaker_rl.algorithms.rllib.league import League
 from sagemaker_rl.algorithms.rllib.old_stack.old_trainer import OldWorkerSet
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs.exits import ExitsAsFaults
+
+_MODULE_STEPS = (LEARNER_RESULTS, ALL_MODULES, NUM_MODULE_STEPS_TRAINED_LIFETIME)
+_AGENT_STEPS = (LEARNER_RESULTS, NUM_AGENT_STEPS_TRAINED_LIFETIME, ALL_MODULES)
 
 
 def corrected(algorithm_class: type, plan: Plan) -> type:
@@ -39,6 +46,16 @@ class Corrected(League, Evaluating):
         with ExitsAsFaults():
             return super().step()
 
+    def training_step(self) -> Any:
+        result = super().training_step()
+        config = self.config
+        if config.count_steps_by == "agent_steps" and config.min_train_timesteps_per_iteration:
+            # RLlib waits for this count to grow, and nothing of its own adds to it.
+            counted = self.metrics.peek(_AGENT_STEPS, default=0)
+            trained = self.metrics.peek(_MODULE_STEPS, default=0)
+            self.metrics.log_value(_AGENT_STEPS, trained - counted, reduce="lifetime_sum")
+        return result
+
     def _run_one_training_iteration(self) -> Any:
         try:
             results, context = super()._run_one_training_iteration()
@@ -46,11 +63,11 @@ class Corrected(League, Evaluating):
             # The job stops, and saves what has been learned.
             self._settle_learners()
             raise
+        results.get(LEARNER_RESULTS, {}).pop(NUM_AGENT_STEPS_TRAINED_LIFETIME, None)
         if self.learns_in_background:
             self._settle_learners()
-            path = (LEARNER_RESULTS, ALL_MODULES, NUM_MODULE_STEPS_TRAINED_LIFETIME)
             totals = results.setdefault(LEARNER_RESULTS, {}).setdefault(ALL_MODULES, {})
-            totals[NUM_MODULE_STEPS_TRAINED_LIFETIME] = self.metrics.peek(path, default=0)
+            totals[NUM_MODULE_STEPS_TRAINED_LIFETIME] = self.metrics.peek(_MODULE_STEPS, default=0)
         self._gather_filter()
         return results, context
 

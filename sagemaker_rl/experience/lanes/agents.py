@@ -68,6 +68,8 @@ class Agents:
         self.env_count = len(envs)
         self.finished: list[FinishedGame] = []
         """Those that have not been reported yet."""
+        self.steps: collections.Counter[Any] = collections.Counter()
+        """How often each agent has acted since the last report."""
         self._envs = envs
         self._seed = seed
         self._new_mapping = new_mapping
@@ -131,6 +133,7 @@ class Agents:
             env_actions = self._envs[index].env_actions(first.id, acted[policy].actions)
             for (index, agent), action in zip(own, env_actions, strict=True):
                 actions[index][agent.id] = action
+                self.steps[agent.id] += 1
                 agent.steps += 1
                 agent.awaits_outcome = True
                 agent.reward = 0.0

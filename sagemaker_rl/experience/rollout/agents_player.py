@@ -68,6 +68,7 @@ class AgentsPlayer:
                 finished.append((sum(game.returns.values()), self._adapter.episode_steps))
             if time.monotonic() > ends_at or (finished and self.task.whole_episodes):
                 break
+        self._agents.steps.clear()  # The trainer counts them.
         cuts = {name: tape.cut() for name, tape in self._tapes.items()}
         return Message(
             by_policy={name: _as_steps(own) for name, own in cuts.items() if own},

@@ -13,6 +13,8 @@ from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, Head, can_mir
 from sagemaker_rl.algorithms.networks.user_encoder import UserEncoder
 from sagemaker_rl.experience.batch import Array
 
+_CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
+
 
 def can_act(encoders: Sequence[Any], head: Any) -> bool:
     return can_mirror(head) and all(map(_can_encode, encoders))
@@ -67,9 +69,18 @@ def _encoding_function(encoder: Any) -> Callable[[Array], Array]:
         layers = Dense(encoder)
         return lambda observations: layers.forward(observations.T)
 
+    # On a step's few rows, oneDNN's set-up for each call pays only for a convolution.
+    convolves = any(isinstance(part, _CONVOLUTIONS) for part in encoder.modules())
+    onednn: Any = torch.backends.mkldnn
+
     def in_torch(observations: Array) -> Array:
-        with torch.inference_mode():
-            features: Array = encoder.features(torch.from_numpy(observations)).numpy()
+        was_enabled = onednn.enabled
+        onednn.enabled = was_enabled and convolves
+        try:
+            with torch.inference_mode():
+                features: Array = encoder.features(torch.from_numpy(observations)).numpy()
+        finally:
+            onednn.enabled = was_enabled
         return features.T
 
     return in_torch

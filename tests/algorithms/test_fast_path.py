@@ -12,6 +12,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from toy_encoders import Normed
 from toy_envs import Corridor
 
+from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, gradient_of
 from sagemaker_rl.errors import SettingError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.training.hosts.room import Room
@@ -113,6 +114,27 @@ def test_ppo_has_the_stock_loss_gradients_and_update(bench, spaces, model, confi
     else:
         loss = fast.differentiate(fast.tensors_of(batch))
     assert_same_update(fast, loss, learner_of(other), stock_step(learner_of(other), given))
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_many_samples_at_once_give_what_torch_differentiates(bench, activation):
+    model = {"fcnet_hiddens": [16, 8], "fcnet_activation": activation, "vf_share_layers": True}
+    fast = policy_learner_of(bench.trainer(noise_env(VECTOR, REALS), model=model))
+    encoder = fast.module.encoder.encoder
+    optimizer = fast.optimizers[0]
+    inputs = torch.randn(1024, *VECTOR.shape, requires_grad=True)
+    slope = torch.randn(1024, 8)
+    outputs = encoder.net(inputs)
+    by_inputs, *by_weights = torch.autograd.grad(outputs, [inputs, *encoder.parameters()], slope)
+
+    layers = Dense(encoder, optimizer=optimizer)
+    read_only = inputs.detach().numpy().T
+    read_only.flags.writeable = False
+    np.testing.assert_allclose(layers.forward(read_only).T, outputs.detach(), atol=1e-5)
+    by_ours = layers.backward(slope.numpy().T, to_input=True)
+    np.testing.assert_allclose(by_ours.T, by_inputs, atol=1e-5)
+    for weights, expected in zip(encoder.parameters(), by_weights, strict=True):
+        np.testing.assert_allclose(gradient_of(optimizer, weights), expected, atol=1e-3)
 
 
 def test_value_targets_are_the_stock_ones_at_terminations_truncations_and_cuts(bench):

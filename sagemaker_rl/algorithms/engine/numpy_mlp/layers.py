@@ -21,6 +21,9 @@ from sagemaker_rl.algorithms.networks.modules import FreeLogStdHead, JointEncode
 from sagemaker_rl.experience.batch import Array
 from sagemaker_rl.model.actions import MASKED_OUT
 
+_SAMPLES_FOR_TORCH = 1024
+"""From this many on, torch's kernels and threads gain more than its calls cost."""
+
 
 @dataclass
 class _Layer:
@@ -74,6 +77,8 @@ class Dense:
             self._layers.append(own)
 
     def forward(self, value: Array) -> Array:
+        if value.shape[1] >= _SAMPLES_FOR_TORCH:
+            return self._forward_many(value)
         self._values = [value]
         for layer in self._layers:
             value = np.dot(layer.weight, value)
@@ -90,6 +95,8 @@ class Dense:
 
         Gives that by the input if asked.
         """
+        if slope.shape[1] >= _SAMPLES_FOR_TORCH:
+            return self._backward_many(slope, to_input)
         ones = np.ones(slope.shape[1], np.float32)
         for index, layer in reversed(list(enumerate(self._layers))):
             output = self._values[index + 1]
@@ -103,6 +110,34 @@ class Dense:
             if index or to_input:
                 slope = np.dot(layer.weight.T, slope)
         return slope
+
+    def _forward_many(self, inputs: Array) -> Array:
+        # A batch that came through Ray is read-only, which torch does not take.
+        self._values = [np.require(inputs, np.float32, "W")]
+        for layer in self._layers:
+            operands = map(torch.from_numpy, (layer.bias, layer.weight, self._values[-1]))
+            value = torch.addmm(*operands)
+            if layer.activation is torch.nn.Tanh:
+                value.tanh_()
+            elif layer.activation is torch.nn.ReLU:
+                value.relu_()
+            self._values.append(value.numpy())
+        return self._values[-1]
+
+    def _backward_many(self, output_slope: Array, to_input: bool) -> Array:
+        slope = torch.from_numpy(output_slope).float()
+        for index, layer in reversed(list(enumerate(self._layers))):
+            inputs, output = map(torch.from_numpy, self._values[index : index + 2])
+            if layer.activation is torch.nn.Tanh:
+                slope = torch.ops.aten.tanh_backward(slope, output)
+            elif layer.activation is torch.nn.ReLU:
+                slope = torch.ops.aten.threshold_backward(slope, output, 0)
+            if layer.weight_gradient is not None:
+                torch.mm(slope, inputs.T, out=torch.from_numpy(layer.weight_gradient))
+                torch.sum(slope, dim=1, out=torch.from_numpy(layer.bias_gradient))
+            if index or to_input:
+                slope = torch.from_numpy(layer.weight).T @ slope
+        return slope.numpy()
 
 
 class Head(Dense):

@@ -66,8 +66,12 @@ class Experience:
         return self._selected(rows, indices, lengths)
 
     def by_episode(self) -> Experience:
-        """With one fragment for each episode. Its fragments must be in order, with no gap."""
-        ordered = self.of_fragments(np.argsort(self.episode_ids, kind="stable"))
+        """With one fragment for each episode, the oldest first.
+
+        An episode's fragments must be in order, with no gap.
+        """
+        _, firsts, episodes = np.unique(self.episode_ids, return_index=True, return_inverse=True)
+        ordered = self.of_fragments(np.argsort(firsts[episodes], kind="stable"))
         is_last = np.append(ordered.episode_ids[1:] != ordered.episode_ids[:-1], True)
         lengths = np.diff(np.cumsum(ordered.lengths)[is_last], prepend=0)
         return ordered._selected(slice(None), is_last, lengths)

@@ -102,6 +102,16 @@ def test_an_iteration_of_replay_ends_by_agent_steps_and_counts_each_agents(bench
     assert list(counts.values()) == [60, 60]
 
 
+def test_episodes_keep_their_order_whatever_their_ids():
+    values = np.arange(4, dtype=np.float32)
+    ones = np.ones(4, np.int64)
+    ends = np.zeros(4, bool)
+    ids = np.array([9, 2, 9, 5])
+    whole = Experience(values, values, values, values, ones, values, ends, ends, ids).by_episode()
+    assert whole.rewards.tolist() == [0, 2, 1, 3]
+    assert whole.episode_ids.tolist() == [9, 2, 5]
+
+
 def test_sequences_hold_each_step_once_and_never_cross_a_fragment():
     rows, is_step = sequence_rows(np.array([1, 7, 3]), longest=3)
     assert [own[real].tolist() for own, real in zip(rows, is_step, strict=True)] == [

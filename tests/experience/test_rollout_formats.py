@@ -148,7 +148,7 @@ def test_fragments_of_an_episode_are_joined_in_order(fragments):
         rows, rows, rows, rows, lengths, np.cumsum(lengths), flags, flags, ids
     ).by_episode()
     owners = np.repeat(ids, lengths)
-    expected = [rows[owners == episode].tolist() for episode in sorted(set(ids))]
+    expected = [rows[owners == episode].tolist() for episode in dict.fromkeys(ids)]
     assert [
         part.tolist() for part in np.split(joined.rewards, np.cumsum(joined.lengths)[:-1])
     ] == expected

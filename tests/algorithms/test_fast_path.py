@@ -117,8 +117,13 @@ def test_ppo_has_the_stock_loss_gradients_and_update(bench, spaces, model, confi
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_many_samples_at_once_give_what_torch_differentiates(bench, activation):
-    model = {"fcnet_hiddens": [16, 8], "fcnet_activation": activation, "vf_share_layers": True}
+def test_layers_of_both_kernels_give_what_torch_differentiates(bench, activation):
+    """With 1,024 samples, the wide layers are large enough for torch's and the last is not."""
+    model = {
+        "fcnet_hiddens": [1024, 64, 8],
+        "fcnet_activation": activation,
+        "vf_share_layers": True,
+    }
     fast = policy_learner_of(bench.trainer(noise_env(VECTOR, REALS), model=model))
     encoder = fast.module.encoder.encoder
     optimizer = fast.optimizers[0]

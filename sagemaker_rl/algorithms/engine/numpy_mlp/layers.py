@@ -7,7 +7,6 @@ Arrays here have a column for each sample, since NumPy sums along short rows slo
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +16,10 @@ from ray.rllib.core.models.torch.encoder import TorchMLPEncoder
 from ray.rllib.core.models.torch.heads import TorchMLPHead
 
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
+from sagemaker_rl.algorithms.engine.numpy_mlp import kernels
 from sagemaker_rl.algorithms.networks.modules import FreeLogStdHead, JointEncoder
 from sagemaker_rl.experience.batch import Array
 from sagemaker_rl.model.actions import MASKED_OUT
-
-_SAMPLES_FOR_TORCH = 1024
-"""From this many on, torch's kernels and threads gain more than its calls cost."""
 
 
 @dataclass
@@ -32,12 +29,6 @@ class _Layer:
     activation: type | None = None
     weight_gradient: Any = None
     bias_gradient: Any = None
-
-
-@functools.lru_cache(maxsize=16)
-def _zeros(shape: tuple[int, ...]) -> Array:
-    """NumPy compares with an array several times faster than with a number."""
-    return np.zeros(shape, np.float32)
 
 
 def mask_out(scores: Array, observations: Array, mask_size: int) -> Array:
@@ -77,16 +68,11 @@ class Dense:
             self._layers.append(own)
 
     def forward(self, value: Array) -> Array:
-        if value.shape[1] >= _SAMPLES_FOR_TORCH:
-            return self._forward_many(value)
         self._values = [value]
         for layer in self._layers:
-            value = np.dot(layer.weight, value)
-            value += layer.bias
-            if layer.activation is torch.nn.Tanh:
-                np.tanh(value, out=value)
-            elif layer.activation is torch.nn.ReLU:
-                np.maximum(value, _zeros(value.shape), out=value)
+            value = kernels.linear(layer.weight, layer.bias, value)
+            if layer.activation:
+                value = kernels.activated(layer.activation, value)
             self._values.append(value)
         return value
 
@@ -95,49 +81,16 @@ class Dense:
 
         Gives that by the input if asked.
         """
-        if slope.shape[1] >= _SAMPLES_FOR_TORCH:
-            return self._backward_many(slope, to_input)
         ones = np.ones(slope.shape[1], np.float32)
         for index, layer in reversed(list(enumerate(self._layers))):
-            output = self._values[index + 1]
-            if layer.activation is torch.nn.Tanh:
-                slope *= np.subtract(1, np.square(output, out=output), out=output)
-            elif layer.activation is torch.nn.ReLU:
-                slope *= output > 0
+            if layer.activation:
+                slope = kernels.slope_before(layer.activation, self._values[index + 1], slope)
             if layer.weight_gradient is not None:
-                np.dot(slope, self._values[index].T, out=layer.weight_gradient)
+                kernels.product(slope, self._values[index].T, out=layer.weight_gradient)
                 np.dot(slope, ones, out=layer.bias_gradient)
             if index or to_input:
-                slope = np.dot(layer.weight.T, slope)
+                slope = kernels.product(layer.weight.T, slope)
         return slope
-
-    def _forward_many(self, inputs: Array) -> Array:
-        # A batch that came through Ray is read-only, which torch does not take.
-        self._values = [np.require(inputs, np.float32, "W")]
-        for layer in self._layers:
-            operands = map(torch.from_numpy, (layer.bias, layer.weight, self._values[-1]))
-            value = torch.addmm(*operands)
-            if layer.activation is torch.nn.Tanh:
-                value.tanh_()
-            elif layer.activation is torch.nn.ReLU:
-                value.relu_()
-            self._values.append(value.numpy())
-        return self._values[-1]
-
-    def _backward_many(self, output_slope: Array, to_input: bool) -> Array:
-        slope = torch.from_numpy(output_slope).float()
-        for index, layer in reversed(list(enumerate(self._layers))):
-            inputs, output = map(torch.from_numpy, self._values[index : index + 2])
-            if layer.activation is torch.nn.Tanh:
-                slope = torch.ops.aten.tanh_backward(slope, output)
-            elif layer.activation is torch.nn.ReLU:
-                slope = torch.ops.aten.threshold_backward(slope, output, 0)
-            if layer.weight_gradient is not None:
-                torch.mm(slope, inputs.T, out=torch.from_numpy(layer.weight_gradient))
-                torch.sum(slope, dim=1, out=torch.from_numpy(layer.bias_gradient))
-            if index or to_input:
-                slope = torch.from_numpy(layer.weight).T @ slope
-        return slope.numpy()
 
 
 class Head(Dense):

@@ -41,11 +41,7 @@ class ClosedForm:
         self._next_actor = network("pi")
         self._targets = [network(f"target_{name}") for name in critics]
         self._critics = {name: network(name, optimizer) for name, optimizer in critics.items()}
-        self._helper = (
-            ThreadPoolExecutor(1, initializer=np.seterr, initargs=("ignore",))
-            if threads > 1
-            else None
-        )
+        self._helper = ThreadPoolExecutor(1, initializer=_start_helper) if threads > 1 else None
 
     def differentiate(self, batch: Transitions, alpha: float) -> dict[str, Any]:
         """Leaves the gradients in the optimisers of the actor and the critics."""
@@ -95,6 +91,12 @@ class ClosedForm:
             figures[f"{name}_loss"] = float(batch.weights @ losses) / size
             figures["errors"] += np.abs(error) / len(self._critics)
         return figures
+
+
+def _start_helper() -> None:
+    """Each thread has its own of both settings."""
+    np.seterr("ignore")
+    torch.set_num_threads(1)
 
 
 def _draw(outputs: Array, noise: Array) -> tuple[Array, Array, Array]:

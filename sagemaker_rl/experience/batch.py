@@ -109,6 +109,10 @@ class Batch:
     def agent_steps(self) -> int:
         return sum(map(len, self.by_policy.values()))
 
+    def size(self, count_steps_by: str) -> int:
+        """In the unit that the setting of that name gives."""
+        return self.agent_steps if count_steps_by == "agent_steps" else self.env_steps
+
     @classmethod
     def joined(cls, parts: Sequence[Batch]) -> Batch:
         by_policy: dict[str, list[Experience]] = {}

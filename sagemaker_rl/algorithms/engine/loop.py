@@ -88,13 +88,10 @@ class EngineAlgorithm(Algorithm):
                 parts = [batch for batch, _ in answers]
                 self._runner_reports += [report for _, report in answers]
         self.steps += sum(part.env_steps for part in parts)
-        self.counted_steps += sum(map(self.size_of, parts))
+        self.counted_steps += sum(part.size(self.config.count_steps_by) for part in parts)
         if self.config.policies_to_train is None:
             return parts
         return list(map(self._of_learning_policies, parts))
-
-    def size_of(self, batch: Batch) -> int:
-        return batch.agent_steps if self.config.count_steps_by == "agent_steps" else batch.env_steps
 
     def learn(self, work: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, list[Any]]:
         """Takes the arguments of a policy's `learn` by policy and learner, and answers alike."""

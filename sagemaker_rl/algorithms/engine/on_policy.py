@@ -60,7 +60,7 @@ class OnPolicy(EngineAlgorithm):
         size = 0
         while size < self.config.total_train_batch_size and (new := self.collect()):
             parts += new
-            size += sum(map(self.size_of, new))
+            size += sum(part.size(self.config.count_steps_by) for part in new)
         return parts
 
 

@@ -62,7 +62,7 @@ class WorkerFeed:
             if self._is_synchronous
             else config.get_rollout_fragment_length()
         )
-        self._counts_agents = config.count_steps_by == "agent_steps"
+        self._unit = config.count_steps_by
         self._spec = algorithm_spec
         self._graphs: dict[str, WorkerGraph] = {}
         policies = {}
@@ -93,7 +93,7 @@ class WorkerFeed:
             batch = self._whole_batch(steps) if self._is_synchronous else self._next_steps(steps)
         if not batch.env_steps:
             return []
-        self._taken += self._size_of(batch)
+        self._taken += batch.size(self._unit)
         filtered = {name: self._filtered(name, own) for name, own in batch.by_policy.items()}
         collected = Batch(filtered, batch.env_steps)
         self._runner.count(collected)
@@ -142,9 +142,6 @@ class WorkerFeed:
         self._published_at[following.version] = steps
         self.inbox.announce(following.version, steps, has_enough=False)
 
-    def _size_of(self, batch: Batch) -> int:
-        return batch.agent_steps if self._counts_agents else batch.env_steps
-
     def _whole_batch(self, steps: int) -> Batch:
         self._fill(steps, max(1, self._wanted - self._taken))
         self.inbox.announce(self._pointer.version, steps, has_enough=True)
@@ -163,14 +160,14 @@ class WorkerFeed:
         """
         self._fill(steps, self._wanted)
         queued = Batch.joined(self._queue).by_episode() if len(self._queue) > 1 else self._queue[0]
-        batch, rest = queued.split(-(-self._wanted * queued.env_steps // self._size_of(queued)))
+        batch, rest = queued.split(-(-self._wanted * queued.env_steps // queued.size(self._unit)))
         self._queue = [rest] if rest.env_steps else []
         return batch
 
     def _fill(self, steps: int, wanted: int) -> None:
         since = clock.awake_s()
         say_after_s = _SAY_AFTER_S
-        while sum(map(self._size_of, self._queue)) < wanted:
+        while sum(batch.size(self._unit) for batch in self._queue) < wanted:
             self.inbox.announce(self._pointer.version, steps, has_enough=False)
             if self._receive(steps):
                 since = clock.awake_s()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -27,6 +28,7 @@ class VectorRows:
         self._lengths = np.zeros(self.env_count, np.int64)
         self._sits_out = np.zeros(self.env_count, bool)
         self._playing = np.arange(self.env_count)
+        self._turns = itertools.count()
         self._actions: Columns = []
         """The latest of each row. One that is being reset gets it again."""
 
@@ -45,7 +47,9 @@ class VectorRows:
     def waiting(self) -> Mapping[str, Waiting]:
         lanes = self._playing
         columns = self._vector.observations
-        self._env.recent[SOLO].append([column[lanes[0]].copy() for column in columns])
+        # The copies take turns to give the observations that the model is validated on.
+        row = lanes[next(self._turns) % len(lanes)]
+        self._env.recent[SOLO].append([column[row].copy() for column in columns])
         starting = lanes[self._lengths[lanes] == 0].tolist()
         return {DEFAULT_POLICY: Waiting(lanes, self._encoded(columns), starting)}
 

@@ -78,6 +78,7 @@ setup(
         "redis>=5",
         "rich>=13",
         "sagemaker-training>=5.1; sys_platform == 'linux'",
+        "scipy>=1.13",
         "starlette>=0.40",
         "tensorboardX>=2.6",
         "torch>=2.9,<2.15",  # We use its tracing ONNX exporter, which is deprecated.

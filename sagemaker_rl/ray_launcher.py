@@ -20,6 +20,7 @@ from sagemaker_rl.job.user_script import experiment_of, pointing_into_script, st
 from sagemaker_rl.report import job_end
 
 if TYPE_CHECKING:
+    from sagemaker_rl.evaluation.requirements import Requirements
     from sagemaker_rl.training.hook_state import HookState
     from sagemaker_rl.training.hosts.topology import Topology
     from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -252,6 +253,16 @@ class SageMakerRayLauncher:
             script_exit.without_a_model(
                 "The script's own `launch` trained nothing that we can publish.", written_before
             )
+        if self._state.is_published:
+            if requirements := self._requirements_of(self._state.publisher.spec):
+                requirements.test_published_model()
+
+    def _requirements_of(self, spec: TrialSpec) -> Requirements | None:
+        if not spec.plan.launcher.has_requirements:
+            return None
+        from sagemaker_rl.evaluation.requirements import Requirements
+
+        return Requirements(self._state.workspace, spec.algorithm_spec)
 
     @property
     def _may_exit(self) -> bool:
@@ -264,7 +275,10 @@ class SageMakerRayLauncher:
         config = self.customize_experiment_config(config)
         config = self.set_up_checkpoint(config)
         room = self._topology.room()
-        return prepare(self._state.workspace, self._state.final_plan(config, room), room)
+        specs = prepare(self._state.workspace, self._state.final_plan(config, room), room)
+        if requirements := self._requirements_of(specs[0]):
+            requirements.rehearse()
+        return specs
 
     def _check(self) -> NoReturn:
         """Ends the script, so that nothing it does after training is done."""

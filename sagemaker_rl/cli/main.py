@@ -160,11 +160,30 @@ def evaluate(
     epsilon: Annotated[
         float, Option(metavar="P", min=0, max=1, help="The share of actions that are random.")
     ] = 0,
+    baseline: Annotated[
+        str | None,
+        Option(
+            metavar="B", help="Compare on the same seeds with `random`, MODULE:FUNCTION or a model."
+        ),
+    ] = None,
+    info: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="Report this entry of the env's `info`. Repeat it for more."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            max=256,
+            help="Processes that play. [default: 1, or each CPU for a slow env of Gymnasium's]",
+        ),
+    ] = None,
 ) -> None:
     """Play a model's policy, by default with its best actions, and report its rewards."""
     from sagemaker_rl import evaluation
     from sagemaker_rl.compat import activation
-    from sagemaker_rl.evaluation.episodes import episode_line
+    from sagemaker_rl.evaluation.results import episode_line
 
     redaction.protect_output()
     config = options.read_env_config(env_config)
@@ -188,6 +207,10 @@ def evaluate(
             record=record,
             sample=sample,
             epsilon=epsilon,
+            baseline=baseline,
+            info=info or (),
+            workers=workers,
+            show_progress=True,
         )
         if as_json:
             print(json.dumps(result.to_json()), file=out)

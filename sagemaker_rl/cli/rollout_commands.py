@@ -80,7 +80,7 @@ def worker(
     """Make experience for a trainer. It plays the newest policy until training ends."""
     from sagemaker_rl.compat import activation
     from sagemaker_rl.envs.creators import find_creator
-    from sagemaker_rl.evaluation.env_choice import EnvChoice, make_env
+    from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
     from sagemaker_rl.experience.rollout.link import Patience
     from sagemaker_rl.experience.rollout.stream import PASSWORD_VARIABLE, Server
     from sagemaker_rl.experience.rollout.worker import Worker
@@ -103,7 +103,7 @@ def worker(
         server,
         policy_store,
         patience,
-        make_env=lambda task: make_env(task.env, task.env_setup, choice),
+        make_env=lambda task: choose_env(task.env, task.env_setup, choice).make(),
         record_dir=record,
     )
     raise typer.Exit(rollout_worker.run())

@@ -199,6 +199,10 @@ PLAYS_OR_EVALUATES = Condition(
     lambda job: job.evaluates or not job.plan.algorithm.learns_from_logged_data,
     "{name} learns from logged data, and plays no episodes",
 )
+REQUIRES = Condition(
+    lambda job: job.plan.launcher.has_requirements,
+    "the model is tested only with `required_reward` or `must_beat`",
+)
 RANKS = Condition(lambda job: job.plan.score, "no `checkpoint_score_attr` is set")
 OFF_POLICY = Condition(
     lambda job: job.family != "PPO", "{name} uses only its current policy's steps"

@@ -64,6 +64,9 @@ LAUNCHER: Table = {
     **_each("redis_url", k.optional(k.text)),
     **_each("policy_store", k.optional(k.path)),
     **_each("max_staleness_steps", k.optional(k.integer(64)), when.OFF_POLICY),
+    **_each("required_reward", k.optional(_REAL)),
+    **_each("must_beat", k.optional(k.name_or_object)),
+    **_each("test_episodes", k.optional(k.integer(2)), when.REQUIRES),
 }
 
 TRAINING: Table = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +72,13 @@ class LauncherSettings:
     redis_url: str | None = None
     policy_store: str | None = None
     max_staleness_steps: int | None = None
+    required_reward: float | None = None
+    must_beat: str | Callable[..., Any] | None = None
+    test_episodes: int | None = None
+
+    @property
+    def has_requirements(self) -> bool:
+        return self.required_reward is not None or self.must_beat is not None
 
     @property
     def uses_rollout_workers(self) -> bool:

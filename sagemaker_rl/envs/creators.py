@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import importlib
-import importlib.util
 import inspect
 import re
 import sys
@@ -20,6 +18,7 @@ import gymnasium
 
 from sagemaker_rl.envs import roboschool
 from sagemaker_rl.errors import UserError, import_extra, missing_extra, suggestion
+from sagemaker_rl.job import user_module
 from sagemaker_rl.job.secrecy import references
 
 
@@ -118,37 +117,21 @@ def _registered_with_old_gym(env_id: str) -> Any:
 
 def _from_module(name: str, module_name: str, attribute: str) -> EnvCreator:
     try:
-        if module_name.endswith(".py"):
-            module = _import_file(module_name)
-        else:
-            module = importlib.import_module(module_name)
+        module = user_module.import_users(module_name)
     except ModuleNotFoundError as error:
         if error.name == "gym":
             raise UserError(missing_extra("gym", "gym", f"The env {name}")) from None
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise
-        raise UserError(
-            f"Unknown env '{name}': there is no module '{module_name}' to import."
-        ) from None
+        raise
+    if module is None and module_name.endswith(".py"):
+        raise UserError(f"There is no file {module_name} to load the env from.")
+    if module is None:
+        raise UserError(f"Unknown env '{name}': there is no module '{module_name}' to import.")
     if hasattr(module, attribute):
         return EnvCreator(name, functools.partial(_call_factory, getattr(module, attribute)), True)
     if attribute in gymnasium.registry:
         return EnvCreator(name, functools.partial(make_by_id, gymnasium.spec(attribute)), True)
-    public = [member for member in vars(module) if not member.startswith("_")]
-    raise UserError(
-        f"Unknown env '{name}': {module_name} has no '{attribute}'. {suggestion(attribute, public)}"
-    )
-
-
-def _import_file(file_name: str) -> Any:
-    folder, _, stem = file_name.removesuffix(".py").rpartition("/")
-    sys.path.insert(0, folder or ".")
-    try:
-        return importlib.import_module(stem)
-    except ModuleNotFoundError as error:
-        if error.name != stem:
-            raise
-        raise UserError(f"There is no file {file_name} to load the env from.") from None
+    hint = suggestion(attribute, user_module.public_names(module))
+    raise UserError(f"Unknown env '{name}': {module_name} has no '{attribute}'. {hint}")
 
 
 def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import sys
@@ -48,7 +49,17 @@ class EnvChoice:
         return TrainingScript(Path(self.script), self.script_arguments)
 
 
-def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> EnvAdapter:
+@dataclass(frozen=True)
+class ChosenEnv:
+    creator: EnvCreator
+    config: EnvConfig
+    horizon: int | None
+
+    def make(self) -> EnvAdapter:
+        return make_adapter(self.creator.make, copy.copy(self.config), self.horizon)
+
+
+def choose_env(name: str, setup: EnvSetup, choice: EnvChoice) -> ChosenEnv:
     """`name` and `setup` say how training made its env."""
     redaction.learn(choice.config)
     creator, from_script, stored = _find_env(name, setup, choice)
@@ -65,7 +76,7 @@ def make_env(name: str, setup: EnvSetup, choice: EnvChoice) -> EnvAdapter:
             "--env-config or --script.",
             sys.stderr,
         )
-    return make_adapter(creator.make, config, setup.horizon)
+    return ChosenEnv(creator, config, setup.horizon)
 
 
 def _announce_variables(names: set[str]) -> None:

@@ -1,11 +1,11 @@
-"""Plays episodes, and sums them up."""
+"""Plays episodes. Each has a seed of its own, so any process can play any of them."""
 
 from __future__ import annotations
 
+import functools
 import random
-import statistics
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,101 +14,100 @@ import numpy as np
 from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_rewards
 from sagemaker_rl.envs.video import VideoRecorder
+from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.exploring_policy import ExploringPolicy
+from sagemaker_rl.evaluation.infos import InfoValues
 from sagemaker_rl.evaluation.lineup import Lineup, Player
 from sagemaker_rl.experience.logged.recording import Recorder
 
 
-@dataclass
-class Evaluation:
-    """In a multi-agent env, an episode's reward is the sum over its agents."""
+@dataclass(frozen=True)
+class Series:
+    """Who plays which episodes."""
 
+    make_env: Callable[[], EnvAdapter]
+    lineup: Lineup
     seed: int
-    rewards: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    policy_rewards: dict[str, list[float]] = field(default_factory=dict)
-
-    def to_json(self) -> dict[str, Any]:
-        summary = {
-            "episodes": len(self.rewards),
-            "mean_reward": statistics.fmean(self.rewards),
-            "std_reward": statistics.pstdev(self.rewards),
-            "min_reward": min(self.rewards),
-            "max_reward": max(self.rewards),
-            "rewards": self.rewards,
-            "lengths": self.lengths,
-            "seed": self.seed,
-        }
-        means = {
-            policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()
-        }
-        if len(means) > 1:
-            summary["policy_mean_rewards"] = means
-        return summary
-
-    def summary_lines(self) -> list[str]:
-        summary = self.to_json()
-        lines = []
-        for name in ("mean", "max", "min"):
-            reward = summary[f"{name}_reward"]
-            lines.append(f"{name.title()} Reward: {_rounded(reward)}")
-        for policy, mean in summary.get("policy_mean_rewards", {}).items():
-            lines.append(f"Policy {policy}: {_rounded(mean)} an episode")
-        return lines
+    info_keys: Sequence[str] = ()
+    video_dir: Path | None = None
+    record_dir: Path | None = None
 
 
-def episode_line(reward: float, steps: int) -> str:
-    return f"Episode reward: {_rounded(reward)}. Episode steps: {steps}"
+@dataclass(frozen=True)
+class Episode:
+    policy_rewards: dict[str, float]
+    own_reward: float
+    """Without that of scripted opponents."""
+    length: int
+    infos: InfoValues
+
+    @property
+    def reward(self) -> float:
+        return sum(self.policy_rewards.values())
 
 
-def _rounded(number: float) -> float:
-    return float(f"{number:.9g}")
+class EpisodePlayer:
+    """Holds an env of its own until it is closed."""
 
+    def __init__(self, series: Series) -> None:
+        self._series = series
+        self._recorder: Recorder | None = None
+        _seed_globally(series.seed)
+        self._adapter = series.make_env()
+        self._first_video = _first_free_number(series.video_dir) if series.video_dir else 0
 
-def play(
-    lineup: Lineup,
-    adapter: EnvAdapter,
-    episodes: int,
-    seed: int,
-    video_dir: Path | None,
-    on_episode: Callable[[float, int], None] | None,
-    recorder: Recorder | None,
-) -> Evaluation:
-    evaluation = Evaluation(seed, policy_rewards={policy: [] for policy in lineup.policies})
-    video = VideoRecorder(adapter) if video_dir else None
-    first_video = _first_free_number(video_dir) if video_dir else 0
-    for episode in range(episodes):
-        episode_seed = int(np.random.SeedSequence([seed, episode]).generate_state(1)[0] >> 1)
-        seed_globally(episode_seed)
+    def play(self, index: int) -> Episode:
+        series = self._series
+        adapter = self._adapter
+        lineup = series.lineup
+        if series.record_dir and self._recorder is None:
+            self._recorder = self._open_recorder(series.record_dir)
+        episode_seed = int(np.random.SeedSequence([series.seed, index]).generate_state(1)[0] >> 1)
+        _seed_globally(episode_seed)
         step = adapter.reset(episode_seed)
-        if video and video_dir:
-            video.start(video_dir / f"episode-{first_video + episode:03d}.mp4")
+        video = None
+        if series.video_dir:
+            video = self._video
+            video.start(series.video_dir / f"episode-{self._first_video + index:03d}.mp4")
         players: dict[Any, Player] = {}
-        generator = np.random.default_rng([seed, episode, 1])
+        generator = np.random.default_rng([series.seed, index, 1])
         totals = dict.fromkeys(lineup.policies, 0.0)
+        infos = InfoValues({key: [] for key in series.info_keys})
         while not step.has_ended():
+            actions = {}
             for agent in step.agents_to_act:
                 if agent not in players:
-                    players[agent] = lineup.new_player(agent, generator)
-            actions = {
-                agent: players[agent].act(step.observations[agent]) for agent in step.agents_to_act
-            }
+                    players[agent] = lineup.new_player(adapter, agent, generator)
+                actions[agent] = players[agent].act(step.observations[agent])
             step = adapter.step(actions)
+            infos.add(step.infos.values())
             for agent, reward in read_rewards(adapter, step).items():
                 totals[lineup.policy_of(agent)] += reward
-                if recorder and isinstance(player := players[agent], ExploringPolicy):
-                    _record(recorder, adapter, player, actions[agent], reward, step)
+                if self._recorder and isinstance(player := players[agent], ExploringPolicy):
+                    _record(self._recorder, adapter, player, actions[agent], reward, step)
             if video:
                 video.capture()
         if video:
             video.finish()
-        evaluation.rewards.append(sum(totals.values()))
-        evaluation.lengths.append(adapter.episode_steps)
-        for policy, total in totals.items():
-            evaluation.policy_rewards[policy].append(total)
-        if on_episode:
-            on_episode(evaluation.rewards[-1], evaluation.lengths[-1])
-    return evaluation
+        own_reward = sum(totals[policy] for policy in lineup.model.graphs)
+        return Episode(totals, own_reward, adapter.episode_steps, infos)
+
+    def close(self) -> None:
+        try:
+            if self._recorder:
+                self._recorder.close()
+        finally:
+            self._adapter.close()
+
+    @functools.cached_property
+    def _video(self) -> VideoRecorder:
+        return VideoRecorder(self._adapter)
+
+    def _open_recorder(self, folder: Path) -> Recorder:
+        if self._adapter.is_multi_agent:
+            raise UserError("Only an env with a single agent can be recorded. Leave --record out.")
+        entry = self._series.lineup.model.graph(None).entry
+        return Recorder(folder, entry.observation_space, entry.action_space)
 
 
 def _first_free_number(video_dir: Path) -> int:
@@ -117,7 +116,7 @@ def _first_free_number(video_dir: Path) -> int:
     return 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
 
 
-def seed_globally(seed: int) -> None:
+def _seed_globally(seed: int) -> None:
     """Many envs draw from the global generators."""
     random.seed(seed)
     np.random.seed(seed % 2**32)

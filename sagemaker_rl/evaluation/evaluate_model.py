@@ -5,18 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sagemaker_rl.errors import UserError
-from sagemaker_rl.evaluation.env_choice import EnvChoice, make_env
-from sagemaker_rl.evaluation.episodes import Evaluation, play, seed_globally
+from sagemaker_rl.errors import UserError, suggestion
+from sagemaker_rl.evaluation import parallel
+from sagemaker_rl.evaluation.baseline import BaselineChoice, find_baseline
+from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
+from sagemaker_rl.evaluation.episodes import Episode, Series
 from sagemaker_rl.evaluation.exploring_policy import Exploring
 from sagemaker_rl.evaluation.lineup import Lineup
-from sagemaker_rl.experience.logged.recording import Recorder
+from sagemaker_rl.evaluation.progress import Progress
+from sagemaker_rl.evaluation.results import Comparison, Evaluation, evaluation_of
 from sagemaker_rl.job.files import why_not_writable
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.model.loading import load_model
 
 
@@ -34,6 +39,10 @@ def evaluate(
     record: str | os.PathLike[str] | None = None,
     sample: bool = False,
     epsilon: float = 0.0,
+    baseline: BaselineChoice | None = None,
+    info: Sequence[str] = (),
+    workers: int | None = 1,
+    show_progress: bool = False,
 ) -> Evaluation:
     """Plays `episodes` with the model's deterministic actions.
 
@@ -44,35 +53,74 @@ def evaluate(
     used. `on_episode` gets each episode's reward and length. `record` is a folder for the steps, as
     Parquet. `sample` draws actions from the policy's distribution, and `epsilon` is the share of
     steps that take a random one.
+
+    `baseline` plays the same episodes for comparison. It is `"random"`, a function from an
+    observation to an action, its name as `module:function`, or a model. `info` names entries of the
+    env's `info` to report. `workers` is the number of processes that play. With None, Gymnasium's
+    own envs get one for each CPU if that pays.
     """
     if episodes < 1 or (seed or 0) < 0:
         raise UserError("The number of episodes must be 1 or more, and the seed 0 or more.")
     if not 0 <= epsilon <= 1:
         raise UserError(f"The epsilon must be from 0 to 1, not {epsilon}.")
+    _check_outputs(record, video_dir, workers)
+    loaded = load_model(model)
+    setup = loaded.manifest.env_setup
+    choice = EnvChoice(env, env_config, script)
+    chosen = choose_env(
+        loaded.manifest.env, replace(setup, horizon=horizon or setup.horizon), choice
+    )
+    rival = None if baseline is None else find_baseline(baseline)
+    # An env of the user's may hold a port or a licence, or go on through its data at each reset.
+    if workers is None and (chosen.creator.custom or record or video_dir):
+        workers = 1
+    series = Series(
+        chosen.make,
+        Lineup(loaded, choice.loaded_script, Exploring(sample, epsilon)),
+        secrets.randbits(31) if seed is None else seed,
+        [info] if isinstance(info, str) else info,
+    )
+    progress = Progress(episodes * (2 if rival else 1))
+
+    def play(own: Series, report: Callable[[float, int], None] | None) -> list[Episode]:
+        played = []
+        with contextlib.closing(parallel.play(own, episodes, workers)) as results:
+            for episode in results:
+                played.append(episode)
+                if report:
+                    report(episode.reward, episode.length)
+                if show_progress:
+                    progress.count_episode()
+        return played
+
+    # The baseline goes first, since it is the likelier to fail.
+    rivals = play(replace(series, lineup=rival.in_place_of(series.lineup)), None) if rival else []
+    recorded = replace(
+        series,
+        video_dir=Path(video_dir) if video_dir else None,
+        record_dir=None if record is None else Path(record),
+    )
+    played = play(recorded, on_episode)
+    comparison = Comparison.of(rival.name, played, rivals) if rival else None
+    evaluation = evaluation_of(series.seed, played, comparison)
+    for key in (key for key, summary in evaluation.info.items() if summary is None):
+        seen = set().union(*(episode.infos.other_keys for episode in played))
+        hint = suggestion(key, seen) if seen else "It was always empty."
+        warn(f"the env's `info` never had '{key}'. {hint}", sys.stderr)
+    return evaluation
+
+
+def _check_outputs(
+    record: str | os.PathLike[str] | None,
+    video_dir: str | os.PathLike[str] | None,
+    workers: int | None,
+) -> None:
+    if workers is not None and workers < 1:
+        raise UserError(f"The number of workers must be 1 or more, not {workers}.")
     for folder in filter(None, (record, video_dir)):
+        if (workers or 1) > 1:
+            raise UserError("Steps and videos are recorded by one process. Leave --workers out.")
         if reason := why_not_writable(Path(folder)):
             raise UserError(
                 f"Cannot record to {folder}: {reason}. Name a folder that can be written."
             )
-    loaded = load_model(model)
-    seed = secrets.randbits(31) if seed is None else seed
-    seed_globally(seed)
-    name = loaded.manifest.env
-    setup = loaded.manifest.env_setup
-    setup = replace(setup, horizon=horizon or setup.horizon)
-    choice = EnvChoice(env, env_config, script)
-    adapter = make_env(name, setup, choice)
-    with contextlib.ExitStack() as cleanup:
-        cleanup.callback(adapter.close)
-        recorder = None
-        if record is not None:
-            if adapter.is_multi_agent:
-                raise UserError(
-                    "Only an env with a single agent can be recorded. Leave --record out."
-                )
-            entry = loaded.graph(None).entry
-            recorder = Recorder(Path(record), entry.observation_space, entry.action_space)
-            cleanup.callback(recorder.close)
-        video = Path(video_dir) if video_dir else None
-        lineup = Lineup(loaded, adapter, choice.loaded_script, Exploring(sample, epsilon))
-        return play(lineup, adapter, episodes, seed, video, on_episode, recorder)

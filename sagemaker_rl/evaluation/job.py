@@ -11,8 +11,8 @@ from typing import Any
 
 from sagemaker_rl.config import value_types
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.evaluation.episodes import episode_line
 from sagemaker_rl.evaluation.evaluate_model import evaluate
+from sagemaker_rl.evaluation.results import episode_line
 from sagemaker_rl.job import exit_codes, files
 from sagemaker_rl.job.context import current_job
 from sagemaker_rl.job.secrecy import redaction
@@ -46,6 +46,7 @@ def job_main() -> None:
             env=options.env or config.get("env"),
             env_config=config.get("env_config"),
             script=options.script,
+            baseline=options.baseline,
             video_dir=job.intermediate_dir / "videos" if options.video else None,
             on_episode=lambda reward, steps: print(episode_line(reward, steps), flush=True),
         )
@@ -74,6 +75,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--config", help="JSON with `env` or `env_config`.")
     parser.add_argument(
         "--script", type=value_types.text, help="The training script, if the env is a custom one."
+    )
+    parser.add_argument(
+        "--baseline", type=value_types.text, help="Compare with random, MODULE:FUNCTION or a model."
     )
     parser.add_argument("--seed", type=_whole_number, help="The same seed gives the same result.")
     parser.add_argument("--video", type=_switch, nargs="?", const=True, help="Record MP4 files.")

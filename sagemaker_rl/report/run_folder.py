@@ -134,6 +134,8 @@ class _RunReader:
     def outcome(self) -> dict[str, str]:
         if end := self._latest.get("end"):
             reason = end.get("reason") or self._latest.get("trained", {}).get("reason", "")
+            if (tested := self._latest.get("tested", {})).get("passed"):
+                reason = f"{reason} {tested.get('text')}"
             return {"status": str(end.get("status")), "reason": str(reason)}
         start = self._latest.get("start", {})
         if start.get("host") != socket.gethostname():

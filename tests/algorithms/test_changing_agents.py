@@ -44,6 +44,7 @@ def test_agents_that_come_under_new_ids_learn_and_are_evaluated(bench, run, conf
     assert trainer.row["evaluation_return_mean"] == 18
     result = evaluate(bench.publish(trainer), env=Road, env_config={"first": 5000}, seed=0)
     assert result.rewards == [18] * 10
+    assert min(map(len, trainer._recording.values())) > 100  # What the model is validated on.
 
 
 def test_the_replay_buffer_grows_with_the_agents_at_a_time_and_not_with_their_ids(tmp_path):

@@ -46,6 +46,10 @@ COVERED_BY = {
     "launcher.startup_timeout_s": "test_faults.py",
     **dict.fromkeys(("launcher.saved_model", "training.keep_checkpoints_num"), "test_jobs.py"),
     "training.checkpoint_freq": "test_jobs.py",
+    **dict.fromkeys(
+        ("launcher.required_reward", "launcher.must_beat", "launcher.test_episodes"),
+        "test_requirements.py",
+    ),
     "launcher.fast": "test_fast_path.py",
     "gym_env_vectorize_mode": "test_vector_envs.py",
     "launcher.preset": "test_own_algorithms.py",

@@ -21,7 +21,7 @@ from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.envs.creators import EnvConfig, find_creator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
-from sagemaker_rl.evaluation.env_choice import EnvChoice, make_env
+from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
 from sagemaker_rl.experience.rollout.stream import Server, Stream
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.model.manifest import EnvSetup
@@ -131,8 +131,10 @@ def test_only_the_user_can_give_an_env_their_cloud_credentials():
     with pytest.raises(
         UserError, match="AWS_SECRET_ACCESS_KEY, which holds credentials of your own"
     ):
-        make_env("corridor", setup, EnvChoice(env))
-    assert make_env("corridor", setup, EnvChoice(env, config)).env.config == {"note": "test"}
+        choose_env("corridor", setup, EnvChoice(env)).make()
+    assert choose_env("corridor", setup, EnvChoice(env, config)).make().env.config == {
+        "note": "test"
+    }
 
 
 def test_evaluate_hides_what_the_env_prints_and_raises():

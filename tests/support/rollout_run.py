@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from sagemaker_rl.evaluation.env_choice import EnvChoice, make_env
+from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
 from sagemaker_rl.experience.rollout.claim import Claim
 from sagemaker_rl.experience.rollout.link import Patience
 from sagemaker_rl.experience.rollout.worker import Worker
@@ -36,7 +36,7 @@ class Run:
             self.redis.server,
             self.store,
             patience,
-            lambda task: make_env(task.env, task.env_setup, choice),
+            lambda task: choose_env(task.env, task.env_setup, choice).make(),
             record,
         )
         self.workers.append(self.threads.submit(worker.run))

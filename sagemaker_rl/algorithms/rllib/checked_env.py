@@ -82,6 +82,7 @@ class CheckedEnv:
         self._worker_index = own.worker_index
         self.adapter = self.watched(lambda: recipe.make_adapter(own))
         self._designs = dict(recipe.agents)
+        self._first_agents = {id(own): agent for agent, own in reversed(self._designs.items())}
         self.recent: dict[Any, collections.deque[list[Array]]] = {}
         for agent, design in recipe.agents.items():
             size = sum(leaf.size * leaf.graph_dtype.itemsize for leaf in design.encoding.leaves)
@@ -187,10 +188,13 @@ class CheckedEnv:
 
     def _encoded(self, step: Step) -> Step:
         for agent, observation in step.observations.items():
-            encoding = self.design_of(agent).encoding
+            design = self.design_of(agent)
+            encoding = design.encoding
             parts = read_observation(self.adapter, agent, encoding.agent.observation, observation)
-            if agent in self.recent:
-                self.recent[agent].append(parts)
+            # An agent with a new id adds to those of one that we know, of the same policy.
+            known = agent if agent in self.recent else self._first_agents.get(id(design))
+            if known is not None:
+                self.recent[known].append(parts)
             step.observations[agent] = encoding.encode(parts)
         return step
 

@@ -17,13 +17,12 @@ from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator, find_creator
 from sagemaker_rl.envs.exits import ExitsAsFaults
+from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.envs.vector import VectorAdapter
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.deadline import deadline
-from sagemaker_rl.model import sampling, spaces
-from sagemaker_rl.model.actions import MASKED_OUT, action_parts
-from sagemaker_rl.model.manifest import MASK_KEY
+from sagemaker_rl.model import spaces
 
 _STEPS_TO_MEET_AGENTS = 100
 
@@ -82,7 +81,7 @@ def _probe(plan: Plan, num_workers: int) -> EnvProbe:
     for _ in range(1 if adapter.possible_agents() else _STEPS_TO_MEET_AGENTS):
         with deadline("Training stalled: a step of the env", settings.stall_timeout_s):
             actions = {
-                a: _legal_action(agents[a], step.observations[a], random)
+                a: LegalActions(agents[a]).draw(step.observations[a], random)
                 for a in step.agents_to_act
             }
             step = meet(adapter.reset() if step.has_ended() else adapter.step(actions))
@@ -103,17 +102,3 @@ def _spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:
         f"The env gives no spaces for its agent {agent!r}. Set its `observation_spaces` and "
         "`action_spaces` by agent."
     )
-
-
-def _legal_action(agent: AgentSpaces, observation: Any, random: np.random.Generator) -> Any:
-    parts = action_parts(agent.action, normalize=True, clip=True)
-    parameters = np.zeros((1, sum(part.width for part in parts)))
-    if (
-        isinstance(observation, Mapping)
-        and np.size(observation.get(MASK_KEY, ())) == parameters.size
-    ):
-        if all(part.is_choice for part in parts):
-            parameters[0, np.ravel(observation[MASK_KEY]) <= 0] = MASKED_OUT
-    batches, _ = sampling.sample(parts, parameters, False, random)
-    values = [part.leaf.to_python(rows[0]) for part, rows in zip(parts, batches, strict=True)]
-    return spaces.join(agent.action, values)

@@ -1,0 +1,132 @@
+"""Holds a job's published model to `required_reward` and `must_beat`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ray.rllib.env.env_context import EnvContext
+
+from sagemaker_rl.algorithms.rllib import scripted
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.config.schema import EVALUATION
+from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
+from sagemaker_rl.envs.multi_agent import make_adapter
+from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.evaluation.baseline import RANDOM, Baseline, find_baseline
+from sagemaker_rl.evaluation.episodes import Episode, EpisodePlayer, Series
+from sagemaker_rl.evaluation.lineup import Lineup
+from sagemaker_rl.evaluation.progress import Progress
+from sagemaker_rl.evaluation.results import Comparison
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.job.deadline import deadline
+from sagemaker_rl.job.exit_codes import exit_code
+from sagemaker_rl.model.loading import load_model
+from sagemaker_rl.training.prepare.env_probe import creator_for
+from sagemaker_rl.training.workspace import Workspace
+
+_DEFAULT_EPISODES = 100
+
+
+class Requirements:
+    def __init__(self, workspace: Workspace, algorithm_spec: AlgorithmSpec) -> None:
+        self._workspace = workspace
+        self._spec = algorithm_spec
+        self._settings = algorithm_spec.plan.launcher
+        self._count = self._settings.test_episodes or _DEFAULT_EPISODES
+
+    def rehearse(self) -> None:
+        """Before training: makes the env, and lets the baseline choose a first action."""
+        with deadline("Trying the baseline and the test's env", self._settings.startup_timeout_s):
+            baseline = self._baseline
+            with contextlib.closing(self._make_env()) as adapter:
+                step = adapter.reset(0)
+                for agent in step.agents_to_act if baseline else ():
+                    policy = self._spec.agent_policies.get(agent)
+                    if baseline and policy in self._spec.networks:
+                        agent_spaces = self._spec.networks[policy].encoding.agent
+                        baseline.try_out(adapter, agent, agent_spaces, step.observations[agent])
+
+    def test_published_model(self) -> None:
+        model_dir = self._workspace.job.model_dir
+        kept = f"The model is kept in {model_dir}."
+        print(f"Testing the published model on {self._count:,} episodes.", flush=True)
+        try:
+            verdicts = list(self._verdicts(model_dir))
+        except Exception as error:
+            raise SageMakerRLError(
+                f"The published model could not be tested. {diagnosis.report(error)}\n\n{kept}"
+            ) from None
+        missed = [sentence for is_met, sentence in verdicts if not is_met]
+        sentences = [sentence for _, sentence in verdicts]
+        self._workspace.event_log.note("tested", passed=not missed, text=" ".join(sentences))
+        print(*sentences, sep="\n", flush=True)
+        if missed:
+            raise SageMakerRLError(" ".join(["The model misses a requirement.", *missed, kept]))
+
+    def rule_of(self, policy: str, agent: AgentSpaces | None) -> scripted.Rule:
+        design = self._spec.policies[policy]
+        return scripted.Rule(design.custom_spec, agent or design.encoding.agent)
+
+    def _verdicts(self, model_dir: Path) -> Iterator[tuple[bool, str]]:
+        """For each requirement, whether it is met, and a sentence that says so."""
+        # Not a fresh seed, or starting the job again would be another try.
+        seed = self._spec.plan.option("seed") or 0
+        series = Series(self._make_env, Lineup(load_model(model_dir), script=self), seed)
+        progress = Progress(self._count * (2 if self._baseline else 1))
+        episodes = self._play(series, progress)
+        if (required := self._settings.required_reward) is not None:
+            mean = statistics.fmean(episode.own_reward for episode in episodes)
+            word = "reaches" if mean >= required else "is below"
+            sentence = f"The mean reward is {mean:.7g}, which {word} the required {required:.7g}."
+            yield mean >= required, sentence
+        if baseline := self._baseline:
+            others = self._play(
+                replace(series, lineup=baseline.in_place_of(series.lineup)), progress
+            )
+            comparison = Comparison.of(baseline.name, episodes, others)
+            yield comparison.is_beaten, comparison.sentence()
+
+    def _play(self, series: Series, progress: Progress) -> list[Episode]:
+        episodes = []
+        with deadline("Making the env", self._settings.startup_timeout_s):
+            player = EpisodePlayer(series)
+        with contextlib.closing(player):
+            for index in range(self._count):
+                if number := self._workspace.stop_signal.number:
+                    print("The test was interrupted. The same command again repeats it.")
+                    raise SystemExit(exit_code(number))
+                with deadline("An episode", self._settings.stall_timeout_s):
+                    episodes.append(player.play(index))
+                progress.count_episode()
+        return episodes
+
+    @functools.cached_property
+    def _baseline(self) -> Baseline | None:
+        choice = self._settings.must_beat
+        job = self._workspace.job
+        if isinstance(choice, str) and choice != RANDOM and (job.caller_dir / choice).exists():
+            choice = str(job.caller_dir / choice)
+        if isinstance(choice, str) and Path(choice).resolve() == job.model_dir.resolve():
+            raise UserError(
+                "`must_beat` names this job's own model folder, which the new model replaces. "
+                "Copy the model elsewhere, and name the copy."
+            )
+        return None if choice is None else find_baseline(choice)
+
+    def _make_env(self) -> EnvAdapter:
+        """That of `evaluation_config`, which may hold data that training never saw."""
+        plan = self._spec.plan
+        settings = plan.config | plan.section(*EVALUATION)
+        if settings.get("env") is None:
+            raise UserError(
+                "`required_reward` and `must_beat` need an env to test the model in. Set "
+                "'rl.training.env'."
+            )
+        config = {**plan.config.get("env_config", {}), **settings.get("env_config", {})}
+        creator = creator_for(settings["env"])
+        return make_adapter(creator.make, EnvContext(config, 0), settings.get("horizon"))

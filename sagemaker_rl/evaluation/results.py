@@ -1,0 +1,172 @@
+"""Sums episodes up, and compares them with a baseline's."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sagemaker_rl.evaluation import infos
+from sagemaker_rl.evaluation.episodes import Episode
+
+InfoSummary = Mapping[str, Mapping[str, float] | None]
+
+
+def interval_of_mean(values: Sequence[float]) -> list[float] | None:
+    """Student's, at 95%. One value gives none."""
+    if len(values) < 2:
+        return None
+    from scipy.special import stdtrit
+
+    margin = (
+        float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
+    )
+    return [statistics.fmean(values) - margin, statistics.fmean(values) + margin]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A baseline's episodes, each paired with the model's of the same seed."""
+
+    name: str
+    rewards: list[float]
+    differences: list[float]
+    """The model's reward less the baseline's. Scripted opponents count in neither."""
+    info: InfoSummary = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, models: Sequence[Episode], baselines: Sequence[Episode]) -> Comparison:
+        pairs = zip(models, baselines, strict=True)
+        return cls(
+            name,
+            [episode.own_reward for episode in baselines],
+            [model.own_reward - baseline.own_reward for model, baseline in pairs],
+            infos.summary([episode.infos for episode in baselines]),
+        )
+
+    @property
+    def is_beaten(self) -> bool:
+        interval = interval_of_mean(self.differences)
+        return interval is not None and interval[0] > 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "mean_reward": statistics.fmean(self.rewards),
+            "difference": statistics.fmean(self.differences),
+            "difference_ci95": interval_of_mean(self.differences),
+            "rewards": self.rewards,
+            **({"info": self.info} if self.info else {}),
+        }
+
+    def sentence(self) -> str:
+        difference = statistics.fmean(self.differences)
+        baseline = f"the baseline {self.name}"
+        figures = (
+            f"It earns {_short(abs(difference))} {'less' if difference < 0 else 'more'} an episode "
+            f"than the baseline's {_short(statistics.fmean(self.rewards))}"
+        )
+        interval = interval_of_mean(self.differences)
+        if interval is None:
+            return f"One episode cannot tell the model from {baseline}. {figures}."
+        if interval[0] > 0:
+            verdict = f"The model beats {baseline}."
+        elif interval[1] < 0:
+            verdict = f"The model is worse than {baseline}."
+        else:
+            verdict = f"These {len(self.rewards):,} episodes cannot tell the model from {baseline}."
+        return f"{verdict} {figures}, and the difference has a 95% interval of {_span(interval)}."
+
+
+@dataclass
+class Evaluation:
+    """In a multi-agent env, an episode's reward is the sum over its agents."""
+
+    seed: int
+    rewards: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    policy_rewards: dict[str, list[float]] = field(default_factory=dict)
+    info: InfoSummary = field(default_factory=dict)
+    baseline: Comparison | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {
+            "episodes": len(self.rewards),
+            "mean_reward": statistics.fmean(self.rewards),
+            "mean_reward_ci95": interval_of_mean(self.rewards),
+            "std_reward": statistics.pstdev(self.rewards),
+            "min_reward": min(self.rewards),
+            "max_reward": max(self.rewards),
+            "rewards": self.rewards,
+            "lengths": self.lengths,
+            "seed": self.seed,
+        }
+        means = {
+            policy: statistics.fmean(rewards) for policy, rewards in self.policy_rewards.items()
+        }
+        if len(means) > 1:
+            summary["policy_mean_rewards"] = means
+        if self.info:
+            summary["info"] = self.info
+        if self.baseline:
+            summary["baseline"] = self.baseline.to_json()
+        return summary
+
+    def summary_lines(self) -> list[str]:
+        summary = self.to_json()
+        lines = []
+        for name in ("mean", "max", "min"):
+            reward = summary[f"{name}_reward"]
+            lines.append(f"{name.title()} Reward: {_rounded(reward)}")
+        for policy, mean in summary.get("policy_mean_rewards", {}).items():
+            lines.append(f"Policy {policy}: {_rounded(mean)} an episode")
+        if interval := summary["mean_reward_ci95"]:
+            lines.append(f"The mean has a 95% interval of {_span(interval)}.")
+        lines += _info_lines("Info", self.info)
+        if self.baseline:
+            lines += _info_lines("The baseline's info", self.baseline.info)
+            lines.append(self.baseline.sentence())
+        return lines
+
+
+def evaluation_of(
+    seed: int, episodes: Sequence[Episode], baseline: Comparison | None
+) -> Evaluation:
+    return Evaluation(
+        seed,
+        [episode.reward for episode in episodes],
+        [episode.length for episode in episodes],
+        {
+            policy: [episode.policy_rewards[policy] for episode in episodes]
+            for policy in episodes[0].policy_rewards
+        },
+        infos.summary([episode.infos for episode in episodes]),
+        baseline,
+    )
+
+
+def episode_line(reward: float, steps: int) -> str:
+    return f"Episode reward: {_rounded(reward)}. Episode steps: {steps}"
+
+
+def _info_lines(title: str, info: InfoSummary) -> list[str]:
+    return [
+        f"{title} {key}: {_short(own['sum'])} an episode, {_short(own['mean'])} a step, and "
+        f"{_short(own['last'])} at the end"
+        for key, own in info.items()
+        if own
+    ]
+
+
+def _span(interval: Sequence[float]) -> str:
+    return " to ".join(map(_short, interval))
+
+
+def _short(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.9g}")

@@ -1,0 +1,27 @@
+"""Imports a module of the user's that is named in a flag or a setting."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import ModuleType
+
+
+def import_users(name: str) -> ModuleType | None:
+    """`name` is dotted, or the path of a `.py` file. None if there is no such module.
+
+    A module that it imports in turn and that is missing raises as usual.
+    """
+    if name.endswith(".py"):
+        folder, _, name = name.removesuffix(".py").rpartition("/")
+        sys.path.insert(0, folder or ".")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return None
+
+
+def public_names(module: ModuleType) -> list[str]:
+    return [name for name in vars(module) if not name.startswith("_")]

@@ -26,7 +26,7 @@ from sagemaker_rl.algorithms.engine.policy_replays import PolicyReplays
 from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.networks.modules import PPOModule
 from sagemaker_rl.algorithms.ppo import EnginePPO
-from sagemaker_rl.experience.batch import Array, Batch, Experience, clipped_rewards
+from sagemaker_rl.experience.batch import Array, Batch, Experience
 
 _TINY = 1e-6
 
@@ -177,7 +177,7 @@ class ACERLearner(OnPolicyLearner):
         q_array, value_array, traces = (
             part.detach().cpu().numpy() for part in (q_taken, values, weight.clamp(max=1))
         )
-        rewards = clipped_rewards(batch.rewards, config.clip_rewards)
+        rewards = self.rewards_of(batch)
         targets = self.tensor(retrace(batch, rewards, q_array, value_array, traces, config.gamma))
 
         # The policy's gain is differentiated by the probabilities first, since the trust region

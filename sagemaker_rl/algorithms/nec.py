@@ -23,7 +23,7 @@ from sagemaker_rl.algorithms.engine.record import AlgorithmRecord, EngineParts
 from sagemaker_rl.algorithms.engine.replay import Transitions
 from sagemaker_rl.algorithms.networks.episodic_memory import EpisodicMemory
 from sagemaker_rl.algorithms.networks.modules import DQNModule
-from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
+from sagemaker_rl.experience.batch import Array, Experience
 
 _SHAPING = ("memory_size", "key_size", "num_neighbors")
 _AT_ONCE = 256
@@ -158,7 +158,7 @@ class NECLearner(OffPolicyLearner):
                 for chunk in chunks
             ]
         )
-        rewards = clipped_rewards(batch.rewards, config.clip_rewards)
+        rewards = self.rewards_of(batch)
         returns = n_step_returns(batch, rewards, values.cpu().numpy(), config.n_step, config.gamma)
         keys = torch.cat([policy.keys_of(chunk) for chunk in chunks])[: len(batch)]
         policy.memory.write(

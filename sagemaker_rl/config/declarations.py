@@ -70,7 +70,7 @@ LAUNCHER: Table = {
 }
 
 TRAINING: Table = {
-    **_each("run", k.name_or_object),
+    **_each("run", k.optional(k.name_or_object)),
     **_each("checkpoint_freq", _COUNT),
     **_each("checkpoint_score_attr", k.optional(k.text)),
     **_each("checkpoint_score_order", k.choice("max", "min"), when.RANKS),
@@ -79,7 +79,7 @@ TRAINING: Table = {
     **_each("restore", k.optional(k.path)),
 }
 
-# Config keys that RLlib accepts and ignores, or has lost. We give them their effect ourselves.
+# Config keys that RLlib ignores, has lost or never had. We give them their effect ourselves.
 OWN: Table = {
     **_each(
         "observation_filter",
@@ -89,6 +89,9 @@ OWN: Table = {
     **_each("no_done_at_end", _FLAG),
     **_each("monitor", _FLAG),
     **_each("clip_rewards", k.optional(k.either(_POSITIVE_LIMIT, _FLAG)), when.USES_REWARDS),
+    **_each("normalize_rewards hindsight_replay", _FLAG),
+    **_each("evaluation_seed", k.optional(_COUNT), when.EVALUATES),
+    **_each("hindsight_ratio", _SHARE, when.on("hindsight_replay")),
     **_each("num_gpus", _AMOUNT, when.yields_to("num_gpus_per_learner")),
 }
 HEAT_UP: Table = _each("heatup_using_network_decisions", _FLAG, _EXPLORES, when.HEATS_UP)

@@ -31,6 +31,8 @@ SCRIPT = "script"
 HYPERPARAMETER = "hyperparameter"
 HOOK = "a launcher hook"
 SEARCH = "the search space"
+AUTO = "auto: "
+"""Begins the source of a choice of `run: "auto"`. Its reason follows."""
 _ORIGINS = {SCRIPT: "the script", HYPERPARAMETER: "a hyperparameter"}
 _WHOLE_JOB = ((), TRAINING, LAUNCHER, CONFIG)
 
@@ -57,6 +59,10 @@ class Setting:
     @property
     def is_by_user(self) -> bool:
         return self.source != DEFAULT and not self.is_ours
+
+    @property
+    def is_by_auto(self) -> bool:
+        return self.source.startswith(AUTO)
 
     @property
     def is_given(self) -> bool:

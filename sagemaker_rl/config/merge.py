@@ -10,7 +10,7 @@ from typing import Any
 from sagemaker_rl.config import schema, stop, value_types
 from sagemaker_rl.config.decoding import decode
 from sagemaker_rl.config.hyperparameters import hyperparameter_layer
-from sagemaker_rl.config.layer import DEFAULT, SEARCH, Layer, LayerReader, Setting
+from sagemaker_rl.config.layer import AUTO, DEFAULT, SEARCH, Layer, LayerReader, Setting
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.presets import find_preset
 from sagemaker_rl.config.schema import (
@@ -28,6 +28,9 @@ from sagemaker_rl.errors import SettingError, suggestion
 
 _SCORE = (*TRAINING, "checkpoint_score_attr")
 _ORDER = (*TRAINING, "checkpoint_score_order")
+_RUN = (*TRAINING, "run")
+_PROVISIONAL = Layer(AUTO, ((_RUN, "PPO"),))
+"""Stands in until the env has been tried."""
 _ABSENT = object()
 
 
@@ -35,13 +38,17 @@ def resolve(
     layers: Sequence[Layer],
     find_algorithm: Callable[[Any], AlgorithmSchema],
     config_defaults: Callable[[AlgorithmSchema], Mapping[Path, Any]],
+    choices: Sequence[Layer] = (),
 ) -> Plan:
+    """`choices` are those of `auto`, which yield to all other layers but for the algorithm."""
     if preset := decode(_last_value(layers, (*LAUNCHER, "preset"))):
         layers = [find_preset(str(preset).strip()).layer, *layers]
-    run = _last_value(layers, (*TRAINING, "run"))
-    if run is None:
-        fix = "Add \"run\": \"PPO\", say, to the 'training' dictionary, or set 'rl.training.run'."
-        raise SettingError(f"No algorithm is set. {fix}")
+    if _leaves_algorithm_open(layers):
+        algorithm_choice, *others = sorted(choices, key=lambda own: own.entries[0][0] != _RUN) or [
+            _PROVISIONAL
+        ]
+        layers = [*others, *layers, algorithm_choice]
+    run = _last_value(layers, _RUN)
     if is_search(run):
         raise SettingError(
             "'rl.training.run' cannot be a search space. Start one job for each algorithm.", "run"
@@ -62,6 +69,23 @@ def resolve(
             'No env is set. Add "env": "CartPole-v1", say, to the \'training\' dictionary.'
         )
     return _with_checked_result_names(plan)
+
+
+def awaits_auto(plan: Plan) -> bool:
+    return plan.settings[_RUN].source == _PROVISIONAL.source
+
+
+def _leaves_algorithm_open(layers: Sequence[Layer]) -> bool:
+    run = decode(_last_value(layers, _RUN))
+    if run is not None and not (isinstance(run, str) and run.strip().lower() == "auto"):
+        return False
+    if _last_value(layers, (*CONFIG, "logged_data")):
+        raise SettingError(
+            "`auto` learns from an env. For logged data, set 'rl.training.run' to BC, MARWIL, BCQ "
+            "or CQL.",
+            "logged_data",
+        )
+    return True
 
 
 def choose(plan: Plan, values: Mapping[Path, Any]) -> Plan:

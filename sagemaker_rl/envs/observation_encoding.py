@@ -229,6 +229,26 @@ class ObservationEncoding:
             for leaf, column in zip(self.leaves, columns, strict=True)
         ]
 
+    def place_of(self, key: str) -> slice:
+        """Where an entry of a Dict lies in an encoded observation."""
+        _, slot = self._entries[key,]
+        return slot.bytes if self.keeps_bytes else slot.columns
+
+    def decode_entry(self, key: str, encoded: Array) -> Array:
+        """That entry of a batch, in the env's own type."""
+        leaf, slot = self._entries[key,]
+        column = self._decoded(leaf, slot, encoded)
+        return (
+            (column if leaf.is_float else column.round())
+            .astype(leaf.dtype)
+            .reshape(-1, *leaf.shape)
+        )
+
+    @cached_property
+    def _entries(self) -> dict[tuple[Any, ...], tuple[Leaf, Slot]]:
+        pairs = zip(spaces.leaves(self.without_mask), self.slots, strict=True)
+        return {path: (leaf, slot) for (path, leaf), slot in pairs}
+
     def _decoded(self, leaf: Leaf, slot: Slot, encoded: Array) -> Array:
         if self.keeps_bytes and slot.is_pixels:
             return encoded[:, slot.bytes]

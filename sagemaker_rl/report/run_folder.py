@@ -115,6 +115,7 @@ class _RunReader:
         watchdog_events = self._events["watchdog"][-_MOST_WATCHDOG_LINES:]
         plans = {number_in(event, "trial"): event for event in self._events["plan"]}
         published = self._published()
+        self._warnings += self._troubles(len(plans))
         trials = [
             self._trial(index, curves[index], plans.get(index), published)
             for index in sorted({*curves, *plans})
@@ -154,6 +155,19 @@ class _RunReader:
             "resumes."
         )
         return {"status": "killed", "reason": reason}
+
+    def _troubles(self, trials: int) -> list[str]:
+        """The latest of each kind, with the trials that had it."""
+        by_kind: dict[str, dict[int, str]] = collections.defaultdict(dict)
+        for event in self._events["trouble"]:
+            by_kind[str(event.get("kind"))][number_in(event, "trial")] = str(event.get("text"))
+        lines = []
+        for texts in by_kind.values():
+            *others, last = texts
+            prefix = f"Trial {last}: " if trials > 1 else ""
+            suffix = f" {len(others):,} other trial(s) had this too." if others else ""
+            lines.append(prefix + texts[last] + suffix)
+        return lines
 
     def _published(self) -> dict[str, Any] | None:
         manifest = read_json_object(self._folder.model / "manifest.json")

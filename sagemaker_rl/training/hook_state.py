@@ -12,6 +12,7 @@ from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare import experiment_dict
+from sagemaker_rl.training.prepare.first_plan import first_plan
 from sagemaker_rl.training.prepare.step import is_resuming
 from sagemaker_rl.training.publishing import step as publishing
 from sagemaker_rl.training.publishing.publisher import Publisher
@@ -38,7 +39,7 @@ class HookState:
 
     def customize(self, experiment: Any, room: Room, script_runs_tune: bool) -> dict[str, Any]:
         """Merges the settings, and returns them as a dictionary that further hooks may change."""
-        plan = experiment_dict.make_plan(experiment, self.workspace.job.hyperparameters, room.cpus)
+        plan = first_plan(self.workspace, experiment, self.workspace.job.hyperparameters, room.cpus)
         self._plan = plan
         plan_secrets.check(plan)
         self.workspace.open_s3(plan.launcher)
@@ -49,7 +50,7 @@ class HookState:
     def final_plan(self, experiment: Any, room: Room) -> Plan:
         """Takes the dictionary as the last hook returned it."""
         if self._plan is None:
-            return experiment_dict.make_plan(experiment, {}, room.cpus).noted(_NO_HYPERPARAMETERS)
+            return first_plan(self.workspace, experiment, {}, room.cpus).noted(_NO_HYPERPARAMETERS)
         handed_out = _as_dictionary(self._plan)
         return experiment_dict.with_changes(self._plan, handed_out, experiment, room.cpus)
 

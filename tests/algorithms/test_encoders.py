@@ -7,7 +7,7 @@ import torch
 from bench import collect, learner_of, policy_learner_of
 from known_envs import Cue
 from logged_toys import record_aiming, write_detour
-from toy_encoders import Normed, WithModes
+from toy_encoders import Careless, Normed, WithModes
 from toy_envs import OBSERVATION_SPACES, Spaces
 
 import sagemaker_rl
@@ -184,6 +184,9 @@ def encoder_that(forward):
         ({"encoder": Normed(gymnasium.spaces.Discrete(2))}, "Give the class itself"),
         ({"encoder": "toy_encoders:Nomred"}, "Cannot load the encoder 'toy_encoders:Nomred'"),
         ({"encoder": dict}, "must be a subclass of torch.nn.Module"),
+        ({"encoder": Careless, "encoder_config": {"mistake": "list"}}, "torch.nn.ModuleList"),
+        ({"encoder": Careless, "encoder_config": {"mistake": "dropout"}}, "self.training"),
+        ({"encoder": Careless, "encoder_config": {"mistake": "mask"}}, "We apply the mask"),
     ],
 )
 def test_a_wrong_one_is_refused_before_training(bench, model, message):

@@ -88,7 +88,7 @@ def test_td3_and_ddpg(build, run):
     runner, learner = build(run, REALS, target_noise=1.0)
     batch = draw(play(runner))
     for _ in range(4):
-        learner.host.learn({learner.name: {"batch": batch}}, env_steps=100)
+        learner.host.learn({learner.name: {"batch": batch}}, env_steps=100, reward_scales={})
     critics = ["qf", "qf_twin"] if run == "TD3" else ["qf"]
 
     def through(name, *inputs):

@@ -84,7 +84,19 @@ def test_its_settings_are_set_typed_and_checked_like_any_other(bench):
 def test_a_wrong_loss_is_named(bench, loss, message):
     sagemaker_rl.register_algorithm(Algorithm("Wrong", "policy_and_value", loss))
     with pytest.raises(UserError, match=message):
-        bench.trained(Cue, "Wrong", **SMALL["PPO"])
+        bench.spec(Cue, "Wrong")
+
+
+def test_a_loss_that_a_mask_would_spoil_is_refused_only_with_one(bench):
+    def expected_sarsa(batch, _):
+        following = (batch.next_q_values.softmax(1) * batch.target_q_values).sum(1)
+        taken = batch.q_values.gather(1, batch.actions[:, None])[:, 0]
+        return (taken - batch.rewards - batch.discounts * following).square()
+
+    sagemaker_rl.register_algorithm(Algorithm("Sarsa", "q_values", expected_sarsa))
+    bench.spec(Cue, "Sarsa")
+    with pytest.raises(UserError, match="not finite where an action is masked"):
+        bench.spec(Cue, "Sarsa", env_config={"masked": True})
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,8 @@ COVERED_BY = {
         ("launcher.required_reward", "launcher.must_beat", "launcher.test_episodes"),
         "test_requirements.py",
     ),
+    **dict.fromkeys(("hindsight_replay", "hindsight_ratio"), "test_hindsight.py"),
+    "evaluation_seed": "test_auto.py",
     "launcher.fast": "test_fast_path.py",
     "gym_env_vectorize_mode": "test_vector_envs.py",
     "launcher.preset": "test_own_algorithms.py",

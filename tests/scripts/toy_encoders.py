@@ -33,3 +33,17 @@ class WithModes(torch.nn.Module):
 
     def forward(self, observation):
         return self.dropout(self.norm(self.linear(flat(observation))).relu())
+
+
+class Careless(torch.nn.Module):
+    def __init__(self, observation_space, mistake):
+        super().__init__()
+        self.mistake = mistake
+        layers = [torch.nn.Linear(observation_space.shape[0], 32)]
+        self.layers = layers if mistake == "list" else torch.nn.ModuleList(layers)
+
+    def forward(self, observations):
+        if self.mistake == "mask":
+            return {"state": observations}["action_mask"]
+        features = self.layers[0](observations)
+        return torch.nn.functional.dropout(features, training=self.mistake == "dropout")

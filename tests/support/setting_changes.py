@@ -232,7 +232,7 @@ OF_LEARNERS = {
     **_each("num_epochs policy_delay num_actions replay_ratio", 3),
     **_each("shuffle_batch_per_epoch", FLIP, {"minibatch_size": 6, "num_epochs": 2}),
     **_each("use_gae use_kl_loss use_trust_region dueling noisy twin_q smooth_target_policy", FLIP),
-    **_each("use_huber deterministic_backup use_critic", FLIP),
+    **_each("use_huber deterministic_backup use_critic normalize_rewards", FLIP),
     **_subtle("double_q", FLIP, {"lr": 0.5, "target_network_update_freq": 1000}),
     **_each("kl_coeff", 5.0, {"use_kl_loss": True}),
     **_each("kl_target", 1000.0, {"use_kl_loss": True, "lr": 0.3}),

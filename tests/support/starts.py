@@ -6,7 +6,7 @@ from bench import InProcessValidator
 
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.training.hosts.room import Room
-from sagemaker_rl.training.prepare.experiment_dict import make_plan
+from sagemaker_rl.training.prepare.first_plan import first_plan
 from sagemaker_rl.training.prepare.step import prepare
 from sagemaker_rl.training.publishing.step import checkpoint_to_publish, open_publisher, publish
 from sagemaker_rl.training.trials import run_trials
@@ -54,7 +54,7 @@ class Output:
         workspace.validator = InProcessValidator()
         self.trained = []
         with job.claimed(), workspace.cleanup:
-            specs = prepare(workspace, make_plan(experiment, {}, cpus=2), Room(2, 0))
+            specs = prepare(workspace, first_plan(workspace, experiment, {}, cpus=2), Room(2, 0))
             if job.is_only_checking:
                 return self
             for spec in specs:

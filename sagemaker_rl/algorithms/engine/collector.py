@@ -21,11 +21,14 @@ class Collector:
         actor_of: Callable[[str], Actor | ScriptedActor],
         statistics: ObservationFilter | None,
         counts_agent_steps: bool,
+        keeps_unfiltered: bool,
     ) -> None:
+        """With `keeps_unfiltered`, only acting uses the filter, and batches are as the env gave."""
         self.lanes = lanes
         self._actor_of = actor_of
         self._filter = statistics
         self._counts_agent_steps = counts_agent_steps
+        self._keeps_unfiltered = keeps_unfiltered
         self._tapes: dict[str, Tape] = collections.defaultdict(Tape)
 
     def collect(self, length: int | None, steps_before: int, runners: int) -> Batch:
@@ -69,7 +72,8 @@ class Collector:
             actor.begin_episodes(waiting.starting)
         states = actor.states_of(waiting.lanes)
         acted = actor.act(observations, steps, waiting.lanes, states)
-        self._tapes[policy].add_actions(waiting.lanes, observations, states, acted)
+        kept = waiting.observations if self._keeps_unfiltered else observations
+        self._tapes[policy].add_actions(waiting.lanes, kept, states, acted)
         return acted
 
     def _with_filtered_ends(self, policy: str, experience: Experience) -> Experience:
@@ -78,4 +82,6 @@ class Collector:
         last = experience.last_observations
         # The observation at a cut is counted when it is acted on.
         self._filter.add(last[experience.terminated | experience.truncated], policy)
+        if self._keeps_unfiltered:
+            return experience
         return replace(experience, last_observations=self._filter.normalised(last, policy))

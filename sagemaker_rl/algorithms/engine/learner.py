@@ -51,7 +51,12 @@ class EngineLearner(Guarded):
         self.policies.pop(module_id, None)
         return super().remove_module(module_id, **options)
 
-    def learn(self, work: Mapping[str, Mapping[str, Any]], env_steps: int) -> dict[str, Any]:
+    def learn(
+        self,
+        work: Mapping[str, Mapping[str, Any]],
+        env_steps: int,
+        reward_scales: Mapping[str, float],
+    ) -> dict[str, Any]:
         """Takes the arguments of each policy's `learn`, and returns each one's answer."""
         self._env_steps = env_steps
         if not self.policy_learner.is_on_policy:
@@ -60,6 +65,7 @@ class EngineLearner(Guarded):
         for name, arguments in work.items():
             policy = self.policies[name]
             policy.env_steps = env_steps
+            policy.reward_scale = reward_scales.get(name)
             self._weights_seq_no += 1
             with self.governor:
                 answers[name] = policy.learn(**arguments)

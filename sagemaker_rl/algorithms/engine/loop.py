@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ray.rllib.utils import metrics as names
 
+from sagemaker_rl.algorithms.engine.reward_scale import RewardScale
 from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.experience.batch import Batch
 
@@ -40,6 +41,8 @@ class EngineAlgorithm(Algorithm):
 
     def setup(self, config: Any) -> None:
         super().setup(config)
+        self.reward_scales: dict[str, RewardScale] = defaultdict(RewardScale)
+        """By policy. It is empty without `normalize_rewards`."""
         learners = self.learner_group
         self._shares_weights = learners.is_local and learners._learner.device.type == "cpu"
         self._shared: dict[str, Any] = {}
@@ -89,14 +92,22 @@ class EngineAlgorithm(Algorithm):
                 self._runner_reports += [report for _, report in answers]
         self.steps += sum(part.env_steps for part in parts)
         self.counted_steps += sum(part.size(self.config.count_steps_by) for part in parts)
-        if self.config.policies_to_train is None:
-            return parts
-        return list(map(self._of_learning_policies, parts))
+        if self.config.policies_to_train is not None:
+            parts = list(map(self._of_learning_policies, parts))
+        for part in parts if self.config.normalize_rewards else ():
+            for policy, experience in part.by_policy.items():
+                gamma = multi_agent.config_of(self.config, policy).gamma
+                self.reward_scales[policy].add(experience, gamma, self.config.clip_rewards)
+        return parts
 
     def learn(self, work: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, list[Any]]:
         """Takes the arguments of a policy's `learn` by policy and learner, and answers alike."""
+        shared = {
+            "env_steps": self.steps,
+            "reward_scales": {policy: own.value for policy, own in self.reward_scales.items()},
+        }
         calls = [
-            {"work": {policy: own[index] for policy, own in work.items()}, "env_steps": self.steps}
+            {"work": {policy: own[index] for policy, own in work.items()}, **shared}
             for index in range(self.learner_count)
         ]
         self._is_learning = True

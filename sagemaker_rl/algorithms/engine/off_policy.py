@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
+from ray.rllib.env.env_context import EnvContext
 from ray.rllib.utils import metrics as names
 
+from sagemaker_rl.algorithms.engine.hindsight import HindsightReplay
 from sagemaker_rl.algorithms.engine.loop import EngineAlgorithm
 from sagemaker_rl.algorithms.engine.policy_learner import PolicyLearner, float_weights
 from sagemaker_rl.algorithms.engine.policy_replays import PolicyReplays
@@ -18,11 +21,15 @@ from sagemaker_rl.algorithms.engine.replay_frames import FrameReplay
 from sagemaker_rl.algorithms.engine.replay_sequences import SequenceReplay
 from sagemaker_rl.algorithms.networks.memory import Memory
 from sagemaker_rl.algorithms.rllib import multi_agent
+from sagemaker_rl.envs.adapter import EnvAdapter
+from sagemaker_rl.envs.goals import GoalRules
+from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.experience.batch import Array, Experience
 
 
 class OffPolicy(EngineAlgorithm):
     keeps_every_step = True
+    _goal_env: EnvAdapter | None = None
 
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> PolicyReplays:
         return PolicyReplays(self.new_replay)
@@ -32,10 +39,27 @@ class OffPolicy(EngineAlgorithm):
         capacity = self.replay_capacity(policy)
         if memory := Memory.of(self.env_runner.modules[policy]):
             return SequenceReplay(capacity, memory.sequence_length, self.config.burn_in_len)
+        alpha = settings["alpha"] if "Prioritized" in settings["type"] else None
+        if self.config.hindsight_replay:
+            encoding = self.config.env.recipe.policies[policy].encoding
+            ratio = self.config.hindsight_ratio
+            return HindsightReplay(capacity, alpha, ratio, encoding, self._goal_rules)
         has_images = len(self.env_runner.modules[policy].observation_space.shape) == 3
-        return (FrameReplay if has_images else ArrayReplay)(
-            capacity, settings["alpha"] if "Prioritized" in settings["type"] else None
+        return (FrameReplay if has_images else ArrayReplay)(capacity, alpha)
+
+    def _goal_rules(self) -> GoalRules:
+        """From an env of their own, since the runners' may be elsewhere."""
+        # Beside rollout workers, only evaluation has the real env.
+        env = self.config.evaluation_config["env"] if self.feed else self.config.env
+        self._goal_env = make_adapter(
+            env.recipe.creator.make, EnvContext(self.config.env_config, 0)
         )
+        return GoalRules(self._goal_env)
+
+    def cleanup(self) -> None:
+        if self._goal_env:
+            self._goal_env.close()
+        super().cleanup()
 
     def sample_and_learn(self) -> None:
         """A whole iteration, since RLlib's work between two steps takes longer than an update."""
@@ -63,7 +87,16 @@ class OffPolicy(EngineAlgorithm):
         config = multi_agent.config_of(self.config, policy)
         beta = config.replay_buffer_config["beta"]
         replay: ArrayReplay = self.local_replay_buffer[policy]
-        return replay.sample(size, config.n_step, config.gamma, beta, config.clip_rewards)
+        batch = replay.sample(size, config.n_step, config.gamma, beta, config.clip_rewards)
+        if config.hindsight_replay and (statistics := self.env_runner.filter):
+            if statistics.is_empty:
+                self.gather_filter()
+            return replace(
+                batch,
+                observations=statistics.normalised(batch.observations, policy),
+                next_observations=statistics.normalised(batch.next_observations, policy),
+            )
+        return batch
 
     def _replays_to_learn_from(self) -> dict[str, ArrayReplay]:
         """A callback may have frozen a policy since it played."""
@@ -115,6 +148,8 @@ class OffPolicyLearner(PolicyLearner):
         raise NotImplementedError
 
     def learn(self, batch: Transitions) -> Array:  # type: ignore[override]
+        if self.reward_scale:
+            batch = replace(batch, rewards=batch.rewards / self.reward_scale)
         with np.errstate(all="ignore"):
             loss, errors = self.differentiate(batch)
         self.descend(loss, len(errors))

@@ -21,7 +21,7 @@ from sagemaker_rl.algorithms.networks.policy_distribution import (
     policy_distribution,
 )
 from sagemaker_rl.algorithms.rllib import multi_agent
-from sagemaker_rl.experience.batch import Array, Batch, Experience, clipped_rewards
+from sagemaker_rl.experience.batch import Array, Batch, Experience
 
 _VALUES_AT_ONCE = 1024
 _NUMBERS_AT_ONCE = 2**21
@@ -96,7 +96,7 @@ class OnPolicyLearner(PolicyLearner):
         config = self.config
         values = self.values_of(batch.observations, batch.states)
         last_values = self.values_of(batch.last_observations, batch.last_states)
-        batch = replace(batch, rewards=clipped_rewards(batch.rewards, config.clip_rewards))
+        batch = replace(batch, rewards=self.rewards_of(batch))
         advantages = advantages_of(batch, values, last_values, config.gamma, config.lambda_)
         return {
             Columns.OBS: batch.observations,

@@ -22,7 +22,7 @@ from sagemaker_rl.algorithms.networks.modules import has_users_code
 from sagemaker_rl.algorithms.networks.user_encoder import UserEncoder
 from sagemaker_rl.algorithms.rllib.guarded_learner import not_finite
 from sagemaker_rl.cluster import heartbeat, interruption
-from sagemaker_rl.experience.batch import Array
+from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
 
 _THREADS_TO_BEAT_NUMPY = 4
 """NumPy keeps to one."""
@@ -44,6 +44,8 @@ class PolicyLearner:
         """The losses and other figures of the latest update."""
         self.env_steps = 0
         self.unreported_steps = 0
+        self.reward_scale: float | None = None
+        """Set with `normalize_rewards`."""
 
     def add_optimizers(self) -> None:
         self.add_optimizer("default_optimizer", self.module.parameters(), self.config.lr)
@@ -95,6 +97,10 @@ class PolicyLearner:
     def learn(self, batch: Any, **options: Any) -> Any:
         raise NotImplementedError
 
+    def rewards_of(self, batch: Experience) -> Array:
+        rewards = clipped_rewards(batch.rewards, self.config.clip_rewards)
+        return rewards / self.reward_scale if self.reward_scale else rewards
+
     def training_mode(self) -> contextlib.AbstractContextManager[None]:
         """For the forward pass that is differentiated: dropout is on, and BatchNorm learns."""
         return self._modes.training() if self._modes else contextlib.nullcontext()
@@ -131,6 +137,8 @@ class PolicyLearner:
         self.log_latest()
 
     def log_latest(self) -> None:
+        if self.reward_scale:
+            self.latest["reward_scale"] = self.reward_scale
         for key, value in self.latest.items():
             self.host.metrics.log_value((self.name, key), float(value), window=1)
         self.latest = {}

@@ -92,7 +92,7 @@ class ArrayReplay:
                 np.float32
             )
         else:
-            rows = self.rng.integers(self.get_num_timesteps(), size=size)
+            rows = self._drawn = self.rng.integers(self.get_num_timesteps(), size=size)
             weights = np.ones(size, np.float32)
         rewards = clipped_rewards(columns["rewards"][rows], clip_rewards)
         discounts = np.full(size, gamma, np.float32)

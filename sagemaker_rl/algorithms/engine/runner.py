@@ -1,10 +1,12 @@
-"""The engine as an RLlib env runner. Evaluation and validation still use RLlib's own `sample`."""
+"""The engine as an RLlib env runner. Validation uses RLlib's own `sample`, as evaluation may."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import functools
+import itertools
+import math
 import zlib
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -105,6 +107,20 @@ class EngineRunner(WatchedRunner):
         self.count(batch)
         return batch
 
+    def play_for_score(
+        self, duration: int, unit: str, may_overrun: bool
+    ) -> tuple[list[tuple[float, int]], Any]:
+        is_possible = self.config.evaluates_on_engine and unit == "episodes"
+        collector = self._make_collector() if is_possible else None
+        if collector is None:
+            return super().play_for_score(duration, unit, may_overrun)
+        envs = self.checked_envs()
+        with self.faults_reported():
+            for _ in range(math.ceil(duration / len(envs))):
+                self.count(collector.collect(None, self.num_env_steps_sampled_lifetime, 1))
+        by_round = zip(*(env.finished for env in envs), strict=True)
+        return list(itertools.chain(*by_round))[:duration], self.get_metrics()
+
     def collect_and_report(self, steps_before: int) -> tuple[Batch, Any]:
         return self.collect(steps_before), self.get_metrics()
 
@@ -168,11 +184,17 @@ class EngineRunner(WatchedRunner):
     def _make_collector(self) -> Collector | None:
         """None where RLlib's own sampling must play, whose episodes the engine then learns from."""
         lanes = None if _is_wrapped(self.env) else self._make_lanes()
+        keeps_unfiltered = self.config.hindsight_replay
+        if lanes is None and keeps_unfiltered and self.filter:
+            raise UserError(
+                "`hindsight_replay` with `observation_filter` cannot learn from envs that a "
+                "callback has wrapped. Wrap the env where it is made."
+            )
         if lanes is None:
             return None
         self._actors = {}
         counts_agent_steps = self.config.count_steps_by == "agent_steps"
-        return Collector(lanes, self._actor_of, self.filter, counts_agent_steps)
+        return Collector(lanes, self._actor_of, self.filter, counts_agent_steps, keeps_unfiltered)
 
     def _make_lanes(self) -> Lanes | None:
         envs = self.checked_envs()

@@ -51,6 +51,7 @@ class EnvRecipe:
     """If it is set, the env is one vector of all the runner's `copies`."""
     copies: int = 1
     may_advise_async: bool = False
+    evaluation_seed: int | None = None
 
     def make_adapter(self, context: EnvContext) -> EnvAdapter:
         if self.vector_mode == "vector_entry_point":
@@ -92,6 +93,8 @@ class CheckedEnv:
         films = recipe.video_dir is not None and vector_index == 0 and own.worker_index <= 1
         self._video = VideoRecorder(self.adapter) if films else None
         self._episodes = 0
+        self._vector_index = vector_index
+        self._seeds: np.random.Generator | None = None
         self._return = 0.0
         self.finished: list[tuple[float, int]] = []
         """The return and length of each episode that has not been reported yet."""
@@ -102,6 +105,8 @@ class CheckedEnv:
 
     def reset(self, seed: int | None) -> Step:
         seed = self.first_seed(seed) if self._episodes == 0 else None  # RLlib repeats it later.
+        if self._seeds:
+            seed = int(self._seeds.integers(2**31))
         step = self.watched(lambda: self.adapter.reset(seed))
         heartbeat.beat.other_work += 1
         if self._video and self.recipe.video_dir:
@@ -116,6 +121,11 @@ class CheckedEnv:
         self.last_infos = {}
         self._designs = dict(self.recipe.agents)
         return self._encoded(step)
+
+    def begin_evaluation(self) -> None:
+        """With `evaluation_seed`, the episodes that follow have the same seeds as last time."""
+        if (seed := self.recipe.evaluation_seed) is not None:
+            self._seeds = np.random.default_rng([seed, self._worker_index, self._vector_index])
 
     def first_seed(self, seed: int | None) -> int | None:
         """RLlib's seeds collide: worker 1's second env gets the same as worker 2's first."""

@@ -68,7 +68,7 @@ class Corrected(League, Evaluating):
             self._settle_learners()
             totals = results.setdefault(LEARNER_RESULTS, {}).setdefault(ALL_MODULES, {})
             totals[NUM_MODULE_STEPS_TRAINED_LIFETIME] = self.metrics.peek(_MODULE_STEPS, default=0)
-        self._gather_filter()
+        self.gather_filter()
         return results, context
 
     def _settle_learners(self) -> None:
@@ -78,7 +78,7 @@ class Corrected(League, Evaluating):
             [report for reports in answers for report in reports], key=LEARNER_RESULTS
         )
 
-    def _gather_filter(self) -> None:
+    def gather_filter(self) -> None:
         """The local runner's is the one that is saved.
 
         RLlib updates it only after evaluation, or even later.

@@ -71,6 +71,10 @@ class ObservationFilter(ConnectorV2):
             )
         return batch
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(total.count for total in self._totals.values())
+
     def covers(self, policy: str) -> bool:
         """A scripted policy sees the env's own values."""
         return policy in self._mask_sizes

@@ -18,7 +18,10 @@ from sagemaker_rl.algorithms.engine.on_policy import OnPolicyLearner, Tensors
 from sagemaker_rl.algorithms.engine.record import AlgorithmRecord
 from sagemaker_rl.algorithms.engine.replay import Transitions
 from sagemaker_rl.algorithms.networks.policy_distribution import PolicyDistribution
+from sagemaker_rl.algorithms.rllib.algorithm_spec import PolicyDesign
 from sagemaker_rl.errors import UserError
+
+_STEPS = 7
 
 
 def record_of(algorithm: Algorithm) -> AlgorithmRecord:
@@ -56,6 +59,45 @@ class _Config(EngineConfig):
     def validate(self) -> None:
         super().validate()  # type: ignore[misc]
         self.users_settings()  # Its `__post_init__` may refuse a value.
+
+
+def rehearse_loss(config: _Config, design: PolicyDesign) -> None:
+    """On made-up steps, so that a mistake in it shows before training."""
+    generator = torch.Generator().manual_seed(0)
+
+    def numbers(*shape: int, learned: bool = False) -> torch.Tensor:
+        return torch.rand(_STEPS, *shape, generator=generator).requires_grad_(learned)
+
+    algorithm = config.users
+    if algorithm.heads == "policy_and_value":
+        batch = PolicyBatch(
+            log_probabilities=-numbers(learned=True),
+            old_log_probabilities=-numbers(),
+            entropy=numbers(learned=True),
+            kl=numbers(learned=True),
+            advantages=numbers() - 0.5,
+            values=numbers(learned=True),
+            value_targets=numbers(),
+        )
+        _users_losses(algorithm, batch, config, _STEPS)
+        return
+    width = design.actions[0].width
+    q_values = [numbers(width, learned=True), numbers(width), numbers(width)]
+    taken = (torch.zeros(_STEPS, dtype=torch.int64), numbers(), numbers())
+
+    def is_finite(is_masked: torch.Tensor) -> bool:
+        now, *following = (own.masked_fill(is_masked, -torch.inf) for own in q_values)
+        losses = _users_losses(algorithm, QBatch(now, *taken, *following), config, _STEPS)
+        (gradient,) = torch.autograd.grad(losses.sum(), q_values[0], materialize_grads=True)
+        return bool(losses.isfinite().all() and gradient.isfinite().all())
+
+    others = torch.arange(width) > 0
+    if is_finite(others & False) and design.encoding.mask_size and not is_finite(others):
+        raise UserError(
+            f"{_loss_of(algorithm)} is not finite where an action is masked, since that action's "
+            "Q-value is minus infinity. Before you multiply or add such values, replace them as in "
+            "`q.masked_fill(q.isinf(), 0)`."
+        )
 
 
 class _PolicyConfig(_Config, PPOConfig):
@@ -132,14 +174,18 @@ def _users_losses(
     algorithm: Algorithm, batch: PolicyBatch | QBatch, config: _Config, steps: int
 ) -> torch.Tensor:
     losses = algorithm.loss(batch, config.users_settings())
-    code = getattr(algorithm.loss, "__code__", None)
-    place = f" (at {code.co_filename}:{code.co_firstlineno})" if code else ""
     if not isinstance(losses, torch.Tensor) or losses.shape != (steps,):
         given = list(losses.shape) if isinstance(losses, torch.Tensor) else type(losses).__name__
         raise UserError(
-            f"The loss of {algorithm.name}{place} must return a tensor with a value for each of "
+            f"{_loss_of(algorithm)} must return a tensor with a value for each of "
             f"the {steps} steps, but gave {given}. Do not take the mean."
         )
     if not losses.requires_grad:
-        raise UserError(f"The loss of {algorithm.name}{place} does not depend on the network.")
+        raise UserError(f"{_loss_of(algorithm)} does not depend on the network.")
     return losses
+
+
+def _loss_of(algorithm: Algorithm) -> str:
+    code = getattr(algorithm.loss, "__code__", None)
+    place = f" (at {code.co_filename}:{code.co_firstlineno})" if code else ""
+    return f"The loss of {algorithm.name}{place}"

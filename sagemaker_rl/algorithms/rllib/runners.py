@@ -144,6 +144,8 @@ class _Watched:
         self.set_state(state)  # type: ignore[attr-defined]
         self._act_in_evaluation_mode()
         self._needs_initial_reset = True
+        for env in self.checked_envs():
+            env.begin_evaluation()
         self.get_metrics()
 
     def play_for_score(

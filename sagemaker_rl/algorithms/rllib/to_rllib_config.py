@@ -50,6 +50,8 @@ from sagemaker_rl.errors import SettingError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
 
 _HOOK_PREFIX = "callbacks_"
+_HINDSIGHT_RATIO = 0.8
+"""Four relabelled steps for each real one, as in the paper."""
 _SET_BY_US = (
     *OWN_CONFIG_KINDS,
     *EPSILON_KINDS,
@@ -102,6 +104,9 @@ def build_config(
         config.env_runner_cls = runner_class(config.env_runner_cls, parts.actor)
         config._learner_class = learner_class(parts.rllib_learner, parts.learner, placement.threads)
         config.clip_rewards = limit
+        config.normalize_rewards = settings.get("normalize_rewards", False)
+        config.hindsight_replay = settings.get("hindsight_replay", False)
+        config.hindsight_ratio = settings.get("hindsight_ratio", _HINDSIGHT_RATIO)
     config.gym_env_vectorize_mode = "sync"  # The other modes are ours, inside RLlib's one env.
     video_dir = video_dir if settings.get("monitor") else None
     recipe = _recipe(algorithm_spec, algorithm_spec.creator, settings, video_dir)
@@ -110,6 +115,8 @@ def build_config(
     evaluation = settings.get("evaluation_config") or {}
     evaluation_creator = algorithm_spec.evaluation_creator or algorithm_spec.creator
     evaluation_recipe = _recipe(algorithm_spec, evaluation_creator, settings | evaluation, None)
+    evaluation_recipe = replace(evaluation_recipe, evaluation_seed=settings.get("evaluation_seed"))
+    config.evaluates_on_engine = _evaluates_on_engine(algorithm_spec, evaluation)
     config.evaluation_config = {
         **(config.evaluation_config or {}),
         "explore": False,
@@ -130,6 +137,18 @@ def build_algorithm(
     parts = _engine_parts(algorithm_spec)
     cls = parts.loop if parts else class_for(algorithm_spec.plan)
     return corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
+
+
+def _evaluates_on_engine(algorithm_spec: AlgorithmSpec, evaluation: Mapping[str, Any]) -> bool:
+    """Only where nothing could tell it from RLlib's sampling, which is several times slower."""
+    plan = algorithm_spec.plan
+    needs_rllib = (
+        plan.has_callbacks
+        or algorithm_spec.is_multi_agent
+        or plan.algorithm.learns_from_logged_data
+        or set(evaluation) - {"env", "env_config", "horizon", "seed", "num_envs_per_env_runner"}
+    )
+    return algorithm_spec.is_fast and not needs_rllib
 
 
 def _engine_parts(algorithm_spec: AlgorithmSpec) -> EngineParts | None:

@@ -77,7 +77,8 @@ def restore(algorithm: Any, path: Path) -> None:
 
 def _kind(algorithm: Any) -> tuple[str, int]:
     settings = algorithm.config.replay_buffer_config
-    return settings["type"], settings["capacity"]
+    prefix = "Hindsight" if getattr(algorithm.config, "hindsight_replay", False) else ""
+    return prefix + settings["type"], settings["capacity"]
 
 
 def _as_episode(columns: dict[str, Array], last_observation: Array) -> SingleAgentEpisode:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import pkgutil
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from sagemaker_rl.algorithms.networks.user_encoder import EncoderSpec
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.job import diagnosis
+from sagemaker_rl.model.manifest import MASK_KEY
 
 _BATCH_SIZES = (3, 1)
 _FORM = "It must return one float32 tensor of the shape [batch, features]."
@@ -68,11 +70,15 @@ def _measured(spec: EncoderSpec) -> EncoderSpec:
         encoder = spec.build().eval()
         with torch.no_grad():
             outputs = [encoder(spec.example_inputs(size)) for size in _BATCH_SIZES]
-    except Exception as error:
+    except KeyError as error:
+        if error.args != (MASK_KEY,):
+            raise _cannot_run(spec, error) from None
         raise UserError(
-            f"The encoder {name} cannot be built as {spec.cls.__name__}(observation_space, "
-            f"**encoder_config) and run on {spec.space}. {diagnosis.report(error)}"
+            f"The encoder {name} reads '{MASK_KEY}', which it does not get. We apply the mask to "
+            "the network's outputs, so leave it out of the encoder."
         ) from None
+    except Exception as error:
+        raise _cannot_run(spec, error) from None
     for size, output in zip(_BATCH_SIZES, outputs, strict=True):
         if not isinstance(output, torch.Tensor):
             raise UserError(f"The encoder {name} returns a {type(output).__name__}. {_FORM}")
@@ -82,4 +88,29 @@ def _measured(spec: EncoderSpec) -> EncoderSpec:
                 f"The encoder {name} returns {output.dtype} of the shape {list(output.shape)} for "
                 f"a batch of {size}. {_FORM}"
             )
+    _check_can_learn_and_be_served(spec, encoder)
     return replace(spec, width=outputs[0].shape[1])
+
+
+def _cannot_run(spec: EncoderSpec, error: Exception) -> UserError:
+    return UserError(
+        f"The encoder {source_of(spec.cls)} cannot be built as {spec.cls.__name__}("
+        f"observation_space, **encoder_config) and run on {spec.space}. {diagnosis.report(error)}"
+    )
+
+
+def _check_can_learn_and_be_served(spec: EncoderSpec, encoder: torch.nn.Module) -> None:
+    name = source_of(spec.cls)
+    inputs = spec.example_inputs(_BATCH_SIZES[0])
+    encoder.requires_grad_(False)
+    first, second = (encoder(copy.deepcopy(inputs)) for _ in range(2))
+    if first.requires_grad:
+        raise UserError(
+            f"The encoder {name} uses weights that are not among its `parameters()`, so they would "
+            "not be trained. Keep layers in a torch.nn.ModuleList, and not in a plain list."
+        )
+    if not torch.allclose(first, second, equal_nan=True):
+        raise UserError(
+            f"The encoder {name} gives other features each time, even in evaluation mode. Use "
+            "torch.nn.Dropout, or pass `training=self.training` to what is random."
+        )

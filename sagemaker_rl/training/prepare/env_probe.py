@@ -67,7 +67,7 @@ def _probe(plan: Plan, num_workers: int) -> EnvProbe:
     def meet(step: Step) -> Step:
         for agent in (*adapter.possible_agents(), *step.observations):
             if agent not in agents:
-                agents[agent] = _spaces_of(agent, adapter, plan)
+                agents[agent] = spaces_of(agent, adapter, plan)
         read_rewards(adapter, step)
         for agent, observation in step.observations.items():
             space = agents[agent].observation
@@ -94,7 +94,7 @@ def _probe(plan: Plan, num_workers: int) -> EnvProbe:
     )
 
 
-def _spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:
+def spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:
     declared = declared_spaces(plan, agent) if adapter.is_multi_agent else None
     if found := declared or adapter.spaces_of(agent):
         return found

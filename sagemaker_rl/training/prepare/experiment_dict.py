@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,10 @@ from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 _ABSENT = object()
 
 
-def make_plan(experiment: Any, hyperparameters: Mapping[str, Any], cpus: int) -> Plan:
+def make_plan(
+    experiment: Any, hyperparameters: Mapping[str, Any], cpus: int, choices: Sequence[Layer] = ()
+) -> Plan:
+    """`choices` are those of `auto`."""
     layers = [
         Layer(SCRIPT, (((), plain_experiment(experiment)),)),
         hyperparameter_layer(hyperparameters),
@@ -31,6 +34,7 @@ def make_plan(experiment: Any, hyperparameters: Mapping[str, Any], cpus: int) ->
         layers,
         algorithm_settings.find_algorithm,
         functools.partial(algorithm_settings.config_defaults, cpus=cpus),
+        choices,
     )
     return plan.noted(
         *repeat_notices(hyperparameters), *near_miss_notices(hyperparameters, plan.algorithm)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ray import cloudpickle
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.algorithms.rllib.registered import rehearse_loss
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.consistency import check_consistent
 from sagemaker_rl.config.plan import Plan
@@ -23,7 +24,7 @@ from sagemaker_rl.training.checkpoints.starting_point import has_encoder, networ
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.hosts.room import Room
-from sagemaker_rl.training.prepare import engine_choice, replay_memory, vector_envs
+from sagemaker_rl.training.prepare import engine_choice, replay_memory, reward_checks, vector_envs
 from sagemaker_rl.training.prepare.encoder_choice import source_of
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
 from sagemaker_rl.training.prepare.policy_design import make_algorithm_spec
@@ -80,8 +81,11 @@ class Preflight:
         else:
             algorithm_spec, probe = self._from_env(plan, env_key, flattens_images)
         algorithm_spec = engine_choice.chosen(algorithm_spec, self._room, self._trials)
+        algorithm_spec = reward_checks.checked(algorithm_spec, probe)
         algorithm_spec = reviewed(algorithm_spec, self._room, trains_on=restore is not None)
-        build_config(algorithm_spec)
+        config = build_config(algorithm_spec)
+        for design in algorithm_spec.networks.values() if plan.algorithm.registered else ():
+            rehearse_loss(config, design)
         _check_can_be_sent(algorithm_spec)
         recording = recording_by_policy(algorithm_spec, probe.observations)
         replay_memory.check(algorithm_spec, recording)

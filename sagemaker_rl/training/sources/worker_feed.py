@@ -235,6 +235,8 @@ class WorkerFeed:
             return batch
         if not self._is_synchronous:
             statistics.add(batch.observations, policy)
+        if self._runner.config.hindsight_replay:
+            return batch
         observations = statistics.normalised(batch.observations, policy)
         last = statistics.normalised(batch.last_observations, policy)
         if self._is_synchronous:

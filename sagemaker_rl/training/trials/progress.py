@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgre
 
 from sagemaker_rl.algorithms.rllib.results import EVALUATION_PREFIX
 from sagemaker_rl.config import stop
+from sagemaker_rl.training.trials.troubles import Trouble
 
 _COUNTERS = ("training_iteration", "timesteps_total", "episodes_total")
 _SCORES = ("episode_reward_mean", "episode_reward_max", "episode_reward_min", "episode_len_mean")
@@ -39,6 +40,8 @@ def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
     scores = [_field(key, row[key]) for key in _SCORES if row[key] is not None]
     fields += scores or [_without_reward(row)]
     fields += [_field(key, row[key]) for key in _OTHERS if row.get(key) is not None]
+    if row.get("total_loss") is not None and not {"policy_loss", "qf_loss"} & set(row):
+        fields.append(_field("total_loss", row["total_loss"]))
     for policy, value in row["policy_returns"].items():
         fields.append(_field(f"policy_return_mean[{policy}]", value))
     for name, value in row.get("rollouts", {}).items():
@@ -53,6 +56,10 @@ def log_line(row: Mapping[str, Any], with_trial: bool) -> str:
         clashes = name.endswith((*_COUNTERS, *_SCORES, *_OTHERS))
         fields.append(_field(f"custom[{name}]" if clashes else name, value))
     return ", ".join(fields)
+
+
+def trouble_line(trial: int, trouble: Trouble, with_trial: bool) -> str:
+    return f"Hint for trial {trial}: {trouble.text}" if with_trial else f"Hint: {trouble.text}"
 
 
 def _without_reward(row: Mapping[str, Any]) -> str:
@@ -94,6 +101,9 @@ class Display:
     def __exit__(self, *_: object) -> None:
         if self._bar:
             self._bar.stop()
+
+    def show_trouble(self, trial: int, trouble: Trouble) -> None:
+        print(trouble_line(trial, trouble, self._is_sweep), flush=True)
 
     def show(self, row: Mapping[str, Any]) -> None:
         if self._bar is None:

@@ -17,7 +17,7 @@ from sagemaker_rl.job.events import EventLog
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
 from sagemaker_rl.training.trials.progress import Display
-from sagemaker_rl.training.trials.trainable import ROW_KEY, SAVING_KEY, Trial
+from sagemaker_rl.training.trials.trainable import ROW_KEY, SAVING_KEY, TROUBLES_KEY, Trial
 from sagemaker_rl.training.trials.watchdog import Abandoned, Fault, Watchdog
 
 _TUNE_VARIABLES = {
@@ -159,6 +159,9 @@ class _Reporter(tune.Callback):
             # The history beside the checkpoints has the row too.
             with contextlib.suppress(OSError):
                 self._log.append(row)
+        for trouble in result.get(TROUBLES_KEY, ()):
+            self._display.show_trouble(row["trial"], trouble)
+            self._event_log.note("trouble", trial=row["trial"], **vars(trouble))
         if seconds := result.get(SAVING_KEY):
             self._event_log.note(
                 "checkpoint",

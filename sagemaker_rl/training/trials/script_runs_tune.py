@@ -21,6 +21,7 @@ from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.events import EventLog
 from sagemaker_rl.training.checkpoints import resume
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials, searched_names
 from sagemaker_rl.training.checkpoints.store import Checkpoint, read_checkpoint
@@ -31,8 +32,8 @@ from sagemaker_rl.training.prepare.preflight import Preflight
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.publishing import publisher
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
-from sagemaker_rl.training.trials.progress import log_line
-from sagemaker_rl.training.trials.trainable import ROW_KEY, Trial
+from sagemaker_rl.training.trials.progress import log_line, trouble_line
+from sagemaker_rl.training.trials.trainable import ROW_KEY, TROUBLES_KEY, Trial
 from sagemaker_rl.training.workspace import Workspace
 
 
@@ -147,6 +148,11 @@ class ScriptTrial(Trial):
         if row := result.pop(ROW_KEY):
             self._log.append(row)
             print(log_line(row, with_trial=row["trial"] > 0))
+        for trouble in result.pop(TROUBLES_KEY):
+            print(trouble_line(row["trial"], trouble, with_trial=row["trial"] > 0))
+            EventLog(self.launch.intermediate_dir).note(
+                "trouble", trial=row["trial"], **vars(trouble)
+            )
         return result
 
     def load_checkpoint(self, checkpoint: Any) -> None:

@@ -18,6 +18,7 @@ from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.trials.trainer import Trainer
 
 ROW_KEY = "sagemaker_rl_row"
+TROUBLES_KEY = "sagemaker_rl_troubles"
 SAVING_KEY = "sagemaker_rl_saving_s"
 
 
@@ -81,6 +82,7 @@ class Trial(tune.Trainable):
             "time_this_iter_s": 0.0,
             "done": trainer.is_finished or interruption.is_requested(),
             ROW_KEY: None if result is None else trainer.row,
+            TROUBLES_KEY: [] if result is None else trainer.new_troubles(),
             SAVING_KEY: 0 if trainer.saved is saved_before else time.monotonic() - saving_began,
         }
 

@@ -33,11 +33,13 @@ from sagemaker_rl.training.checkpoints import (
     league_file,
     ranking,
     replay_file,
+    reward_scale_file,
     setting_changes,
 )
 from sagemaker_rl.training.checkpoints.description import describe, description_of, with_lineage
 from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.trials.troubles import Trouble, Troubles
 
 _RECORDING_WAIT_S = 3.0
 _RECORDING_ITERATIONS = (1, 2, 4, 8)
@@ -67,6 +69,7 @@ class Trainer:
             self.row |= spec.results_of(start)
         self._recording = spec.recording
         self._has_warned = False
+        self._troubles = Troubles(spec.algorithm_spec, self._store.history())
         self._iterations_run = 0
         self._saved_at = time.monotonic()
         self._owes_replay_buffer = False
@@ -104,6 +107,8 @@ class Trainer:
             self._recording = {
                 name: recorded.get(name, own) for name, own in spec.recording.items()
             }
+        if start and is_same_env and self._plan.option("normalize_rewards"):
+            reward_scale_file.restore(self.algorithm, start.folder)
         if replay_source:
             replay_file.restore(self.algorithm, replay_source.folder / REPLAY_BUFFER)
         if spec.logged_data:
@@ -183,6 +188,10 @@ class Trainer:
         self._window.update(result)
         self._record(result, seconds)
         return result
+
+    def new_troubles(self) -> list[Trouble]:
+        """Call it once for each iteration."""
+        return self._troubles.new_in(self.row, self._recording)
 
     @property
     def is_finished(self) -> bool:
@@ -269,6 +278,8 @@ class Trainer:
         self.algorithm._iteration = self.row["training_iteration"]
         algorithm_state.save(self.algorithm, folder)
         league_file.save(self.algorithm, folder)
+        if self._plan.option("normalize_rewards"):
+            reward_scale_file.save(self.algorithm, folder)
         recording = {name: self._recording[own] for name, own in self.algorithm.lineage.items()}
         (folder / OBSERVATIONS).write_bytes(pickle.dumps(recording))
         if self.algorithm.local_replay_buffer is not None and not only_weights:

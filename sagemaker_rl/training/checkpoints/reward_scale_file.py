@@ -1,0 +1,27 @@
+"""Saves and restores the statistics of `normalize_rewards`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from sagemaker_rl.algorithms.engine.loop import EngineAlgorithm
+from sagemaker_rl.algorithms.engine.reward_scale import RewardScale
+from sagemaker_rl.algorithms.rllib.observation_filter import Moments
+from sagemaker_rl.job import files
+
+_NAME = "reward_scale.json"
+_FORMAT_VERSION = 1
+
+
+def save(algorithm: EngineAlgorithm, folder: Path) -> None:
+    moments = {policy: asdict(own.moments) for policy, own in algorithm.reward_scales.items()}
+    files.write_json(folder / _NAME, {"format_version": _FORMAT_VERSION, "policies": moments})
+
+
+def restore(algorithm: EngineAlgorithm, folder: Path) -> None:
+    """A checkpoint from before the setting was switched on has none."""
+    if (folder / _NAME).exists():
+        for policy, moments in json.loads((folder / _NAME).read_bytes())["policies"].items():
+            algorithm.reward_scales[policy] = RewardScale(Moments(**moments))

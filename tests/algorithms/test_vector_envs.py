@@ -166,8 +166,9 @@ def test_what_a_vector_cannot_do_is_refused_at_the_start(tmp_path, env, config, 
 def test_an_env_that_waits_gets_advice_if_the_user_chose_nothing(
     runner_for, monkeypatch, capsys, config, is_advised
 ):
-    monkeypatch.setattr(waiting_env, "_ENOUGH_S", 0)
+    monkeypatch.setattr(waiting_env, "_ENOUGH_S", 0.3)
     runner = runner_for(Clock, bare=True, train_batch_size=20, minibatch_size=20, **config)
-    runner.collect(0)
+    while runner._detector:
+        runner.collect(0)
     runner.collect(0)
     assert capsys.readouterr().out.count(waiting_env.ADVICE) == is_advised

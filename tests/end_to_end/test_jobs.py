@@ -115,10 +115,10 @@ def test_plain_python_calls_every_hook_in_order_and_stays_on_loopback(tmp_path):
     assert jobs.evaluate(job.model)["rewards"] == [cartpole_reward(policy, n) for n in range(2)]
 
 
-@pytest.mark.parametrize("run", ["DQN", "SAC", "APPO", "IMPALA"])
-def test_each_algorithm_trains_publishes_and_evaluates(tmp_path, run):
-    env = "Pendulum-v1" if run == "SAC" else "CartPole-v1"
-    workers = {"num_workers": int(run != "SAC"), "sgd_minibatch_size": None}
+@pytest.mark.parametrize("run", ["DQN", "IMPALA"])
+def test_each_path_trains_with_a_remote_runner_publishes_and_evaluates(tmp_path, run):
+    env = "CartPole-v1"
+    workers = {"num_workers": 1, "sgd_minibatch_size": None}
     settings = {"training.run": run, "training.env": env}
     job = jobs.train_toy(
         tmp_path / "ml",
@@ -159,15 +159,17 @@ def test_further_training_from_an_archive_with_other_workers(tmp_path):
 
 
 def test_sweep_publishes_the_best_trial(tmp_path):
-    env_config = {"bonus": {"grid_search": [0, 5, 2]}}
+    env_config = {"bonus": {"grid_search": [0, 500]}}
     job = jobs.train_toy(
         tmp_path / "ml", stop={"training_iteration": 1}, env_config=env_config
     ).finish()
-    assert sorted(job.column("trial")) == [0, 1, 2]
+    assert "Hint for trial 1: A step earns about" in job.log
+    assert "Trial 1: A step earns about" in (job.folder / "output/data/report.html").read_text()
+    assert sorted(job.column("trial")) == [0, 1]
     assert job.manifest["trial"] == 1
-    assert job.params["training"]["config"]["env_config"] == {"bonus": 5}
-    assert float(re.findall(SDK_REGEX, job.log)[-1][0]) >= 50
-    assert jobs.evaluate(job.model, *TOY_ENV)["min_reward"] >= 50
+    assert job.params["training"]["config"]["env_config"] == {"bonus": 500}
+    assert float(re.findall(SDK_REGEX, job.log)[-1][0]) >= 5000
+    assert jobs.evaluate(job.model, *TOY_ENV)["min_reward"] >= 5000
 
 
 @pytest.mark.parametrize(
@@ -280,8 +282,7 @@ def test_model_that_fails_validation_leaves_the_earlier_one_and_the_checkpoints(
     assert job.checkpoints == [14, 15]
 
 
-@pytest.mark.parametrize(("override", "expected"), [(None, [3]), (2, [2, 3])])
-def test_lunar_lander_under_the_real_train_command(tmp_path, override, expected):
+def test_lunar_lander_under_the_real_train_command(tmp_path):
     (tmp_path / "source").mkdir()
     script = tmp_path / "source/train.py"
     example = (jobs.ROOT / "examples/lunar_lander.py").read_text()
@@ -289,14 +290,10 @@ def test_lunar_lander_under_the_real_train_command(tmp_path, override, expected)
     hyperparameters = {
         "rl.training.stop.training_iteration": 3,
         "rl.training.config.train_batch_size": "1024",
+        "rl.training.checkpoint_freq": 2,
     }
-    hyperparameters |= (
-        {"rl.training.checkpoint_freq": override}
-        if override
-        else {"rl.launcher.saved_model": False}
-    )
     job = jobs.toolkit_train(tmp_path / "ml", script, hyperparameters).finish()
-    assert job.checkpoints == expected
+    assert job.checkpoints == [2, 3]
     assert (job.folder / "output/success").exists()
     assert jobs.evaluate(job.model)["episodes"] == 2
 

@@ -86,7 +86,7 @@ def test_sigterm_in_the_middle_of_a_long_iteration_takes_a_new_checkpoint(tmp_pa
     os.killpg(job.process.pid, signal.SIGTERM)
     assert_interrupted(job, 143)
     assert job.manifest["timesteps_total"] == 200
-    # Of a vector env, the first copy's observations are kept.
+    # Of a vector env, one copy's observation is kept at each step.
     is_vector = "gym_env_vectorize_mode" in options.get("config", {})
     assert f"validated on {101 if is_vector else 200} observations" in job.log
 

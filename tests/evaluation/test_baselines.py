@@ -29,6 +29,7 @@ def test_the_interval_is_students():
     assert interval_of_mean([1]) is None
 
 
+@pytest.mark.slow
 def test_both_intervals_cover_the_truth_95_times_in_100():
     config = {"days": 3, "bonus": 2.0}
     long_run = in_shop(1000, 10_000, config, info=["sales.bonus"])

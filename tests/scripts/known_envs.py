@@ -113,3 +113,20 @@ class Film(gymnasium.Env):
     def step(self, action):
         self.stack = self.stack + 1
         return self.stack, float(action), self.stack[0, 0, 0] == 9, False, {}
+
+
+class Rising(gymnasium.Env):
+    """Shows a price that rises for ever, and pays it."""
+
+    observation_space = Box(0, np.inf, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self):
+        self.price = 1000
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([self.price]), {}
+
+    def step(self, action):
+        self.price += 1
+        return np.float32([self.price]), self.price - 1, self.price % 10 == 0, False, {}

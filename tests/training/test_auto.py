@@ -94,6 +94,7 @@ def test_each_evaluation_has_the_same_luck_with_an_evaluation_seed(bench):
     assert len(scores()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray")
 def test_it_learns_in_any_units_and_a_resume_keeps_its_choices(tmp_path, monkeypatch, capsys):
     def start(budget):

@@ -88,7 +88,7 @@ class OffPolicy(EngineAlgorithm):
         beta = config.replay_buffer_config["beta"]
         replay: ArrayReplay = self.local_replay_buffer[policy]
         batch = replay.sample(size, config.n_step, config.gamma, beta, config.clip_rewards)
-        if config.hindsight_replay and (statistics := self.env_runner.filter):
+        if config.replays_unfiltered and (statistics := self.env_runner.filter):
             if statistics.is_empty:
                 self.gather_filter()
             return replace(

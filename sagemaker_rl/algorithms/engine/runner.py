@@ -184,7 +184,7 @@ class EngineRunner(WatchedRunner):
     def _make_collector(self) -> Collector | None:
         """None where RLlib's own sampling must play, whose episodes the engine then learns from."""
         lanes = None if _is_wrapped(self.env) else self._make_lanes()
-        keeps_unfiltered = self.config.hindsight_replay
+        keeps_unfiltered = self.config.replays_unfiltered
         if lanes is None and keeps_unfiltered and self.filter:
             raise UserError(
                 "`hindsight_replay` with `observation_filter` cannot learn from envs that a "

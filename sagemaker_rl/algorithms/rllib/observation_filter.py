@@ -100,6 +100,12 @@ class ObservationFilter(ConnectorV2):
         normalised: Array = ((batch - shift) * scale).clip(-self.clip, self.clip)
         return normalised
 
+    def restored(self, batch: Array, policy: str = DEFAULT_POLICY) -> Array:
+        """Observations that `normalised` would now turn into these."""
+        shift, scale = self.shift_and_scale(policy, batch.shape[1:])
+        restored: Array = batch / scale + shift
+        return restored
+
     def shift_and_scale(self, policy: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """In float32, as the exported graph holds them, so that both round alike far from zero."""
         total = self._totals[policy]

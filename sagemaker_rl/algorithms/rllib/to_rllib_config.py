@@ -106,6 +106,7 @@ def build_config(
         config.clip_rewards = limit
         config.normalize_rewards = settings.get("normalize_rewards", False)
         config.hindsight_replay = settings.get("hindsight_replay", False)
+        config.replays_unfiltered = config.hindsight_replay or _can_filter_in_replay(algorithm_spec)
         config.hindsight_ratio = settings.get("hindsight_ratio", _HINDSIGHT_RATIO)
     config.gym_env_vectorize_mode = "sync"  # The other modes are ours, inside RLlib's one env.
     video_dir = video_dir if settings.get("monitor") else None
@@ -137,6 +138,23 @@ def build_algorithm(
     parts = _engine_parts(algorithm_spec)
     cls = parts.loop if parts else class_for(algorithm_spec.plan)
     return corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
+
+
+def _can_filter_in_replay(algorithm_spec: AlgorithmSpec) -> bool:
+    """Steps that were filtered when they were played no longer fit once the statistics move.
+
+    Callbacks see and change filtered steps, and a memory holds what was made from them.
+    """
+    plan = algorithm_spec.plan
+    has_plain_steps = all(
+        design.encoding.style is Style.DEFAULT
+        and not design.encoding.image_shape
+        and not design.model_config.get("use_lstm")
+        for design in algorithm_spec.networks.values()
+    )
+    replays = plan.algorithm.fills_a_buffer_first and plan.algorithm.built_in != "NEC"
+    is_filtered = algorithm_spec.filter_clip is not None
+    return replays and is_filtered and has_plain_steps and not plan.has_callbacks
 
 
 def _evaluates_on_engine(algorithm_spec: AlgorithmSpec, evaluation: Mapping[str, Any]) -> bool:

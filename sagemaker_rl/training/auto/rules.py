@@ -89,6 +89,10 @@ def _trained_length(plan: Plan, play: RandomPlay) -> float:
     return min(length, plan.option("horizon") or math.inf)
 
 
+def _ends_by_chance(play: RandomPlay) -> bool:
+    return not play.has_fixed_length and not play.is_endless
+
+
 def _encodings(play: RandomPlay) -> list[ObservationEncoding]:
     return [ObservationEncoding(agent, Style.DEFAULT) for agent in play.agents]
 
@@ -129,6 +133,8 @@ def _horizon(play: RandomPlay) -> Iterator[Choice]:
         reach = _within(2 * play.episode_length, 50, 1000)
         reason = "rewards are rare, so they must reach far back"
         yield from _config(reason, gamma=round(1 - 1 / reach, 4))
+    elif _ends_by_chance(play):
+        yield from _config("an episode's end may have distant causes", gamma=0.99)
     else:
         yield from _config("most steps are rewarded", gamma=0.98)
 
@@ -166,10 +172,12 @@ def _ppo(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     )
     yield from _config("as in the paper", clip_param=0.2, use_kl_loss=False, vf_loss_coeff=0.5)
     yield from _config("the rewards are normalised", vf_clip_param=1e6, grad_clip=0.5)
-    yield from _config(
-        "rewards are rare" if play.is_sparse else "the critic can take over from near rewards",
-        lambda_=0.95 if play.is_sparse else 0.8,
-    )
+    if play.is_sparse:
+        yield from _config("rewards are rare, so they must reach far back", lambda_=0.95)
+    elif _ends_by_chance(play):
+        yield from _config("an episode's end may have distant causes", lambda_=0.9)
+    else:
+        yield from _config("the critic soon takes over from noisy rewards", lambda_=0.8)
     parts = [part for agent in play.agents for part in action_parts(agent.action, True, True)]
     if all(part.is_choice for part in parts):
         reason = "it explores early, and settles late"
@@ -228,7 +236,7 @@ def _evaluation(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     )
     if not plan.option("custom_evaluation_function"):
         yield Choice((*TRAINING, "checkpoint_score_attr"), "evaluation_return_mean", reason)
-    if not play.has_fixed_length and not play.is_endless and not plan.option("horizon"):
+    if _ends_by_chance(play) and not plan.option("horizon"):
         limit = max(ENDLESS_AFTER_STEPS, 10 * max(play.episode_lengths))
         path = (*CONFIG, "evaluation_config", "horizon")
         yield Choice(path, limit, "a policy that does not explore may never end an episode")

@@ -23,7 +23,10 @@ from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array
 
 _MAPPING = "policy_mapping_fn"
+_UNFILTERED = "holds_unfiltered"
 _MODULE_OF_FIRST_RELEASE = "sagemaker_rl.algorithms.policies"
+
+Conversion = Callable[[Array, str], Array]
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -49,6 +52,8 @@ class _Unpickler(pickle.Unpickler):
 
 def save(algorithm: Any, path: Path) -> None:
     state = algorithm.local_replay_buffer.get_state()
+    if _holds_unfiltered(algorithm):
+        state = {**state, _UNFILTERED: True}
     with path.open("wb") as file:
         _Pickler(file, protocol=5).dump((_kind(algorithm), state))
 
@@ -62,17 +67,41 @@ def restore(algorithm: Any, path: Path) -> None:
     holds_episodes = "episodes" in state
     is_engines = isinstance(buffer, PolicyReplays)
     modules = algorithm.env_runner.modules
+    convert = _conversion(algorithm, state.pop(_UNFILTERED, False))
+    if convert and not holds_episodes and kind == _kind(algorithm):
+        _convert_arrays(state, convert)
     if kind != _kind(algorithm):
         print("The replay buffer starts empty, because its type or capacity has changed.")
     elif holds_episodes != is_engines:
         buffer.set_state(state)
     elif holds_episodes:
-        _fill_from_episodes(buffer, state, modules)
+        _fill_from_episodes(buffer, state, modules, convert)
     elif BY_POLICY in state or "states" in state["columns"]:
         print("The replay buffer starts empty, because RLlib's own path cannot read this one.")
     else:
         for columns, last_observation in episodes_in(with_whole_observations(state, kind[1])):
             buffer.add(_as_episode(columns, last_observation))
+
+
+def _holds_unfiltered(algorithm: Any) -> bool:
+    return getattr(algorithm.config, "replays_unfiltered", False)
+
+
+def _conversion(algorithm: Any, is_unfiltered: bool) -> Conversion | None:
+    """From the saved observations to those that this job's buffer holds."""
+    statistics = algorithm.env_runner.filter
+    if statistics is None or is_unfiltered == _holds_unfiltered(algorithm):
+        return None
+    convert: Conversion = statistics.normalised if is_unfiltered else statistics.restored
+    return convert
+
+
+def _convert_arrays(state: dict[str, Any], convert: Conversion) -> None:
+    for policy, own in state.get(BY_POLICY, {DEFAULT_POLICY: state}).items():
+        if own["columns"]:
+            own["columns"]["observations"] = convert(own["columns"]["observations"], policy)
+            for row, observation in own["last_observations"].items():
+                own["last_observations"][row] = convert(observation[None], policy)[0]
 
 
 def _kind(algorithm: Any) -> tuple[str, int]:
@@ -94,10 +123,19 @@ def _as_episode(columns: dict[str, Array], last_observation: Array) -> SingleAge
 
 
 def _fill_from_episodes(
-    buffer: PolicyReplays, state: Mapping[str, Any], modules: Mapping[str, Any]
+    buffer: PolicyReplays,
+    state: Mapping[str, Any],
+    modules: Mapping[str, Any],
+    convert: Conversion | None,
 ) -> None:
     episode_class = SingleAgentEpisode if set(modules) == {DEFAULT_POLICY} else MultiAgentEpisode
     for episode in map(episode_class.from_state, state["episodes"]):
         for policy, experience in batch_of([episode], modules).by_policy.items():
+            if convert:
+                experience = replace(
+                    experience,
+                    observations=convert(experience.observations, policy),
+                    last_observations=convert(experience.last_observations, policy),
+                )
             # No later step will continue it.
             buffer[policy].add(replace(experience, truncated=~experience.terminated))

@@ -235,7 +235,7 @@ class WorkerFeed:
             return batch
         if not self._is_synchronous:
             statistics.add(batch.observations, policy)
-        if self._runner.config.hindsight_replay:
+        if self._runner.config.replays_unfiltered:
             return batch
         observations = statistics.normalised(batch.observations, policy)
         last = statistics.normalised(batch.last_observations, policy)

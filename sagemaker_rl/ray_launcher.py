@@ -262,7 +262,7 @@ class SageMakerRayLauncher:
             return None
         from sagemaker_rl.evaluation.requirements import Requirements
 
-        return Requirements(self._state.workspace, spec.algorithm_spec)
+        return Requirements(self._state.workspace, spec)
 
     @property
     def _may_exit(self) -> bool:

@@ -12,7 +12,6 @@ from pathlib import Path
 from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.rllib import scripted
-from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config.schema import EVALUATION
 from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
 from sagemaker_rl.envs.multi_agent import make_adapter
@@ -26,17 +25,19 @@ from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.model.loading import load_model
-from sagemaker_rl.training.prepare.env_probe import creator_for
+from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.workspace import Workspace
 
 _DEFAULT_EPISODES = 100
 
 
 class Requirements:
-    def __init__(self, workspace: Workspace, algorithm_spec: AlgorithmSpec) -> None:
+    def __init__(self, workspace: Workspace, spec: TrialSpec) -> None:
+        assert spec.test_creator
         self._workspace = workspace
-        self._spec = algorithm_spec
-        self._settings = algorithm_spec.plan.launcher
+        self._spec = spec.algorithm_spec
+        self._creator = spec.test_creator
+        self._settings = spec.plan.launcher
         self._count = self._settings.test_episodes or _DEFAULT_EPISODES
 
     def rehearse(self) -> None:
@@ -45,11 +46,11 @@ class Requirements:
             baseline = self._baseline
             with contextlib.closing(self._make_env()) as adapter:
                 step = adapter.reset(0)
-                for agent in step.agents_to_act if baseline else ():
-                    policy = self._spec.agent_policies.get(agent)
-                    if baseline and policy in self._spec.networks:
-                        agent_spaces = self._spec.networks[policy].encoding.agent
-                        baseline.try_out(adapter, agent, agent_spaces, step.observations[agent])
+                for agent in step.agents_to_act:
+                    design = self._spec.networks.get(self._spec.agent_policies.get(agent, ""))
+                    if baseline and design:
+                        observation = step.observations[agent]
+                        baseline.try_out(adapter, agent, design.encoding.agent, observation)
 
     def test_published_model(self) -> None:
         model_dir = self._workspace.job.model_dir
@@ -122,11 +123,5 @@ class Requirements:
         """That of `evaluation_config`, which may hold data that training never saw."""
         plan = self._spec.plan
         settings = plan.config | plan.section(*EVALUATION)
-        if settings.get("env") is None:
-            raise UserError(
-                "`required_reward` and `must_beat` need an env to test the model in. Set "
-                "'rl.training.env'."
-            )
         config = {**plan.config.get("env_config", {}), **settings.get("env_config", {})}
-        creator = creator_for(settings["env"])
-        return make_adapter(creator.make, EnvContext(config, 0), settings.get("horizon"))
+        return make_adapter(self._creator.make, EnvContext(config, 0), settings.get("horizon"))

@@ -23,7 +23,7 @@ def requirements(bench):
         if not workspace.job.model_dir.exists():
             workspace.job.model_dir.symlink_to(jobs.FIXTURES / "format_1/model")
         spec = bench.spec(Shop, launcher=launcher, **config)
-        return Requirements(workspace, spec.algorithm_spec)
+        return Requirements(workspace, spec)
 
     return make
 
@@ -73,7 +73,7 @@ def test_a_scripted_opponent_stays_and_does_not_count(bench):
     assert result.to_json()["mean_reward"] == 2
     assert (result.baseline.rewards, result.baseline.differences) == ([0] * 10, [1] * 10)
     workspace = Workspace(Job.from_variables({"SAGEMAKER_BASE_DIR": str(model.parent)}))
-    own = Requirements(workspace, trainer.spec.algorithm_spec)
+    own = Requirements(workspace, trainer.spec)
     own.rehearse()
     own.test_published_model()
 

@@ -13,6 +13,8 @@ from sagemaker_rl.algorithms.rllib.registered import rehearse_loss
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.consistency import check_consistent
 from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import EVALUATION
+from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.comparison import compare
@@ -26,7 +28,7 @@ from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare import engine_choice, replay_memory, reward_checks, vector_envs
 from sagemaker_rl.training.prepare.encoder_choice import source_of
-from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
+from sagemaker_rl.training.prepare.env_probe import EnvProbe, creator_for, probe_env
 from sagemaker_rl.training.prepare.policy_design import make_algorithm_spec
 from sagemaker_rl.training.prepare.settings_review import reviewed
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -103,6 +105,7 @@ class Preflight:
             restore=restore,
             settings=algorithm_spec.effective_plan.flat_json(),
             logged_data=inventory,
+            test_creator=_test_creator(plan),
         )
 
     def _from_env(
@@ -129,6 +132,19 @@ class Preflight:
         placement = resources.fit(plan, logged_checks.placement(plan), self._room)
         algorithm_spec = make_algorithm_spec(plan, placement, probe, flattens_images)
         return logged_checks.checked_spec(algorithm_spec, probe), probe, inventory
+
+
+def _test_creator(plan: Plan) -> EnvCreator | None:
+    """It is found now, since the script's registrations end with Ray."""
+    if not plan.launcher.has_requirements:
+        return None
+    env = plan.get(*EVALUATION, "env") or plan.option("env")
+    if env is None:
+        raise UserError(
+            "`required_reward` and `must_beat` need an env to test the model in. Set "
+            "'rl.training.env'."
+        )
+    return creator_for(env)
 
 
 def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Mapping[str, Any]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.export.reference_runner import Recording
 from sagemaker_rl.training.checkpoints import setting_changes
 from sagemaker_rl.training.checkpoints.store import Checkpoint, CheckpointStore, TrialIdentity
@@ -37,6 +38,8 @@ class TrialSpec:
     logged_data: Inventory | None = None
     rendezvous: Rendezvous | None = None
     """Set if rollout workers make the experience."""
+    test_creator: EnvCreator | None = None
+    """Makes the env that a job with requirements tests its model in."""
     identity: TrialIdentity = field(default_factory=TrialIdentity)
 
     @property

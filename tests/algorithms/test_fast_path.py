@@ -12,6 +12,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from toy_encoders import Normed
 from toy_envs import Corridor
 
+from sagemaker_rl.algorithms.engine.numpy_mlp import kernels
 from sagemaker_rl.algorithms.engine.numpy_mlp.layers import Dense, gradient_of
 from sagemaker_rl.errors import SettingError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
@@ -117,8 +118,12 @@ def test_ppo_has_the_stock_loss_gradients_and_update(bench, spaces, model, confi
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_layers_of_both_kernels_give_what_torch_differentiates(bench, activation):
+@pytest.mark.parametrize("has_avx512", {False, torch.backends.mkldnn.is_available()})
+def test_layers_of_all_kernels_give_what_torch_differentiates(
+    bench, monkeypatch, activation, has_avx512
+):
     """With 1,024 samples, the wide layers are large enough for torch's and the last is not."""
+    monkeypatch.setattr(kernels, "_HAS_AVX512", has_avx512)
     model = {
         "fcnet_hiddens": [1024, 64, 8],
         "fcnet_activation": activation,

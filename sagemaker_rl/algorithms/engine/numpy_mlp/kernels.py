@@ -17,19 +17,31 @@ _LARGE_PRODUCT = 2**21
 """In multiplications."""
 _LARGE_ARRAY = 2**16
 """In numbers."""
+_HAS_AVX512 = (
+    torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+)
+"""Torch's plain product and tanh are MKL's, which leaves AVX-512 unused on AMD's CPUs. There
+oneDNN's product is twice as fast, and NumPy's tanh ten times."""
 
 
 def product(left: Array, right: Array, out: Array | None = None) -> Array:
-    if left.size * right.shape[1] < _LARGE_PRODUCT:
+    # oneDNN first copies a left side that is transposed.
+    least = _LARGE_PRODUCT * (4 if _HAS_AVX512 and not left.flags.c_contiguous else 1)
+    if left.size * right.shape[1] < least:
         return np.dot(left, right, out=out)
+    if _HAS_AVX512:
+        result = _onednn_product(left, right)
+        if out is not None:
+            np.copyto(out, result)
+        return result
     target = None if out is None else torch.from_numpy(out)
     return torch.mm(_tensor(left), _tensor(right), out=target).numpy()
 
 
 def linear(weight: Array, bias: Array, inputs: Array) -> Array:
-    if weight.size * inputs.shape[1] >= _LARGE_PRODUCT:
+    if weight.size * inputs.shape[1] >= _LARGE_PRODUCT and not _HAS_AVX512:
         return torch.addmm(_tensor(bias), _tensor(weight), _tensor(inputs)).numpy()
-    outputs: Array = np.dot(weight, inputs)
+    outputs = product(weight, inputs)
     outputs += bias
     return outputs
 
@@ -37,7 +49,7 @@ def linear(weight: Array, bias: Array, inputs: Array) -> Array:
 def activated(activation: type, values: Array) -> Array:
     """Uses `values` up. The activation is `Tanh` or `ReLU`."""
     is_tanh = activation is torch.nn.Tanh
-    if values.size >= _LARGE_ARRAY:
+    if values.size >= _LARGE_ARRAY and not (is_tanh and _HAS_AVX512):
         return (torch.tanh_ if is_tanh else torch.relu_)(_tensor(values)).numpy()
     if is_tanh:
         return np.tanh(values, out=values)
@@ -57,6 +69,12 @@ def slope_before(activation: type, outputs: Array, slope: Array) -> Array:
     if is_tanh:
         return np.asarray(torch.ops.aten.tanh_backward(*operands))
     return np.asarray(torch.ops.aten.threshold_backward(*operands, 0))
+
+
+def _onednn_product(left: Array, right: Array) -> Array:
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    result: Array = linear(_tensor(left), _tensor(right).T, None, "none", [], "").numpy()
+    return result
 
 
 def _tensor(array: Array) -> torch.Tensor:

@@ -11,6 +11,7 @@ EXTRAS = {
     # The last release with the four-value API that runs on NumPy 2.
     "gym": ["gym==0.23.1"],
     "roboschool": ["gym==0.23.1", "pybullet>=3.2.7", "pybullet-envs-gymnasium>=0.6"],
+    "optuna": ["optuna>=4"],
     "pettingzoo": ["pettingzoo>=1.24"],
     "tensorflow": [
         "tensorflow-cpu>=2.20; platform_machine == 'x86_64'",

@@ -150,7 +150,7 @@ class SageMakerRayLauncher:
             self.ray_init_config()
         specs = self._prepare(self.get_experiment_config())
         topology.list_hosts()
-        needs_ray = has_work(specs) or topology.others_wait_for_ray
+        needs_ray = has_work(state.workspace, specs) or topology.others_wait_for_ray
         ray_arguments = self.ray_init_config() if needs_ray else None
         state.result = train(state.workspace, specs, topology, ray_arguments)
         with state.ending():

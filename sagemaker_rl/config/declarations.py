@@ -76,6 +76,10 @@ TRAINING: Table = {
     **_each("checkpoint_score_order", k.choice("max", "min"), when.RANKS),
     **_each("keep_checkpoints_num", k.optional(_SIZE)),
     **_each("num_samples", k.integer(1, 10_000)),
+    **_each("scheduler", k.optional(k.scheduler)),
+    **_each("search_alg", k.optional(k.search_alg)),
+    **_each("time_budget_s", k.optional(_POSITIVE_LIMIT)),
+    **_each("max_concurrent_trials", k.optional(_SIZE)),
     **_each("restore", k.optional(k.path)),
 }
 

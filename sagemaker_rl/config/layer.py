@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ from sagemaker_rl.config.schema import (
     Path,
     dotted,
 )
-from sagemaker_rl.config.search import is_grid, is_search
+from sagemaker_rl.config.search import Range, is_grid, is_search, looks_like_range
 from sagemaker_rl.errors import SettingError, suggestion
 
 DEFAULT = "default"
@@ -237,7 +238,7 @@ class LayerReader:
                 self._below[path].value if path in self._below else None, value
             )
         elif kind is not None and not is_search(value):
-            value = decode(value) if is_search(decode(value)) else kind(value)
+            value = decode(value) if is_search(decode(value)) else _read(kind, value)
         if (
             value is None
             and kind is value_types.dictionary
@@ -317,3 +318,24 @@ def _outside_evaluation(path: Path) -> Path:
     """`evaluation_config` takes the same keys as `config`."""
     inside = len(path) > len(EVALUATION) and path[: len(EVALUATION)] == EVALUATION
     return (*CONFIG, *path[len(EVALUATION) :]) if inside else path
+
+
+def _read(kind: value_types.Kind, value: Any) -> Any:
+    """A range is only what the setting would not take as a value."""
+    try:
+        return kind(value)
+    except value_types.WrongValue:
+        if not looks_like_range(decode(value)):
+            raise
+    ((name, bounds),) = decode(value).items()
+    if isinstance(bounds, list | tuple) and len(bounds) == 2:
+        low, high = map(kind, bounds)
+        are_numbers = all(type(bound) in (int, float) for bound in (low, high))
+        if are_numbers and -math.inf < low < high < math.inf and (name != "loguniform" or low > 0):
+            if name == "randint" and not (low == int(low) and high == int(high)):
+                raise value_types.WrongValue("a range of whole numbers, to be a randint")
+            return Range(name, low, high)
+    raise value_types.WrongValue(
+        f'a range such as {{"{name}": [low, high]}}, whose low is under its high'
+        + (" and over 0" if name == "loguniform" else "")
+    )

@@ -31,6 +31,11 @@ class Score:
     key: str
     higher_is_better: bool = True
 
+    @property
+    def mode(self) -> str:
+        """As Tune names it."""
+        return "max" if self.higher_is_better else "min"
+
     def of(self, metrics: Mapping[str, Any]) -> float:
         """Higher is better. A result that is not there yet ranks below all others."""
         value = metrics.get(self.key)
@@ -120,6 +125,11 @@ class Plan:
         return self.get(*STOP_FUNCTION, default=self.get(*STOP))
 
     @property
+    def may_be_stopped_by_tune(self) -> bool:
+        """Whether more than its limits can end a trial."""
+        return bool(self.stopper) or self.get(*TRAINING, "scheduler") is not None
+
+    @property
     def result_keys(self) -> dict[str, Setting]:
         """Those that the job stops or ranks by, each with the setting that names it."""
         keys = {key: self.settings[(*STOP, key)] for key in self.limits}
@@ -133,6 +143,10 @@ class Plan:
     def score(self) -> Score | None:
         key = self.get(*TRAINING, "checkpoint_score_attr")
         return Score(key, self.get(*TRAINING, "checkpoint_score_order") != "min") if key else None
+
+    @property
+    def trial_score(self) -> Score:
+        return self.score or Score("episode_reward_mean")
 
     @property
     def has_callbacks(self) -> bool:

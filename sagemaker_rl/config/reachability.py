@@ -38,6 +38,7 @@ def warnings(plan: Plan, reach: Reach) -> list[str]:
         unreachable
         and len(unreachable) == len(plan.limits)
         and not plan.stopper
+        and not plan.get(*TRAINING, "time_budget_s")
         and not plan.has_callbacks
     ):
         key, why = next(iter(unreachable.items()))

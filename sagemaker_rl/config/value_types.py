@@ -117,6 +117,22 @@ def name_or_object(value: Any) -> Any:
     return unquote(value).strip() if isinstance(value, str) else value
 
 
+def scheduler(value: Any) -> Any:
+    if hasattr(value, "choose_trial_to_run") and not isinstance(value, type):
+        return value
+    if isinstance(value, str) and (name := unquote(value).strip().lower()) in ("asha", "pbt"):
+        return name
+    raise WrongValue("asha, pbt, or an instance of one of Tune's schedulers")
+
+
+def search_alg(value: Any) -> Any:
+    if hasattr(value, "suggest") and not isinstance(value, type):
+        return value
+    if isinstance(value, str) and unquote(value).strip().lower() == "optuna":
+        return "optuna"
+    raise WrongValue("optuna, or an instance of one of Tune's searchers")
+
+
 def env(value: Any) -> Any:
     """Also a vector env that is made already."""
     return value if hasattr(value, "single_action_space") else name_or_object(value)

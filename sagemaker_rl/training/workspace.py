@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from typing import TYPE_CHECKING
 
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.export.validation import Validator
@@ -17,6 +18,10 @@ from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.publishing import model_swap
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
 
+if TYPE_CHECKING:
+    from sagemaker_rl.training.search.population import Population
+    from sagemaker_rl.training.search.suggestions import Suggestions
+
 
 class Workspace:
     def __init__(self, job: Job) -> None:
@@ -27,6 +32,9 @@ class Workspace:
         self.cleanup = contextlib.ExitStack()
         """Close it when the job ends."""
         self.cleanup.callback(self.s3.close)
+        self.suggestions: Suggestions | None = None
+        """With a `search_alg`, where the trials come from that are not made yet."""
+        self.population: Population | None = None
         self._restore_points: dict[str, Checkpoint] = {}
         self._checkpoint_uri: str | None = None
         self._earlier_by_uri: dict[str | None, EarlierTrials] = {}

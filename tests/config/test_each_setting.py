@@ -52,6 +52,11 @@ COVERED_BY = {
     ),
     **dict.fromkeys(("hindsight_replay", "hindsight_ratio"), "test_hindsight.py"),
     "evaluation_seed": "test_auto.py",
+    **dict.fromkeys(
+        ("training.scheduler", "training.time_budget_s", "training.max_concurrent_trials"),
+        "test_scheduling.py",
+    ),
+    "training.search_alg": "test_suggestions.py",
     "launcher.fast": "test_fast_path.py",
     "gym_env_vectorize_mode": "test_vector_envs.py",
     "launcher.preset": "test_own_algorithms.py",

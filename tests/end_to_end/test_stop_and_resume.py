@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 
@@ -188,6 +189,31 @@ def test_sigkill_leaves_no_process_and_a_torn_checkpoint_is_skipped(tmp_path):
     )
     assert f"Resuming from iteration {start} " in second.log
     assert second.column("training_iteration") == list(range(1, start + 3))
+
+
+def test_a_killed_search_resumes_without_repeating_a_trial(tmp_path):
+    settings = {
+        "training.search_alg": "optuna",
+        "training.num_samples": 3,
+        "training.max_concurrent_trials": 1,
+        "training.config.seed": 0,
+        "training.config.lr": {"loguniform": [1e-5, 1e-2]},
+    }
+
+    def start():
+        return jobs.train_toy(tmp_path / "ml", stop={"training_iteration": 2}, settings=settings)
+
+    first = start().wait_for("Trial 1: rl.training.config.lr")
+    first.process.kill()
+    first.process.wait()
+    second = start().finish()
+    assert "Trial 0: Training already finished" in second.log
+    assert "trial 0, training_iteration" not in second.log
+    rates = dict(re.findall(r"Trial (\d): rl.training.config.lr = (.+)", second.log))
+    assert len(set(rates.values())) == 3
+    assert f"Trial 0: rl.training.config.lr = {rates['0']}" in first.log
+    assert second.column("trial") == [0, 0, 1, 1, 2, 2]
+    assert second.params["lr"] == float(rates[str(second.manifest["trial"])])
 
 
 def test_sweep_resumes_with_the_same_draws(tmp_path):

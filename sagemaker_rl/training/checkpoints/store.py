@@ -43,6 +43,10 @@ class TrialIdentity:
     sweep_seed: int | None = None
     checkpoint_dir_hash: str = ""
     model_dir_hash: str = ""
+    evolved: Mapping[str, Any] | None = None
+    """The settings that `pbt` has since put in the place of `choices`."""
+    evolved_at: float = 0.0
+    """How far the population had trained when it did."""
 
 
 @dataclass(frozen=True)
@@ -203,7 +207,7 @@ class CheckpointStore:
         return Checkpoint(folder, record)
 
     def add_replay_buffer(
-        self, checkpoint: Checkpoint, write: Callable[[Path], None]
+        self, checkpoint: Checkpoint, write: Callable[[Path], object]
     ) -> Checkpoint:
         file = checkpoint.folder / REPLAY_BUFFER
         try:
@@ -216,6 +220,9 @@ class CheckpointStore:
             file.unlink(missing_ok=True)
             raise
         return Checkpoint(checkpoint.folder, record)
+
+    def discard(self, checkpoint: Checkpoint) -> None:
+        _remove(checkpoint)
 
     def prune(self, keep: int | None, score: Score | None) -> None:
         """Deletes checkpoints beyond `keep`, and all but the newest two replay buffers.
@@ -272,12 +279,12 @@ class CheckpointStore:
 
     @property
     def was_stopped(self) -> bool:
-        """Whether the script's stop function ended this trial, at a checkpoint that is whole."""
+        """Whether a stop function or a scheduler ended this trial, at a whole checkpoint."""
         return (self.folder / STOPPED).exists() and self.holds(max(self._folders(), default=0))
 
     def mark_stopped(self) -> None:
         (self.folder / STOPPED).write_text(
-            "The stop function ended this trial. Delete this file to train on.\n"
+            "A stop function or a scheduler ended this trial. Delete this file to train on.\n"
         )
 
     def _clear_away(self, folder: Path) -> None:

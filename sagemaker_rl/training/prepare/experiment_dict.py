@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ray import tune
 from ray.tune.stopper import Stopper
 
 from sagemaker_rl.algorithms.rllib import algorithm_settings
@@ -17,6 +18,7 @@ from sagemaker_rl.config.legacy_keys import rules_for
 from sagemaker_rl.config.near_misses import near_miss_notices
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING, Path
+from sagemaker_rl.config.search import Range
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 
 _ABSENT = object()
@@ -36,9 +38,22 @@ def make_plan(
         functools.partial(algorithm_settings.config_defaults, cpus=cpus),
         choices,
     )
-    return plan.noted(
+    return _with_tune_spaces(plan).noted(
         *repeat_notices(hyperparameters), *near_miss_notices(hyperparameters, plan.algorithm)
     )
+
+
+def _with_tune_spaces(plan: Plan) -> Plan:
+    settings = dict(plan.settings)
+    for path, setting in plan.settings.items():
+        if isinstance(space := setting.value, Range):
+            name = space.name
+            if isinstance(space.low, int):  # The setting takes only whole numbers.
+                name = "lograndint" if name == "loguniform" else "randint"
+            bounds = (space.low, space.high)
+            domain = getattr(tune, name)(*(map(int, bounds) if "randint" in name else bounds))
+            settings[path] = replace(setting, value=domain)
+    return replace(plan, settings=settings)
 
 
 class _AnswersToOldNames(dict[str, Any]):
@@ -125,7 +140,7 @@ def with_changes(plan: Plan, handed_out: Mapping[str, Any], returned: Any, cpus:
         kept = {path: setting for path, setting in kept.items() if path[: len(gone)] != gone}
     keeps_algorithm = not any(path == (*TRAINING, "run") for path, _ in changes)
     if keeps_algorithm and all(len(path) > 2 or path == STOP for path in removed):
-        return merge.extend(replace(plan, settings=kept), layer)
+        return _with_tune_spaces(merge.extend(replace(plan, settings=kept), layer))
     # Another algorithm takes other settings, so all layers are read again.
     by_source: dict[str, list[tuple[Path, Any]]] = {}
     for path, setting in kept.items():
@@ -133,9 +148,8 @@ def with_changes(plan: Plan, handed_out: Mapping[str, Any], returned: Any, cpus:
             by_source.setdefault(setting.source, []).append((path, setting.value))
     layers = [Layer(source, tuple(entries)) for source, entries in by_source.items()]
     defaults = functools.partial(algorithm_settings.config_defaults, cpus=cpus)
-    return merge.resolve([*layers, layer], algorithm_settings.find_algorithm, defaults).noted(
-        *plan.notices
-    )
+    resolved = merge.resolve([*layers, layer], algorithm_settings.find_algorithm, defaults)
+    return _with_tune_spaces(resolved).noted(*plan.notices)
 
 
 def _changes(path: Path, old: Any, new: Any) -> Iterator[tuple[Path, Any]]:

@@ -13,7 +13,7 @@ from sagemaker_rl.algorithms.rllib.registered import rehearse_loss
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.consistency import check_consistent
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import EVALUATION
+from sagemaker_rl.config.schema import EVALUATION, TRAINING
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import saved_model
@@ -64,7 +64,7 @@ class Preflight:
         self._room = room
         self._checkpoint_dir = checkpoint_dir
         self._intermediate_dir = intermediate_dir
-        self._trials = trials
+        self.trials = trials
         self._probes: dict[str, EnvProbe] = {}
         self._inventories: dict[str, Inventory] = {}
         self._networks: dict[str, Mapping[str, Any]] = {}
@@ -82,7 +82,8 @@ class Preflight:
             algorithm_spec, probe, inventory = self._from_logged_data(plan, flattens_images)
         else:
             algorithm_spec, probe = self._from_env(plan, env_key, flattens_images)
-        algorithm_spec = engine_choice.chosen(algorithm_spec, self._room, self._trials)
+        at_once = min(self.trials, plan.get(*TRAINING, "max_concurrent_trials") or self.trials)
+        algorithm_spec = engine_choice.chosen(algorithm_spec, self._room, at_once)
         algorithm_spec = reward_checks.checked(algorithm_spec, probe)
         algorithm_spec = reviewed(algorithm_spec, self._room, trains_on=restore is not None)
         config = build_config(algorithm_spec)
@@ -111,7 +112,7 @@ class Preflight:
     def _from_env(
         self, plan: Plan, env_key: str, flattens_images: bool
     ) -> tuple[AlgorithmSpec, EnvProbe]:
-        plan = worker_checks.checked_plan(plan, self._trials)
+        plan = worker_checks.checked_plan(plan, self.trials)
         plan, declared = worker_checks.declared_probe(plan)
         placement = resources.fit(plan, worker_checks.placement(plan), self._room)
         if env_key not in self._probes:
@@ -127,8 +128,8 @@ class Preflight:
         # Only now, since pyarrow takes a while to import.
         from sagemaker_rl.training.sources import logged_checks
 
-        plan, probe, inventory = logged_checks.probe_data(plan, self._trials, self._inventories)
-        plan = worker_checks.checked_plan(plan, self._trials)
+        plan, probe, inventory = logged_checks.probe_data(plan, self.trials, self._inventories)
+        plan = worker_checks.checked_plan(plan, self.trials)
         placement = resources.fit(plan, logged_checks.placement(plan), self._room)
         algorithm_spec = make_algorithm_spec(plan, placement, probe, flattens_images)
         return logged_checks.checked_spec(algorithm_spec, probe), probe, inventory

@@ -5,15 +5,16 @@ from __future__ import annotations
 from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import TRAINING
-from sagemaker_rl.training.checkpoints import resume, setting_changes
-from sagemaker_rl.training.checkpoints.earlier_trials import searched_names
+from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.hosts.room import Room
-from sagemaker_rl.training.prepare.preflight import Preflight
-from sagemaker_rl.training.prepare.sweep import seed_of_draws, trial_plans
+from sagemaker_rl.training.prepare.sweep import check_searched_paths, trial_plans
+from sagemaker_rl.training.prepare.trial_maker import TrialMaker
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.publishing.publisher import check_room
+from sagemaker_rl.training.search import pbt_settings, scheduling
+from sagemaker_rl.training.search.population import Population
+from sagemaker_rl.training.search.suggestions import Suggestions
 from sagemaker_rl.training.sources import worker_services
-from sagemaker_rl.training.trials.start_and_end_messages import introduction
 from sagemaker_rl.training.workspace import Workspace
 
 _NO_STOP_RULE = (
@@ -32,16 +33,22 @@ _IN_RAYS_CACHE = (
 def prepare(workspace: Workspace, plan: Plan, room: Room) -> list[TrialSpec]:
     """Raises a `UserError` for any mistake that can be found before Ray starts."""
     job = workspace.job
-    if not plan.limits and not plan.stopper:
+    if not (plan.limits or plan.stopper or plan.get(*TRAINING, "time_budget_s")):
         plan = plan.noted(_NO_STOP_RULE)
     plan_secrets.check(plan)
+    check_searched_paths(plan)
+    scheduling.new_scheduler(plan)
+    pbt = None
+    if scheduling.is_pbt(plan):
+        plan, pbt = pbt_settings.read(plan)
     worker_services.check(job, plan)
     workspace.open_s3(plan.launcher)
     if "/_ray_pkg_" in str(job.model_dir) and not plan.launcher.model_uri:
         print(_IN_RAYS_CACHE, flush=True)
-    specs = _checked_trials(workspace, plan, room)
+    maker = TrialMaker(workspace, plan, room, _restore_point(workspace, plan))
+    specs = _checked_trials(workspace, plan, maker, pbt)
     check_room(specs[0], job.model_dir)
-    _announce(workspace, plan, specs)
+    _announce(maker, plan, specs)
     workspace.take_up_earlier_work()
     return specs
 
@@ -53,31 +60,32 @@ def is_resuming(workspace: Workspace, plan: Plan) -> bool:
     return bool(workspace.earlier_trials().matches(plan.flat_json(), ()))
 
 
-def _checked_trials(workspace: Workspace, sweep: Plan, room: Room) -> list[TrialSpec]:
-    job = workspace.job
-    restore = None
+def _restore_point(workspace: Workspace, sweep: Plan) -> Checkpoint | None:
     location = sweep.get(*TRAINING, "restore")
     if location and not is_resuming(workspace, sweep):
-        restore = workspace.restore_point(location)
-    earlier = workspace.earlier_trials()
-    searched = searched_names(sweep)
-    seed = seed_of_draws(sweep, job.checkpoint_dir, earlier.sweep_seed)
-    plans = trial_plans(sweep, seed)
-    preflight = Preflight(room, job.checkpoint_dir, job.intermediate_dir, len(plans))
-    specs = []
-    for index, plan in zip(earlier.assign(plans, searched), plans, strict=True):
-        spec = preflight.check(index, plan, restore, earlier.latest(index))
-        if not job.is_only_checking:  # A check has a model folder of its own.
-            earlier.check_not_shared(index, spec.settings)
-        choices = setting_changes.at_or_below(plan.flat_json(), searched)
-        identity = earlier.identity(index, choices, seed if searched else None)
-        specs.append(resume.joined(spec, identity, earlier))
-    return specs
+        return workspace.restore_point(location)
+    return None
 
 
-def _announce(workspace: Workspace, sweep: Plan, specs: list[TrialSpec]) -> None:
+def _checked_trials(
+    workspace: Workspace, sweep: Plan, maker: TrialMaker, pbt: pbt_settings.PbtSettings | None
+) -> list[TrialSpec]:
+    if sweep.get(*TRAINING, "search_alg") is not None:
+        workspace.suggestions = Suggestions(sweep, maker)
+        maker.preflight.trials = workspace.suggestions.size
+        return workspace.suggestions.first_specs()
+    plans = trial_plans(sweep, maker.seed)
+    maker.preflight.trials = len(plans)
+    by_index = dict(zip(maker.earlier.assign(plans, maker.searched), plans, strict=True))
+    if pbt:
+        workspace.population = Population(sweep, pbt, maker)
+        return workspace.population.first_specs(by_index)
+    return [maker.spec(index, plan) for index, plan in by_index.items()]
+
+
+def _announce(maker: TrialMaker, sweep: Plan, specs: list[TrialSpec]) -> None:
     """Prints the effective settings, and where each trial starts from."""
-    is_sweep = len(specs) > 1
+    is_sweep = maker.preflight.trials > 1
     plans = [spec.algorithm_spec.effective_plan for spec in specs]
     if is_sweep:
         if sweep.option("evaluation_interval") and not sweep.score:
@@ -85,10 +93,5 @@ def _announce(workspace: Workspace, sweep: Plan, specs: list[TrialSpec]) -> None
         print(sweep.noted(*(notice for plan in plans for notice in plan.notices)).describe())
     else:
         print(plans[0].describe())
-    for spec, plan in zip(specs, plans, strict=True):
-        notices = list(dict.fromkeys(plan.notices))
-        workspace.event_log.note(
-            "plan", trial=spec.index, settings=plan.with_sources(), notices=notices
-        )
-        for line in introduction(spec, sweep, workspace.earlier_trials()):
-            print(f"Trial {spec.index}: {line}" if is_sweep else line, flush=True)
+    for spec in specs:
+        maker.announce(spec, is_sweep)

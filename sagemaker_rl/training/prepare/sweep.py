@@ -27,6 +27,14 @@ def trial_plans(plan: Plan, seed: int) -> list[Plan]:
     return _with_own_seeds(_variants(plan, seed))
 
 
+def check_searched_paths(plan: Plan) -> None:
+    for path in plan.searched_paths:
+        if path[: len(CONFIG)] != CONFIG:
+            raise SettingError(
+                f"'{dotted(path)}' cannot be a search space. Only settings under `config` can."
+            )
+
+
 def seed_of_draws(plan: Plan, checkpoint_dir: Path, earlier_seed: int | None) -> int:
     """A resumed sweep must draw the same values.
 
@@ -66,15 +74,11 @@ def _text_without(plan: Plan, left_out: SettingPath) -> str:
 
 
 def _variants(plan: Plan, seed: int) -> list[Plan]:
+    check_searched_paths(plan)
     samples = plan.get(*TRAINING, "num_samples")
     paths = plan.searched_paths
     if not paths:
         return [plan] * samples
-    for path in paths:
-        if path[: len(CONFIG)] != CONFIG:
-            raise SettingError(
-                f"'{dotted(path)}' cannot be a search space. Only settings under `config` can."
-            )
     # `sample_from` functions use the global generators.
     states = random.getstate(), np.random.get_state()
     random.seed(seed)

@@ -40,6 +40,10 @@ class TrialSpec:
     """Set if rollout workers make the experience."""
     test_creator: EnvCreator | None = None
     """Makes the env that a job with requirements tests its model in."""
+    clock_origin: float | None = None
+    """With `time_budget_s`, when the job would have begun if it had never been stopped."""
+    generation_end: Mapping[str, float] = field(default_factory=dict)
+    """With `pbt`, the limit at which it saves and waits for the other trials."""
     identity: TrialIdentity = field(default_factory=TrialIdentity)
 
     @property
@@ -59,7 +63,10 @@ class TrialSpec:
     def limit_reached_at(self, checkpoint: Checkpoint) -> str | None:
         return stop.reached(self.plan.limits, self.results_of(checkpoint))
 
+    def ends_generation(self, metrics: Mapping[str, Any]) -> bool:
+        return stop.reached(self.generation_end, metrics) is not None
+
     def is_finished_at(self, checkpoint: Checkpoint) -> bool:
-        if self.plan.stopper and self.store.was_stopped:
+        if self.plan.may_be_stopped_by_tune and self.store.was_stopped:
             return True
         return self.limit_reached_at(checkpoint) is not None

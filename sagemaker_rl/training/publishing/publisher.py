@@ -17,7 +17,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from sagemaker_rl.config.plan import Score
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner
@@ -55,9 +54,7 @@ def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint
     def worth(candidate: tuple[TrialSpec, Checkpoint]) -> tuple[bool, bool, float]:
         spec = candidate[0]
         record = candidate[1].record
-        rank = ranking.rank(
-            score or Score("episode_reward_mean"), record.metrics, record.settings, spec.settings
-        )
+        rank = ranking.rank(spec.plan.trial_score, record.metrics, record.settings, spec.settings)
         return rank.without_tie_break
 
     candidates = [(spec, checkpoint) for spec in specs if (checkpoint := spec.store.best(score))]

@@ -1,30 +1,17 @@
-"""Runs the trials with Tune, and restarts those that break."""
+"""Runs the trials, generation by generation if need be, and restarts those that break."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
-import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from ray import tune
-from ray.tune.stopper import CombinedStopper
-
-from sagemaker_rl.cluster.startup import scratch_dir
-from sagemaker_rl.config import stop
-from sagemaker_rl.job.events import EventLog
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
 from sagemaker_rl.training.trials.progress import Display
-from sagemaker_rl.training.trials.trainable import ROW_KEY, SAVING_KEY, TROUBLES_KEY, Trial
-from sagemaker_rl.training.trials.watchdog import Abandoned, Fault, Watchdog
-
-_TUNE_VARIABLES = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "RAY_AIR_NEW_OUTPUT": "0",
-}
+from sagemaker_rl.training.trials.tune_run import Reporter, TuneRun
+from sagemaker_rl.training.trials.watchdog import Fault, Watchdog
+from sagemaker_rl.training.workspace import Workspace
 
 
 def is_finished(spec: TrialSpec) -> bool:
@@ -46,142 +33,127 @@ def rewrite_metrics(specs: Sequence[TrialSpec], log: MetricsLog, only_saved: boo
 
 
 def run_trials(
-    specs: Sequence[TrialSpec],
-    log: MetricsLog,
-    event_log: EventLog,
+    workspace: Workspace,
+    specs: list[TrialSpec],
     stop_requested: Callable[[], bool],
     fit: Callable[[TrialSpec], TrialSpec],
 ) -> Fault | None:
     """Returns the fault that the job must fail with, if any.
 
-    `fit` suits a trial to the hosts that are alive.
+    `fit` suits a trial to the hosts that are alive. A search adds to `specs`, and a population
+    changes them.
     """
-    settings = specs[0].plan.launcher
-    given_up: dict[int, Fault] = {}
-    restarts = 0
-    pending = [spec for spec in specs if not is_finished(spec)]
-
-    def say(text: str) -> None:
-        print(text, flush=True)
-        event_log.note("watchdog", text=text)
-
-    with Display(specs[0].plan.limits, len(specs)) as display:
-        while pending and not stop_requested():
-            rewrite_metrics(specs, log, only_saved=True)
-            for spec in pending:
-                if saved := spec.store.latest():
-                    event_log.note("resume", trial=spec.index, training_iteration=saved.iteration)
-            watchdog = Watchdog(settings, stop_requested, say)
-            _run_tune(
-                list(map(fit, pending)), [_Reporter(log, event_log, display), watchdog], watchdog
-            )
-            unfinished = [spec for spec in pending if not is_finished(spec)]
-            pending = []
-            if watchdog.has_lost_host:
-                # Whatever else broke may have broken with the host, so it costs no restart.
-                pending = unfinished
-                continue
-            for spec in () if stop_requested() else unfinished:
-                fault = watchdog.faults.get(spec.index) or Fault(
-                    "Tune ended the trial before its stop rule was met."
-                )
-                who = f"Trial {spec.index}" if len(specs) > 1 else "Training"
-                if fault.is_final or restarts == settings.max_restarts:
-                    after = (
-                        f"\n\n{who} was restarted {restarts} time(s) (`rl.launcher.max_restarts`)."
-                        if restarts
-                        else ""
-                    )
-                    given_up[spec.index] = Fault(fault.report + after)
-                    event_log.note("watchdog", text=f"{who} was given up. {fault.report}")
-                    continue
-                restarts += 1
-                pending.append(spec)
-                saved = spec.store.latest()
-                start = (
-                    f"the checkpoint of iteration {saved.iteration}" if saved else "the beginning"
-                )
-                action = (
-                    f"{who} restarts from {start} (restart {restarts} of {settings.max_restarts})."
-                )
-                print(f"{fault.report}\n{action}")
-                event_log.note("watchdog", text=f"{action} {fault.report}")
+    size = workspace.suggestions.size if workspace.suggestions else len(specs)
+    with Display(specs[0].plan.limits, size) as display:
+        rounds = _Rounds(workspace, specs, stop_requested, fit, display, is_sweep=size > 1)
+        rounds.run()
     with contextlib.suppress(OSError):  # A full disk is the trial's fault to report.
-        rewrite_metrics(specs, log, only_saved=False)
-    return next(iter(given_up.values()), None)
+        rewrite_metrics(specs, workspace.metrics_log(), only_saved=False)
+    return next(iter(rounds.given_up.values()), None)
 
 
-def _run_tune(
-    specs: Sequence[TrialSpec], callbacks: list[tune.Callback], watchdog: Watchdog
-) -> None:
-    by_index = {spec.index: spec for spec in specs}
-    stopper = specs[0].plan.stopper
-    for name in ("ray.tune.tune", "ray.tune.execution.tune_controller"):
-        # The watchdog reports a trial's fault, and better.
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    with _tune_variables(), contextlib.suppress(Abandoned):
-        tune.run(
-            type("Trial", (Trial,), {"specs": by_index, "__module__": __name__}),
-            config={"trial": tune.grid_search(list(by_index))},
-            stop=CombinedStopper(*stopper) if isinstance(stopper, list) else stopper,
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=stopper is not None),
-            callbacks=[*callbacks, _StopMarker(by_index, watchdog)] if stopper else callbacks,
-            storage_path=str(scratch_dir() / "tune"),
-            raise_on_failed_trial=False,
-            verbose=0,
-        )
+class _Rounds:
+    """Each round is one run of Tune."""
 
-
-@contextlib.contextmanager
-def _tune_variables() -> Iterator[None]:
-    """Only for our own run, since the script may run Tune again afterwards."""
-    before = {name: os.environ[name] for name in _TUNE_VARIABLES if name in os.environ}
-    os.environ.update(_TUNE_VARIABLES)
-    try:
-        yield
-    finally:
-        for name in _TUNE_VARIABLES:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
-class _Reporter(tune.Callback):
-    def __init__(self, log: MetricsLog, event_log: EventLog, display: Display) -> None:
-        self._log = log
-        self._event_log = event_log
-        self._display = display
-
-    def on_trial_result(
-        self, iteration: int, trials: list[Any], trial: Any, result: Any, **_: Any
+    def __init__(
+        self,
+        workspace: Workspace,
+        specs: list[TrialSpec],
+        stop_requested: Callable[[], bool],
+        fit: Callable[[TrialSpec], TrialSpec],
+        display: Display,
+        is_sweep: bool,
     ) -> None:
-        if row := result.get(ROW_KEY):
-            self._display.show(row)
-            # The history beside the checkpoints has the row too.
-            with contextlib.suppress(OSError):
-                self._log.append(row)
-        for trouble in result.get(TROUBLES_KEY, ()):
-            self._display.show_trouble(row["trial"], trouble)
-            self._event_log.note("trouble", trial=row["trial"], **vars(trouble))
-        if seconds := result.get(SAVING_KEY):
-            self._event_log.note(
-                "checkpoint",
-                trial=trial.config["trial"],
-                training_iteration=result["training_iteration"],
-                seconds=seconds,
-            )
-
-
-class _StopMarker(tune.Callback):
-    """A stop function cannot be asked again later, so its verdict is kept on disk."""
-
-    def __init__(self, specs: dict[int, TrialSpec], watchdog: Watchdog) -> None:
+        self.given_up: dict[int, Fault] = {}
+        self._workspace = workspace
         self._specs = specs
-        self._watchdog = watchdog
+        self._stop_requested = stop_requested
+        self._fit = fit
+        self._is_sweep = is_sweep
+        self._settings = specs[0].plan.launcher
+        self._log = workspace.metrics_log()
+        self._reporter = Reporter(self._log, workspace.event_log, display)
+        self._restarts = 0
+        self._between_generations: set[int] = set()
 
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        spec = self._specs[trial.config["trial"]]
-        # A limit beside the function can be checked again, and may be raised.
-        if spec.index not in self._watchdog.stopped_trials and not stop.reached(
-            spec.plan.limits, trial.last_result
-        ):
-            spec.store.mark_stopped()
+    def run(self) -> None:
+        suggestions = self._workspace.suggestions
+        if suggestions:
+            for spec in filter(is_finished, self._specs):
+                suggestions.note_end(spec.index)
+        while not self._stop_requested():
+            pending = self._pending()
+            if not pending and suggestions and not self.given_up:
+                pending = [self._added(new)] if (new := suggestions.next_spec()) else []
+            if not pending:
+                return
+            self._run_round(pending)
+
+    def _pending(self) -> list[TrialSpec]:
+        pending = [
+            spec
+            for spec in self._specs
+            if spec.index not in self.given_up and not is_finished(spec)
+        ]
+        if pending and (population := self._workspace.population):
+            members = {spec.index: spec for spec in population.next_generation(pending)}
+            self._specs[:] = [members.get(spec.index, spec) for spec in self._specs]
+            pending = [spec for spec in members.values() if not _ends_generation(spec)]
+        return pending
+
+    def _added(self, spec: TrialSpec) -> TrialSpec:
+        self._specs.append(replace(spec, clock_origin=self._specs[0].clock_origin))
+        return self._specs[-1]
+
+    def _run_round(self, pending: list[TrialSpec]) -> None:
+        event_log = self._workspace.event_log
+        rewrite_metrics(self._specs, self._log, only_saved=True)
+        for spec in pending:
+            if spec.index not in self._between_generations and (saved := spec.store.latest()):
+                event_log.note("resume", trial=spec.index, training_iteration=saved.iteration)
+        watchdog = Watchdog(self._settings, self._stop_requested, self._say)
+        run = TuneRun(self._specs, list(map(self._fit, pending)), self._reporter, watchdog)
+        if suggestions := self._workspace.suggestions:
+            run.draw_from(suggestions, lambda spec: self._fit(self._added(spec)))
+        run.run()
+        if suggestions:
+            for index in run.trials:
+                suggestions.note_end(index)
+        self._between_generations = {spec.index for spec in self._specs if _ends_generation(spec)}
+        # Whatever else broke may have broken with the host, so it costs no restart.
+        if watchdog.has_lost_host or self._stop_requested():
+            return
+        for index, spec in run.trials.items():
+            if index not in self._between_generations and not is_finished(spec):
+                unexplained = Fault("Tune ended the trial before its stop rule was met.")
+                self._restart_or_give_up(spec, watchdog.faults.get(index, unexplained))
+
+    def _restart_or_give_up(self, spec: TrialSpec, fault: Fault) -> None:
+        event_log = self._workspace.event_log
+        who = f"Trial {spec.index}" if self._is_sweep else "Training"
+        most = self._settings.max_restarts
+        if fault.is_final or self._restarts == most:
+            report = fault.report
+            if self._restarts:
+                report += (
+                    f"\n\n{who} was restarted {self._restarts} time(s) "
+                    "(`rl.launcher.max_restarts`)."
+                )
+            self.given_up[spec.index] = Fault(report)
+            event_log.note("watchdog", text=f"{who} was given up. {fault.report}")
+            return
+        self._restarts += 1
+        saved = spec.store.latest()
+        start = f"the checkpoint of iteration {saved.iteration}" if saved else "the beginning"
+        action = f"{who} restarts from {start} (restart {self._restarts} of {most})."
+        print(f"{fault.report}\n{action}")
+        event_log.note("watchdog", text=f"{action} {fault.report}")
+
+    def _say(self, text: str) -> None:
+        print(text, flush=True)
+        self._workspace.event_log.note("watchdog", text=text)
+
+
+def _ends_generation(spec: TrialSpec) -> bool:
+    latest = spec.store.latest() if spec.generation_end else None
+    return latest is not None and spec.ends_generation(latest.record.metrics)

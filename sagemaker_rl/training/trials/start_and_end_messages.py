@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import statistics
 from collections.abc import Iterator, Sequence
 
 from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import dotted
+from sagemaker_rl.config.schema import CONFIG, TRAINING, dotted
 from sagemaker_rl.training.checkpoints import setting_changes
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 
-_BY_FUNCTION = "the stop function said so"
+_SEED = dotted((*CONFIG, "seed"))
+_MOST_SUMMARIES = 20
 
 
 def introduction(spec: TrialSpec, sweep: Plan, earlier: EarlierTrials) -> Iterator[str]:
@@ -41,7 +43,7 @@ def _resuming(spec: TrialSpec, start: Checkpoint, is_published: bool) -> Iterato
     if is_finished:
         yield (
             f"Training already finished at {_position(start)}: "
-            f"{spec.limit_reached_at(start) or _BY_FUNCTION}."
+            f"{spec.limit_reached_at(start) or _by_tune(spec)}."
         )
     else:
         yield f"Resuming from {_position(start)} in {start.folder}."
@@ -83,5 +85,36 @@ def why_finished(specs: Sequence[TrialSpec]) -> str:
     reasons = []
     for spec in specs:
         if latest := spec.store.latest():
-            reasons.append(spec.limit_reached_at(latest) or _BY_FUNCTION)
+            reasons.append(spec.limit_reached_at(latest) or _by_tune(spec))
     return f"The stop rule was met: {', or '.join(dict.fromkeys(reasons))}."
+
+
+def _by_tune(spec: TrialSpec) -> str:
+    if spec.plan.get(*TRAINING, "scheduler") is None:
+        return "the stop function said so"
+    return (
+        "the scheduler or the stop function said so"
+        if spec.plan.stopper
+        else "the scheduler said so"
+    )
+
+
+def seed_summaries(specs: Sequence[TrialSpec]) -> list[str]:
+    """Of the trials that reached a limit and differ only in their seed, the best group first."""
+    score = specs[0].plan.trial_score
+    groups: dict[str, dict[int, float]] = {}
+    for spec in specs if len(specs) > 1 else ():
+        latest = spec.store.latest()
+        best = spec.store.best(spec.plan.score)
+        if latest and best and spec.limit_reached_at(latest):
+            if (value := best.record.metrics.get(score.key)) is not None:
+                others = {key: own for key, own in spec.settings.items() if key != _SEED}
+                groups.setdefault(json.dumps(others, sort_keys=True), {})[spec.index] = value
+    repeated = [group for group in groups.values() if len(group) > 1]
+    repeated.sort(key=lambda own: statistics.fmean(own.values()), reverse=score.higher_is_better)
+    return [
+        f"Over the seeds of the trials {', '.join(map(str, group))}, {score.key} has a mean of "
+        f"{statistics.fmean(group.values()):.5g} and a standard deviation of "
+        f"{statistics.stdev(group.values()):.3g}."
+        for group in repeated[:_MOST_SUMMARIES]
+    ]

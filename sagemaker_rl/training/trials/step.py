@@ -15,8 +15,8 @@ from sagemaker_rl.job import diagnosis
 from sagemaker_rl.training.hosts.topology import Topology
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.sources.worker_services import WorkerServices, has_worker_hosts
-from sagemaker_rl.training.trials import run_trials
-from sagemaker_rl.training.trials.start_and_end_messages import why_finished
+from sagemaker_rl.training.trials import run_trials, time_budget
+from sagemaker_rl.training.trials.start_and_end_messages import seed_summaries, why_finished
 from sagemaker_rl.training.workspace import Workspace
 
 
@@ -29,8 +29,13 @@ class TrainingResult:
     """The report of the fault that training was given up for."""
 
 
-def has_work(specs: list[TrialSpec]) -> bool:
-    return not all(map(run_trials.is_finished, specs))
+def has_work(workspace: Workspace, specs: list[TrialSpec]) -> bool:
+    return not _is_complete(workspace, specs) and not time_budget.is_spent(specs)
+
+
+def _is_complete(workspace: Workspace, specs: list[TrialSpec]) -> bool:
+    has_more = workspace.suggestions is not None and workspace.suggestions.has_more
+    return not has_more and all(map(run_trials.is_finished, specs))
 
 
 def train(
@@ -47,6 +52,7 @@ def train(
     stop_signal.listen()
     workspace.cleanup.callback(stop_signal.stop_listening)
     services = None
+    specs = time_budget.with_clock(specs)
     try:
         if specs[0].plan.launcher.uses_rollout_workers:
             (spec,) = specs
@@ -54,7 +60,7 @@ def train(
                 workspace.job, spec.plan.launcher, workspace.cleanup, stop_signal.is_received
             )
             specs = [replace(spec, rendezvous=services.rendezvous)]
-            if has_work(specs) and not has_worker_hosts(workspace.job):
+            if has_work(workspace, specs) and not has_worker_hosts(workspace.job):
                 services.start_own_workers(spec.algorithm_spec)
         with _running_ray(workspace, ray_arguments):
             failure = _run(workspace, specs, topology, services)
@@ -91,7 +97,7 @@ def _run(
     is_signalled = workspace.stop_signal.is_received
 
     def must_stop() -> bool:
-        return is_signalled() or bool(services and services.fault)
+        return is_signalled() or bool(services and services.fault) or time_budget.is_spent(specs)
 
     def fitted(spec: TrialSpec) -> TrialSpec:
         before = spec.algorithm_spec.placement
@@ -101,9 +107,8 @@ def _run(
         return replace(spec, algorithm_spec=replace(spec.algorithm_spec, placement=placement))
 
     topology.wait_for_hosts(specs[0].plan.launcher.startup_timeout_s, is_signalled)
-    log = workspace.metrics_log()
-    fault = run_trials.run_trials(specs, log, workspace.event_log, must_stop, fitted)
-    if services and services.fault and has_work(specs):
+    fault = run_trials.run_trials(workspace, specs, must_stop, fitted)
+    if services and services.fault and has_work(workspace, specs):
         return services.fault
     return fault.report if fault else None
 
@@ -112,10 +117,18 @@ def _result(workspace: Workspace, specs: list[TrialSpec], failure: str | None) -
     if failure:
         return TrainingResult(specs, "failed", failure)
     signal_number = workspace.stop_signal.number
-    if signal_number and has_work(specs):
+    if signal_number and has_work(workspace, specs):
         print(f"Training was interrupted by {signal.Signals(signal_number).name}.", flush=True)
         return TrainingResult(specs, "interrupted")
-    reason = why_finished(specs)
+    if _is_complete(workspace, specs):
+        reason = why_finished(specs)
+    elif any(spec.store.latest() for spec in specs):
+        reason = "The stop rule was met: `time_budget_s` is spent."
+    else:
+        failure = "`time_budget_s` was spent before any trial had begun to train. Raise it."
+        return TrainingResult(specs, "failed", failure)
+    if workspace.population is None:  # Its trials are not independent.
+        reason = " ".join([reason, *seed_summaries(specs)])
     workspace.event_log.note("trained", reason=reason)
     print(reason, flush=True)
     return TrainingResult(specs)

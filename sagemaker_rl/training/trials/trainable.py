@@ -91,9 +91,12 @@ class Trial(tune.Trainable):
             trainer.save(ask_workers=False)
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        """Tune calls this when a stop function or a script's own `launch` ends the trial."""
+        """Tune calls this when anything but our own limits ends or pauses the trial."""
         if self._trainer and self._is_sound:
             self._trainer.save().copy_to(Path(checkpoint_dir))
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        """After a scheduler's pause. The trainer finds that checkpoint in the trial's own store."""
 
     def cleanup(self) -> None:
         # After a fault or a stop request the workers may be stuck, and they end with this process

@@ -39,6 +39,7 @@ from sagemaker_rl.training.checkpoints import (
 from sagemaker_rl.training.checkpoints.description import describe, description_of, with_lineage
 from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, REPLAY_BUFFER, Checkpoint, Record
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.trials import time_budget
 from sagemaker_rl.training.trials.troubles import Trouble, Troubles
 
 _RECORDING_WAIT_S = 3.0
@@ -195,7 +196,10 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
-        return stop.reached(self._plan.limits, self.row) is not None
+        """For good, or for this generation of a population."""
+        return bool(stop.reached(self._plan.limits, self.row)) or self.spec.ends_generation(
+            self.row
+        )
 
     @property
     def is_checkpoint_due(self) -> bool:
@@ -307,6 +311,8 @@ class Trainer:
             "trainer_memory_mb": psutil.Process().memory_info().rss / 2**20,
             "timestamp": time.time(),
         }
+        if self.spec.clock_origin is not None:
+            self.row[time_budget.SPENT_KEY] = self.row["timestamp"] - self.spec.clock_origin
         if self._feed:
             self.row["rollouts"] = self._feed.inbox.figures
         self._store.append_history(self.row)

@@ -102,10 +102,16 @@ class Watchdog(tune.Callback):
         self._cluster = cluster or Cluster()
         self._now = now
         self._watches: dict[str, _Watch] = {}
+        self._released: set[str] = set()
+        """A paused trial's old processes may still beat when its new ones start."""
         self._looked_at = self._busy_at = now()
         self._memory_kills = host_limits.out_of_memory_kills()
         self._has_warned = False
         self._hosts = set(self._cluster.alive_hosts())
+
+    @property
+    def is_winding_down(self) -> bool:
+        return self._stop_requested() or self.has_lost_host
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         self._watches[trial.trial_id] = _Watch(trial, progressed_at=self._now())
@@ -123,11 +129,14 @@ class Watchdog(tune.Callback):
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         now = self._now()
+        for watch in list(self._watches.values()):
+            if watch.trial.status in (Trial.PAUSED, Trial.TERMINATED):
+                self._release(watch.trial)
         if self._watches:
             self._busy_at = now
             if now - self._looked_at >= heartbeat.INTERVAL_S:
                 self._look()
-        elif self._stop_requested() or self.has_lost_host:
+        elif self.is_winding_down:
             raise Abandoned
         elif now - self._busy_at > _CHECK_CLUSTER_AFTER_S:
             self._look()
@@ -147,7 +156,7 @@ class Watchdog(tune.Callback):
             self._lose(f"the host {', '.join(sorted(lost))}")
         for group, beats in self._cluster.read_beats().items():
             for beat in beats:
-                if beat.trial in self._watches:
+                if beat.trial in self._watches and group not in self._released:
                     self._watches[beat.trial].group = group
                     self._examine(self._watches[beat.trial], beat, beats)
         for watch in self._watches.values():
@@ -168,7 +177,7 @@ class Watchdog(tune.Callback):
         if broken := next((beat for beat in beats if beat.fault), None):
             fault = Fault(str(broken.fault), broken.fault_is_final)
             self._end(watch, fault, 0 if broken.fault_spoils_state else _SAVE_AFTER_FAULT_S)
-        elif self._stop_requested() or self.has_lost_host:
+        elif self.is_winding_down:
             self._end(watch, None, _SAVE_AFTER_SIGNAL_S if trainer.started else 0)
         elif self._is_stalled(watch, trainer, beats, alive):
             fault = Fault(self._stall_report(trainer, beats, alive))
@@ -278,6 +287,7 @@ class Watchdog(tune.Callback):
     def _release(self, trial: Trial) -> None:
         watch = self._watches.pop(trial.trial_id, None)
         if watch and watch.group:
+            self._released.add(watch.group)
             self._cluster.forget(watch.group)
 
 

@@ -1,0 +1,1 @@
+"""Sweeps that learn from their trials: schedulers, search algorithms and populations."""

@@ -113,6 +113,19 @@ def test_a_callback_that_only_looks_changes_no_weight(bench, run, config):
     )
 
 
+@pytest.mark.parametrize("wraps", [False, True], ids=["on lanes", "sampled by RLlib"])
+def test_a_filtered_observation_that_a_callback_changed_is_replayed_so(bench, wraps):
+    class Zeroes(WrapsEachEnv if wraps else RLlibCallback):
+        def on_episode_step(self, *, episode, **_):
+            episode.set_observations(new_data=0 * episode.get_observations(-1), at_indices=-1)
+
+    config = {"observation_filter": "MeanStdFilter", "env_config": {"real": True}}
+    runner = bench.trained(Course, "TD3", callbacks=Zeroes, **config).algorithm.env_runner
+    kept = collect(runner).last_observations
+    assert kept.any()
+    np.testing.assert_allclose(runner.filter.normalised(kept), 0, atol=1e-4)
+
+
 def test_a_changed_log_probability_gets_a_warning(bench, capsys):
     def on_episode_step(info):
         info["episode"].set_extra_model_outputs(key="action_logp", new_data=0.0, at_indices=-1)

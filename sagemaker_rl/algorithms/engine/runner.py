@@ -9,6 +9,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -97,7 +98,7 @@ class EngineRunner(WatchedRunner):
             self._collected_policies = set(self.modules)
             if self._collector is None:
                 self.num_env_steps_sampled_lifetime = steps_before
-                return batch_of(self.sample(), self.modules)
+                return self._as_replay_holds(batch_of(self.sample(), self.modules))
             length = None
             if config.batch_mode == "truncate_episodes":
                 length = config.get_rollout_fragment_length(self.worker_index)
@@ -106,6 +107,20 @@ class EngineRunner(WatchedRunner):
         self._advise_if_env_waits(batch.env_steps)
         self.count(batch)
         return batch
+
+    def _as_replay_holds(self, filtered: Batch) -> Batch:
+        statistics = self.filter
+        if not (statistics and self.config.replays_unfiltered):
+            return filtered
+        by_policy = dict(filtered.by_policy)
+        for policy in filter(statistics.covers, by_policy):
+            own = by_policy[policy]
+            by_policy[policy] = replace(
+                own,
+                observations=statistics.restored(own.observations, policy),
+                last_observations=statistics.restored(own.last_observations, policy),
+            )
+        return replace(filtered, by_policy=by_policy)
 
     def play_for_score(
         self, duration: int, unit: str, may_overrun: bool
@@ -185,7 +200,7 @@ class EngineRunner(WatchedRunner):
         """None where RLlib's own sampling must play, whose episodes the engine then learns from."""
         lanes = None if _is_wrapped(self.env) else self._make_lanes()
         keeps_unfiltered = self.config.replays_unfiltered
-        if lanes is None and keeps_unfiltered and self.filter:
+        if lanes is None and self.config.hindsight_replay and self.filter:
             raise UserError(
                 "`hindsight_replay` with `observation_filter` cannot learn from envs that a "
                 "callback has wrapped. Wrap the env where it is made."

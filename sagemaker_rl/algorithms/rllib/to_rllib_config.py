@@ -143,7 +143,7 @@ def build_algorithm(
 def _can_filter_in_replay(algorithm_spec: AlgorithmSpec) -> bool:
     """Steps that were filtered when they were played no longer fit once the statistics move.
 
-    Callbacks see and change filtered steps, and a memory holds what was made from them.
+    But a memory holds what was made from the filtered ones.
     """
     plan = algorithm_spec.plan
     has_plain_steps = all(
@@ -154,7 +154,7 @@ def _can_filter_in_replay(algorithm_spec: AlgorithmSpec) -> bool:
     )
     replays = plan.algorithm.fills_a_buffer_first and plan.algorithm.built_in != "NEC"
     is_filtered = algorithm_spec.filter_clip is not None
-    return replays and is_filtered and has_plain_steps and not plan.has_callbacks
+    return replays and is_filtered and has_plain_steps
 
 
 def _evaluates_on_engine(algorithm_spec: AlgorithmSpec, evaluation: Mapping[str, Any]) -> bool:

@@ -107,9 +107,15 @@ class EpisodeViews:
         last = [own[-1] for own in shown]
         return replace(
             left,
-            observations=_with_changes(played.observations, before, left.observations),
-            last_observations=_with_changes(played.last_observations, last, left.last_observations),
+            observations=self._changed(played.observations, before, left.observations),
+            last_observations=self._changed(played.last_observations, last, left.last_observations),
         )
+
+    def _changed(self, played: Array, shown: list[Array], left: Array) -> Array:
+        is_same = np.array(shown) == left
+        if self._runner.filter and self._runner.config.replays_unfiltered:
+            left = self._runner.filter.restored(left)
+        return np.where(is_same, played, left)
 
     def _shown(self, observation: Array) -> Array:
         statistics = self._runner.filter
@@ -117,10 +123,6 @@ class EpisodeViews:
 
     def _call(self, hook: str, index: int) -> None:
         self._runner._make_on_episode_callback(hook, index, self._episodes)
-
-
-def _with_changes(played: Array, shown: list[Array], left: Array) -> Array:
-    return np.where(np.array(shown) == left, played, left)
 
 
 def _as_left(fragments: Sequence[Fragment], played: Experience) -> Experience:

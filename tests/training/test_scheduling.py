@@ -45,11 +45,11 @@ def test_asha_ends_poor_trials_and_remembers_good_ones_when_it_resumes(tmp_path)
 
 @pytest.mark.slow
 def test_a_scheduler_may_pause_trials(tmp_path):
+    # The first bracket of two trains to the end. The second pauses after one iteration, and halves.
     scheduler = HyperBandScheduler(max_t=2, reduction_factor=2)
-    result = start(
-        tmp_path, plan_of([1, 2, 0], scheduler=scheduler, stop={"training_iteration": 4})
-    )
-    assert result.best == 1 and result.iterations[0] < result.iterations[1]
+    plan = plan_of([1, 2, 4, 3], scheduler=scheduler, stop={"training_iteration": 4})
+    result = start(tmp_path, plan)
+    assert (result.iterations, result.best) == ([2, 2, 2, 1], 2)
 
 
 @pytest.mark.slow

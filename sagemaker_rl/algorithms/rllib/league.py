@@ -53,7 +53,7 @@ class League(Algorithm):
             return spec
         self.lineage[module_id] = original = alike[0]
         if self.env_runner.filter:
-            self._gather_filter()
+            self.gather_filter()
             state = self.env_runner.filter.get_state()
             for group in filter(None, (self.env_runner_group, self.eval_env_runner_group)):
                 group.foreach_env_runner(

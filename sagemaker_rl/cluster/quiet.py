@@ -21,6 +21,7 @@ _CHATTY_LOGGERS = (
     "ray.rllib.algorithms.algorithm_config",
     "ray.rllib.algorithms.sac.sac",
     "ray._common.deprecation",
+    "ray.train._internal.storage",
     "ray.tune.utils.util",
     "ray.tune.trainable.trainable",
     "ray.util.sgd",

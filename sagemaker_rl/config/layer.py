@@ -324,7 +324,10 @@ def _read(kind: value_types.Kind, value: Any) -> Any:
     """A range is only what the setting would not take as a value."""
     try:
         return kind(value)
-    except value_types.WrongValue:
+    except value_types.WrongValue as error:
+        if _looks_like_choice(decode(value)):
+            hint = 'To try several values, give {"grid_search": [...]}.'
+            raise value_types.WrongValue(error.expected, hint) from None
         if not looks_like_range(decode(value)):
             raise
     ((name, bounds),) = decode(value).items()
@@ -339,3 +342,7 @@ def _read(kind: value_types.Kind, value: Any) -> Any:
         f'a range such as {{"{name}": [low, high]}}, whose low is under its high'
         + (" and over 0" if name == "loguniform" else "")
     )
+
+
+def _looks_like_choice(value: Any) -> bool:
+    return isinstance(value, Mapping) and list(value) == ["choice"]

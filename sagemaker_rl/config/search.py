@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_RANGES = ("uniform", "loguniform", "randint")
+RANGES = ("uniform", "loguniform", "randint")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Range:
 
 
 def looks_like_range(value: Any) -> bool:
-    return isinstance(value, Mapping) and len(value) == 1 and next(iter(value)) in _RANGES
+    return isinstance(value, Mapping) and len(value) == 1 and next(iter(value)) in RANGES
 
 
 def is_grid(value: Any) -> bool:

@@ -66,6 +66,8 @@ def find_baseline(choice: BaselineChoice) -> Baseline:
     name = os.fspath(choice)
     if choice == RANDOM:
         return Baseline(name)
+    if name.endswith(".py"):
+        raise UserError(f"The baseline '{name}' names no function. Give it as {name}:FUNCTION.")
     if name.startswith("s3://") or os.path.exists(name):
         return Baseline(name, model=load_model(name))
     match = _FUNCTION.fullmatch(name)
@@ -119,7 +121,13 @@ class _FunctionPlayer:
 
     def act(self, observation: Any) -> Any:
         # The function might change it, and the env may still hold it.
-        action = self._call(self._function, copy.deepcopy(observation), **self._keywords)
+        given = copy.deepcopy(observation)
+        try:
+            return self._checked(observation, self._call(self._function, given, **self._keywords))
+        except UserError as error:
+            raise UserError(f"{error} The observation was {observation!r:.300}.") from None
+
+    def _checked(self, observation: Any, action: Any) -> Any:
         try:
             return self._legal.checked(observation, action)
         except InputError as error:

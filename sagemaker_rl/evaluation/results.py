@@ -77,7 +77,8 @@ class Comparison:
             verdict = f"The model is worse than {baseline}."
         else:
             verdict = f"These {len(self.rewards):,} episodes cannot tell the model from {baseline}."
-        return f"{verdict} {figures}, and the difference has a 95% interval of {_span(interval)}."
+        span = _span(interval)
+        return f"{verdict} {figures}. Its reward less the baseline's has a 95% interval of {span}."
 
 
 @dataclass
@@ -153,8 +154,8 @@ def episode_line(reward: float, steps: int) -> str:
 
 def _info_lines(title: str, info: InfoSummary) -> list[str]:
     return [
-        f"{title} {key}: {_short(own['sum'])} an episode, {_short(own['mean'])} a step, and "
-        f"{_short(own['last'])} at the end"
+        f"{title} {key}: {_short(own['sum'])} an episode. In the steps that have it, it is "
+        f"{_short(own['mean'])} on average and {_short(own['last'])} the last time."
         for key, own in info.items()
         if own
     ]

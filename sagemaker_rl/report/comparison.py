@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _IGNORED_SETTINGS = (
@@ -18,8 +19,10 @@ _IGNORED_SETTINGS = (
 _UNSET = "default"
 
 
-def groups_of(trials: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The best group comes first. Its `members` index `trials`."""
+def groups_of(
+    trials: Sequence[Mapping[str, Any]], ranking: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The best group comes first, by `ranking` or else by reward. Its `members` index `trials`."""
     settings = [_settings_as_text(trial) for trial in trials]
     differing = []
     for name in sorted(set().union(*settings) - set(_IGNORED_SETTINGS)):
@@ -32,18 +35,31 @@ def groups_of(trials: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         members.setdefault(values, []).append(index)
     groups: list[dict[str, Any]] = []
     for values, indices in members.items():
-        rewards = [trials[index]["reward"] for index in indices]
-        rewards = [reward for reward in rewards if reward is not None]
+        own = [trials[index] for index in indices]
         groups.append(
             {
                 "values": values,
                 "members": indices,
-                "mean": statistics.mean(rewards) if rewards else None,
-                "spread": statistics.stdev(rewards) if len(rewards) > 1 else None,
+                **_mean_and_spread(trial["reward"] for trial in own),
+                "score": _mean_and_spread(trial["score"] for trial in own),
             }
         )
-    groups.sort(key=lambda group: (group["mean"] is None, -(group["mean"] or 0)))
-    return {"differing": differing, "groups": groups}
+
+    def best_first(group: dict[str, Any]) -> float:
+        mean = (group["score"] if ranking else group)["mean"]
+        sign = 1 if ranking and not ranking["higher_is_better"] else -1
+        return math.inf if mean is None else sign * mean
+
+    groups.sort(key=best_first)
+    return {"differing": differing, "groups": groups, "ranking": ranking}
+
+
+def _mean_and_spread(values: Iterable[float | None]) -> dict[str, float | None]:
+    known = [value for value in values if value is not None]
+    return {
+        "mean": statistics.mean(known) if known else None,
+        "spread": statistics.stdev(known) if len(known) > 1 else None,
+    }
 
 
 def _settings_as_text(trial: Mapping[str, Any]) -> dict[str, str]:

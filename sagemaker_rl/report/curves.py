@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sagemaker_rl.config.plan import Score
 from sagemaker_rl.report.lines import number_in
 
 _MIN_POINTS = 100
@@ -26,6 +27,8 @@ class Curves:
         self.count = 0
         self.stride = 1
         self.last: dict[str, Any] = {}
+        self.score: float | None = None
+        """The best value of the result by which the job ranks its checkpoints."""
         self.seconds = dict.fromkeys(_TIMES, 0.0)
         self._rows: list[dict[str, Any]] = []
 
@@ -42,6 +45,11 @@ class Curves:
         for key in _TIMES:
             self.seconds[key] += number_in(row, key)
         self.thin(max_points)
+
+    def note_score(self, row: Mapping[str, Any], ranking: Score) -> None:
+        if (value := number_in(row, ranking.key, None)) is not None:
+            best = max if ranking.higher_is_better else min
+            self.score = value if self.score is None else best(self.score, value)
 
     def thin(self, max_points: int) -> None:
         while len(self._rows) > max_points:

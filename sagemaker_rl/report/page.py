@@ -55,7 +55,9 @@ def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
         curves = trial.pop("curves")
         curves.thin(share_of_points(len(trials)))
         trial |= {"columns": curves.columns(), "stride": curves.stride}
-    return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials)}
+    rankings = [run.pop("ranking") for run in runs]
+    ranking = rankings[0] if rankings.count(rankings[0]) == len(rankings) else None
+    return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials, ranking)}
 
 
 def _highest_reward_first(trial: dict[str, Any]) -> float:

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from sagemaker_rl.config.plan import Score
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.events import EVENTS, FORMAT_VERSION, METRICS
 from sagemaker_rl.job.files import read_json_object
@@ -102,9 +103,12 @@ class _RunReader:
         curves: dict[int, Curves] = collections.defaultdict(Curves)
         began: dict[int, float] = {}
         """When training began, by the number of starts before it."""
+        ranking = self._ranking()
         for row in objects_in(self._folder.intermediate / METRICS, self._warnings):
             trial_curves = curves[number_in(row, "trial")]
             trial_curves.add(row, share_of_points(len(curves)))
+            if ranking:
+                trial_curves.note_score(row, ranking)
             moment = number_in(row, "timestamp") - number_in(row, "time_this_iter_s")
             start = bisect.bisect(starts, moment)
             began[start] = min(moment, began.get(start, moment))
@@ -124,6 +128,7 @@ class _RunReader:
             "path": str(self._folder.base.resolve()),
             **self.outcome(),
             "published": published,
+            "ranking": ranking and vars(ranking),
             "starts": len(starts),
             "watchdog": [str(event.get("text")) for event in watchdog_events],
             "time": time_use.summary(start_up_s, saving_s, trial_seconds),
@@ -156,6 +161,13 @@ class _RunReader:
         )
         return {"status": "killed", "reason": reason}
 
+    def _ranking(self) -> Score | None:
+        *_, plan = [{}, *self._events["plan"]]
+        settings = _settings_in(plan.get("settings"))
+        key, _ = settings.get("rl.training.checkpoint_score_attr", (None, None))
+        order, _ = settings.get("rl.training.checkpoint_score_order", (None, None))
+        return Score(str(key), order != "min") if key else None
+
     def _troubles(self, trials: int) -> list[str]:
         """The latest of each kind, with the trials that had it."""
         by_kind: dict[str, dict[int, str]] = collections.defaultdict(dict)
@@ -187,18 +199,14 @@ class _RunReader:
     def _trial(self, index: int, curves: Curves, plan: Any, published: Any) -> dict[str, Any]:
         checkpoints = sorted(self._iterations["checkpoint", index])
         resumes = sorted(self._iterations["resume", index])
-        stored_settings = plan.get("settings") if plan else self._published_settings
-        settings = {
-            name: value_and_source
-            for name, value_and_source in _as_dict(stored_settings).items()
-            if isinstance(value_and_source, list) and len(value_and_source) == 2
-        }
+        settings = _settings_in(plan.get("settings") if plan else self._published_settings)
         notices = plan.get("notices") if plan else None
         is_published = published and published["trial"] == index
         return {
             "index": index,
             "curves": curves,
             "reward": number_in(curves.last, _REWARD, None),
+            "score": curves.score,
             "steps": number_in(curves.last, "timesteps_total"),
             "settings": settings,
             "notices": list(map(str, notices)) if isinstance(notices, list) else [],
@@ -235,6 +243,15 @@ def _latest_video(folder: RunFolder) -> Path | None:
     """Their names begin with the time."""
     videos = folder.intermediate.glob("videos/**/*.mp4")
     return max(videos, key=lambda file: file.name, default=None)
+
+
+def _settings_in(stored: Any) -> dict[str, Any]:
+    """By name, each one's value and source."""
+    return {
+        name: own
+        for name, own in _as_dict(stored).items()
+        if isinstance(own, list) and len(own) == 2
+    }
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

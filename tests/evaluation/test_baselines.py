@@ -82,7 +82,8 @@ def test_a_class_remembers_for_one_episode():
         ("rules:broken", r"failed at step 1 .*ZeroDivisionError.*rules.py:\d+, in broken"),
         (lambda: 0, "must take the env's observation"),
         (lambda _: 2, "illegal action at step 1 .*holds 2; expected whole numbers from 0 to 1"),
-        (lambda _: None, "illegal action.*not None"),
+        (lambda _: None, "illegal action.*not None.* The observation was "),
+        ("rules.py", "Give it as rules.py:FUNCTION"),
         ("rules:allways", "Did you mean 'always'"),
         ("no_rules:always", "there is no 'no_rules' to import"),
         ("Random", "Give `random`, MODULE:FUNCTION"),
@@ -143,7 +144,10 @@ def test_an_illegal_action_is_refused(space, action, message):
 def test_info_values(capsys):
     result = in_shop(config={"days": 4}, info=["day", "dya"])
     assert result.to_json()["info"] == {"day": {"sum": 10, "mean": 2.5, "last": 4}, "dya": None}
-    assert "Info day: 10 an episode, 2.5 a step, and 4 at the end" in result.summary_lines()
+    assert result.summary_lines()[-1] == (
+        "Info day: 10 an episode. In the steps that have it, it is 2.5 on average and 4 the last "
+        "time."
+    )
     assert "never had 'dya'. Did you mean 'day'?" in capsys.readouterr().err
     with pytest.raises(UserError, match="has 'fine' under 'weather'"):
         in_shop(info=["weather"])

@@ -139,7 +139,7 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
     shown = opened(*folders)
     cells = [line.split("\t") for line in shown.text("#comparison table").splitlines()]
     assert [own[1:] for own in cells] == [
-        ["Final reward", "Seeds", "config.lr"],
+        ["Final reward", "Trials", "config.lr"],
         ["50", "1", "0.5"],
         ["20 ± 10", "3", "0.1"],
     ]
@@ -148,6 +148,32 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
     assert shown.data("reward")[1:] == [[50, 50, 50]]
     shown.tab.select_option("#trial", label="run-30")
     assert "config.seed\t3" in shown.text("#settings")
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ("max", [["9", "1", "200"], ["7", "50", "100"]]),
+        ("min", [["2", "1", "200"], ["7", "50", "100"]]),
+    ],
+)
+def test_a_sweep_is_ordered_by_the_score_that_chose_its_model(opened, tmp_path, order, expected):
+    ranking = {
+        "rl.training.checkpoint_score_attr": ["evaluation_return_mean", "script"],
+        "rl.training.checkpoint_score_order": [order, "script"],
+    }
+    plans = [
+        {"event": "plan", "trial": trial, "settings": ranking | {"lr": [trial, "script"]}}
+        for trial in (0, 1)
+    ]
+    rows = [
+        row(1, 50, evaluation_return_mean=7),
+        row(1, 1, trial=1, evaluation_return_mean=9),
+        row(2, 1, trial=1, evaluation_return_mean=2),
+    ]
+    shown = opened(write_run(tmp_path / "sweep", rows, *plans))
+    cells = [line.split("\t")[1:4] for line in shown.text("#comparison table").splitlines()]
+    assert cells == [["Best evaluation_return_mean", "Final reward", "Steps"], *expected]
 
 
 def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):

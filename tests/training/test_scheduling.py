@@ -35,10 +35,12 @@ def test_a_scheduler_that_cannot_work_is_refused(scheduler, message):
 
 
 @pytest.mark.slow
-def test_asha_ends_poor_trials_and_remembers_good_ones_when_it_resumes(tmp_path):
+def test_asha_ends_poor_trials_and_remembers_good_ones_when_it_resumes(tmp_path, capsys):
     options = {"scheduler": "asha", "stop": {"training_iteration": 9}, "max_concurrent_trials": 1}
     first = start(tmp_path, plan_of([3, 1], **options))
     assert (first.iterations, first.best) == ([9, 1], 0)
+    ended = [line for line in capsys.readouterr().out.splitlines() if "ended early" in line]
+    assert ended == ["Trial 1: It is ended early, at 40 steps."]
     assert not start(tmp_path, plan_of([3, 1], **options)).had_work
     assert start(tmp_path, plan_of([3, 1, 2], **options)).iterations == [9, 1, 1]
 

@@ -113,9 +113,17 @@ def test_a_wrong_range_is_refused(text):
         plan_of(0, {"rl.training.config.gamma": text})
 
 
-def test_an_envs_own_dictionary_is_no_range():
-    plan = plan_of(0, {"rl.training.config.env_config.demand": '{"uniform": [0, 9]}'})
+def test_a_choice_in_json_is_pointed_to_a_grid():
+    with pytest.raises(UserError, match=r"from 0 to 1.*grid_search"):
+        plan_of(0, {"rl.training.config.gamma": '{"choice": [0.5, 0.9]}'})
+
+
+@pytest.mark.parametrize("samples", [1, 4])
+def test_an_envs_own_dictionary_is_no_range_and_a_sweep_says_so(samples):
+    given = {"rl.training.config.env_config.demand": '{"uniform": [0, 9]}'}
+    plan = plan_of(0, given, num_samples=samples)
     assert plan.config["env_config"]["demand"] == {"uniform": [0, 9]}
+    assert any("demand' reaches the env" in notice for notice in plan.notices) == (samples > 1)
 
 
 @pytest.mark.slow

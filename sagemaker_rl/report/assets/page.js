@@ -107,14 +107,21 @@ function groups() {
 }
 
 function showComparison() {
+  const withSpread = ({ mean, spread }) => readable(mean) + (spread == null ? "" : ` ± ${readable(spread)}`);
+  const stepsOf = (trials) => [...new Set(trials.map((trial) => trial.steps.toLocaleString("en-US")))];
+  const columns = [
+    content.ranking && [`Best ${content.ranking.key}`, (group) => withSpread(group.score)],
+    ["Final reward", withSpread],
+    stepsOf(content.trials).length > 1 && ["Steps", (group) => stepsOf(group.trials).join("; ")],
+    ["Trials", (group) => String(group.trials.length)],
+  ].filter(Boolean);
   const rows = groups().map((group) => {
     const box = Object.assign(element("input", ""), { type: "checkbox", checked: group.isShown });
     box.onchange = () => { chosenGroups.set(group.id, box.checked); showCharts(); };
     const names = element("label", "", box, " ", coloured("chip", group.colour), group.trials.map((t) => t.name).join("; "));
-    const reward = readable(group.mean) + (group.spread == null ? "" : ` ± ${readable(group.spread)}`);
-    return [names, reward, String(group.trials.length), ...group.values];
+    return [names, ...columns.map(([, textOf]) => textOf(group)), ...group.values];
   });
-  const headings = ["Shown", "Final reward", "Seeds", ...content.differing.map(shortName)];
+  const headings = ["Shown", ...columns.map(([heading]) => heading), ...content.differing.map(shortName)];
   const note = element("p", "quiet", "Seeds of the same settings are drawn as their mean, and one standard deviation either side.");
   byId("comparison").replaceChildren(element("h2", "", "Side by side"), table(headings, rows), note);
   byId("comparison").hidden = content.trials.length < 2;

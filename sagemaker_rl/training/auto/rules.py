@@ -161,7 +161,8 @@ def _ppo(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     batch = _given_batch(plan) or 2 ** _within(math.log2(budget / 100), 8, 13)
     batch = max(batch, _given(plan, "minibatch_size") or 0)
     if not _given_batch(plan):
-        yield from _config("about 100 batches fit the budget", train_batch_size=batch)
+        reason = f"the budget is {math.ceil(budget / batch):,} such batch(es)"
+        yield from _config(reason, train_batch_size=batch)
     minibatch = min(batch, max(64, batch // 8))
     yield from _config("it suits the batch", minibatch_size=minibatch)
     is_heavy = _sees_images(play)

@@ -17,8 +17,8 @@ from sagemaker_rl.config.layer import DEFAULT, HOOK, SCRIPT, Layer
 from sagemaker_rl.config.legacy_keys import rules_for
 from sagemaker_rl.config.near_misses import near_miss_notices
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING, Path
-from sagemaker_rl.config.search import Range
+from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING, Path, dotted
+from sagemaker_rl.config.search import RANGES, Range
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 
 _ABSENT = object()
@@ -39,8 +39,20 @@ def make_plan(
         choices,
     )
     return _with_tune_spaces(plan).noted(
-        *repeat_notices(hyperparameters), *near_miss_notices(hyperparameters, plan.algorithm)
+        *repeat_notices(hyperparameters),
+        *near_miss_notices(hyperparameters, plan.algorithm),
+        *_range_notices(plan),
     )
+
+
+def _range_notices(plan: Plan) -> Iterator[str]:
+    """An env may want just such a dictionary, so it is not ours to read."""
+    for path in plan.settings if plan.get(*TRAINING, "num_samples") > 1 else ():
+        if "env_config" in path[:-2] and path[-1] in RANGES:
+            yield (
+                f"'{dotted(path[:-1])}' reaches the env as a dictionary, and is not searched. To "
+                f"search it, use `grid_search`, or `tune.{path[-1]}` in the script."
+            )
 
 
 def _with_tune_spaces(plan: Plan) -> Plan:

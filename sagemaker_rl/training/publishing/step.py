@@ -61,6 +61,9 @@ def publish(workspace: Workspace, result: TrainingResult, publisher: Publisher) 
         warn(warning)
     if keys := ", ".join(publisher.outdated_settings):
         print(f"The model was trained with the earlier {keys}, and its files say so.", flush=True)
+    if score := publisher.spec.plan.score:
+        if (value := model.checkpoint.record.metrics.get(score.key)) is not None:
+            print(f"The checkpoint was chosen by its {score.key} of {value:.7g}.", flush=True)
     print(_announcement(model, is_sweep=len(result.specs) > 1), flush=True)
     return model
 

@@ -24,7 +24,7 @@ def new_searcher(sweep: Plan, spaces: Spaces, seed: int) -> Searcher:
         return setting.error(f"The setting {setting.origin} {problem}")
 
     if not spaces:
-        raise refusal("has nothing to search. Put a search space under `config`, not in it.")
+        raise refusal("has nothing to search. Give a setting under `config` a search space.")
     for path, space in spaces.items():
         if not isinstance(space, Domain):
             raise refusal(f"cannot search inside the list '{dotted(path)}'. Use `tune.choice`.")

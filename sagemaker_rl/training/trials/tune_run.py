@@ -173,3 +173,6 @@ class _StopMarker(tune.Callback):
         # A limit can be checked again, and may be raised.
         if not stop.reached(spec.plan.limits, result) and not spec.ends_generation(result):
             spec.store.mark_stopped()
+            if spec.plan.get(*TRAINING, "scheduler") is not None:
+                steps = result["timesteps_total"]
+                print(f"Trial {spec.index}: It is ended early, at {steps:,} steps.", flush=True)

@@ -46,7 +46,7 @@ class Curves:
             self.seconds[key] += number_in(row, key)
         self.thin(max_points)
 
-    def note_score(self, row: Mapping[str, Any], ranking: Score) -> None:
+    def note_score(self, row: dict[str, Any], ranking: Score) -> None:
         if (value := number_in(row, ranking.key, None)) is not None:
             best = max if ranking.higher_is_better else min
             self.score = value if self.score is None else best(self.score, value)

@@ -14,7 +14,7 @@ BUILD := docker build --network host --build-arg BASE_IMAGE
 
 .PHONY: image image-gpu image-serving image-worker push test-containers
 .PHONY: bytecode redis browser slow-test-needs container-test-needs
-.PHONY: install demo lint format test test-slow soak traces golden bench bench-quality bench-serving bench-memory bench-workers lock docs
+.PHONY: install demo lint format test test-slow soak traces golden bench bench-quality bench-asha bench-serving bench-memory bench-workers lock docs
 
 install: $(INSTALLED)
 
@@ -113,6 +113,9 @@ bench: install .venv/peers/.installed
 
 bench-quality: install .venv/peers/.installed
 	$(BIN)/python benchmarks/quality $(PROBLEMS)
+
+bench-asha: install
+	$(BIN)/python benchmarks/quality/asha.py
 
 golden: install
 	$(BIN)/python benchmarks/golden.py $(PRESETS)

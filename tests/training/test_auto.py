@@ -70,6 +70,12 @@ def test_what_it_chooses(planned, env, options, algorithm, expected):
     assert not [notice for notice in plan.notices if notice.startswith(("Dropped", "Warning"))]
 
 
+def test_under_asha_an_iteration_reaches_the_first_rung(planned):
+    sweep = {"lr": {"grid_search": [0.1, 0.2]}, "training": {"scheduler": "asha"}}
+    plan = planned(Corridor, budget=20_000, **sweep)
+    assert plan.get(*CONFIG, "min_sample_timesteps_per_iteration") == 2223
+
+
 def test_neither_the_name_nor_the_units_count_and_each_choice_has_a_reason(planned):
     def in_other_units():
         env = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: 1e3 * r)

@@ -14,6 +14,7 @@ from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.spaces import Leaf
 from sagemaker_rl.training.auto.random_play import ENDLESS_AFTER_STEPS, RandomPlay
 from sagemaker_rl.training.prepare.reward_checks import has_goals
+from sagemaker_rl.training.search.scheduling import ASHA_PARTS
 
 _ASSUMED_BUDGET = 200_000
 _SMALL_BUDGET = 100_000
@@ -219,7 +220,10 @@ def _evaluation(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     """Each iteration is evaluated, so the last one is too, wherever the job stops."""
     knows_ends = bool(play.episode_lengths) or play.is_endless
     has_step_budget = "timesteps_total" in plan.limits
-    steps = _within(budget / 10, 256, 50_000) if has_step_budget else 4096
+    # A trial is judged only when an iteration ends, so that must not be just short of a rung.
+    is_judged = plan.get(*TRAINING, "scheduler") == "asha"
+    part = math.ceil(budget / ASHA_PARTS) if is_judged else budget / 10
+    steps = _within(part, 256, 50_000) if has_step_budget else 4096
     yield from _config("it suits the budget", min_sample_timesteps_per_iteration=steps)
     is_off = plan.is_set_by_user(*CONFIG, "evaluation_interval") and not plan.option(
         "evaluation_interval"

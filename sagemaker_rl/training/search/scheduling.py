@@ -26,7 +26,8 @@ from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 SETTING = (*TRAINING, "scheduler")
 _REDUCTION = 3
 """A third of the trials goes on from each rung."""
-_RUNGS = 2
+ASHA_PARTS = _REDUCTION**2
+"""The rungs are at the ends of the first and the third of so many parts of the budget."""
 _CHANGE_TRIALS = (PopulationBasedTraining, PopulationBasedTrainingReplay, ResourceChangingScheduler)
 
 
@@ -76,7 +77,7 @@ def _asha(plan: Plan) -> AsyncHyperBandScheduler:
     return AsyncHyperBandScheduler(
         time_attr=key,
         max_t=budget,
-        grace_period=budget / _REDUCTION**_RUNGS,
+        grace_period=budget / ASHA_PARTS,
         reduction_factor=_REDUCTION,
     )
 

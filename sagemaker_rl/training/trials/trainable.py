@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 from pathlib import Path
 from typing import Any, ClassVar
@@ -99,7 +100,14 @@ class Trial(tune.Trainable):
         """After a scheduler's pause. The trainer finds that checkpoint in the trial's own store."""
 
     def cleanup(self) -> None:
+        sys.unraisablehook = _report_unless_exit
         # After a fault or a stop request the workers may be stuck, and they end with this process
         # anyway.
         if self._trainer and self._is_sound:
             self._trainer.algorithm.stop()
+
+
+def _report_unless_exit(unraisable: sys.UnraisableHookArgs) -> None:
+    """Ray may send SIGTERM while the process winds down, and its handler raises in a finaliser."""
+    if unraisable.exc_type is not SystemExit:
+        sys.__unraisablehook__(unraisable)

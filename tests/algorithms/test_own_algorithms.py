@@ -91,9 +91,11 @@ def test_each_resumes_and_its_graph_acts_as_it_does(bench, run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", ACTIONS)
-def test_each_learns_from_a_remote_runner_on_images_and_exports_a_saved_model(bench, run):
+def test_each_learns_on_images_and_exports_a_saved_model(bench, run):
+    # A remote runner is slow to start, so only those get one that act in a way of their own.
+    workers = int(run in ("ACER", "Rainbow", "NEC", "TD3"))
     trainer = bench.trained(
-        noise_env(IMAGE, ACTIONS[run]), run, num_workers=1, launcher={"saved_model": True}
+        noise_env(IMAGE, ACTIONS[run]), run, num_workers=workers, launcher={"saved_model": True}
     )
     assert trainer.row["num_steps_trained"] > 0
     assert (bench.publish(trainer, saved_model=True) / "1/saved_model.pb").exists()

@@ -177,7 +177,7 @@ def _ppo(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     if play.is_sparse:
         yield from _config("rewards are rare, so they must reach far back", lambda_=0.95)
     elif _ends_by_chance(play):
-        yield from _config("an episode's end may have distant causes", lambda_=0.9)
+        yield from _config("an episode's end may have distant causes", lambda_=0.95)
     else:
         yield from _config("the critic soon takes over from noisy rewards", lambda_=0.8)
     parts = [part for agent in play.agents for part in action_parts(agent.action, True, True)]

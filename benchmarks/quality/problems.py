@@ -46,11 +46,11 @@ PROBLEMS = {
     "cartpole_small": Problem(
         functools.partial(_rescaled, "CartPole-v1", 1e-3, 1e-3), 50_000, False
     ),
+    "lunar_lander": Problem(_plain("LunarLander-v3"), 200_000, False),
     "pricing": Problem(Pricing, 200_000, True),
     "battery": Problem(Battery, 200_000, True),
     "maintenance": Problem(Maintenance, 200_000, True),
     "acrobot": Problem(_plain("Acrobot-v1"), 100_000, True),
-    "lunar_lander": Problem(_plain("LunarLander-v3"), 200_000, True),
 }
 
 

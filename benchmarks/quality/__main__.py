@@ -6,51 +6,27 @@ Name the problems to run, or none for all of them.
 from __future__ import annotations
 
 import functools
-import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+from commands import HERE, run, trained
 from problems import PROBLEMS, score
 
 from sagemaker_rl import load_policy
 from sagemaker_rl.job import host_limits
 
-HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
-from reporting import COMMAND, Report  # noqa: E402
+from reporting import COMMAND, Report
 
 SEEDS = (0, 1, 2)
-
-
-def run(*command: object, **variables: str) -> str:
-    # One thread each, since a job runs on every CPU.
-    variables = os.environ | {"OMP_NUM_THREADS": "1"} | variables
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=variables)
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
-    return done.stdout
 
 
 def ours(name: str, seed: int) -> float:
     problem = PROBLEMS[name]
     config = {"seed": seed, "env_config": {"problem": name}}
-    training = json.dumps({"stop": {"timesteps_total": problem.budget}, "config": config})
-    with tempfile.TemporaryDirectory() as folder:
-        run(
-            COMMAND,
-            "train",
-            HERE / "ours.py",
-            "--output",
-            folder,
-            "--set",
-            f"rl.training={training}",
-        )
-        return score(problem, load_policy(Path(folder, "model")).act)
+    with trained({"stop": {"timesteps_total": problem.budget}, "config": config}) as folder:
+        return score(problem, load_policy(folder / "model").act)
 
 
 def sb3(form: str, name: str, seed: int) -> float:

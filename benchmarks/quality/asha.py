@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
+from commands import HERE, trained
 
-HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
-from reporting import COMMAND, Report  # noqa: E402
+from reporting import Report
 
 RATES = (10 ** np.random.default_rng(0).uniform(-5, -1, 20)).tolist()
 
@@ -21,15 +18,9 @@ def sweep(scheduler: str | None) -> tuple[int, int, dict[int, float]]:
     """The steps of all trials, the published trial, and the last score of each."""
     config = {"seed": 0, "env_config": {"problem": "inventory"}, "lr": {"grid_search": RATES}}
     training = {"stop": {"timesteps_total": 45_000}, "config": config, "scheduler": scheduler}
-    with tempfile.TemporaryDirectory() as folder:
-        command = [COMMAND, "train", HERE / "ours.py", "--output", folder]
-        subprocess.run(
-            [*map(str, command), "--set", f"rl.training={json.dumps(training)}"],
-            stdout=subprocess.DEVNULL,
-            check=True,
-        )
-        lines = Path(folder, "output/intermediate/metrics.jsonl").read_text().splitlines()
-        published = json.loads(Path(folder, "model/manifest.json").read_text())["trial"]
+    with trained(training) as folder:
+        lines = (folder / "output/intermediate/metrics.jsonl").read_text().splitlines()
+        published = json.loads((folder / "model/manifest.json").read_text())["trial"]
     last_rows = {row["trial"]: row for row in map(json.loads, lines)}
     steps = sum(row["timesteps_total"] for row in last_rows.values())
     scores = {trial: row["evaluation_return_mean"] for trial, row in last_rows.items()}

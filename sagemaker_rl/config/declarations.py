@@ -99,10 +99,12 @@ OWN: Table = {
     **_each("num_gpus", _AMOUNT, when.yields_to("num_gpus_per_learner")),
 }
 HEAT_UP: Table = _each("heatup_using_network_decisions", _FLAG, _EXPLORES, when.HEATS_UP)
-_BY_FRACTION = (_EXPLORES, when.EPSILON_MOVES, when.yields_to("epsilon_timesteps"))
+_BY_EPSILON = (_EXPLORES, when.off("exploration_temperature"))
+_BY_FRACTION = (*_BY_EPSILON, when.EPSILON_MOVES, when.yields_to("epsilon_timesteps"))
 EPSILON: Table = {
-    **_each("initial_epsilon final_epsilon", _SHARE, _EXPLORES),
-    **_each("epsilon_timesteps", _SIZE, _EXPLORES, when.EPSILON_MOVES),
+    **_each("initial_epsilon final_epsilon", _SHARE, *_BY_EPSILON),
+    **_each("exploration_temperature", k.optional(_POSITIVE), _EXPLORES),
+    **_each("epsilon_timesteps", _SIZE, *_BY_EPSILON, when.EPSILON_MOVES),
     **_each("exploration_fraction", k.number(0, 1, above=True), *_BY_FRACTION),
     **_each("schedule_max_timesteps", _SIZE, *_BY_FRACTION),
 }
@@ -301,7 +303,7 @@ _Q_LEARNING: Table = {
     **_each("n_step", k.either(_SIZE, k.rising_pair(_SIZE, "a rising range such as [1, 5]"))),
     **_each("training_intensity", k.optional(_POSITIVE)),
     **_each("tau", k.number(0, 1, above=True)),
-    **_each("epsilon", k.schedule(_SHARE), _EXPLORES),
+    **_each("epsilon", k.schedule(_SHARE), *_BY_EPSILON),
     **_each("adam_epsilon memory_lr", _AMOUNT),
     **_each("noisy dueling double_q", _FLAG),
     **_each("sigma0", _AMOUNT, when.on("noisy")),
@@ -414,10 +416,9 @@ CRITIC_MODEL: Table = {
     **_each("critic_activation", k.activation),
 }
 
-_BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
 _NOT_ACER = when.not_for("ACER")
 REPLAY: Table = {
-    **_each("type", k.choice(*_BUFFERS, *(f"MultiAgent{name}" for name in _BUFFERS)), _NOT_ACER),
+    **_each("type", k.buffer_type, _NOT_ACER),
     **_each("capacity", k.integer(2), when.REPLAYS),
     **_each("alpha", _AMOUNT, _NOT_ACER, when.PRIORITISED),
     **_each("beta", _SHARE, _NOT_ACER, when.PRIORITISED),

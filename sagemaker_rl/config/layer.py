@@ -11,7 +11,7 @@ from typing import Any
 from sagemaker_rl.config import schema, stop, value_types
 from sagemaker_rl.config.decoding import MAX_DEPTH, decode
 from sagemaker_rl.config.display import shown
-from sagemaker_rl.config.legacy_keys import NOTHING, Rule, rules_for
+from sagemaker_rl.config.legacy_keys import DROPPED, NOTHING, Rule, rules_for
 from sagemaker_rl.config.schema import (
     CONFIG,
     EVALUATION,
@@ -159,6 +159,9 @@ class LayerReader:
             value = {"grid_search": [rule.convert(item) for item in value["grid_search"]]}
         elif rule.convert:
             value = rule.convert(value)
+        if value is DROPPED:
+            self._drop(setting, rule.note)
+            return
         for new in rule.new:
             target: Path = (*TRAINING, *new.split("."))
             if path[: len(EVALUATION)] == EVALUATION:

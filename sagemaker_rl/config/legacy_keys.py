@@ -14,6 +14,8 @@ from sagemaker_rl.config.schema import AlgorithmSchema
 
 NOTHING = object()
 """What a conversion returns when the value asks for nothing."""
+DROPPED = object()
+"""What a conversion returns when the value is dropped, for the reason in the rule's note."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ def _data_location(value: Any) -> Any:
 def _noise_type(name: Any) -> Any:
     new_names = {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}
     return new_names.get(value_types.text(name), name)
+
+
+def _softq_temperature(name: Any) -> Any:
+    return 1.0 if getattr(name, "__name__", value_types.decode(name)) == "SoftQ" else DROPPED
 
 
 _CONFIG = "config."
@@ -246,7 +252,15 @@ _LEARNING_RULES = [
 ]
 
 _REPLAY_RULES = [
-    Rule(_CONFIG + "learning_starts", (_CONFIG + "num_steps_sampled_before_learning_starts",)),
+    *[
+        Rule(old, (_CONFIG + "num_steps_sampled_before_learning_starts",))
+        for old in (
+            _CONFIG + "learning_starts",
+            _BUFFER + "learning_starts",
+            _BUFFER + "min_size_for_sampling",
+        )
+    ],
+    Rule(_BUFFER + "replay_burn_in", (_CONFIG + "burn_in_len",)),
     Rule(_CONFIG + "buffer_size", (_BUFFER + "capacity",)),
     Rule(
         _CONFIG + "prioritized_replay",
@@ -274,8 +288,17 @@ _REPLAY_RULES = [
     *_dropped(
         _CONFIG,
         "exploration_config.type",
-        "DQN explores epsilon-greedily, and the others sample from their policy",
+        "the algorithm samples from its policy",
     ),
+    Rule(
+        _CONFIG + "exploration_config.type",
+        (_CONFIG + "exploration_temperature",),
+        "exploration is epsilon-greedy, unless this is SoftQ",
+        _softq_temperature,
+        families=("DQN",),
+        rank=-1,
+    ),
+    Rule(_CONFIG + "exploration_config.temperature", (_CONFIG + "exploration_temperature",)),
     *_dropped(
         _CONFIG,
         "beta_annealing_fraction final_prioritized_replay_beta "
@@ -287,6 +310,12 @@ _REPLAY_RULES = [
         "prioritized_replay_eps replay_buffer_config.prioritized_replay_eps "
         "worker_side_prioritization per_worker_exploration replay_sequence_length "
         "before_learn_on_batch categorical_distribution_temperature",
+        _OLD_STACK,
+    ),
+    *_dropped(
+        _BUFFER,
+        "worker_side_prioritization replay_sequence_length storage_unit no_local_replay_buffer "
+        "replay_mode replay_batch_size zero_init_states _enable_replay_buffer_api",
         _OLD_STACK,
     ),
     Rule(

@@ -41,6 +41,7 @@ _ALIASES = {path: name for name, path in RESULT_PATHS.items()} | {
     "env_runners/episode_reward_mean": "episode_reward_mean",
     "sampler_results/episode_reward_mean": "episode_reward_mean",
     "evaluation/episode_reward_mean": "evaluation_return_mean",
+    "evaluation/sampler_results/episode_reward_mean": "evaluation_return_mean",
 }
 ESTIMATES = "estimates"
 _WITH_INTERVALS = (

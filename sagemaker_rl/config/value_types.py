@@ -23,6 +23,7 @@ Kind = Callable[[Any], Any]
 LARGEST = 1e30
 """The bound of a number that must be finite."""
 _ACTIVATIONS = ("tanh", "relu", "elu", "silu", "swish", "linear")
+_BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
 # The in-place functions of `torch.nn.init`.
 _INITIALIZERS = (
     "uniform_",
@@ -208,6 +209,15 @@ def conv_filters(value: Any) -> Any:
     if any(len(layer) > 4 for layer in layers):
         raise WrongValue(expected)
     return decode(value)
+
+
+def buffer_type(value: Any) -> str:
+    """RLlib has had many names for a uniform and a prioritised buffer."""
+    name = str(getattr(value, "__name__", decode(value))).strip()
+    match = re.fullmatch(r"(MultiAgent)?(Prioritized)?(Episode)?ReplayBuffer", name, re.IGNORECASE)
+    if match:
+        return _BUFFERS[bool(match[2])]
+    return str(choice(*_BUFFERS)(value))
 
 
 def choice(*names: str) -> Kind:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from sagemaker_rl.envs.exits import ExitsAsFaults, as_fault
 from sagemaker_rl.envs.gym_spaces import class_names, from_gym
+from sagemaker_rl.envs.working_folder import WorkingFolder
 from sagemaker_rl.errors import InputError, UserError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Composite, Space
@@ -87,19 +88,21 @@ class EnvAdapter:
     def __init__(self, env: Any, horizon: int | None) -> None:
         self.env = env
         self.episode_steps = 0
+        self.folder = WorkingFolder()
         self._horizon = horizon
 
     def reset(self, seed: int | None = None) -> Step:
         self.episode_steps = 0
-        with ExitsAsFaults():
+        with ExitsAsFaults(), self.folder:
             return self._reset(seed)
 
     def step(self, actions: Mapping[Any, Any]) -> Step:
-        with ExitsAsFaults():
+        with ExitsAsFaults(), self.folder:
             step = self._step(actions)
-        self.episode_steps += 1
-        if self._horizon and self.episode_steps >= self._horizon and not step.has_ended():
-            step.truncated |= dict.fromkeys([*step.agents_to_act, ALL], True)
+            self.episode_steps += 1
+            if self._horizon and self.episode_steps >= self._horizon and not step.has_ended():
+                self._add_waiting_agents(step)
+                step.truncated |= dict.fromkeys([*step.agents_to_act, ALL], True)
         return step
 
     def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
@@ -115,7 +118,7 @@ class EnvAdapter:
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
-            with ExitsAsFaults():
+            with ExitsAsFaults(), self.folder:
                 self.env.close()
 
     def possible_agents(self) -> list[Any]:
@@ -131,6 +134,9 @@ class EnvAdapter:
 
     def _step(self, actions: Mapping[Any, Any]) -> Step:
         raise NotImplementedError
+
+    def _add_waiting_agents(self, step: Step) -> None:
+        """Adds what the agents whose turn it is not would now see and earn, if the env says."""
 
     def _call_reset(self, seed: int | None) -> Any:
         if seed is None:
@@ -187,14 +193,19 @@ class SingleAgent(EnvAdapter):
         return True
 
     def step(self, actions: Mapping[Any, Any]) -> Step:
-        observation, reward, terminated, truncated, info = self.play(actions[SOLO])
+        with self.folder:
+            observation, reward, terminated, truncated, info = self.play(actions[SOLO])
         return Step(
             {SOLO: observation}, {SOLO: info}, {SOLO: reward}, {ALL: terminated}, {ALL: truncated}
         )
 
     def play(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         try:
-            result = self.env.step(action)
+            if self.folder.path:
+                with self.folder:
+                    result = self.env.step(action)
+            else:
+                result = self.env.step(action)
         except SystemExit as error:
             raise as_fault(error) from None
         # This runs on every step, so the usual case skips the call.

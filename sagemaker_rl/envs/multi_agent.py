@@ -20,13 +20,17 @@ from sagemaker_rl.envs.adapter import (
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.gym_spaces import class_names
 from sagemaker_rl.envs.vector import VectorAdapter
+from sagemaker_rl.envs.working_folder import WorkingFolder
 
 
 def make_adapter(
     make_env: Callable[[Any], Any], config: Any, horizon: int | None = None
 ) -> EnvAdapter:
-    with ExitsAsFaults():
-        return adapter_for(make_env(config), horizon)
+    folder = WorkingFolder()
+    with ExitsAsFaults(), folder:
+        adapter = adapter_for(make_env(config), horizon)
+    adapter.folder.path = folder.path
+    return adapter
 
 
 def adapter_for(env: Any, horizon: int | None = None) -> EnvAdapter:
@@ -134,6 +138,13 @@ class PettingZooTurns(_PettingZoo):
                 break
             self.env.step(None)
         return self._with_episode_end(step)
+
+    def _add_waiting_agents(self, step: Step) -> None:
+        for agent in self.env.agents:
+            if agent not in step.observations:
+                step.observations[agent] = self.env.observe(agent)
+                step.rewards[agent] = self.env._cumulative_rewards[agent]
+                step.infos[agent] = self.env.infos.get(agent, {})
 
 
 def _flags(by_agent: Mapping[Any, Any]) -> dict[Any, bool]:

@@ -56,7 +56,7 @@ class VectorAdapter(EnvAdapter):
         return self._spaces
 
     def reset_all(self, seed: int | None) -> None:
-        with ExitsAsFaults():
+        with ExitsAsFaults(), self.folder:
             observations, _ = self.env.reset(seed=seed)
         self.observations = self._checked(observations)
         self.is_resetting = np.zeros(self.size, bool)
@@ -66,7 +66,7 @@ class VectorAdapter(EnvAdapter):
             column.astype(leaf.dtype, copy=False)
             for column, leaf in zip(actions, self._action_leaves, strict=True)
         ]
-        with ExitsAsFaults():
+        with ExitsAsFaults(), self.folder:
             result = self.env.step(spaces.join(self._spaces.action, typed))
         observations, rewards, terminated, truncated, info = result
         last = self.observations = self._checked(observations)
@@ -78,7 +78,7 @@ class VectorAdapter(EnvAdapter):
         elif has_ended.any() and self._mode is AutoresetMode.SAME_STEP:
             last = self._with_final(info, has_ended)
         elif has_ended.any():
-            with ExitsAsFaults():
+            with ExitsAsFaults(), self.folder:
                 observations, _ = self.env.reset(options={"reset_mask": has_ended.copy()})
             self.observations = self._checked(observations)
         return VectorStep(last, self._checked_rewards(rewards), terminated, truncated)

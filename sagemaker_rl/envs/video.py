@@ -46,7 +46,8 @@ class VideoRecorder:
         if self._target is None:
             return
         with self._warning_on_failure():
-            frame = render(self._adapter)
+            with self._adapter.folder:
+                frame = render(self._adapter)
             if self._encoder is None:
                 self._encoder = self._start_encoder(frame.shape[1], frame.shape[0])
             self._encoder.send(frame)

@@ -209,6 +209,26 @@ class EpsilonGreedy(Exploration):
 
 
 @dataclass
+class Boltzmann(Exploration):
+    """Draws from the softmax of the Q-values over a temperature. RLlib called it SoftQ."""
+
+    kind = "boltzmann"
+    temperature: float
+
+    def best(self, outputs: Array) -> Array:
+        return outputs.argmax(axis=1)
+
+    def _explore(self, outputs: Array, steps: int, envs: Sequence[int], random: Generator) -> Array:
+        return self.best(sampling.with_gumbel_noise(self._logits(outputs), random))
+
+    def _probabilities(self, outputs: Array, steps: int) -> Array:
+        return sampling.softmax(self._logits(outputs))
+
+    def _logits(self, outputs: Array) -> Array:
+        return np.where(outputs > MASKED_OUT, outputs / self.temperature, -np.inf)
+
+
+@dataclass
 class ActionNoise(Exploration):
     """Adds Ornstein-Uhlenbeck noise to the best action. With a `theta` of 1 it is Gaussian."""
 

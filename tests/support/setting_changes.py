@@ -295,6 +295,7 @@ OF_SAMPLING = {
     **_each("training_intensity", 2.0),
     **_each("epsilon initial_epsilon", 0.0),
     **_each("final_epsilon", 1.0),
+    **_each("exploration_temperature", 0.001),
     **_each("epsilon_timesteps schedule_max_timesteps", 5, _FALLING),
     **_each("exploration_fraction", 0.00001, _FALLING),
     **_each("noise_type", lambda now: "ou" if now == "gaussian" else "gaussian"),

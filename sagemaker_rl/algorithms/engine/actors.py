@@ -18,6 +18,7 @@ from sagemaker_rl.algorithms.engine.rllib_episodes import action_rows
 from sagemaker_rl.algorithms.networks.memory import Memory
 from sagemaker_rl.algorithms.networks.modules import (
     RANDOM_STEPS,
+    TEMPERATURE,
     DQNModule,
     PPOModule,
     noise_of,
@@ -28,6 +29,7 @@ from sagemaker_rl.experience.batch import Array
 from sagemaker_rl.experience.lanes.interface import Acted
 from sagemaker_rl.model.actions import MASKED_OUT
 from sagemaker_rl.model.exploration import (
+    Boltzmann,
     CompositeSampling,
     EpsilonGreedy,
     Exploration,
@@ -161,6 +163,8 @@ class SoftActor(Actor):
 
 class GreedyActor(Actor):
     def make_exploration(self, *common: Any) -> Exploration:
+        if temperature := self.module.model_config.get(TEMPERATURE):
+            return Boltzmann(*common, temperature)  # type: ignore[call-arg]
         epsilon = self.config.epsilon
         schedule = epsilon if isinstance(epsilon, list | tuple) else [(0, epsilon)]
         return EpsilonGreedy(*common, schedule)  # type: ignore[call-arg]

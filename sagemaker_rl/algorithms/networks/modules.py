@@ -36,7 +36,9 @@ from sagemaker_rl.algorithms.networks.noisy import NoisyLinear, add_noise
 from sagemaker_rl.algorithms.networks.user_encoder import ENCODER_SPEC, with_user_encoder
 from sagemaker_rl.model.actions import MASKED_OUT
 
-SPLIT_CRITIC, RANDOM_STEPS = "split_critic", "random_steps"
+SPLIT_CRITIC = "split_critic"
+TEMPERATURE = "exploration_temperature"
+RANDOM_STEPS = "random_steps"
 """Keys that we add to `model_config`."""
 _SMALLEST_FEATURE_MAP = 6
 _MAX_CHANNELS = 64
@@ -215,7 +217,7 @@ class DQNModule(DefaultDQNTorchRLModule):
         )
 
     def _forward_exploration(self, batch: Any, t: int = 0) -> dict[str, Any]:
-        """Epsilon-greedy.
+        """Epsilon-greedy, or Boltzmann exploration.
 
         RLlib's own gets the shapes wrong behind an LSTM, and never tries a Q-value of 0.
         """
@@ -223,9 +225,11 @@ class DQNModule(DefaultDQNTorchRLModule):
             output = self.compute_q_values(batch)
         q_values = output[QF_PREDS]
         random_scores = torch.rand_like(q_values).masked_fill(q_values == -torch.inf, -1)
-        explores = torch.rand_like(q_values[..., :1]) < (
-            1 if _heats_up(self, t) else self.epsilon_schedule.update(t)
-        )
+        epsilon = self.epsilon_schedule.update(t)
+        if temperature := self.model_config.get(TEMPERATURE):
+            q_values = q_values / temperature - torch.empty_like(q_values).exponential_().log()
+            epsilon = 0
+        explores = torch.rand_like(q_values[..., :1]) < (1 if _heats_up(self, t) else epsilon)
         actions = torch.where(explores, random_scores, q_values).argmax(dim=-1)
         return {
             Columns.ACTIONS: actions,

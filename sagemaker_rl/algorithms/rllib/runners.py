@@ -14,6 +14,7 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 
+from sagemaker_rl.algorithms.rllib import infos
 from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
@@ -196,7 +197,10 @@ class _Watched:
 
 
 class WatchedRunner(_Watched, SingleAgentEnvRunner):
-    pass
+    def make_env(self) -> None:
+        super().make_env()
+        if not self.config.is_multi_agent:  # The fast path's runner for several agents is one too.
+            infos.keep_apart(self.env)
 
 
 class WatchedMultiAgentRunner(_Watched, MultiAgentEnvRunner):

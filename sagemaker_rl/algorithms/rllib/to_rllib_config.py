@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from sagemaker_rl.algorithms.engine.record import EngineParts
 from sagemaker_rl.algorithms.engine.runner import runner_class
 from sagemaker_rl.algorithms.networks import action_bounds
 from sagemaker_rl.algorithms.networks.heads import STARTING_OUTPUTS
-from sagemaker_rl.algorithms.networks.modules import RANDOM_STEPS
+from sagemaker_rl.algorithms.networks.modules import RANDOM_STEPS, TEMPERATURE
 from sagemaker_rl.algorithms.networks.user_encoder import ENCODER_SPEC
 from sagemaker_rl.algorithms.rllib import connectors, scripted, small_replay
 from sagemaker_rl.algorithms.rllib.algorithm_settings import (
@@ -93,6 +94,8 @@ def build_config(
         # 1.
         config.use_gae = True
         config.lambda_ = 1.0
+    if plan.algorithm.fills_a_buffer_first:
+        _lengthen_fragments_to_n_step(config)
     if limit := settings.get("clip_rewards"):
         config._learner_connector = functools.partial(
             connectors.learner, config._learner_connector, limit
@@ -138,6 +141,18 @@ def build_algorithm(
     parts = _engine_parts(algorithm_spec)
     cls = parts.loop if parts else class_for(algorithm_spec.plan)
     return corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
+
+
+def _lengthen_fragments_to_n_step(config: AlgorithmConfig) -> None:
+    """RLlib refuses shorter ones. Each step keeps its share of the updates."""
+    length = config.rollout_fragment_length
+    n_step = max(config.n_step) if isinstance(config.n_step, tuple) else config.n_step
+    if length == "auto" or length >= n_step:
+        return
+    if config.batch_mode == "truncate_episodes" and not config.training_intensity:
+        steps = length * config.num_envs_per_env_runner * (config.num_env_runners + 1)
+        config.training_intensity = config.total_train_batch_size / steps
+    config.rollout_fragment_length = length * math.ceil(n_step / length)
 
 
 def _can_filter_in_replay(algorithm_spec: AlgorithmSpec) -> bool:
@@ -290,6 +305,8 @@ def _module_spec(design: PolicyDesign, plan: Plan) -> RLModuleSpec:
         spec.model_config[STARTING_OUTPUTS] = offsets
     if design.encoder:
         spec.model_config[ENCODER_SPEC] = design.encoder
+    if temperature := plan.option("exploration_temperature"):
+        spec.model_config[TEMPERATURE] = temperature
     if plan.option("noisy"):
         spec.model_config["noisy"] = True
     return spec

@@ -10,8 +10,9 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import PolicyDesign
 from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv, EnvRecipe
+from sagemaker_rl.algorithms.rllib.infos import Info
 from sagemaker_rl.cluster import interruption
-from sagemaker_rl.envs.adapter import SOLO
+from sagemaker_rl.envs.adapter import ALL, SOLO, Step
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import ActionPart
@@ -55,11 +56,14 @@ class TrainingEnv(gymnasium.Env[Any, Any]):
         self._is_built = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self.checked.start(seed)
+        observation, info = self.checked.start(seed)
+        return observation, Info(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         interruption.safe_point()
-        return self.checked.play(self.checked.env_action(SOLO, action))
+        env_action = self.checked.env_action(SOLO, action)
+        observation, reward, terminated, truncated, info = self.checked.play(env_action)
+        return observation, reward, terminated, truncated, Info(info)
 
     def close(self) -> None:
         self.checked.close()
@@ -84,15 +88,24 @@ class TrainingMultiAgentEnv(MultiAgentEnv):
             agent: learnable_action_space(design) for agent, design in self.recipe.agents.items()
         }
         super().__init__()
+        self._latest: dict[Any, Any] = {}
+        """The observation of each agent whose episode goes on."""
         self._is_built = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         step = self.checked.reset(seed)
-        return step.observations, step.infos
+        self._latest = dict(step.observations)
+        return step.observations, _infos_of(step)
 
     def step(self, action_dict: Any) -> tuple[Any, Any, Any, Any, Any]:
         step = self.checked.step(action_dict)
-        return step.observations, step.rewards, step.terminated, step.truncated, step.infos
+        self._latest |= step.observations
+        for agent in [agent for agent in self._latest if step.has_ended(agent)]:
+            observation = self._latest.pop(agent)
+            # RLlib needs one to go on from, even if it is not this agent's turn.
+            if step.truncated.get(agent) or step.truncated.get(ALL):
+                step.observations.setdefault(agent, observation)
+        return step.observations, step.rewards, step.terminated, step.truncated, _infos_of(step)
 
     def close(self) -> None:
         self.checked.close()
@@ -102,6 +115,15 @@ class TrainingMultiAgentEnv(MultiAgentEnv):
 
     def __setattr__(self, name: str, value: Any) -> None:
         _set_attribute(self, name, value)
+
+
+def _infos_of(step: Step) -> dict[Any, Info]:
+    """RLlib would take any other key for an agent."""
+    return {
+        agent: Info(info)
+        for agent, info in step.infos.items()
+        if isinstance(info, dict) and agent in (*step.observations, *step.rewards, "__common__")
+    }
 
 
 def _set_attribute(env: Any, name: str, value: Any) -> None:

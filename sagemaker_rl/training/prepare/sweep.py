@@ -10,13 +10,15 @@ import secrets
 from pathlib import Path
 
 import numpy as np
-from ray.tune.search.variant_generator import generate_variants
+from ray.tune.search.variant_generator import RecursiveDependencyError, generate_variants
 
 from sagemaker_rl.config.merge import choose
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, TRAINING, dotted
 from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.errors import SettingError
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.training.search.sampled_functions import config_to_sample
 
 MAX_TRIALS = 10_000
 SEED_FILE = "sweep.json"
@@ -85,9 +87,14 @@ def _variants(plan: Plan, seed: int) -> list[Plan]:
     np.random.seed(seed)
     try:
         draws = itertools.chain.from_iterable(
-            generate_variants({"config": plan.config}) for _ in range(samples)
+            generate_variants({"config": config_to_sample(plan)}) for _ in range(samples)
         )
         variants = [spec for _, spec in itertools.islice(draws, MAX_TRIALS + 1)]
+    except RecursiveDependencyError as error:
+        raise SettingError(f"The `sample_from` functions wait for each other: {error}") from None
+    except ValueError as error:  # Tune's hides that of the user's function.
+        cause = error.__context__ or error
+        raise SettingError(f"A search space failed: {diagnosis.headline(cause)}") from None
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])

@@ -7,10 +7,13 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "sagemaker_rl/job/version.py").read_text())[0]
 
 EXTRAS = {
+    "atari": ["ale-py>=0.10"],
     "box2d": ["box2d>=2.3.10"],
     # The last release with the four-value API that runs on NumPy 2.
     "gym": ["gym==0.23.1"],
     "roboschool": ["gym==0.23.1", "pybullet>=3.2.7", "pybullet-envs-gymnasium>=0.6"],
+    "minari": ["minari[arrow,hdf5]>=0.5"],
+    "mujoco": ["imageio>=2.14", "mujoco>=3.1"],
     "optuna": ["optuna>=4"],
     "pettingzoo": ["pettingzoo>=1.24"],
     "tensorflow": [

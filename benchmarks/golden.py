@@ -65,7 +65,8 @@ def outcome_of(preset: Preset, seed: int) -> Outcome:
 
 
 if __name__ == "__main__":
-    presets = [find_preset(name) for name in sys.argv[1:] or all_presets()]
+    quick = [preset for preset in all_presets().values() if not preset.takes_hours]
+    presets = [find_preset(name) for name in sys.argv[1:]] or quick
     report = Report()
     with ThreadPoolExecutor(host_limits.cpu_count()) as pool:
         started = [[pool.submit(outcome_of, preset, seed) for seed in SEEDS] for preset in presets]

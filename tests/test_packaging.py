@@ -96,6 +96,8 @@ def test_settings_algorithms_presets_and_hooks_that_users_name():
         f"{name}-cartpole" for name in ("ppo", "dqn", "qrdqn", "rainbow", "a2c", "acer", "nec")
     }
     presets |= {"sac-pendulum", "td3-pendulum", "ddpg-pendulum", "ppo-lunarlander", "ppo-reacher"}
+    presets |= {f"{name}-invertedpendulum" for name in ("ppo", "sac", "ddpg")}
+    presets |= {"ppo-mujoco", "sac-mujoco", "ppo-atari", "dqn-atari"}
     assert set(all_presets()) == presets
     hooks = (
         "train_main launch register_env_creator get_experiment_config "

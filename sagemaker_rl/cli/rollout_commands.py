@@ -103,7 +103,9 @@ def worker(
         server,
         policy_store,
         patience,
-        make_env=lambda task: choose_env(task.env, task.env_setup, choice).make(),
+        make_env=lambda task: choose_env(
+            task.env, task.env_setup, choice, preprocesses=True
+        ).make(),
         record_dir=record,
     )
     raise typer.Exit(rollout_worker.run())

@@ -198,8 +198,8 @@ _SAMPLING_RULES = [
     *_dropped(
         _CONFIG,
         "action_mask_key",
-        "the mask's key is always `action_mask`",
-        refuse_unless=("action_mask",),
+        "a mask is found under `action_mask` or `action_masks`",
+        refuse_unless=("action_mask", "action_masks"),
     ),
     *_dropped(
         _CONFIG,
@@ -425,7 +425,7 @@ _MODEL_RULES = [
         "the LSTM sees only observations; add the last action or reward to them in an env wrapper",
     ),
     *_dropped(
-        _MODEL, "dim grayscale zero_mean framestack", "resize and stack frames in an env wrapper"
+        _MODEL, "dim grayscale zero_mean framestack", "`preprocess` resizes and stacks frames"
     ),
     *_dropped(
         _MODEL,

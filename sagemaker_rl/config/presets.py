@@ -22,6 +22,8 @@ class Preset:
     budget: Mapping[str, int]
     """Limits for the stop rule."""
     training: Mapping[str, Any]
+    takes_hours: bool = False
+    """Then `make golden` runs it only if it is named."""
 
     @property
     def layer(self) -> Layer:

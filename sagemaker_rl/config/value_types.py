@@ -24,6 +24,11 @@ LARGEST = 1e30
 """The bound of a number that must be finite."""
 _ACTIVATIONS = ("tanh", "relu", "elu", "silu", "swish", "linear")
 _BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
+_MAX_IMAGE_SIDE = 4096
+_MAX_FRAMES = 1000
+_STEP_SPELLINGS = dict.fromkeys(("gray", "grayscale", "greyscale"), "grey") | {
+    "framestack": "frame_stack"
+}
 # The in-place functions of `torch.nn.init`.
 _INITIALIZERS = (
     "uniform_",
@@ -209,6 +214,61 @@ def conv_filters(value: Any) -> Any:
     if any(len(layer) > 4 for layer in layers):
         raise WrongValue(expected)
     return decode(value)
+
+
+def wrappers(value: Any) -> list[Any]:
+    """Each is a wrapper or its name, alone or as the only key of a dictionary of its arguments."""
+    expected = 'a list of wrappers such as ["ClipAction", {"TimeLimit": {"max_episode_steps": 99}}]'
+    entries: list[Any] = []
+    for entry in _entries(value):
+        if isinstance(entry, Mapping) and len(entry) == 1:
+            entry = next(iter(entry.items()))
+        is_pair = isinstance(entry, list | tuple) and len(entry) == 2
+        wrapper, arguments = entry if is_pair else (entry, None)
+        if not (isinstance(wrapper, str) or callable(wrapper)) or not isinstance(
+            arguments, Mapping | None
+        ):
+            raise WrongValue(expected)
+        wrapper = name_or_object(wrapper)
+        entries.append({wrapper: dict(arguments)} if arguments else wrapper)
+    return entries
+
+
+def preprocess(value: Any) -> list[Any]:
+    """In the order in which the steps run."""
+    expected = 'a list of steps such as ["grey", {"resize": [84, 84]}, "scale", {"frame_stack": 4}]'
+    side = integer(1, _MAX_IMAGE_SIDE)
+    kinds: dict[str, Kind] = {
+        "grey": boolean,
+        "resize": either(
+            list_of(side, "[height, width]", min_length=2), lambda own: [side(own)] * 2
+        ),
+        "scale": boolean,
+        "frame_stack": integer(1, _MAX_FRAMES),
+    }
+    steps = {}
+    for entry in _entries(value):
+        for name, argument in (entry if isinstance(entry, Mapping) else {str(entry): True}).items():
+            name = _STEP_SPELLINGS.get(str(name).strip().lower(), str(name).strip().lower())
+            if name not in kinds:
+                raise WrongValue(expected, f" {suggestion(name, kinds)}")
+            try:
+                steps[name] = kinds[name](argument)
+            except WrongValue as problem:
+                raise WrongValue(expected, f" `{name}` takes {problem.expected}.") from None
+    if len(steps.get("resize", "hw")) != 2:
+        raise WrongValue(expected, " `resize` takes [height, width].")
+    return [
+        name if steps[name] is True else {name: steps[name]} for name in kinds if steps.get(name)
+    ]
+
+
+def _entries(value: Any) -> list[Any]:
+    """Of a list, or of a dictionary. Anything else is a list of one."""
+    value = decode(value)
+    if isinstance(value, Mapping):
+        return [{key: own} for key, own in value.items()]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def buffer_type(value: Any) -> str:

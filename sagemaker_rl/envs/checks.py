@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
@@ -19,8 +20,12 @@ def read_observation(
     try:
         return spaces.read(space, observation, "observation")
     except InputError as error:
-        kind = NotFiniteFault if isinstance(error, spaces.NotFinite) else UserError
-        raise kind(f"The env returned a bad observation{where(adapter, agent)}: {error}") from None
+        raise bad_observation(adapter, agent, error) from None
+
+
+def bad_observation(adapter: EnvAdapter, agent: Any, error: InputError) -> Exception:
+    kind = NotFiniteFault if isinstance(error, spaces.NotFinite) else UserError
+    return kind(f"The env returned a bad observation{where(adapter, agent)}: {error}")
 
 
 def read_rewards(adapter: EnvAdapter, step: Step) -> dict[Any, float]:
@@ -47,7 +52,9 @@ def _named(number: float) -> str:
 
 def where(adapter: EnvAdapter, agent: Any) -> str:
     *_, env = adapter.layers()
-    code = getattr(env.step if adapter.episode_steps else env.reset, "__code__", None)
+    code = getattr(
+        inspect.unwrap(env.step if adapter.episode_steps else env.reset), "__code__", None
+    )
     source = f" ({code.co_filename}:{code.co_firstlineno}, in {code.co_name})" if code else ""
     whose = f" for the agent {agent!r}" if adapter.is_multi_agent else ""
     when = "reset (step 0)"

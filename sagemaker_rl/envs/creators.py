@@ -10,13 +10,16 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
 import gymnasium
 
-from sagemaker_rl.envs import roboschool
+from sagemaker_rl.envs import atari, roboschool
+from sagemaker_rl.envs.adapter import EnvAdapter
+from sagemaker_rl.envs.multi_agent import make_adapter, prepared
+from sagemaker_rl.envs.preparation import Preparation
 from sagemaker_rl.errors import UserError, import_extra, missing_extra, suggestion
 from sagemaker_rl.job import user_module
 from sagemaker_rl.job.secrecy import references
@@ -40,10 +43,22 @@ class EnvCreator:
     custom: bool
     """Whether making it takes the user's code."""
     notice: str | None = None
+    preparation: Preparation = field(default_factory=Preparation)
 
     def __post_init__(self) -> None:
         if getattr(self.make, "func", None) is not _make_with_variables:
             object.__setattr__(self, "make", functools.partial(_make_with_variables, self.make))
+
+    def make_adapter(self, config: Any, horizon: int | None = None) -> EnvAdapter:
+        """The env after its preparation. A stand-in that is an adapter already needs none."""
+        made = []
+
+        def make(own: Any) -> Any:
+            made.append(env := self.make(own))
+            return env if isinstance(env, EnvAdapter) else self.preparation.wrap(env)
+
+        adapter = make_adapter(make, config, horizon)
+        return adapter if adapter is made[0] else prepared(adapter, self.preparation)
 
 
 def _make_with_variables(make: Callable[[Any], Any], config: Any) -> Any:
@@ -67,9 +82,10 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
     module, colon, attribute = env.partition(":")
     if colon:
         return _from_module(env, module, attribute)
-    if env in gymnasium.registry:
+    atari.register_if_named(env)
+    if env in gymnasium.registry and not _needs_mujoco_py(gymnasium.spec(env)):
         spec = gymnasium.spec(env)
-        if str(spec.entry_point).startswith(("gymnasium.", "pybullet_envs_gymnasium")):
+        if str(spec.entry_point).startswith(("gymnasium.", "pybullet_envs_gymnasium", "ale_py.")):
             return EnvCreator(env, functools.partial(make_by_id, env), False)
         # Workers never run the script, so they need the registration itself.
         return EnvCreator(env, functools.partial(make_by_id, spec), True)
@@ -87,9 +103,13 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
 
 
 def current_id(retired_id: str) -> str | None:
+    if (game := atari.current_id(retired_id)) != retired_id and game in gymnasium.registry:
+        return game
     name, _, version = retired_id.rpartition("-v")
     specs = [
-        spec for spec in gymnasium.registry.values() if spec.name == name and spec.namespace is None
+        spec
+        for spec in gymnasium.registry.values()
+        if spec.name == name and spec.namespace is None and not _needs_mujoco_py(spec)
     ]
     if not version.isdigit() or not specs:
         return None
@@ -98,13 +118,25 @@ def current_id(retired_id: str) -> str | None:
     return max(specs, key=lambda spec: spec.version or 0).id
 
 
+def _needs_mujoco_py(spec: Any) -> bool:
+    """Gymnasium keeps these ids only to say that they are gone."""
+    return getattr(spec.entry_point, "__name__", "") == "_raise_mujoco_py_error"
+
+
 def make_by_id(env: Any, config: Mapping[str, Any]) -> Any:
-    if isinstance(env, str) and "BulletEnv" in env:
-        roboschool.register_bullet_envs()
-    if isinstance(env, str) and "box2d" in str(gymnasium.spec(env).entry_point):
-        import_extra("Box2D", "box2d", f"The env {env}")
+    if isinstance(env, str):
+        _import_simulator(env)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return gymnasium.make(env, **{"disable_env_checker": True, **config})
+
+
+def _import_simulator(env_id: str) -> None:
+    if "BulletEnv" in env_id:
+        roboschool.register_bullet_envs()
+    atari.register_if_named(env_id)
+    for extra, module in (("box2d", "Box2D"), ("mujoco", "mujoco")):
+        if f"envs.{extra}" in str(gymnasium.spec(env_id).entry_point):
+            import_extra(module, extra, f"The env {env_id}")
 
 
 def _registered_with_old_gym(env_id: str) -> Any:

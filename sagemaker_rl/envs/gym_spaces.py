@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.model.spaces import Composite, Leaf, Space
+from sagemaker_rl.model.spaces import Composite, Leaf, Space, dictionary
 
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
@@ -21,9 +21,9 @@ def class_names(thing: Any) -> set[str]:
 def from_gym(space: Any, name: str) -> Space:
     kind = next((kind for kind in _KINDS if kind in class_names(space)), None)
     if kind == "Dict":
-        keys = sorted(space.spaces, key=lambda key: (isinstance(key, str), key))
-        children = [(key, from_gym(space.spaces[key], f"{name}[{key!r}]")) for key in keys]
-        return Composite("dict", tuple(children))
+        return dictionary(
+            {key: from_gym(own, f"{name}[{key!r}]") for key, own in space.spaces.items()}
+        )
     if kind == "Tuple":
         children = [
             (index, from_gym(part, f"{name}[{index}]")) for index, part in enumerate(space.spaces)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import InputError
-from sagemaker_rl.model import spaces
+from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.actions import ActionPart, action_parts
-from sagemaker_rl.model.manifest import MASK_KEY
-from sagemaker_rl.model.spaces import Array
+from sagemaker_rl.model.spaces import MASK_KEY, Array
 
 
 class LegalActions:
     def __init__(self, agent: AgentSpaces) -> None:
+        self.observation_space = agent.observation
+        self._mask_path = masks.find(agent.observation, agent.action)
         self._space = agent.action
         self._parts = action_parts(agent.action, normalize=False, clip=True)
         self._counts = [
@@ -56,9 +58,8 @@ class LegalActions:
     def _allowed(self, observation: Any) -> list[Array]:
         """For each choice of the action, which of its values may be taken."""
         mask = np.ones(sum(self._counts), bool)
-        if isinstance(observation, Mapping) and all(part.is_choice for part in self._parts):
-            if np.size(observation.get(MASK_KEY, ())) == len(mask):
-                mask = np.ravel(observation[MASK_KEY]) > 0
+        if self._mask_path:
+            mask = np.ravel(functools.reduce(operator.getitem, self._mask_path, observation)) > 0
         groups = np.split(mask, np.cumsum(self._counts, dtype=int))[:-1]
         return [group if group.any() else ~group for group in groups]
 

@@ -19,6 +19,8 @@ from sagemaker_rl.envs.adapter import (
 )
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.envs.gym_spaces import class_names
+from sagemaker_rl.envs.preparation import Preparation
+from sagemaker_rl.envs.prepared_adapter import PreparedAdapter
 from sagemaker_rl.envs.vector import VectorAdapter
 from sagemaker_rl.envs.working_folder import WorkingFolder
 
@@ -31,6 +33,15 @@ def make_adapter(
         adapter = adapter_for(make_env(config), horizon)
     adapter.folder.path = folder.path
     return adapter
+
+
+def prepared(adapter: EnvAdapter, preparation: Preparation) -> EnvAdapter:
+    if not preparation.changes_observations:
+        return adapter
+    if isinstance(adapter, VectorAdapter):
+        adapter.prepare(preparation)
+        return adapter
+    return PreparedAdapter(adapter, preparation)
 
 
 def adapter_for(env: Any, horizon: int | None = None) -> EnvAdapter:

@@ -17,13 +17,12 @@ import numpy as np
 
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
+from sagemaker_rl.envs.preprocess import is_channels_first
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.model import spaces
-from sagemaker_rl.model.manifest import MASK_KEY
-from sagemaker_rl.model.spaces import Array, Leaf, Space
+from sagemaker_rl.model import masks, spaces
+from sagemaker_rl.model.spaces import MASK_KEY, Array, Leaf, Space
 
 _MIN_IMAGE_SIDE = 8
-_MAX_CHANNELS_FIRST = 4
 
 
 class Style(Enum):
@@ -31,6 +30,12 @@ class Style(Enum):
     MODEL_V2 = "a Box as it is, and anything else as one vector"
     FLAT = "one vector"
     RAW = "the observation as it is"
+
+
+class Masking(Enum):
+    ANYWHERE = "under any of the usual keys, at any depth"
+    TOP_LEVEL = "only the top-level `action_mask`, as in the first release"
+    OFF = "none"
 
 
 @dataclass(frozen=True)
@@ -62,30 +67,33 @@ class ObservationEncoding:
     has_conv_filters: bool = False
     has_encoder: bool = False
     """Whether the network takes the leaves apart again."""
+    masking: Masking = Masking.ANYWHERE
 
     @cached_property
     def leaves(self) -> list[Leaf]:
         return [leaf for _, leaf in spaces.leaves(self.agent.observation)]
 
     @cached_property
-    def mask_index(self) -> int | None:
-        """Which leaf is the action mask, if we are to apply one."""
-        paths = [path for path, _ in spaces.leaves(self.agent.observation)]
-        choices = [leaf for _, leaf in spaces.leaves(self.agent.action)]
-        if (
-            self.style is not Style.DEFAULT
-            or (MASK_KEY,) not in paths
-            or any(leaf.kind == "box" for leaf in choices)
-        ):
+    def mask_path(self) -> masks.Path | None:
+        """Where the action mask is, if we are to apply one."""
+        needed = masks.size_for(self.agent.action)
+        if self.style is not Style.DEFAULT or self.masking is Masking.OFF or not needed:
             return None
-        index = paths.index((MASK_KEY,))
-        needed = sum(sum(leaf.counts) for leaf in choices)
-        if self.leaves[index].size != needed:
+        at_top = dict(spaces.leaves(self.agent.observation)).get((MASK_KEY,))
+        if at_top and at_top.size != needed:
             raise UserError(
-                f"The observation's '{MASK_KEY}' has {self.leaves[index].size} entries, but there "
-                f"are {needed} actions. It needs a 1 (allowed) or a 0 for each."
+                f"The observation's '{MASK_KEY}' has {at_top.size} entries, but there are "
+                f"{needed} actions. It needs a 1 (allowed) or a 0 for each."
             )
-        return index
+        if at_top or self.masking is Masking.ANYWHERE:
+            return masks.find(self.agent.observation, self.agent.action)
+        return None
+
+    @cached_property
+    def mask_index(self) -> int | None:
+        """Which leaf that is."""
+        paths = [path for path, _ in spaces.leaves(self.agent.observation)]
+        return paths.index(self.mask_path) if self.mask_path else None
 
     @property
     def mask_size(self) -> int:
@@ -101,7 +109,7 @@ class ObservationEncoding:
 
     @property
     def channels_first(self) -> bool:
-        return _is_channels_first(self.leaves[0].shape)
+        return is_channels_first(self.leaves[0].shape)
 
     @property
     def has_nested_images(self) -> bool:
@@ -135,10 +143,7 @@ class ObservationEncoding:
     @cached_property
     def without_mask(self) -> Space:
         space = self.agent.observation
-        if self.mask_index is None or isinstance(space, Leaf):
-            return space
-        children = tuple((key, child) for key, child in space.children if key != MASK_KEY)
-        return spaces.Composite(space.kind, children)
+        return masks.space_without(space, self.mask_path) if self.mask_path else space
 
     @cached_property
     def is_unchanged(self) -> bool:
@@ -157,7 +162,12 @@ class ObservationEncoding:
     @cached_property
     def _is_vector(self) -> bool:
         space = self.agent.observation
-        return isinstance(space, Leaf) and space.is_float and len(space.shape) == 1
+        is_floats = isinstance(space, Leaf) and space.is_float and len(space.shape) == 1
+        return is_floats and not self.has_origins
+
+    @cached_property
+    def has_origins(self) -> bool:
+        return any(leaf.origin is not None for leaf in self.leaves)
 
     def scale_of(self, leaf: Leaf) -> float:
         return 1 / 255 if self.style is Style.DEFAULT and is_pixels(leaf) else 1.0
@@ -179,6 +189,10 @@ class ObservationEncoding:
         """Takes what `spaces.read` returns."""
         if self._is_vector:
             return parts[0]
+        if self.has_origins:
+            parts = [
+                _from_origin(leaf, part) for leaf, part in zip(self.leaves, parts, strict=True)
+            ]
         if self.is_unchanged:
             if self.filtered:
                 parts = [part.astype(np.float32) for part in parts]
@@ -222,12 +236,7 @@ class ObservationEncoding:
             columns = [self._decoded(leaf, slot, encoded) for leaf, slot in pairs]
             if self.mask_index is not None:
                 columns.insert(self.mask_index, encoded[:, -self.mask_size :])
-        return [
-            (column if leaf.is_float else column.round())
-            .astype(leaf.graph_dtype)
-            .reshape(-1, *leaf.shape)
-            for leaf, column in zip(self.leaves, columns, strict=True)
-        ]
+        return [_as_given(leaf, column) for leaf, column in zip(self.leaves, columns, strict=True)]
 
     def place_of(self, key: str) -> slice:
         """Where an entry of a Dict lies in an encoded observation."""
@@ -237,12 +246,7 @@ class ObservationEncoding:
     def decode_entry(self, key: str, encoded: Array) -> Array:
         """That entry of a batch, in the env's own type."""
         leaf, slot = self._entries[key,]
-        column = self._decoded(leaf, slot, encoded)
-        return (
-            (column if leaf.is_float else column.round())
-            .astype(leaf.dtype)
-            .reshape(-1, *leaf.shape)
-        )
+        return _as_given(leaf, self._decoded(leaf, slot, encoded)).astype(leaf.dtype)
 
     @cached_property
     def _entries(self) -> dict[tuple[Any, ...], tuple[Leaf, Slot]]:
@@ -265,7 +269,7 @@ class ObservationEncoding:
     def _as_image(self, leaf: Leaf) -> Image | None:
         if leaf.kind != "box":
             return None
-        channels_first = _is_channels_first(leaf.shape)
+        channels_first = is_channels_first(leaf.shape)
         if len(leaf.shape) == 2 and (is_pixels(leaf) or self.has_conv_filters):
             shape = (*leaf.shape, 1)
         elif len(leaf.shape) == 3:
@@ -276,7 +280,7 @@ class ObservationEncoding:
         return Image(shape, channels_first) if is_large_enough else None
 
     def _encoded_bounds(self, leaf: Leaf, shape: tuple[int, ...]) -> tuple[Any, Any]:
-        if self.filtered:
+        if self.filtered or leaf.origin is not None:
             return -np.inf, np.inf
         if is_one_hot(leaf) or is_pixels(leaf):
             return 0.0, 1.0
@@ -299,13 +303,21 @@ class ObservationEncoding:
         return vector
 
 
+def _from_origin(leaf: Leaf, part: Array) -> Array:
+    if leaf.origin is None:
+        return part
+    return np.asarray(part - leaf.origin.astype(leaf.graph_dtype), np.float32)
+
+
+def _as_given(leaf: Leaf, column: Array) -> Array:
+    whole = column if leaf.is_float else column.round()
+    values = whole.astype(leaf.graph_dtype).reshape(-1, *leaf.shape)
+    return values if leaf.origin is None else values + leaf.origin.astype(leaf.graph_dtype)
+
+
 def is_one_hot(leaf: Leaf) -> bool:
     return leaf.kind in ("discrete", "multi_discrete")
 
 
 def is_pixels(leaf: Leaf) -> bool:
     return leaf.kind == "box" and leaf.dtype == "uint8" and leaf.high.flat[0] == 255
-
-
-def _is_channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[0] <= _MAX_CHANNELS_FIRST < shape[2]

@@ -8,7 +8,7 @@ import functools
 import os
 import signal
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from multiprocessing import connection
 from typing import Any
 
@@ -17,8 +17,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.envs.checks import read_observation, read_reward
+from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
-from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.errors import NotFiniteFault, TrainingFault, UserError
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.exit_codes import signal_when_parent_dies
@@ -32,14 +32,14 @@ class EnvProcesses(AsyncVectorEnv):
 
     def __init__(
         self,
-        make: Callable[[Any], Any],
+        creator: EnvCreator,
         configs: Sequence[Any],
         agent: AgentSpaces,
         horizon: int | None,
     ) -> None:
         self._stacks = tempfile.TemporaryFile("a+")  # noqa: SIM115 (the processes share it)
         copies = [
-            functools.partial(_Copy, make, config, agent, horizon, self._stacks)
+            functools.partial(_Copy, creator, config, agent, horizon, self._stacks)
             for config in configs
         ]
         super().__init__(
@@ -99,7 +99,7 @@ class _Copy(gymnasium.Env[Any, Any]):
 
     def __init__(
         self,
-        make: Callable[[Any], Any],
+        creator: EnvCreator,
         config: Any,
         agent: AgentSpaces,
         horizon: int | None,
@@ -108,7 +108,7 @@ class _Copy(gymnasium.Env[Any, Any]):
         self.observation_space = to_gymnasium(agent.observation)
         self.action_space = to_gymnasium(agent.action)
         self._agent = agent
-        self._make = functools.partial(make_adapter, make, config, horizon)
+        self._make = functools.partial(creator.make_adapter, config, horizon)
         self._stacks = stacks
         self._adapter: Any = None
 

@@ -18,7 +18,9 @@ from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.errors import InputError, UserError, suggestion
 from sagemaker_rl.evaluation.lineup import Lineup, Player
 from sagemaker_rl.job import diagnosis, user_module
+from sagemaker_rl.model import masks
 from sagemaker_rl.model.loading import Model, load_model
+from sagemaker_rl.model.spaces import MASK_KEY
 
 RANDOM = "random"
 _FUNCTION = re.compile(r"(?P<module>[^:]+):(?P<function>\w+)")
@@ -116,14 +118,17 @@ class _FunctionPlayer:
         self._legal = legal
         # A class is for a rule that remembers, so each episode gets an instance of its own.
         self._function = self._call(function) if isinstance(function, type) else function
-        takes_agent = "agent" in self._call(inspect.signature, self._function).parameters
-        self._keywords = {"agent": agent} if takes_agent else {}
+        parameters = self._call(inspect.signature, self._function).parameters
+        self._keywords = {"agent": agent} if "agent" in parameters else {}
+        self._takes_mask = MASK_KEY in parameters and masks.is_added(legal.observation_space)
 
     def act(self, observation: Any) -> Any:
         # The function might change it, and the env may still hold it.
         given = copy.deepcopy(observation)
+        keywords = self._keywords | ({MASK_KEY: given[MASK_KEY]} if self._takes_mask else {})
+        given = masks.own_observation(self._legal.observation_space, given)
         try:
-            return self._checked(observation, self._call(self._function, given, **self._keywords))
+            return self._checked(observation, self._call(self._function, given, **keywords))
         except UserError as error:
             raise UserError(f"{error} The observation was {observation!r:.300}.") from None
 

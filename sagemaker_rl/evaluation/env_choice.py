@@ -6,15 +6,18 @@ import copy
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sagemaker_rl.envs import normalisers, wrappers
 from sagemaker_rl.envs.adapter import EnvAdapter
 from sagemaker_rl.envs.creators import EnvConfig, EnvCreator, find_creator
-from sagemaker_rl.envs.multi_agent import make_adapter
+from sagemaker_rl.envs.preparation import Preparation
+from sagemaker_rl.envs.preprocess import Steps
+from sagemaker_rl.envs.wrappers import Wrapper
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction, references
@@ -54,13 +57,33 @@ class ChosenEnv:
     creator: EnvCreator
     config: EnvConfig
     horizon: int | None
+    expected_wrappers: Sequence[str] = ()
 
     def make(self) -> EnvAdapter:
-        return make_adapter(self.creator.make, copy.copy(self.config), self.horizon)
+        adapter = self.creator.make_adapter(copy.copy(self.config), self.horizon)
+        present = wrappers.names_in(adapter.env)
+        if missing := [name for name in self.expected_wrappers if name not in present]:
+            warn(
+                f"training's env had the wrapper(s) {', '.join(missing)}, which change "
+                "observations or actions, and this env lacks them.",
+                sys.stderr,
+            )
+        if normalisers.OBSERVATIONS in present:
+            warn(
+                f"the env has {normalisers.OBSERVATIONS}, whose statistics start afresh here and "
+                "are no part of the model. Use `observation_filter` in its place.",
+                sys.stderr,
+            )
+        return adapter
 
 
-def choose_env(name: str, setup: EnvSetup, choice: EnvChoice) -> ChosenEnv:
-    """`name` and `setup` say how training made its env."""
+def choose_env(
+    name: str, setup: EnvSetup, choice: EnvChoice, preprocesses: bool = False
+) -> ChosenEnv:
+    """`name` and `setup` say how training made its env.
+
+    A rollout worker `preprocesses`, since only a published graph holds those steps.
+    """
     redaction.learn(choice.config)
     creator, from_script, stored = _find_env(name, setup, choice)
     config = EnvConfig({**from_script, **stored, **(choice.config or {})})
@@ -76,7 +99,35 @@ def choose_env(name: str, setup: EnvSetup, choice: EnvChoice) -> ChosenEnv:
             "--env-config or --script.",
             sys.stderr,
         )
-    return ChosenEnv(creator, config, setup.horizon)
+    preparation = Preparation(
+        wrappers=list(_wrappers(setup, choice)),
+        removes_normalisers=bool(setup.removed_wrappers),
+        mask_source=setup.mask_source,
+        preprocess=Steps(**setup.preprocess) if setup.preprocess and preprocesses else None,
+        skips_present_wrappers=choice.env is not None,
+    )
+    creator = replace(creator, preparation=preparation)
+    return ChosenEnv(creator, config, setup.horizon, setup.expected_wrappers)
+
+
+def _wrappers(setup: EnvSetup, choice: EnvChoice) -> Iterator[Wrapper]:
+    """A name in the model never chooses code to import. The user's own come from the script."""
+    script = choice.loaded_script
+    of_script = wrappers.from_setting(script.env_wrappers) if script and setup.wrappers else []
+    for stored in setup.wrappers:
+        name = stored["name"]
+        wrapper = Wrapper(name, stored.get("arguments", {}))
+        if own := next((own for own in of_script if own.name == name), None):
+            of_script.remove(own)
+        if "arguments" in stored and wrapper.is_harmless and not references.names_in(stored):
+            yield wrapper
+        elif own:
+            yield own
+        elif choice.env is None:
+            raise UserError(
+                f"Training's `env_wrappers` has {name}, which the model cannot store. Give a "
+                "script that sets it with --script, or the wrapped env with --env MODULE:FACTORY."
+            )
 
 
 def _announce_variables(names: set[str]) -> None:

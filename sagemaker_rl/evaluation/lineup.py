@@ -13,8 +13,10 @@ from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
 from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
+from sagemaker_rl.model import masks
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
+from sagemaker_rl.model.spaces import Space
 
 
 class Player(Protocol):
@@ -53,7 +55,9 @@ class Lineup:
             return self._scripted_player(adapter, agent, policy)
         graph = self._graph_for(adapter, agent, policy)
         if self.rule is None:
-            return ExploringPolicy(graph, self.exploring, generator)
+            player = ExploringPolicy(graph, self.exploring, generator)
+            space = _space_with_needless_mask(adapter, agent, graph)
+            return player if space is None else _WithoutMask(player, space)
         legal = LegalActions(AgentSpaces(graph.entry.observation_space, graph.entry.action_space))
         return self.rule(adapter, agent, legal, generator)
 
@@ -71,6 +75,8 @@ class Lineup:
         # An old multi-agent env's own spaces may be placeholders, which the script replaced.
         if env_spaces is None or adapter.is_multi_agent:
             return graph
+        if space := _space_with_needless_mask(adapter, agent, graph):
+            env_spaces = AgentSpaces(masks.own_space(space), env_spaces.action)
         if mismatch := env_spaces.mismatch(graph.entry.observation_space, graph.entry.action_space):
             raise UserError(
                 f"The env's {mismatch.name} space is {mismatch.found}, but {self.model_name} was "
@@ -78,3 +84,19 @@ class Lineup:
                 "it was trained in."
             )
         return graph
+
+
+def _space_with_needless_mask(adapter: EnvAdapter, agent: Any, graph: Graph) -> Space | None:
+    """A baseline may have been trained without the mask that the env gives for the model."""
+    if masks.is_added(graph.entry.observation_space) or not (own := adapter.spaces_of(agent)):
+        return None
+    return own.observation if masks.is_added(own.observation) else None
+
+
+@dataclass(frozen=True)
+class _WithoutMask:
+    player: Player
+    space: Space
+
+    def act(self, observation: Any) -> Any:
+        return self.player.act(masks.own_observation(self.space, observation))

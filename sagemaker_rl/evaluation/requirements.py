@@ -14,7 +14,6 @@ from ray.rllib.env.env_context import EnvContext
 from sagemaker_rl.algorithms.rllib import scripted
 from sagemaker_rl.config.schema import EVALUATION
 from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
-from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.evaluation.baseline import RANDOM, Baseline, find_baseline
 from sagemaker_rl.evaluation.episodes import Episode, EpisodePlayer, Series
@@ -124,4 +123,4 @@ class Requirements:
         plan = self._spec.plan
         settings = plan.config | plan.section(*EVALUATION)
         config = {**plan.config.get("env_config", {}), **settings.get("env_config", {})}
-        return make_adapter(self._creator.make, EnvContext(config, 0), settings.get("horizon"))
+        return self._creator.make_adapter(EnvContext(config, 0), settings.get("horizon"))

@@ -11,6 +11,7 @@ from typing import Any
 
 from sagemaker_rl.algorithms.rllib import scripted
 from sagemaker_rl.compat import activation
+from sagemaker_rl.config import value_types
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
@@ -33,6 +34,10 @@ class TrainingScript:
     @property
     def env_config(self) -> Mapping[str, Any]:
         return self._config.get("env_config") or {}
+
+    @property
+    def env_wrappers(self) -> list[Any]:
+        return value_types.wrappers(self._config.get("env_wrappers") or [])
 
     def creator_of(self, env: Any) -> EnvCreator:
         script_env = self._training.get("env") or self._config.get("env")

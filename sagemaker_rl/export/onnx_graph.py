@@ -85,7 +85,7 @@ def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
     agent = design.encoding.agent
     entry = PolicyEntry(
         file=file,
-        observation_space=agent.observation,
+        observation_space=design.served_space,
         action_space=agent.action,
         normalize_actions=design.actions[0].normalize,
         clip_actions=design.actions[0].clip,
@@ -93,7 +93,7 @@ def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
         distribution=distribution_of(module),
         state_size=traceable.state_size,
     )
-    inputs = example_inputs(agent.observation, reference.recording[policy][0])
+    inputs = example_inputs(design.served_space, reference.recording[policy][0])
     state = [STATE_OUT] if entry.state_size else []
     if state:
         inputs[STATE_IN] = np.zeros((_TRACED_BATCH, entry.state_size), np.float32)

@@ -19,13 +19,16 @@ from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment
 from sagemaker_rl.config.schema import CONFIG, TRAINING
 from sagemaker_rl.config.schema import Path as SettingPath
-from sagemaker_rl.envs.adapter import ALL, SOLO, EnvAdapter, Step
+from sagemaker_rl.envs.adapter import ALL, SOLO, AgentSpaces, EnvAdapter, Step
 from sagemaker_rl.envs.creators import EnvCreator
+from sagemaker_rl.envs.multi_agent import prepared
+from sagemaker_rl.envs.preparation import Preparation
+from sagemaker_rl.export.raw_frames import raw_observations
 from sagemaker_rl.model import spaces
 
 EPISODE_STEPS = 25
 Recording = Mapping[str, list[Any]]
-"""Raw observations by policy."""
+"""Observations by policy, before their encoding and after any `preprocess`."""
 
 _LEARNER = "learner_group/learner"
 _NOT_NEEDED = (
@@ -55,6 +58,12 @@ def recording_by_policy(
         alike.sort(key=lambda agent: algorithm_spec.agent_policies[agent] != policy)
         recording[policy] = by_agent[alike[0]] if alike else [spaces.example(space)]
     return recording
+
+
+def raw_recording(algorithm_spec: AlgorithmSpec, recording: Recording) -> Recording:
+    """What the served graphs take."""
+    networks = algorithm_spec.networks.items()
+    return {policy: raw_observations(design, recording[policy]) for policy, design in networks}
 
 
 def without_env(algorithm_spec: AlgorithmSpec) -> AlgorithmSpec:
@@ -96,8 +105,11 @@ def _is_needed(path: SettingPath) -> bool:
 
 
 class RecordedEnv(EnvAdapter):
-    def __init__(self, observations: Mapping[Any, list[Any]]) -> None:
+    def __init__(
+        self, observations: Mapping[Any, list[Any]], agents: Mapping[Any, AgentSpaces] | None = None
+    ) -> None:
         super().__init__(self, None)
+        self._agents = agents or {}
         self.is_multi_agent = SOLO not in observations or len(observations) > 1
         self._observations = observations
         self._position = 0
@@ -106,6 +118,12 @@ class RecordedEnv(EnvAdapter):
 
     def close(self) -> None:
         """There is nothing to release."""
+
+    def possible_agents(self) -> list[Any]:
+        return list(self._observations)
+
+    def spaces_of(self, agent: Any) -> AgentSpaces | None:
+        return self._agents.get(agent)
 
     def _now(self) -> dict[Any, Any]:
         return {
@@ -129,11 +147,20 @@ class RecordedEnv(EnvAdapter):
 class ReferenceRunner:
     def __init__(self, algorithm_spec: AlgorithmSpec, recording: Recording) -> None:
         algorithm_spec = without_env(algorithm_spec)
-        self.recording = {policy: recording[policy] for policy in algorithm_spec.policies}
-        self.replay = replay = RecordedEnv(
-            {agent: recording[policy] for agent, policy in algorithm_spec.agent_policies.items()}
-        )
-        creator = replace(algorithm_spec.creator, make=lambda _: replay)
+        designs = algorithm_spec.policies
+        self.recording = raw_recording(algorithm_spec, recording)
+        observations = {}
+        agents = {}
+        for agent, policy in algorithm_spec.agent_policies.items():
+            observations[agent] = self.recording[policy]
+            agents[agent] = replace(
+                designs[policy].encoding.agent, observation=designs[policy].served_space
+            )
+        self.replay = RecordedEnv(observations, agents)
+        preprocessor = next(iter(designs.values())).preprocessor
+        steps = preprocessor.steps if preprocessor else None
+        env = prepared(self.replay, Preparation(preprocess=steps))
+        creator = replace(algorithm_spec.creator, make=lambda _: env)
         self.algorithm_spec = replace(algorithm_spec, creator=creator)
         self._config = build_config(self.algorithm_spec, update_filter=False)
         self.runner = self._config.env_runner_cls(config=self._config)

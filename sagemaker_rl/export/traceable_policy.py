@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,20 @@ from ray.rllib.core.distribution.torch import torch_distribution as distribution
 from sagemaker_rl.algorithms.networks.distributions import SquashedGaussian
 from sagemaker_rl.algorithms.rllib.algorithm_spec import PolicyDesign
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding, is_one_hot
+from sagemaker_rl.envs.preprocess import ArrayLibrary
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import MASKED_OUT, ActionPart
 from sagemaker_rl.model.spaces import Array, Leaf
 
 Q_VALUES = "q_values"
 DISTRIBUTION_INPUTS = "action_dist_inputs"
+_TORCH = ArrayLibrary(
+    constant=torch.tensor,
+    cast=lambda tensor, dtype: tensor.to(getattr(torch, dtype.name)),
+    floor=torch.floor,
+    permute=torch.permute,
+    concatenate=lambda tensors, axis: torch.cat(list(tensors), axis),
+)
 _STANDARD = (
     distributions.TorchCategorical,
     distributions.TorchMultiCategorical,
@@ -57,7 +66,7 @@ class TraceablePolicy(torch.nn.Module):
     Gives each action leaf, the parameters, then the state.
 
     The state is one vector, held as its difference from the initial state, so that episodes start
-    from zeros.
+    from zeros. The earlier frames of a stack come first in it.
     """
 
     def __init__(
@@ -74,23 +83,32 @@ class TraceablePolicy(torch.nn.Module):
         self._filtering = filtering
         self._initial = tree.map_structure(_as_float_tensor, module.get_initial_state())
         self._state_sizes = [part.numel() for part in tree.flatten(self._initial)]
-        self.state_size = sum(self._state_sizes)
+        self._steps = design.preprocessor.by_leaf if design.preprocessor else {}
+        self._past_sizes = [
+            math.prod(own.past_shape) for own in self._steps.values() if own.frames > 1
+        ]
+        self._memory_size = sum(self._state_sizes)
+        self.state_size = sum(self._past_sizes) + self._memory_size
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        observation = encode(self._design.encoding, inputs[: len(self._design.encoding.leaves)])
+        parts = list(inputs[: len(self._design.encoding.leaves)])
+        sizes = [*self._past_sizes, *filter(None, [self._memory_size])]
+        states = _columns(inputs[-1], sizes) if sizes else []
+        next_states = self._preprocess(parts, iter(states))
+        observation = encode(self._design.encoding, parts)
         if self._filtering:
             shift, scale, clip = self._filtering
             observation = normalize(observation, torch.tensor(shift), torch.tensor(scale), clip)
         batch = {Columns.OBS: observation}
-        if self.state_size:
+        if self._memory_size:
             batch = {
                 Columns.OBS: tree.map_structure(lambda part: part.unsqueeze(1), observation),
-                Columns.STATE_IN: self._unpack_state(inputs[-1]),
+                Columns.STATE_IN: self._unpack_state(states[-1]),
             }
         output = network_output(self.module, batch, self._is_q_network)
         parameters = output.get(Columns.ACTION_DIST_INPUTS)
         chosen = output.get(Columns.ACTIONS)
-        if self.state_size:
+        if self._memory_size:
             parameters, chosen = tree.map_structure(_without_time_axis, (parameters, chosen))
         flats = tree.flatten(chosen) if chosen is not None else self._best_actions(parameters)
         results = [
@@ -98,9 +116,25 @@ class TraceablePolicy(torch.nn.Module):
         ]
         if parameters is not None:
             results.append(parameters)
-        if self.state_size:
-            results.append(self._pack_state(output[Columns.STATE_OUT]))
+        if self._memory_size:
+            next_states.append(self._pack_state(output[Columns.STATE_OUT]))
+        if next_states:
+            results.append(torch.cat(next_states, dim=1) if len(sizes) > 1 else next_states[0])
         return tuple(results)
+
+    def _preprocess(
+        self, parts: list[torch.Tensor], pasts: Iterator[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """Changes `parts`, and returns what each stack keeps for the next step."""
+        kept = []
+        for index, steps in self._steps.items():
+            past = next(pasts).reshape(-1, *steps.past_shape) if steps.frames > 1 else None
+            parts[index] = steps.apply(parts[index], past, _TORCH)
+            if steps.frames > 1:
+                kept.append(
+                    steps.past_of(parts[index].float()).reshape(-1, math.prod(steps.past_shape))
+                )
+        return kept
 
     def _pack_state(self, state: Any) -> torch.Tensor:
         pairs = zip(tree.flatten(state), tree.flatten(self._initial), strict=True)
@@ -162,6 +196,7 @@ def normalize(
 
 def encode(encoding: ObservationEncoding, parts: Sequence[torch.Tensor]) -> Any:
     """The counterpart of `ObservationEncoding.encode`."""
+    parts = [_from_origin(leaf, part) for leaf, part in zip(encoding.leaves, parts, strict=True)]
     if encoding.is_unchanged:
         if encoding.filtered:
             parts = [part.float() for part in parts]
@@ -181,6 +216,12 @@ def encode(encoding: ObservationEncoding, parts: Sequence[torch.Tensor]) -> Any:
         allowed = (parts[encoding.mask_index].reshape(-1, encoding.mask_size).float() > 0).float()
         vectors.append(allowed + (allowed.sum(dim=1, keepdim=True) < 0.5).float())
     return vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
+
+
+def _from_origin(leaf: Leaf, part: torch.Tensor) -> torch.Tensor:
+    if leaf.origin is None:
+        return part
+    return (part - torch.tensor(leaf.origin.astype(leaf.graph_dtype))).float()
 
 
 def _vector(encoding: ObservationEncoding, leaf: Leaf, part: torch.Tensor) -> torch.Tensor:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.errors import ModelError, UserError
 from sagemaker_rl.job import files
-from sagemaker_rl.model.spaces import Space, space_from_json, tensor_names
+from sagemaker_rl.model.spaces import Space, leaves, space_from_json, tensor_names
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 PARAMS = "params.json"
 CHECKPOINT = "checkpoint"
 SAVED_MODEL = "1"
 STATE_IN = "state_in"
 STATE_OUT = "state_out"
-MASK_KEY = "action_mask"
 _MAX_BYTES = 64 * 2**20
+_FIRST_SETUP_KEYS = ("custom", "config", "omitted_config_keys", "horizon", "agent_policies")
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -72,6 +72,23 @@ class EnvSetup:
     horizon: int | None = None
     agent_policies: Mapping[str, str] | None = None
     """None for a single-agent env."""
+    wrappers: list[Mapping[str, Any]] = field(default_factory=list)
+    """From `env_wrappers`: each `name`, and its `arguments` unless only the script can make it."""
+    removed_wrappers: list[str] = field(default_factory=list)
+    """Normalisers, whose work the model or the learner does."""
+    expected_wrappers: list[str] = field(default_factory=list)
+    """Those that change observations or actions, and that the model does not hold."""
+    mask_source: str | None = None
+    preprocess: Mapping[str, Any] | None = None
+    """The steps that the graph holds."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Leaves out what is empty and newer than format 1, whose workers know no other key."""
+        return {key: own for key, own in asdict(self).items() if own or key in _FIRST_SETUP_KEYS}
+
+    @staticmethod
+    def has_later_keys(document: Mapping[str, Any]) -> bool:
+        return bool(set(document) - set(_FIRST_SETUP_KEYS))
 
     def policy_of(self, agent: Any, policies: Collection[str]) -> str:
         """An agent under a new id gets the policy of those whose ids differ only in numbers."""
@@ -113,12 +130,24 @@ class Manifest:
     warnings: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
+        """Only a graph that takes float64 needs format 2."""
+        inputs = [
+            leaf for own in self.policies.values() for _, leaf in leaves(own.observation_space)
+        ]
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": 2 if any(leaf.graph_dtype == "float64" for leaf in inputs) else 1,
             **vars(self),
-            "env_setup": asdict(self.env_setup),
+            "env_setup": self.env_setup.to_json(),
             "policies": {name: entry.to_json() for name, entry in self.policies.items()},
         }
+
+
+def expectation(wrappers: Sequence[str]) -> str:
+    """What a model's user must be told of `EnvSetup.expected_wrappers`."""
+    return (
+        f"The model takes observations and gives actions as they are outside the env's wrapper(s) "
+        f"{', '.join(wrappers)}. It does not hold those steps, so its client must apply them."
+    )
 
 
 def read_manifest(folder: Path, file: Path | None = None) -> Manifest:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.model import spaces
+from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.spaces import Array
 
@@ -32,23 +32,34 @@ class Policy:
         if seed is not None:
             self._random = np.random.default_rng(seed)
 
-    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
+    def act(self, observation: Any, *, deterministic: bool = True, action_mask: Any = None) -> Any:
         """The action for one observation.
 
-        A recurrent policy keeps its state between calls, until `reset`.
+        A recurrent policy keeps its state between calls, until `reset`. `action_mask` is for a
+        policy whose env gives its mask in `info` or from `action_masks()`.
         """
-        action, self._state = self.step(observation, self._state, deterministic=deterministic)
+        action, self._state = self.step(
+            observation, self._state, deterministic=deterministic, action_mask=action_mask
+        )
         return action
 
     def step(
-        self, observation: Any, state: Any = None, *, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Any = None,
+        *,
+        deterministic: bool = True,
+        action_mask: Any = None,
     ) -> tuple[Any, Array | None]:
         """Like `act`, but the caller carries the state.
 
         Pass None at an episode's start, and after that the state that the last call returned.
         """
         graph = self._graph
-        parts = spaces.read(graph.entry.observation_space, observation)
+        space = graph.entry.observation_space
+        if action_mask is not None:
+            observation = masks.given_apart(space, observation, action_mask)
+        parts = spaces.read(space, observation)
         columns = [part[np.newaxis] for part in parts]
         random = None if deterministic else self._random
         prediction = graph.run(columns, graph.read_states([state]), random).row(0)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from sagemaker_rl.errors import InputError
 
 Array = np.ndarray[Any, Any]
+MASK_KEY = "action_mask"
 
 
 class NotFinite(InputError):
@@ -30,6 +32,8 @@ class Leaf:
     dtype: str
     low: Array
     high: Array
+    origin: Array | None = None
+    """What is subtracted before values become float32, which could not hold their changes."""
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -47,7 +51,7 @@ class Leaf:
     def graph_dtype(self) -> np.dtype[Any]:
         """The type that the ONNX graph takes for it."""
         if self.is_float:
-            return np.dtype(np.float32)
+            return np.dtype(np.float32 if self.origin is None else np.float64)
         return np.dtype(np.uint8 if self.kind == "box" and self.dtype == "uint8" else np.int64)
 
     @cached_property
@@ -62,6 +66,25 @@ class Leaf:
 
     def read(self, value: Any, name: str, batch: int | None = None) -> Array:
         """`value` as a new, checked array of `graph_dtype`: one item, or `batch` of them."""
+        array = self.as_array(value, name, batch)
+        if self.is_float and is_moderate(array):
+            return array.astype(self.graph_dtype)
+        narrow = array
+        if self.is_float:
+            with np.errstate(over="ignore"):
+                narrow = array.astype(np.float32)
+        if narrow.dtype.kind == "f" and not np.isfinite(narrow).all():
+            index = np.argwhere(~np.isfinite(narrow))[0].tolist()
+            is_nan = np.isnan(narrow[tuple(index)])
+            what = "NaN" if is_nan else "infinity (or a number too large for float32)"
+            where = f" at index {index}" if index else ""
+            raise NotFinite(f"{name} holds {what}{where}; it must be finite.")
+        if not self.is_float:
+            self._check_whole_numbers(array, name)
+        return array.astype(self.graph_dtype)
+
+    def as_array(self, value: Any, name: str, batch: int | None = None) -> Array:
+        """Numbers of the right shape, in the type that they came in."""
         shape = self.shape if batch is None else (batch, *self.shape)
         try:
             array = np.asarray(value)
@@ -78,20 +101,13 @@ class Leaf:
             if self.size != 1 or len(given) > 1 or array.size != math.prod(shape):
                 raise InputError(f"{name} has shape {given}, but its space has shape {self.shape}.")
             array = array.reshape(shape)
-        if self.is_float and is_moderate(array):
-            return array.astype(np.float32)
-        if self.is_float:
-            with np.errstate(over="ignore"):
-                array = array.astype(np.float32)
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            index = np.argwhere(~np.isfinite(array))[0].tolist()
-            is_nan = np.isnan(array[tuple(index)])
-            what = "NaN" if is_nan else "infinity (or a number too large for float32)"
-            where = f" at index {index}" if index else ""
-            raise NotFinite(f"{name} holds {what}{where}; it must be finite.")
-        if not self.is_float:
-            self._check_whole_numbers(array, name)
-        return array.astype(self.graph_dtype)
+        return array
+
+    def would_lose_fractions(self, array: Array) -> bool:
+        """For a leaf of whole numbers. An image from 0 to 255 loses nothing that matters."""
+        if array.dtype.kind != "f" or not np.isfinite(array).all() or not (array % 1).any():
+            return False
+        return not (self.dtype == "uint8" and len(self.shape) > 1 and array.max() > 1)
 
     def _check_whole_numbers(self, array: Array, name: str) -> None:
         if self.kind == "box":
@@ -99,6 +115,11 @@ class Leaf:
             # must.
             if array.dtype == self.graph_dtype:
                 return
+            if self.would_lose_fractions(array):
+                raise InputError(
+                    f"{name} holds {array[array % 1 != 0].flat[0]}, but its space has the type "
+                    f"{self.dtype}. Give whole numbers, or train with a space of float32."
+                )
             limits = np.iinfo(self.graph_dtype)
             low = limits.min
             high = limits.max
@@ -120,10 +141,14 @@ class Leaf:
         # A MultiBinary may be an action mask, and ones allow every action.
         fill = 1 if self.kind == "multi_binary" else 0
         inside = np.clip(np.full(self.shape, fill), self.low, self.high)
+        if self.origin is not None:
+            inside = np.where(self.origin, self.origin, inside)
         return np.asarray(inside, self.graph_dtype)
 
     def to_json(self) -> dict[str, Any]:
         bounds = {"low": _compact(self.low), "high": _compact(self.high)}
+        if self.origin is not None:
+            bounds["origin"] = _compact(self.origin)
         return {"type": self.kind, "shape": list(self.shape), "dtype": self.dtype, **bounds}
 
 
@@ -132,11 +157,14 @@ class Composite:
     kind: str
     """dict (with keys in sorted order) or tuple"""
     children: tuple[tuple[Any, Space], ...]
+    mask_source: str | None = None
+    """Where the env gives `action_mask`, if that is no part of its own observation."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "type": self.kind,
             "spaces": [{"key": key, **child.to_json()} for key, child in self.children],
+            **({"mask_source": self.mask_source} if self.mask_source else {}),
         }
 
 
@@ -154,10 +182,30 @@ def is_moderate(array: Array) -> bool:
 def space_from_json(document: Mapping[str, Any]) -> Space:
     if document["type"] in ("dict", "tuple"):
         children = tuple((item["key"], space_from_json(item)) for item in document["spaces"])
-        return Composite(document["type"], children)
-    low = np.broadcast_to(np.array(document["low"], np.float64), document["shape"])
-    high = np.broadcast_to(np.array(document["high"], np.float64), document["shape"])
-    return Leaf(document["type"], document["dtype"], low, high)
+        return Composite(document["type"], children, document.get("mask_source"))
+    arrays = {
+        key: np.broadcast_to(np.array(document[key], np.float64), document["shape"])
+        for key in ("low", "high", "origin")
+        if key in document
+    }
+    return Leaf(document["type"], document["dtype"], **arrays)
+
+
+def dictionary(children: Mapping[Any, Space], mask_source: str | None = None) -> Composite:
+    keys = sorted(children, key=lambda key: (isinstance(key, str), key))
+    return Composite("dict", tuple((key, children[key]) for key in keys), mask_source)
+
+
+def with_leaves(space: Space, by_index: Mapping[int, Leaf]) -> Space:
+    """With these in the place of some of its leaves."""
+    indices = itertools.count()
+
+    def build(node: Space) -> Space:
+        if isinstance(node, Leaf):
+            return by_index.get(next(indices), node)
+        return replace(node, children=tuple((key, build(child)) for key, child in node.children))
+
+    return build(space)
 
 
 def leaves(space: Space, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Leaf]]:
@@ -171,6 +219,12 @@ def split(space: Space, value: Any, name: str) -> list[tuple[Leaf, Any, str]]:
     if isinstance(space, Leaf):
         return [(space, value, name)]
     keys = [key for key, _ in space.children]
+    if space.mask_source and not (isinstance(value, Mapping) and MASK_KEY in value):
+        raise InputError(
+            f"{name} has no action mask, and the policy was trained with the one from the env's "
+            f"`{space.mask_source}`. Pass it to `act` as `{MASK_KEY}`, or send "
+            f'{{"observations": ..., "{MASK_KEY}": ...}}.'
+        )
     if space.kind == "tuple":
         value = value.tolist() if isinstance(value, np.ndarray) else value
         if not isinstance(value, list | tuple) or len(value) != len(keys):

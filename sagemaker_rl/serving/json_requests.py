@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from sagemaker_rl.errors import InputError
-from sagemaker_rl.model import spaces
+from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.manifest import STATE_IN
-from sagemaker_rl.model.spaces import Composite, Leaf
+from sagemaker_rl.model.spaces import MASK_KEY, Composite, Leaf
 from sagemaker_rl.serving.query import OPTIONS, Query, check_count, graph_named_in_headers
 from sagemaker_rl.serving.text import numbered_lines, parse_json
 
@@ -108,14 +108,17 @@ def _query(
 
 def _unwrap(instance: Any, graph: Graph, name: str) -> tuple[Any, Any]:
     """An instance is an observation, or an object with the observation and its state."""
+    space = graph.entry.observation_space
     if not isinstance(instance, dict) or _has_the_spaces_keys(instance, graph):
         return instance, None
-    space = graph.entry.observation_space
     inputs = graph.entry.observation_inputs
     fields = {key: value for key, value in instance.items() if key not in _DUMMY_FIELDS}
     state = next((fields.pop(key) for key in _STATE_FIELDS if key in fields), None)
-    if len(fields) == 1 and next(iter(fields)) in _OBSERVATION_FIELDS:
-        return next(iter(fields.values())), state
+    named = [key for key in _OBSERVATION_FIELDS if key in fields]
+    if len(named) == len(fields) == 1:
+        return fields[named[0]], state
+    if len(named) == 1 and fields.keys() == {*named, MASK_KEY} and masks.is_added(space):
+        return masks.with_mask(fields[named[0]], fields[MASK_KEY]), state
     if fields.keys() == set(inputs):
         return spaces.join(space, [fields[key] for key in inputs]), state
     if isinstance(space, Composite) and space.kind == "dict":

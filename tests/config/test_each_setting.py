@@ -51,6 +51,9 @@ COVERED_BY = {
         "test_requirements.py",
     ),
     **dict.fromkeys(("hindsight_replay", "hindsight_ratio"), "test_hindsight.py"),
+    "env_wrappers": "test_wrappers.py",
+    "preprocess": "test_preprocess.py",
+    "use_action_mask": "test_masks.py",
     "evaluation_seed": "test_auto.py",
     **dict.fromkeys(
         ("training.scheduler", "training.time_budget_s", "training.max_concurrent_trials"),

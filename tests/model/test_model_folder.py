@@ -95,8 +95,8 @@ def edit_manifest(model, **changes):
         (lambda m: (m / "manifest.json").write_text("[" * 100_000), "manifest.json is damaged"),
         (lambda m: edit_manifest(m, files={}), "no SHA-256 for policy.onnx"),
         (
-            lambda m: edit_manifest(m, format_version=2),
-            "manifest.json has format version 2.*Upgrade",
+            lambda m: edit_manifest(m, format_version=3),
+            "manifest.json has format version 3.*Upgrade",
         ),
     ],
 )

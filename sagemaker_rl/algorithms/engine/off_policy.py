@@ -23,7 +23,6 @@ from sagemaker_rl.algorithms.networks.memory import Memory
 from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.envs.adapter import EnvAdapter
 from sagemaker_rl.envs.goals import GoalRules
-from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.experience.batch import Array, Experience
 
 
@@ -51,9 +50,7 @@ class OffPolicy(EngineAlgorithm):
         """From an env of their own, since the runners' may be elsewhere."""
         # Beside rollout workers, only evaluation has the real env.
         env = self.config.evaluation_config["env"] if self.feed else self.config.env
-        self._goal_env = make_adapter(
-            env.recipe.creator.make, EnvContext(self.config.env_config, 0)
-        )
+        self._goal_env = env.recipe.creator.make_adapter(EnvContext(self.config.env_config, 0))
         return GoalRules(self._goal_env)
 
     def cleanup(self) -> None:

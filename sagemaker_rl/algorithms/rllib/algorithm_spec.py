@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sagemaker_rl.algorithms.networks.user_encoder import EncoderSpec
@@ -11,10 +11,14 @@ from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.display import shown, survives_json
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.envs import normalisers
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
+from sagemaker_rl.envs.preprocess import Preprocessor
+from sagemaker_rl.envs.wrappers import Wrapper
 from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.manifest import EnvSetup
+from sagemaker_rl.model.spaces import Space
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,14 @@ class PolicyDesign:
     """What takes the place of RLlib's encoder."""
     is_scripted: bool = False
     """Whether `custom_spec` is a rule, which neither learns nor is published."""
+    preprocessor: Preprocessor | None = None
+    """It makes what `encoding` takes. In training it runs beside the env."""
+
+    @property
+    def served_space(self) -> Space:
+        """Of the observations that the published graph takes."""
+        space = self.encoding.agent.observation
+        return self.preprocessor.raw_space(space) if self.preprocessor else space
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,8 @@ class AlgorithmSpec:
     vector_mode: str | None = None
     """`native`, `async` or `vector_entry_point`, if a runner steps its envs as one vector."""
     most_agents_at_once: int = 1
+    removed_wrappers: Sequence[str] = ()
+    expected_wrappers: Sequence[str] = ()
 
     @property
     def networks(self) -> dict[str, PolicyDesign]:
@@ -74,6 +88,13 @@ class AlgorithmSpec:
         return self.policy_mapping is not None
 
     @property
+    def normalises_rewards_outside(self) -> bool:
+        """On RLlib's own path, the env's NormalizeReward moves to where no score is counted."""
+        is_wanted = self.plan.option("normalize_rewards") is not False
+        is_removed = normalisers.REWARDS in self.removed_wrappers
+        return is_wanted and is_removed and not (self.is_fast or self.is_multi_agent)
+
+    @property
     def env_setup(self) -> EnvSetup:
         plan_secrets.learn(self.plan)
         env_config = self.plan.config.get("env_config", {})
@@ -83,10 +104,22 @@ class AlgorithmSpec:
             if survives_json(key, value)
         }
         agent_policies = {str(agent): policy for agent, policy in self.agent_policies.items()}
+        preparation = self.creator.preparation
         return EnvSetup(
             custom=self.creator.custom,
             config=kept,
             omitted_config_keys=[str(key) for key in env_config if key not in kept],
             horizon=self.plan.config.get("horizon"),
             agent_policies=agent_policies if self.is_multi_agent else None,
+            wrappers=[_as_json(wrapper) for wrapper in preparation.wrappers],
+            removed_wrappers=list(self.removed_wrappers),
+            expected_wrappers=list(self.expected_wrappers),
+            mask_source=preparation.mask_source,
+            preprocess=asdict(preparation.preprocess) if preparation.preprocess else None,
         )
+
+
+def _as_json(wrapper: Wrapper) -> dict[str, Any]:
+    if wrapper.is_harmless and survives_json("arguments", wrapper.arguments):
+        return {"name": wrapper.name, "arguments": shown((), wrapper.arguments)}
+    return {"name": wrapper.name}

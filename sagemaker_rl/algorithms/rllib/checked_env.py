@@ -8,7 +8,7 @@ import collections
 import itertools
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,10 @@ from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_reward, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator
-from sagemaker_rl.envs.multi_agent import adapter_for, make_adapter
+from sagemaker_rl.envs.multi_agent import adapter_for
 from sagemaker_rl.envs.subprocesses import EnvProcesses
 from sagemaker_rl.envs.video import VideoRecorder
 from sagemaker_rl.errors import NotFiniteFault
-from sagemaker_rl.job.secrecy import references
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.spaces import Array, Leaf
@@ -52,21 +51,22 @@ class EnvRecipe:
     copies: int = 1
     may_advise_async: bool = False
     evaluation_seed: int | None = None
+    normalises_rewards: bool = False
+    """For RLlib's own path, whose learners cannot."""
 
     def make_adapter(self, context: EnvContext) -> EnvAdapter:
         if self.vector_mode == "vector_entry_point":
-            return make_adapter(self._from_entry_point, context)
+            return replace(self.creator, make=self._from_entry_point).make_adapter(context)
         if self.vector_mode != "async":
-            return make_adapter(self.creator.make, context, self.horizon)
+            return self.creator.make_adapter(context, self.horizon)
         contexts = [context.copy_with_overrides(vector_index=index) for index in range(self.copies)]
         agent = self.agents[SOLO].encoding.agent
-        processes = EnvProcesses(self.creator.make, contexts, agent, self.horizon)
+        processes = EnvProcesses(self.creator, contexts, agent, self.horizon)
         heartbeat.env_stack = processes.stuck_stack
         return adapter_for(processes)
 
     def _from_entry_point(self, context: EnvContext) -> Any:
-        options = references.resolved(dict(context), "env_config")
-        return gymnasium.make_vec(self.creator.name, self.copies, "vector_entry_point", **options)
+        return gymnasium.make_vec(self.creator.name, self.copies, "vector_entry_point", **context)
 
 
 class CheckedEnv:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.wrappers import NormalizeReward
 from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -201,6 +202,9 @@ class WatchedRunner(_Watched, SingleAgentEnvRunner):
         super().make_env()
         if not self.config.is_multi_agent:  # The fast path's runner for several agents is one too.
             infos.keep_apart(self.env)
+        if self.config.env.recipe.normalises_rewards:
+            copies = self.env.unwrapped.envs
+            copies[:] = [NormalizeReward(own, self.config.gamma) for own in copies]
 
 
 class WatchedMultiAgentRunner(_Watched, MultiAgentEnvRunner):

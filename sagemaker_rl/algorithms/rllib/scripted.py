@@ -16,7 +16,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.model import spaces
+from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.spaces import Array
 
 DESIGN = "scripted_design"
@@ -39,7 +39,7 @@ class Rule:
 
     def __init__(self, spec: RLModuleSpec, agent: AgentSpaces) -> None:
         spec = copy.copy(spec)
-        spec.observation_space = to_gymnasium(agent.observation)
+        spec.observation_space = to_gymnasium(masks.own_space(agent.observation))
         spec.action_space = to_gymnasium(agent.action)
         # The job's seed has set NumPy's global generator.
         spec.action_space.seed(int(np.random.randint(2**31)))
@@ -62,6 +62,7 @@ class Rule:
     def act_on_batch(self, observations: Sequence[Array], explore: bool) -> list[Array]:
         """Takes and gives an array for each leaf of a space."""
         inputs = spaces.join(self._agent.observation, list(map(torch.tensor, observations)))
+        inputs = masks.own_observation(self._agent.observation, inputs)
         forward = self._module.forward_exploration if explore else self._module.forward_inference
         outputs = forward({Columns.OBS: inputs})
         if Columns.ACTIONS not in outputs:

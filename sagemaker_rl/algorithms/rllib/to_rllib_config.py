@@ -220,6 +220,7 @@ def _recipe(
 
 def _for_training(recipe: EnvRecipe, algorithm_spec: AlgorithmSpec) -> EnvRecipe:
     placement = algorithm_spec.placement
+    recipe = replace(recipe, normalises_rewards=algorithm_spec.normalises_rewards_outside)
     if algorithm_spec.vector_mode:
         copies = placement.num_envs_per_env_runner
         return replace(recipe, vector_mode=algorithm_spec.vector_mode, copies=copies)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
-from sagemaker_rl.model.exploration import CompositeSampling
+from sagemaker_rl.model.exploration import Boltzmann, CompositeSampling
 from sagemaker_rl.model.manifest import EnvSetup
 from sagemaker_rl.model.spaces import Space, space_from_json
 
@@ -58,7 +59,7 @@ class Task:
 
     def to_json(self) -> dict[str, Any]:
         """A single agent's policy lies at the top level."""
-        document = vars(self) | {"env_setup": asdict(self.env_setup)}
+        document = vars(self) | {"env_setup": self.env_setup.to_json()}
         policies = {name: own.to_json() for name, own in document.pop("policies").items()}
         return document | (
             {"policies": policies} if self.is_multi_agent else policies[DEFAULT_POLICY]
@@ -68,16 +69,23 @@ class Task:
     def from_json(cls, document: Mapping[str, Any]) -> Task:
         policies = document.get("policies", {DEFAULT_POLICY: document})
         parsed: dict[str, Any] = {
-            "env_setup": EnvSetup(**document["env_setup"]),
+            "env_setup": EnvSetup.from_json(document["env_setup"]),
             "policies": {name: PolicyTask.from_json(own) for name, own in policies.items()},
         }
         return cls(**(_fields_of(cls, document) | parsed))
 
 
 def format_needed(document: Mapping[str, Any]) -> int:
-    """Format 2 added memory, several agents, and Dict and Tuple actions."""
-    is_composite = document.get("exploration", {}).get("kind") == CompositeSampling.kind
-    return 2 if is_composite or "initial_state" in document or "policies" in document else 1
+    """Format 2 added memory, several agents, Dict and Tuple actions, Boltzmann exploration, the
+    preparation of the env, and origins.
+    """
+    has_later_keys = (
+        document.keys() & {"initial_state", "policies"}
+        or document.get("exploration", {}).get("kind") in (CompositeSampling.kind, Boltzmann.kind)
+        or EnvSetup.has_later_keys(document.get("env_setup", {}))
+        or '"origin":' in json.dumps(document.get("observation_space"))
+    )
+    return 2 if has_later_keys else 1
 
 
 def _fields_of(cls: type, document: Mapping[str, Any]) -> dict[str, Any]:

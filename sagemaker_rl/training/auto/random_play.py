@@ -16,9 +16,10 @@ from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
 from sagemaker_rl.envs.checks import read_rewards
 from sagemaker_rl.envs.goals import judges_goals
 from sagemaker_rl.envs.legal_actions import LegalActions
-from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.job.deadline import deadline
-from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env, spaces_of
+from sagemaker_rl.training.prepare.env_preparation import with_atari_defaults
+from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
+from sagemaker_rl.training.prepare.env_sample import spaces_of
 
 ENDLESS_AFTER_STEPS = 10_000
 _ENOUGH_STEPS = 2000
@@ -58,17 +59,19 @@ class RandomPlay:
 
 
 def play_at_random(plan: Plan) -> RandomPlay:
+    plan = with_atari_defaults(plan, None)
     probe = probe_env(plan, num_workers=0)
     context = EnvContext(plan.config.get("env_config", {}), 0)
     with deadline("Making the env", plan.launcher.startup_timeout_s):
-        adapter = make_adapter(probe.creator.make, context, plan.option("horizon"))
+        adapter = probe.creator.make_adapter(context, plan.option("horizon"))
     with contextlib.closing(adapter):
         return _play(plan, probe, adapter)
 
 
 def _play(plan: Plan, probe: EnvProbe, adapter: EnvAdapter) -> RandomPlay:
     random = np.random.default_rng(0)
-    legal = functools.cache(lambda agent: LegalActions(spaces_of(agent, adapter, plan)))
+    source = probe.creator.preparation.mask_source
+    legal = functools.cache(lambda agent: LegalActions(spaces_of(agent, adapter, plan, source)))
     timeout_s = plan.launcher.stall_timeout_s
     lengths: list[int] = []
     paying_steps = 0

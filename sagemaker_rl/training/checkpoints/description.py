@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -48,11 +48,9 @@ def describe(algorithm_spec: AlgorithmSpec, start: Record | None = None) -> Desc
     return Description(
         algorithm=algorithm_spec.plan.algorithm.name,
         env=algorithm_spec.creator.name,
-        env_setup=asdict(algorithm_spec.env_setup),
+        env_setup=algorithm_spec.env_setup.to_json(),
         params=params,
-        observation_spaces={
-            policy: design.encoding.agent.observation.to_json() for policy, design in designs
-        },
+        observation_spaces={policy: design.served_space.to_json() for policy, design in designs},
         model_configs={policy: shown((), design.model_config) for policy, design in designs},
     )
 

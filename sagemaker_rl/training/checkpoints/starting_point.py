@@ -6,6 +6,7 @@ import contextlib
 import json
 import pickle
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,8 @@ def network_of(reference: ReferenceRunner, policies: Iterable[str]) -> dict[str,
         "the policies": sorted(policies),
         "observation_filter": algorithm_spec.filter_clip is not None,
     }
+    preprocessor = next(iter(algorithm_spec.policies.values())).preprocessor
+    network["preprocess"] = shown((), asdict(preprocessor.steps)) if preprocessor else None
     for key in ("normalize_actions", "twin_q", "dueling", "num_atoms"):
         network[key] = plan.option(key)
     if (plan.option("num_atoms") or 1) > 1:

@@ -16,7 +16,7 @@ from sagemaker_rl.algorithms.networks.user_encoder import EncoderSpec
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.job import diagnosis
-from sagemaker_rl.model.manifest import MASK_KEY
+from sagemaker_rl.model.spaces import MASK_KEY
 
 _BATCH_SIZES = (3, 1)
 _FORM = "It must return one float32 tensor of the shape [batch, features]."

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR
 
 from sagemaker_rl.algorithms.rllib import tune_registry
-from sagemaker_rl.algorithms.rllib.multi_agent import declared_spaces
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter, Step
-from sagemaker_rl.envs.checks import read_observation, read_rewards
+from sagemaker_rl.config.schema import MODEL
+from sagemaker_rl.envs import normalisers, wrappers
+from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.creators import EnvCreator, find_creator
 from sagemaker_rl.envs.exits import ExitsAsFaults
-from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.envs.multi_agent import make_adapter
+from sagemaker_rl.envs.preparation import AgentView, Preparation
+from sagemaker_rl.envs.preprocess import Preprocessor
 from sagemaker_rl.envs.vector import VectorAdapter
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import InputError, SettingError, UserError
 from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.model import spaces
-
-_STEPS_TO_MEET_AGENTS = 100
+from sagemaker_rl.model.spaces import Space
+from sagemaker_rl.training.prepare import env_preparation, precision
+from sagemaker_rl.training.prepare.env_sample import EnvSample
+from sagemaker_rl.training.prepare.precedent import Precedent
+from sagemaker_rl.training.prepare.wrapper_watch import WrapperWatch
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,18 @@ class EnvProbe:
     creator: EnvCreator
     is_multi_agent: bool
     agents: Mapping[Any, AgentSpaces]
+    """As the networks see them, after the creator's preparation."""
     observations: Mapping[Any, list[Any]]
     """A few real ones for each agent that was seen."""
     vector_size: int = 0
     """How many copies it has, if it is a vector env."""
     most_at_once: int = 1
     """How many agents may act in one step."""
+    preprocessors: Mapping[Any, Preprocessor] = field(default_factory=dict)
+    removed_wrappers: Sequence[str] = ()
+    expected_wrappers: Sequence[str] = ()
+    """Those that change observations or actions, and that the model cannot hold."""
+    notices: Sequence[str] = ()
 
 
 def creator_for(env: Any) -> EnvCreator:
@@ -47,58 +56,138 @@ def creator_for(env: Any) -> EnvCreator:
     return find_creator(env, tune_registry.names(ENV_CREATOR))
 
 
-def probe_env(plan: Plan, num_workers: int) -> EnvProbe:
+def probe_env(
+    plan: Plan, num_workers: int, precedent: Precedent | None = None, adds_mask: bool = True
+) -> EnvProbe:
     # Importing the env's module and asking for its spaces also run the user's code.
     with ExitsAsFaults():
-        return _probe(plan, num_workers)
+        return _probe(plan, num_workers, precedent, adds_mask)
 
 
-def _probe(plan: Plan, num_workers: int) -> EnvProbe:
+def _probe(plan: Plan, num_workers: int, precedent: Precedent | None, adds_mask: bool) -> EnvProbe:
     creator = creator_for(plan.option("env"))
-    settings = plan.launcher
+    preparation = env_preparation.preparation_for(plan, precedent)
+    removal = normalisers.Removal()
     context = EnvContext(plan.config.get("env_config", {}), 0, num_workers=num_workers)
-    with deadline("Making the env", settings.startup_timeout_s):
-        adapter = make_adapter(creator.make, context)
-    agents: dict[Any, AgentSpaces] = {}
-    observations: dict[Any, list[Any]] = {}
-    crowds: list[int] = []
-    random = np.random.default_rng(0)
-
-    def meet(step: Step) -> Step:
-        for agent in (*adapter.possible_agents(), *step.observations):
-            if agent not in agents:
-                agents[agent] = spaces_of(agent, adapter, plan)
-        read_rewards(adapter, step)
-        for agent, observation in step.observations.items():
-            space = agents[agent].observation
-            parts = read_observation(adapter, agent, space, observation)
-            observations.setdefault(agent, []).append(spaces.join(space, parts))
-        crowds.append(len(step.agents_to_act))
-        return step
-
-    with deadline("The env's first reset", settings.startup_timeout_s):
-        step = meet(adapter.reset())
-    for _ in range(1 if adapter.possible_agents() else _STEPS_TO_MEET_AGENTS):
-        with deadline("Training stalled: a step of the env", settings.stall_timeout_s):
-            actions = {
-                a: LegalActions(agents[a]).draw(step.observations[a], random)
-                for a in step.agents_to_act
-            }
-            step = meet(adapter.reset() if step.has_ended() else adapter.step(actions))
-    most_at_once = len(adapter.possible_agents()) or max(crowds)
-    with deadline("Closing the env", settings.startup_timeout_s):
+    with deadline("Making the env", plan.launcher.startup_timeout_s):
+        adapter = make_adapter(lambda own: preparation.wrap(creator.make(own), removal), context)
+    watch = WrapperWatch(adapter)
+    adds_mask = adds_mask and (precedent is None or bool(precedent.setup.mask_source))
+    with watch.watching():
+        sample = EnvSample(plan, adapter, watch, adds_mask)
+    with deadline("Closing the env", plan.launcher.startup_timeout_s):
         adapter.close()
-    vector_size = adapter.size if isinstance(adapter, VectorAdapter) else 0
-    return EnvProbe(
-        creator, adapter.is_multi_agent, agents, observations, vector_size, most_at_once
+    if culprits := watch.changing_values(removal.left_above):
+        raise UserError(
+            f"The wrapper {culprits[0]} changes the values that {normalisers.OBSERVATIONS} gives, "
+            "so the statistics cannot become part of the model. Put it below "
+            f"{normalisers.OBSERVATIONS}, or leave it out."
+        )
+    preparation = replace(
+        preparation, removes_normalisers=bool(removal.names), mask_source=sample.mask_source
+    )
+    probe = EnvProbe(
+        creator=replace(creator, preparation=preparation),
+        is_multi_agent=adapter.is_multi_agent,
+        agents=sample.agents,
+        observations={},
+        vector_size=adapter.size if isinstance(adapter, VectorAdapter) else 0,
+        most_at_once=len(adapter.possible_agents()) or sample.most_at_once,
+        removed_wrappers=list(dict.fromkeys(removal.names)),
+        expected_wrappers=watch.changing,
+        notices=[*sample.notices, *_kept_normalisers(adapter.env)],
+    )
+    return _with_observations(probe, sample, plan, precedent)
+
+
+def _kept_normalisers(env: Any) -> list[str]:
+    kept = wrappers.names_in(env) & {normalisers.OBSERVATIONS, normalisers.REWARDS}
+    return [
+        f"Warning: the env keeps its {name}, as it did for the checkpoint, and the model does not "
+        "get its statistics. Train afresh to have them moved there."
+        for name in sorted(kept)
+    ]
+
+
+def _with_observations(
+    probe: EnvProbe, sample: EnvSample, plan: Plan, precedent: Precedent | None
+) -> EnvProbe:
+    """Agents with like spaces get the very same one, since they may swap policies."""
+    is_filtered = (
+        env_preparation.is_filtered(plan) or normalisers.OBSERVATIONS in probe.removed_wrappers
+    )
+    is_users = env_preparation.has_own_network(plan) or plan.get(*MODEL, "encoder")
+    steps = probe.creator.preparation.preprocess
+    agents = {}
+    observations = {}
+    preprocessors = {}
+    notices = list(probe.notices)
+    for agent, own in sample.agents.items():
+        space = sample.space_of_all_like(agent)
+        origins = precision.origins(space, seen) if (seen := sample.of_all_like(agent)) else {}
+        earlier = precedent and precedent.space_like(space)
+        is_kept = precedent is None and (is_filtered or not is_users)
+        if earlier:
+            space = precision.as_in(earlier, space)
+        elif is_kept:
+            space = precision.with_origins(space, origins)
+        notices += _precision_notices(own.observation, space, origins)
+        raw = [spaces.join(space, parts) for parts in sample.parts.get(agent, ())]
+        if steps:
+            view = AgentView(own, Preparation(preprocess=steps))
+            assert view.preprocessor
+            preprocessors[agent] = view.preprocessor
+            _check_nothing_is_lost(view.preprocessor, space, origins)
+            space = view.preprocessor.prepared_space(space)
+            raw = [_preprocessed(view, observation) for observation in raw]
+        agents[agent] = AgentSpaces(space, own.action)
+        if raw:
+            observations[agent] = [spaces.join(space, spaces.read(space, each)) for each in raw]
+    return replace(
+        probe,
+        agents=agents,
+        observations=observations,
+        preprocessors=preprocessors,
+        notices=list(dict.fromkeys(notices)),
     )
 
 
-def spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan) -> AgentSpaces:
-    declared = declared_spaces(plan, agent) if adapter.is_multi_agent else None
-    if found := declared or adapter.spaces_of(agent):
-        return found
-    raise UserError(
-        f"The env gives no spaces for its agent {agent!r}. Set its `observation_spaces` and "
-        "`action_spaces` by agent."
-    )
+def _preprocessed(view: AgentView, observation: Any) -> Any:
+    try:
+        return view.preprocessed(observation, None)[0]
+    except InputError as error:
+        raise UserError(f"The env returned a bad observation: {error}") from None
+
+
+def _check_nothing_is_lost(preprocessor: Preprocessor, space: Space, origins: Any) -> None:
+    for index in origins.keys() & preprocessor.by_leaf.keys():
+        raise SettingError(
+            f"`preprocess` works in float32, which would round away the changes of "
+            f"{precision.field_name(space, index, origins[index])}. Subtract a value near it in "
+            "the env.",
+            "preprocess",
+        )
+
+
+def _precision_notices(declared: Space, space: Space, origins: Mapping[int, Any]) -> list[str]:
+    notices = []
+    pairs = zip(spaces.leaves(declared), spaces.leaves(space), strict=True)
+    for index, ((_, before), (_, leaf)) in enumerate(pairs):
+        if leaf.dtype != before.dtype:
+            notices.append(
+                f"{precision.field_name(space, index)} is declared as {before.dtype} and holds "
+                "fractions, so the model takes it as float32."
+            )
+        if leaf.origin is not None:
+            notices.append(
+                f"{precision.field_name(space, index, leaf.origin)} is too large for float32 to "
+                f"hold its changes, so the model takes it as {leaf.graph_dtype}, and first "
+                f"subtracts {leaf.origin[leaf.origin != 0][0]:.0f}."
+            )
+        elif index in origins:
+            notices.append(
+                f"Warning: {precision.field_name(space, index, origins[index])} is too large for "
+                "float32, so the network cannot see its changes. Train afresh with "
+                "`observation_filter`, or subtract a value near it in the env."
+            )
+    return notices

@@ -22,15 +22,18 @@ from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY, AlgorithmSchema
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
-from sagemaker_rl.envs.observation_encoding import ObservationEncoding, Style, is_pixels
+from sagemaker_rl.envs.observation_encoding import Masking, ObservationEncoding, Style, is_pixels
+from sagemaker_rl.envs.preprocess import Preprocessor
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
-from sagemaker_rl.model import spaces
+from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.actions import action_parts
+from sagemaker_rl.model.manifest import expectation
 from sagemaker_rl.model.spaces import Leaf
-from sagemaker_rl.training.prepare import encoder_choice
+from sagemaker_rl.training.prepare import encoder_choice, env_preparation
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, creator_for
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
+from sagemaker_rl.training.prepare.precedent import Precedent
 
 _ANY_SPACE = "PPO, APPO and IMPALA"
 _DEFAULT_FILTER_CLIP = 10.0
@@ -62,9 +65,12 @@ _KEYS_BY_POLICY = {
 
 
 def make_algorithm_spec(
-    plan: Plan, placement: Placement, probe: EnvProbe, flattens_images: bool = False
+    plan: Plan, placement: Placement, probe: EnvProbe, precedent: Precedent | None = None
 ) -> AlgorithmSpec:
-    """`flattens_images` is for going on from a network that gave nested images no convolutions."""
+    flattens_images = precedent is not None and precedent.flattens_images
+    plan = env_preparation.with_filter_for(probe.removed_wrappers, plan).noted(*probe.notices)
+    if probe.expected_wrappers:
+        plan = plan.noted(expectation(probe.expected_wrappers))
     declared = multi_agent.declared_policies(plan)
     if probe.is_multi_agent:
         agent_policies = multi_agent.assign_agents(plan, probe.agents)
@@ -108,12 +114,22 @@ def make_algorithm_spec(
         agent = _spaces_of_policy(
             name, agent_policies, probe, multi_agent.spaces_of_spec(declared.get(name))
         )
+        if name in rules and probe.preprocessors:
+            raise SettingError(
+                f"The scripted policy '{name}' would not get the env's own observations with "
+                "`preprocess`. Preprocess them in the env.",
+                "preprocess",
+            )
         if name in rules:
             designs[name] = _scripted_design(plan, rules[name], agent, designs.values())
             continue
         style, model, module_spec = _network_settings(name, own_plan, stock.flattens)
         encoding = ObservationEncoding(
-            agent, style, clip is not None, bool(model.get("conv_filters"))
+            agent,
+            style,
+            clip is not None,
+            bool(model.get("conv_filters")),
+            masking=_masking(plan, precedent),
         )
         design, remarks = _design(own_plan, encoding, model, module_spec, flattens_images)
         changed = {
@@ -121,8 +137,10 @@ def make_algorithm_spec(
             for p, s in own_plan.settings.items()
             if len(p) == 3 and plan.settings.get(p) is not s
         }
-        designs[name] = replace(design, overrides=changed or None)
-        notices += [*own_plan.notices[len(plan.notices) :], *remarks]
+        designs[name] = replace(
+            design, overrides=changed or None, preprocessor=_preprocessor_of(agent, probe)
+        )
+        notices += [*own_plan.notices[len(plan.notices) :], *remarks, *_unused_masks(encoding)]
     is_recurrent = any(design.model_config.get("use_lstm") for design in designs.values())
     if (
         is_recurrent
@@ -134,7 +152,10 @@ def make_algorithm_spec(
             Adjustment((*REPLAY, "type"), "EpisodeReplayBuffer", "use_lstm", notice)
         )
     other_env = plan.get(*EVALUATION, "env")
-    evaluation_creator = creator_for(other_env) if other_env else None
+    evaluation_creator = None
+    if other_env:
+        preparation = replace(probe.creator.preparation, skips_present_wrappers=True)
+        evaluation_creator = replace(creator_for(other_env), preparation=preparation)
     return AlgorithmSpec(
         plan.noted(*notices),
         placement,
@@ -146,7 +167,37 @@ def make_algorithm_spec(
         evaluation_creator,
         stock.has_others,
         most_agents_at_once=probe.most_at_once,
+        removed_wrappers=probe.removed_wrappers,
+        expected_wrappers=probe.expected_wrappers,
     )
+
+
+def _masking(plan: Plan, precedent: Precedent | None) -> Masking:
+    if plan.option("use_action_mask") is False:
+        return Masking.OFF
+    return Masking.TOP_LEVEL if precedent and not precedent.applies_a_mask else Masking.ANYWHERE
+
+
+def _unused_masks(encoding: ObservationEncoding) -> list[str]:
+    needed = masks.size_for(encoding.agent.action)
+    is_ours_to_apply = encoding.style is Style.DEFAULT and encoding.masking is not Masking.OFF
+    unused = masks.named_like_masks(encoding.agent.observation)
+    if encoding.mask_path or not (unused and needed and is_ours_to_apply):
+        return []
+    name = "observation" + "".join(f"[{key!r}]" for key in unused[0][0])
+    reason = f"A mask is one array of {needed} entries, and the only one of its name."
+    if masks.find(encoding.agent.observation, encoding.agent.action):
+        reason = "The checkpoint took it as an input. Train afresh to have it applied."
+    return [f"Warning: {name} is not applied as an action mask. {reason}"]
+
+
+def _preprocessor_of(agent: AgentSpaces, probe: EnvProbe) -> Preprocessor | None:
+    alike = [own for name, own in probe.preprocessors.items() if probe.agents[name] is agent]
+    if probe.preprocessors and not alike:
+        raise SettingError(
+            "With `preprocess`, every policy must play an agent of the env.", "preprocess"
+        )
+    return alike[0] if alike else None
 
 
 def _scripted_policies(plan: Plan, names: list[str]) -> dict[str, Any]:
@@ -228,6 +279,16 @@ def _spaces_of_policy(
     name: str, agent_policies: Any, probe: EnvProbe, declared: AgentSpaces | None
 ) -> AgentSpaces:
     own = [probe.agents[agent] for agent, policy in agent_policies.items() if policy == name]
+    if declared and not own:  # The env's own may have a mask or origins, which this policy needs.
+        raw = spaces.summary(declared.observation), spaces.summary(declared.action)
+        alike = (
+            agent
+            for agent in probe.agents.values()
+            if (spaces.summary(masks.own_space(agent.observation)), spaces.summary(agent.action))
+            == raw
+        )
+        if like := next(alike, None):
+            declared = replace(declared, observation=like.observation)
     candidates = own or ([declared] if declared else list(probe.agents.values()))
     summaries = list(dict.fromkeys(candidate.summary() for candidate in candidates))
     if len(summaries) > 1:
@@ -258,8 +319,7 @@ def _network_settings(name: str, plan: Plan, flat: bool) -> tuple[Style, dict[st
             raise SettingError("Set `encoder` or `custom_model`, and not both.", "encoder")
         model["custom_model"] = model_v2.model_class(model["custom_model"], plan.algorithm.family)
         return Style.MODEL_V2, model, spec
-    has_own_module = spec is not None and spec.module_class and not _is_stock(spec.module_class)
-    if has_own_module or (spec is not None and spec.catalog_class):
+    if spec is not None and env_preparation.is_own_module(spec):
         return Style.FLAT if flat else Style.RAW, model, spec
     return Style.DEFAULT, model, None
 
@@ -306,10 +366,6 @@ def _design(
     if any(key.startswith("fusionnet_") for key in model):
         model[SPLIT_CRITIC] = True
     return PolicyDesign(encoding, actions, model, encoder=encoder), notices
-
-
-def _is_stock(module_class: type) -> bool:
-    return module_class.__module__.startswith("ray.rllib.algorithms.")
 
 
 def _check_algorithm_can(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from sagemaker_rl.algorithms.rllib.registered import rehearse_loss
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.consistency import check_consistent
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import EVALUATION, TRAINING
+from sagemaker_rl.config.schema import EVALUATION, MODEL, TRAINING
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import saved_model
@@ -22,14 +23,21 @@ from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner, recording_by_policy
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.model.same_actions import Mismatch
-from sagemaker_rl.training.checkpoints.starting_point import has_encoder, network_of
+from sagemaker_rl.training.checkpoints.starting_point import network_of
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.hosts.room import Room
-from sagemaker_rl.training.prepare import engine_choice, replay_memory, reward_checks, vector_envs
+from sagemaker_rl.training.prepare import (
+    engine_choice,
+    env_preparation,
+    replay_memory,
+    reward_checks,
+    vector_envs,
+)
 from sagemaker_rl.training.prepare.encoder_choice import source_of
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, creator_for, probe_env
 from sagemaker_rl.training.prepare.policy_design import make_algorithm_spec
+from sagemaker_rl.training.prepare.precedent import Precedent
 from sagemaker_rl.training.prepare.settings_review import reviewed
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.sources import worker_checks
@@ -38,6 +46,14 @@ if TYPE_CHECKING:
     from sagemaker_rl.experience.logged.inventory import Inventory
 
 
+_ENV_SETTINGS = (
+    "env",
+    "env_config",
+    "env_wrappers",
+    "preprocess",
+    "use_action_mask",
+    "logged_data",
+)
 _SHAPING_SETTINGS = (
     "observation_filter",
     "normalize_actions",
@@ -74,14 +90,15 @@ class Preflight:
     ) -> TrialSpec:
         """`latest` is the trial's own newest checkpoint, if it resumes."""
         start = latest or restore
-        flattens_images = start is not None and not has_encoder(start)
+        precedent = Precedent.of(start) if start else None
         check_consistent(plan)
-        env_key = repr([plan.config.get(key) for key in ("env", "env_config", "logged_data")])
+        plan = env_preparation.with_atari_defaults(plan, precedent)
+        env_key = _env_key(plan, precedent)
         inventory = None
         if plan.algorithm.learns_from_logged_data:
-            algorithm_spec, probe, inventory = self._from_logged_data(plan, flattens_images)
+            algorithm_spec, probe, inventory = self._from_logged_data(plan, precedent)
         else:
-            algorithm_spec, probe = self._from_env(plan, env_key, flattens_images)
+            algorithm_spec, probe = self._from_env(plan, env_key, precedent)
         at_once = min(self.trials, plan.get(*TRAINING, "max_concurrent_trials") or self.trials)
         algorithm_spec = engine_choice.chosen(algorithm_spec, self._room, at_once)
         algorithm_spec = reward_checks.checked(algorithm_spec, probe)
@@ -93,7 +110,7 @@ class Preflight:
         recording = recording_by_policy(algorithm_spec, probe.observations)
         replay_memory.check(algorithm_spec, recording)
         models = [design.model_config for design in algorithm_spec.policies.values()]
-        network_key = repr([env_key, flattens_images, models, *map(plan.option, _SHAPING_SETTINGS)])
+        network_key = repr([env_key, models, *map(plan.option, _SHAPING_SETTINGS)])
         if network_key not in self._networks:
             self._networks[network_key] = _rehearse_export(algorithm_spec, recording)
         return TrialSpec(
@@ -106,24 +123,26 @@ class Preflight:
             restore=restore,
             settings=algorithm_spec.effective_plan.flat_json(),
             logged_data=inventory,
-            test_creator=_test_creator(plan),
+            test_creator=_test_creator(plan, probe),
         )
 
     def _from_env(
-        self, plan: Plan, env_key: str, flattens_images: bool
+        self, plan: Plan, env_key: str, precedent: Precedent | None
     ) -> tuple[AlgorithmSpec, EnvProbe]:
         plan = worker_checks.checked_plan(plan, self.trials)
         plan, declared = worker_checks.declared_probe(plan)
         placement = resources.fit(plan, worker_checks.placement(plan), self._room)
         if env_key not in self._probes:
-            self._probes[env_key] = declared or probe_env(plan, placement.num_env_runners)
+            self._probes[env_key] = declared or probe_env(
+                plan, placement.num_env_runners, precedent
+            )
         probe = self._probes[env_key]
-        algorithm_spec = make_algorithm_spec(plan, placement, probe, flattens_images)
+        algorithm_spec = make_algorithm_spec(plan, placement, probe, precedent)
         algorithm_spec = vector_envs.vectorised(algorithm_spec, probe)
         return worker_checks.checked_spec(algorithm_spec, probe), probe
 
     def _from_logged_data(
-        self, plan: Plan, flattens_images: bool
+        self, plan: Plan, precedent: Precedent | None
     ) -> tuple[AlgorithmSpec, EnvProbe, Inventory]:
         # Only now, since pyarrow takes a while to import.
         from sagemaker_rl.training.sources import logged_checks
@@ -131,11 +150,21 @@ class Preflight:
         plan, probe, inventory = logged_checks.probe_data(plan, self.trials, self._inventories)
         plan = worker_checks.checked_plan(plan, self.trials)
         placement = resources.fit(plan, logged_checks.placement(plan), self._room)
-        algorithm_spec = make_algorithm_spec(plan, placement, probe, flattens_images)
+        algorithm_spec = make_algorithm_spec(plan, placement, probe, precedent)
         return logged_checks.checked_spec(algorithm_spec, probe), probe, inventory
 
 
-def _test_creator(plan: Plan) -> EnvCreator | None:
+def _env_key(plan: Plan, precedent: Precedent | None) -> str:
+    """All that a probe of the env depends on."""
+    network = [
+        env_preparation.is_filtered(plan),
+        env_preparation.has_own_network(plan),
+        plan.get(*MODEL, "encoder"),
+    ]
+    return repr([*map(plan.config.get, _ENV_SETTINGS), network, precedent and precedent.key])
+
+
+def _test_creator(plan: Plan, probe: EnvProbe) -> EnvCreator | None:
     """It is found now, since the script's registrations end with Ray."""
     if not plan.launcher.has_requirements:
         return None
@@ -145,7 +174,11 @@ def _test_creator(plan: Plan) -> EnvCreator | None:
             "`required_reward` and `must_beat` need an env to test the model in. Set "
             "'rl.training.env'."
         )
-    return creator_for(env)
+    # The published graph holds the preprocessing.
+    preparation = replace(
+        probe.creator.preparation, preprocess=None, skips_present_wrappers=env != plan.option("env")
+    )
+    return replace(creator_for(env), preparation=preparation)
 
 
 def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Mapping[str, Any]:

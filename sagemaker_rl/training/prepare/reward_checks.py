@@ -10,12 +10,13 @@ import numpy as np
 from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG
+from sagemaker_rl.envs import normalisers
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces, EnvAdapter
 from sagemaker_rl.envs.checks import read_reward
 from sagemaker_rl.envs.goals import ACHIEVED, DESIRED, GoalRules, judges_goals
 from sagemaker_rl.envs.legal_actions import LegalActions
-from sagemaker_rl.envs.multi_agent import make_adapter
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.deadline import deadline
@@ -29,7 +30,7 @@ _STEPS_TO_COMPARE = 20
 
 def checked(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:
     """What `auto` has chosen is left out, and not refused."""
-    plan = algorithm_spec.plan
+    plan = _in_place_of_wrapper(algorithm_spec)
     for key, obstacles in (
         ("normalize_rewards", obstacles_to_rescaling(algorithm_spec)),
         ("hindsight_replay", _obstacles_to_hindsight(algorithm_spec, probe)),
@@ -40,6 +41,23 @@ def checked(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:
                 raise setting.error(f"The setting {setting.origin} cannot be used: {reason}.")
             plan = plan.without((*CONFIG, key)).noted(f"`auto` does without `{key}`: {reason}.")
     return replace(algorithm_spec, plan=plan)
+
+
+def _in_place_of_wrapper(algorithm_spec: AlgorithmSpec) -> Plan:
+    plan = algorithm_spec.plan
+    name = normalisers.REWARDS
+    if name not in algorithm_spec.removed_wrappers:
+        return plan
+    scores = "Every score is in the env's own units"
+    reason = next(obstacles_to_rescaling(algorithm_spec), None)
+    if plan.option("normalize_rewards") is False:
+        reason = "`normalize_rewards` is false"
+    elif not reason:
+        notice = f"`normalize_rewards` takes the place of the env's {name}. {scores}."
+        return plan.adjusted(Adjustment((*CONFIG, "normalize_rewards"), True, name, notice))
+    elif algorithm_spec.normalises_rewards_outside:
+        return plan.noted(f"The env's {name} now serves only the learner. {scores}.")
+    return plan.noted(f"Warning: the env's {name} is left out, since {reason}.")
 
 
 def obstacles_to_rescaling(algorithm_spec: AlgorithmSpec) -> Iterator[str]:
@@ -72,6 +90,8 @@ def _obstacles_to_hindsight(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> I
     design = algorithm_spec.policies[DEFAULT_POLICY]
     if not has_goals(design.encoding.agent):
         yield f"the observation must be a Dict whose `{ACHIEVED}` and `{DESIRED}` have one space"
+    if design.encoding.has_origins or design.preprocessor:
+        yield "the goals must reach the network as they are, with no `preprocess` or origin"
     if design.model_config.get("use_lstm"):
         yield "an LSTM's stored state belongs to the old goal. Leave `use_lstm` out"
     if plan.option("n_step") != 1:
@@ -79,7 +99,7 @@ def _obstacles_to_hindsight(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> I
     context = EnvContext(plan.config.get("env_config", {}), 0)
     with (
         deadline("Trying the env's `compute_reward`", plan.launcher.startup_timeout_s),
-        contextlib.closing(make_adapter(probe.creator.make, context)) as adapter,
+        contextlib.closing(probe.creator.make_adapter(context)) as adapter,
     ):
         reason = _fault_in_rewards(adapter, probe.agents[SOLO])
     if reason:

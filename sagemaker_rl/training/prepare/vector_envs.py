@@ -50,6 +50,8 @@ def _problem(algorithm_spec: AlgorithmSpec, mode: str) -> str | None:
     if plan.launcher.uses_rollout_workers:
         return "each rollout worker plays one env. Start more workers instead"
     if mode == "vector_entry_point":
+        if plan.config.get("env_wrappers"):
+            return "`env_wrappers` would wrap single copies, which it lacks. Use async or sync"
         name = algorithm_spec.creator.name
         if name not in gymnasium.registry or not gymnasium.spec(name).vector_entry_point:
             return f"Gymnasium has no vector entry point for {name}. Use async or sync"

@@ -19,7 +19,7 @@ from typing import ClassVar
 
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
-from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner
+from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner, raw_recording
 from sagemaker_rl.export.validation import Validator
 from sagemaker_rl.job import files
 from sagemaker_rl.job.version import VERSION
@@ -31,6 +31,7 @@ from sagemaker_rl.model.manifest import (
     SAVED_MODEL,
     EnvSetup,
     Manifest,
+    expectation,
 )
 from sagemaker_rl.model.spaces import space_from_json
 from sagemaker_rl.training.checkpoints import ranking, setting_changes
@@ -118,9 +119,8 @@ class Publisher:
         # A failed conversion removes its folder, and the target may hold the user's files.
         with tempfile.TemporaryDirectory() as scratch:
             converted = Path(scratch) / SAVED_MODEL
-            saved_model.export(
-                self.graphs, self._recording, converted, self.spec.plan.launcher.saved_model
-            )
+            raw = raw_recording(self._algorithm_spec, self._recording)
+            saved_model.export(self.graphs, raw, converted, self.spec.plan.launcher.saved_model)
             if not converted.exists():
                 return
             if target is None:
@@ -176,6 +176,8 @@ class Publisher:
                 f"No checkpoint has a value for {score.key}, so the last one is published and not "
                 "the best."
             )
+        if names := self._description.env_setup.get("expected_wrappers"):
+            found.append(expectation(names))
         return found
 
     @property

@@ -105,6 +105,12 @@ def _check_job(plan: Plan, trials: int) -> None:
             "`rl.launcher.rollout_workers` and `rl.launcher.redis_url`. Workers can `--record` "
             "data for a later job."
         )
+    if plan.option("preprocess"):
+        raise SettingError(
+            f"{name} takes logged observations as they are. Leave `preprocess` out, and resize "
+            "images in an `encoder`.",
+            "preprocess",
+        )
     for key, setting in plan.result_keys.items():
         if key.startswith(_NEED_AN_ENV):
             raise SettingError(

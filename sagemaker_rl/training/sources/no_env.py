@@ -15,8 +15,11 @@ from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.envs.creators import EnvCreator
+from sagemaker_rl.envs.preparation import AgentView
 from sagemaker_rl.errors import SettingError
 from sagemaker_rl.export.reference_runner import RecordedEnv
+from sagemaker_rl.model.spaces import Composite
+from sagemaker_rl.training.prepare.env_preparation import preparation_for
 from sagemaker_rl.training.prepare.env_probe import EnvProbe
 
 _PATHS = ((*CONFIG, "observation_space"), (*CONFIG, "action_space"))
@@ -46,8 +49,18 @@ def probe_without_env(plan: Plan, agent: AgentSpaces, observations: list[Any]) -
     env = plan.option("env") or ""
     name = env if isinstance(env, str) else getattr(env, "__name__", "custom env")
     is_custom = name not in gymnasium.registry or name in tune_registry.names(ENV_CREATOR)
-    creator = EnvCreator(name, functools.partial(_recorded_env, {SOLO: observations}), is_custom)
-    return EnvProbe(creator, False, {SOLO: agent}, {SOLO: observations})
+    source = agent.observation.mask_source if isinstance(agent.observation, Composite) else None
+    preparation = replace(preparation_for(plan, None), mask_source=source)
+    view = AgentView(agent, preparation)
+    preprocessors = {}
+    if view.preprocessor:
+        preprocessors[SOLO] = view.preprocessor
+        observations = [view.preprocessed(own, None)[0] for own in observations]
+    make = functools.partial(_recorded_env, {SOLO: observations})
+    creator = EnvCreator(name, make, is_custom, preparation=preparation)
+    return EnvProbe(
+        creator, False, {SOLO: view.spaces}, {SOLO: observations}, preprocessors=preprocessors
+    )
 
 
 def with_recorded_env(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpec:

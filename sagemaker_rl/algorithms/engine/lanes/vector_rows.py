@@ -23,6 +23,7 @@ class VectorRows:
         self._seed = seed
         self._whole_episodes = whole_episodes
         self._encoding = env.recipe.agents[SOLO].encoding
+        self._vector.expect(self._encoding.agent.observation)
         self.env_count = self._vector.size
         self._returns = np.zeros(self.env_count)
         self._lengths = np.zeros(self.env_count, np.int64)

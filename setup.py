@@ -67,7 +67,9 @@ setup(
         "gymnasium>=1.2",
         "httptools>=0.6",
         "imageio-ffmpeg>=0.5",
+        "lz4>=4",
         "ml-dtypes!=0.7.0",  # ONNX imports it, and that release takes two seconds to import.
+        "msgpack>=1",
         "numpy>=2",
         "onnx>=1.17",
         "onnxruntime>=1.20",

@@ -30,6 +30,7 @@ class BCConfig(MARWILConfig):
 
 class BC(OfflineAlgorithm, marwil.MARWIL):
     get_default_config = staticmethod(BCConfig)
+    needs_next_observations = False
 
 
 RECORD = AlgorithmRecord(

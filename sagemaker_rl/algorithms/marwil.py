@@ -37,6 +37,7 @@ class MARWILConfig(OfflineConfig, marwil.MARWILConfig):
 class MARWIL(OfflineAlgorithm, marwil.MARWIL):
     get_default_config = staticmethod(MARWILConfig)
     looks_to_the_end = True
+    needs_next_observations = False
 
 
 class MARWILLearner(PolicyLearner):

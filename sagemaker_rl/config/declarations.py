@@ -339,7 +339,9 @@ _ACTOR_CRITICS: Table = {
 _LOGGED_DATA: Table = {
     **_each("holdout_fraction", k.number(0, 0.9)),
     **_each("softmax_temperature temperature", _POSITIVE),
-    **_each("logged_data", k.optional(k.path)),
+    **_each("logged_data", k.optional(k.paths)),
+    **_each("logged_columns", k.dictionary),
+    **_each("actions_in_input_normalized", _FLAG, when.REAL_ACTIONS),
     **_each("data_memory_mb", _POSITIVE_LIMIT),
     **_each("beta bcq_threshold", _SHARE),
     **_each("moving_average_sqd_adv_norm_update_rate", _SHARE, when.USES_REWARDS),

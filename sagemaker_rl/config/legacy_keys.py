@@ -59,6 +59,11 @@ def _data_location(value: Any) -> Any:
     return NOTHING if value in ("sampler", "dataset", None) else value
 
 
+def _data_set_paths(value: Any) -> Any:
+    paths = (value_types.dictionary(value) or {}).get("paths")
+    return DROPPED if value and not paths else _data_location(paths)
+
+
 def _noise_type(name: Any) -> Any:
     new_names = {"OrnsteinUhlenbeckNoise": "ou", "GaussianNoise": "gaussian"}
     return new_names.get(value_types.text(name), name)
@@ -475,6 +480,14 @@ _OFFLINE_RULES = [
         refuse_unless=("sampler", None),
     ),
     Rule(_CONFIG + "input", (_CONFIG + "logged_data",), convert=_data_location, families=_OFFLINE),
+    Rule(
+        _CONFIG + "input_config",
+        (_CONFIG + "logged_data",),
+        "its `paths` alone, since a file's name tells its format",
+        convert=_data_set_paths,
+        families=_OFFLINE,
+    ),
+    Rule(_CONFIG + "input_read_schema", (_CONFIG + "logged_columns",), families=_OFFLINE),
     *_dropped(
         _CONFIG, "output", "`evaluate` and rollout workers record experience, with `--record`"
     ),

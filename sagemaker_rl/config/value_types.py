@@ -109,6 +109,13 @@ def path(value: Any) -> str:
     return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
+def paths(value: Any) -> str | list[str]:
+    several = decode(value) if isinstance(value, str) and value.startswith("[") else value
+    if isinstance(several, list | tuple) and several:
+        return [path(own) for own in several]
+    return path(value)
+
+
 def s3_uri(value: Any) -> str:
     uri = unquote(value).strip() if isinstance(value, str) else ""
     if not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", uri):

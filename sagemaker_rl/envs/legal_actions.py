@@ -43,14 +43,15 @@ class LegalActions:
         values = []
         pieces = spaces.split(self._space, action, "the action")
         for part, (leaf, value, name) in zip(self._parts, pieces, strict=True):
-            array = leaf.read(value, name)
+            if part.is_choice or leaf.is_float:
+                array = leaf.read(value, name)
             if part.is_choice:
                 for choice, low in zip(array.flat, leaf.low.flat, strict=True):
                     if not next(allowed)[int(choice - low)]:
                         raise InputError(f"{name} holds {choice}, which `{MASK_KEY}` forbids.")
             else:
-                # Not the array that was read, which has been cut to float32 or to whole numbers.
-                array = np.reshape(value, leaf.shape)
+                # Not the array that was read, which has been cut to float32.
+                array = leaf.as_array(value, name)
                 _check_bounds(part, array, name)
             values.append(leaf.to_python(array))
         return spaces.join(self._space, values)

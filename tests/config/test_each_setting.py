@@ -74,6 +74,7 @@ COVERED_BY = {
     "training.checkpoint_score_order": "test_setting_review.py",
     "training.restore": "test_checkpoints.py",
     **dict.fromkeys(("logged_data", "data_memory_mb"), "test_logged_training.py"),
+    **dict.fromkeys(("logged_columns", "actions_in_input_normalized"), "test_training_on_logs.py"),
 }
 
 # Each of the others shares its runner and its training step with one of these.

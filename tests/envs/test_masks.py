@@ -71,6 +71,16 @@ def test_load_policy_and_the_server_take_the_mask_and_insist_on_it(bench, form):
     assert "has no action mask" in refusal.text
 
 
+def test_a_recorded_mask_holds_in_training_from_the_log(bench, tmp_path):
+    make = shelf("info")
+    evaluate(bench.publish(bench.trained(make)), env=make, record=tmp_path, epsilon=1, episodes=9)
+    config = {"logged_data": str(tmp_path), "timesteps_per_iteration": 50, "evaluation_interval": 1}
+    trainer = bench.trainer(make, "BCQ", **config)
+    trainer.iterate()
+    played = evaluate(bench.publish(trainer), env=make, episodes=5)
+    assert played.rewards == pytest.approx([trainer.row["evaluation_return_mean"]] * 5)
+
+
 def test_use_action_mask_can_leave_the_mask_out(bench):
     masked, plain = (
         bench.publish(bench.randomised("Taxi-v3", use_action_mask=own, horizon=20))

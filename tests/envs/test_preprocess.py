@@ -169,7 +169,7 @@ def test_atari_needs_no_import_and_scores_whole_games_with_its_own_rewards(bench
     assert trainer.row["episode_reward_min"] % 5 == 0 < trainer.row["episode_reward_min"]
     played = evaluate(bench.publish(trainer), episodes=1, seed=0, sample=True, info=["lives"])
     assert 250 < played.lengths[0] < 1500
-    assert played.info["lives"].min == 0
+    assert played.info["lives"]["last"] == 0
 
 
 @pytest.mark.parametrize(

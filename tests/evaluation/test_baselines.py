@@ -94,8 +94,9 @@ def test_a_bad_baseline_is_named(baseline, message):
         in_shop(baseline=baseline)
 
 
-def legal(action):
-    return LegalActions(AgentSpaces.from_gym(Discrete(1), action))
+def legal(action, masked=False):
+    observation = Dict(action_mask=MultiBinary(4)) if masked else Discrete(1)
+    return LegalActions(AgentSpaces.from_gym(observation, action))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_random_actions_are_in_their_space_and_pass_the_check(space):
 
 def test_random_actions_are_uniform_over_those_allowed():
     random = np.random.default_rng(0)
-    masked = legal(Discrete(4, start=1))
+    masked = legal(Discrete(4, start=1), masked=True)
     drawn = [masked.draw({"action_mask": [1, 0, 1, 0]}, random) for _ in range(600)]
     assert np.bincount(drawn) / 600 == pytest.approx([0, 0.5, 0, 0.5], abs=0.06)
     whole = legal(Box(0, 2, (), np.int64))
@@ -138,7 +139,7 @@ def test_random_actions_are_uniform_over_those_allowed():
 )
 def test_an_illegal_action_is_refused(space, action, message):
     with pytest.raises(InputError, match=message):
-        legal(space).checked({"action_mask": [1, 0, 1, 0]}, action)
+        legal(space, masked=True).checked({"action_mask": [1, 0, 1, 0]}, action)
 
 
 def test_info_values(capsys):

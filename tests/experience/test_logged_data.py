@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logged_toys import HEADER, box, choice
+from logged_toys import HEADER, box, choice, episodes_at, steps_at, written
 from noise_envs import MASKED, REALS, VECTOR, Discrete, noise_env
 from pyarrow import parquet
 
@@ -20,36 +20,13 @@ from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
 from sagemaker_rl.experience.logged import recording, rows
-from sagemaker_rl.experience.logged.episodes import Episodes
-from sagemaker_rl.experience.logged.inventory import Inventory, Source
+from sagemaker_rl.experience.logged.inventory import Inventory
 from sagemaker_rl.experience.logged.recording import Recorder
+from sagemaker_rl.experience.logged.source import Source
+from sagemaker_rl.model import spaces
 
 MODEL = jobs.FIXTURES / "format_1/model"
 PLAIN = HEADER + '7,0.5,1,2,"[0.25, 0.75]"\n7,-1,0,0.5,"[0.5, 0.5]"\n'
-
-
-def episodes_at(location, agent=None):
-    return Episodes.sorted_from(np.concatenate(list(Source.at(location, agent).chunks())))
-
-
-def steps_at(location, agent=None):
-    """The episode, the first leaf of the observation, the action, the reward and the action's
-    probability.
-    """
-    episodes = episodes_at(location, agent)
-    table = episodes.rows[episodes.steps]
-    columns = (table["episode"], table["observation0"], table["action"], table["reward"])
-    return list(
-        zip(
-            *(c.tolist() for c in (*columns, np.exp(table["log_probability"]).round(6))),
-            strict=True,
-        )
-    )
-
-
-def written(folder, content, name="log.csv"):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / name
 
 
 def count_to(recorder, steps, length):
@@ -80,7 +57,7 @@ def test_recorders_share_a_folder_and_a_killed_one_loses_only_its_last_part(tmp_
         *[(5, True)] * 3,
     ]
     assert episodes.rows["observation0"][:, 0].tolist() == episodes.times().tolist()
-    assert not Source.at(tmp_path).other_files
+    assert not Source.at(tmp_path).files.others
 
 
 def test_a_lost_part_splits_its_episode(tmp_path, monkeypatch):
@@ -116,7 +93,6 @@ def _described(**changes):
         (_with_column("actions", [0, 1, 2]), "z.parquet, row 3: actions holds 2"),
         (_with_column("observations", [[0.0], [], [0.0]]), "observations must have 1 number"),
         (lambda table: table.drop_columns("step"), "has no column 'step'"),
-        (lambda table: table.replace_schema_metadata(), "was not written by `--record`"),
         (_described(format_version=2), "Upgrade sagemaker_rl"),
         (
             _described(action_space=choice(3).to_json()),
@@ -194,10 +170,10 @@ def test_several_files_keep_their_episodes_apart(tmp_path):
     for name in ("_SUCCESS", "._log.csv", "notes.txt"):
         written(tmp_path, "\0", name)
     assert [step[0] for step in steps_at(tmp_path)] == [0, 0, 1, 1]
-    assert Source.at(tmp_path).other_files == [tmp_path / "notes.txt"]
+    assert Source.at(tmp_path).files.others == [tmp_path / "notes.txt"]
 
 
-def test_features_go_by_their_numbers_and_real_actions_need_a_declared_space(tmp_path):
+def test_features_go_by_their_numbers_and_actions_must_fit_a_declared_space(tmp_path):
     path = written(
         tmp_path,
         'episode_id,state_feature_10,state_feature_2,action,reward\n0,10,2,"[0.5, -1]",3\n',
@@ -208,7 +184,7 @@ def test_features_go_by_their_numbers_and_real_actions_need_a_declared_space(tmp
         3,
     )
     with pytest.raises(UserError, match=r"line 2: .* set `observation_space` and `action_space`"):
-        steps_at(path)
+        steps_at(path, AgentSpaces(box(0, 10, 2), choice(2)))
     with pytest.raises(UserError, match=r"line 2: .* is not in `action_space`"):
         steps_at(path, AgentSpaces(box(0, 10, 2), box(0, 1, 2)))
 
@@ -231,8 +207,8 @@ def test_features_go_by_their_numbers_and_real_actions_need_a_declared_space(tmp
         (PLAIN + ",0,0,0,\n", "line 4: episode_id is empty"),
         (PLAIN + PLAIN, "line 4: the header comes again"),
         (
-            PLAIN.replace("reward", "rewards"),
-            "line 1: the header has no column 'reward'. Rename 'rewards'",
+            PLAIN.replace("reward", "rewrd"),
+            "line 1: the header has no column for the reward.* {'reward': 'rewrd'}",
         ),
         (
             PLAIN.replace("all_action_probabilities", "reward"),
@@ -293,6 +269,11 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, kind, where
         f"damaged.{kind}",
     )
     try:
-        assert np.isfinite(Inventory.of(Source.at(path)).observations).all()
+        inventory = Inventory.of(Source.at(path))
+        assert inventory.steps and all(
+            np.isfinite(part).all()
+            for observation in inventory.observations
+            for part in spaces.read(inventory.source.agent.observation, observation)
+        )
     except UserError as error:
         assert str(path) in str(error)

@@ -3,7 +3,10 @@
 import numpy as np
 
 from sagemaker_rl.envs.adapter import AgentSpaces
+from sagemaker_rl.experience.logged.episodes import Episodes
+from sagemaker_rl.experience.logged.layout import choices_from
 from sagemaker_rl.experience.logged.recording import Recorder
+from sagemaker_rl.experience.logged.source import Source
 from sagemaker_rl.model.spaces import Leaf, read
 
 HEADER = "episode_id,state_feature_0,action,reward,all_action_probabilities\n"
@@ -77,3 +80,28 @@ def record_noise(folder, env_class, episodes=12):
             recorder.add(before, action, reward, *ends, read(agent.observation, seen), -1.0, None)
     recorder.close()
     return folder
+
+
+def episodes_at(location, agent=None, **columns):
+    source = Source.at(location, agent, choices_from(columns))
+    return Episodes.sorted_from(np.concatenate(list(source.chunks())))
+
+
+def steps_at(location, agent=None):
+    """The episode, the first leaf of the observation, the action, the reward and the action's
+    probability.
+    """
+    episodes = episodes_at(location, agent)
+    table = episodes.rows[episodes.steps]
+    columns = (table["episode"], table["observation0"], table["action"], table["reward"])
+    return list(
+        zip(
+            *(c.tolist() for c in (*columns, np.exp(table["log_probability"]).round(6))),
+            strict=True,
+        )
+    )
+
+
+def written(folder, content, name="log.csv"):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name

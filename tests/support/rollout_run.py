@@ -36,7 +36,7 @@ class Run:
             self.redis.server,
             self.store,
             patience,
-            lambda task: choose_env(task.env, task.env_setup, choice).make(),
+            lambda task: choose_env(task.env, task.env_setup, choice, preprocesses=True).make(),
             record,
         )
         self.workers.append(self.threads.submit(worker.run))

@@ -19,7 +19,7 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
 from sagemaker_rl.experience.logged.recording import Recorder
 from sagemaker_rl.model.loading import load_model
-from sagemaker_rl.training.sources import logged_checks
+from sagemaker_rl.training.sources import logged_reading
 from sagemaker_rl.training.trials.progress import log_line
 
 GAMMA = 0.9
@@ -370,7 +370,7 @@ def test_settings_for_playing_are_dropped_with_a_reason(bench, detour):
         (
             "BC",
             {"evaluation_interval": 1, "env": "CartPole-v1"},
-            r"has 1 state column\(s\), but .* box\[4\]",
+            r"has 1 number\(s\) for the observation, but .* box\[4\]",
         ),
         ("BC", {"num_learners": 2}, "has a single learner"),
         ("BC", {"model": {"use_lstm": True}}, "the policy is recurrent"),
@@ -401,11 +401,13 @@ def test_which_channel_holds_the_data(bench, tmp_path, monkeypatch):
             name: write_detour(tmp_path / f"{name}.csv", episodes=len(name)) for name in names
         }
         job = types.SimpleNamespace(channels=channels, caller_dir=tmp_path)
-        monkeypatch.setattr(logged_checks, "current_job", lambda: job)
+        monkeypatch.setattr(logged_reading, "current_job", lambda: job)
         return bench.spec(None, "BC", **config).logged_data.episodes
 
     assert steps(["train", "checkpoint"]) == 5
     assert steps(["train", "old"], logged_data="old") == steps([], logged_data="old.csv") == 3
+    assert steps([], logged_data="*.csv") == 18
+    assert steps([], input="dataset", input_config={"paths": ["old.csv", "train.csv"]}) == 8
     with pytest.raises(UserError, match=r"Several channels .* \(old, train\)"):
         steps(["train", "old"])
     with pytest.raises(UserError, match="'new' is no channel"):

@@ -11,6 +11,7 @@ import pytest
 import torch
 from bench import policy_learner_of
 from pyarrow import parquet
+from shop_envs import Market, Shelf
 from toy_envs import Corridor, Counting, Spaces
 
 from sagemaker_rl.algorithms.engine.replay import episodes_in
@@ -263,6 +264,34 @@ def test_log_probabilities_match_how_often_actions_are_drawn(kind, outputs):
         assert np.mean(np.abs(actions - actions[row]) < width / 2) / width == pytest.approx(
             claimed[row], rel=0.15
         )
+
+
+def normalised_market():
+    return gymnasium.wrappers.NormalizeObservation(Market(pay=500))
+
+
+def shelf_on_camera():
+    return Shelf("info", image=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "config", "reward"),
+    [
+        (normalised_market, {}, None),
+        (shelf_on_camera, {"preprocess": ["grey", {"frame_stack": 2}]}, 1),
+    ],
+)
+def test_a_worker_prepares_its_env_as_the_trainer_does(run, received, make, config, reward):
+    trainer = run.trainer(make, **config)
+    run.worker(make)
+    trainer.iterate()
+    assert run.end() == [0]
+    seen = received[0][1].observations
+    if reward:
+        assert trainer.row["episode_reward_mean"] == pytest.approx(reward)
+        assert seen[-1].shape[1:] == (8, 8, 2)
+    else:
+        assert np.abs(seen[0]).min(axis=0).max() > 100
 
 
 def test_with_declared_spaces_the_trainer_needs_no_env(run):

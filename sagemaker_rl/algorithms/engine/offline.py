@@ -28,7 +28,8 @@ class OfflineConfig(EngineConfig):
 
     def __init__(self, algo_class: type) -> None:
         super().__init__(algo_class)  # type: ignore[call-arg]
-        self.logged_data: str | None = None
+        self.logged_data: str | list[str] | None = None
+        self.logged_columns: dict[str, Any] = {}
         self.holdout_fraction = 0.2
         self.data_memory_mb = 1024.0
         self.min_sample_timesteps_per_iteration = 100_000
@@ -56,6 +57,7 @@ class OfflineAlgorithm(EngineAlgorithm):
 
     looks_to_the_end = False
     """Whether a transition reaches to its episode's end, and not just to the next step."""
+    needs_next_observations = True
     data: LoggedData
 
     def step(self) -> dict[str, Any]:

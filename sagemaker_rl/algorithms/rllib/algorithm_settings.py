@@ -109,6 +109,8 @@ def find_algorithm(run: Any) -> AlgorithmSchema:
     offline = [
         key for key in own if key in _OFFLINE_KEYS or any(mark in key for mark in _OFFLINE_MARKS)
     ]
+    if "logged_data" in own:
+        offline.remove("actions_in_input_normalized")
     others = {
         key: name
         for name, other in reversed(ALGORITHMS.items())

@@ -1,89 +1,47 @@
-"""The text of a CSV file in Coach's columns: its header, its cells and their numbers."""
+"""Reads CSV files as tables."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import gzip
 import itertools
-import math
-import re
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from sagemaker_rl.errors import UserError, nearest_name
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.experience.logged import rows
+from sagemaker_rl.experience.logged.layout import AGENT, EPISODE, Choices, Layout, key_of, roles_in
+from sagemaker_rl.experience.logged.number_style import NumberStyle
+from sagemaker_rl.experience.logged.table import Table, layout_at
 from sagemaker_rl.job.csv_rows import DELIMITERS, BadRow, read_rows
 from sagemaker_rl.job.text import encoding_of
 
-EPISODE = "episode_id"
-ACTION = "action"
-REWARD = "reward"
-FEATURE = "state_feature"
-PROBABILITIES = "all_action_probabilities"
-STEP = "transition_number"
 MAX_LINE_CHARACTERS = 2**22
 _HEADER_WITHIN_LINES = 20
 _SAMPLE_BYTES = 4096
-_NUMPY_SCALAR = re.compile(r"(?:np|numpy)\.\w+\(([^()]*)\)")
+_Row = tuple[int, list[str]]
+"""Its line, and its cells."""
 
 
-class BadCell(Exception):
-    """Says what is wrong with a row. Whoever catches it says where."""
-
-
-@dataclass(frozen=True)
-class Line:
-    number: int
-    cells: dict[str, str]
-    """By column, without the state's."""
-    features: dict[str, str]
-    """In the order of the observation."""
-
-
-def place(path: Path, line: int) -> str:
-    return f"{path}, line {line}"
-
-
-def lines(path: Path) -> Iterator[Line]:
+def tables(path: Path, choices: Choices) -> Iterator[Table]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rb") as binary:
             encoding = encoding_of(binary.read(_SAMPLE_BYTES))
         # Other encodings differ from UTF-8 only in text that is no number.
         with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
-            yield from _lines(path, _text_lines(path, file))
+            yield from _tables(path, _text_lines(path, file), choices)
+    except BadRow as error:
+        raise UserError(f"{place(path, error.line)}: {error}. Check the row's quotes.") from None
     except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise UserError(f"{path} cannot be read ({error}). Copy it again, or remove it.") from None
 
 
-def number(text: str, column: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value) or "_" in text:
-        shown = repr(text[:40]) if text else "empty"
-        fix = "Correct the row."
-        if "," in text:
-            fix = "Write it with a decimal point and no separator of thousands."
-        raise BadCell(f"{column} is {shown}, and must be a finite number. {fix}")
-    return value
-
-
-def numbers(text: str, column: str) -> list[float]:
-    """One number, or a list as Python, JSON or NumPy prints it."""
-    text = _NUMPY_SCALAR.sub(r"\1", text) if "(" in text else text
-    if text[:1] + text[-1:] not in ("[]", "()"):
-        if text.startswith(("[", "(")):
-            raise BadCell(
-                f"{column} is {text[:40]!r}, a list that does not end. Put the list in double "
-                "quotes."
-            )
-        return [number(text, column)]
-    inside = text[1:-1].strip().removesuffix(",")
-    parts = inside.split("," if "," in inside else None)
-    return [number(part.strip(), f"an entry of {column}") for part in parts]
+def place(path: Path, line: int) -> str:
+    return f"{path}, line {line}"
 
 
 def _text_lines(path: Path, file: IO[str]) -> Iterator[str]:
@@ -100,74 +58,64 @@ def _text_lines(path: Path, file: IO[str]) -> Iterator[str]:
         yield line
 
 
-def _lines(path: Path, text: Iterator[str]) -> Iterator[Line]:
-    header_line, delimiter, names = _header(path, text)
-    features = [(name, names.index(name)) for name in _feature_names(names)]
-    others = [
-        (name, names.index(name))
-        for name in (EPISODE, ACTION, REWARD, PROBABILITIES, STEP)
-        if name in names
-    ]
-    width = max(index for index, name in enumerate(names) if name) + 1
-    episode_column = names.index(EPISODE)
-    try:
-        for line, raw in read_rows(text, delimiter, header_line + 1, strict=True):
-            cells = [cell.strip() for cell in raw]
-            if not any(cells):
-                continue
-            if len(cells) < width or any(cells[len(names) :]):
-                raise UserError(
-                    f"{place(path, line)}: the row has {len(cells)} cell(s), and the header "
-                    f"{len(names)}. Complete or remove it, and put any list in double quotes."
-                )
-            if _name(cells[episode_column]) == EPISODE and list(map(_name, cells)) == names:
-                raise UserError(
-                    f"{place(path, line)}: the header comes again. Keep joined files apart, since "
-                    "their episode ids may be the same: a channel takes any number of files."
-                )
-            yield Line(
-                line,
-                cells={name: cells[index] for name, index in others},
-                features={name: cells[index] for name, index in features},
-            )
-    except BadRow as error:
-        raise UserError(f"{place(path, error.line)}: {error}. Check the row's quotes.") from None
+def _tables(path: Path, text: Iterator[str], choices: Choices) -> Iterator[Table]:
+    head = list(itertools.islice(text, _HEADER_WITHIN_LINES))
+    line, delimiter, names = _header(path, head, choices)
+    layout = layout_at(place(path, line), names, choices)
+    body = read_rows(itertools.chain(head[line:], text), delimiter, line + 1, strict=True)
+    style = NumberStyle(delimiter)
+    labels = {name for role in (EPISODE, AGENT) for name in layout.columns.get(role, ())}
+    indices = {name: names.index(name) for name in layout.used}
+    for block in _blocks(_filled(path, body, layout)):
+        columns = {name: [row[at].strip() for _, row in block] for name, at in indices.items()}
+        columns |= style.plain({name: own for name, own in columns.items() if name not in labels})
+        yield Table(path, layout, columns, functools.partial(_place_in, path, block))
 
 
-def _header(path: Path, text: Iterator[str]) -> tuple[int, str, list[str]]:
+def _place_in(path: Path, block: Sequence[_Row], index: int) -> str:
+    return place(path, block[index][0])
+
+
+def _header(path: Path, head: Sequence[str], choices: Choices) -> tuple[int, str, list[str]]:
     """Its line, the delimiter and the columns. A title may come before it."""
-    for count, line in enumerate(itertools.islice(text, _HEADER_WITHIN_LINES), 1):
-        delimiter = max(DELIMITERS, key=line.count)
-        names = [_name(cell) for cell in line.split(delimiter)]
-        if not any(name.startswith(FEATURE) for name in names) or len(names) == 1:
+    candidates = []
+    for line, text in enumerate(head, 1):
+        delimiter = max(DELIMITERS, key=text.count)
+        with contextlib.suppress(BadRow):
+            for _, cells in read_rows([text], delimiter, line, strict=False):
+                names = [cell.strip() for cell in cells]
+                if len(names) > 2 and any(name[:1].isalpha() for name in names):
+                    candidates.append((line, delimiter, names))
+    if not candidates:
+        raise UserError(
+            f"{path} has no header in its first {_HEADER_WITHIN_LINES} lines. It needs columns "
+            "such as episode_id, state_feature_0 and so on, action and reward."
+        )
+    return max(candidates, key=lambda own: roles_in(own[2], choices))
+
+
+def _filled(path: Path, body: Iterator[_Row], layout: Layout) -> Iterator[_Row]:
+    names = layout.names
+    width = max(index for index, name in enumerate(names) if name) + 1
+    telltale = names.index(layout.used[0])
+    for line, cells in body:
+        if not "".join(cells).strip().strip("\x1a"):
             continue
-        for wanted in (EPISODE, ACTION, REWARD):
-            if wanted not in names:
-                near = nearest_name(wanted, set(names) - {PROBABILITIES})
-                fix = f"Rename '{near}', if that is it." if near else "Add it."
-                raise UserError(f"{place(path, count)}: the header has no column '{wanted}'. {fix}")
-        seen: set[str] = set()
-        for name in filter(None, names):
-            if name in seen:
-                raise UserError(
-                    f"{place(path, count)}: the header has '{name}' twice. Rename or remove one."
-                )
-            seen.add(name)
-        return count, delimiter, names
-    raise UserError(
-        f"{path} has no header in its first {_HEADER_WITHIN_LINES} lines. "
-        f"It needs the columns {EPISODE}, {FEATURE}_0 and so on, {ACTION} and {REWARD}."
-    )
+        if len(cells) < width or "".join(cells[len(names) :]).strip():
+            raise UserError(
+                f"{place(path, line)}: the row has {len(cells)} cell(s), and the header "
+                f"{len(names)}. Complete or remove it, and put any list in double quotes."
+            )
+        is_like_header = cells[telltale].strip().lower().endswith(names[telltale].lower())
+        if is_like_header and list(map(key_of, cells)) == list(map(key_of, names)):
+            raise UserError(
+                f"{place(path, line)}: the header comes again. Keep joined files apart, since "
+                "their episode ids may be the same: a channel takes any number of files."
+            )
+        yield line, cells
 
 
-def _name(cell: str) -> str:
-    return "_".join(cell.strip().strip('"').lower().replace("-", " ").split())
-
-
-def _feature_names(names: list[str]) -> list[str]:
-    """By their numbers if all have one, so that a sorted header does not put 10 before 2."""
-    features = [name for name in names if name.startswith(FEATURE)]
-    suffixes = {name: name.removeprefix(FEATURE).lstrip("_") for name in features}
-    if all(suffix.isdecimal() for suffix in suffixes.values()):
-        return sorted(features, key=lambda name: float(suffixes[name]))
-    return features
+def _blocks(body: Iterator[_Row]) -> Iterator[list[_Row]]:
+    for first in body:
+        count = rows.CHUNK_BYTES // (sum(map(len, first[1])) + 64 * len(first[1]))
+        yield [first, *itertools.islice(body, count)]

@@ -32,7 +32,9 @@ class Episodes:
         else:
             copies = is_step.astype(np.int64) + is_last
         rows = rows[np.repeat(order, copies)]
-        rows["is_step"] = ~_ends_a_run(rows["episode"])
+        closes = _ends_a_run(rows["episode"])
+        rows["is_repeated"] = closes & rows["is_step"] & (not no_done_at_end)
+        rows["is_step"] = ~closes
         if no_done_at_end:
             rows["truncated"] |= rows["terminated"]
             rows["terminated"] = False
@@ -40,6 +42,13 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    @property
+    def has_target(self) -> Array:
+        """For each row, whether it is a step that terminates or whose next observation is known."""
+        is_open = self.rows["is_repeated"] & ~self.rows["terminated"]
+        known: Array = self.rows["is_step"] & ~np.roll(is_open, -1)
+        return known
 
     @property
     def has_ended(self) -> Array:

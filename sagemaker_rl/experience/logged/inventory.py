@@ -1,113 +1,88 @@
-"""Finds the files of a data set, and reads them once to check them and to learn what they hold."""
+"""Reads a data set once, to check it and to learn what it holds."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.experience.logged import csv_reader, parquet_reader
+from sagemaker_rl.experience.logged.layout import Layout
 from sagemaker_rl.experience.logged.rows import observations_of
-from sagemaker_rl.job.files import TRANSIENT_SUFFIXES
+from sagemaker_rl.experience.logged.source import Source
+from sagemaker_rl.experience.logged.table import Table
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array
 
-_PARQUET = (".parquet",)
-_CSV = (".csv", ".tsv", ".csv.gz")
 _SAMPLE_SIZE = 100
-
-
-@dataclass(frozen=True)
-class Source:
-    parquet_files: list[Path]
-    csv_files: list[Path]
-    other_files: list[Path]
-    agent: AgentSpaces
-
-    @classmethod
-    def at(cls, location: Path, agent: AgentSpaces | None = None) -> Source:
-        """The spaces come from the data, unless `agent` gives them."""
-        found = sorted(_files_in(location)) if location.is_dir() else [location]
-        found = [_as_its_owner_knows_it(file) for file in found]
-        recorded = [file for file in found if file.name.lower().endswith(_PARQUET)]
-        tables = [file for file in found if file.name.lower().endswith(_CSV)]
-        others = sorted(set(found) - {*recorded, *tables})
-        if not recorded and not tables:
-            held = f" It holds {others[0].name}, which is of another format." if others else ""
-            raise UserError(
-                f"{location} has no logged data: no file ends in "
-                f"{', '.join(_PARQUET + _CSV)}.{held}"
-            )
-        if agent is None:
-            agent = (
-                parquet_reader.spaces_of(recorded[0]) if recorded else csv_reader.spaces_of(tables)
-            )
-        return cls(recorded, tables, others, agent)
-
-    def chunks(self) -> Iterator[Array]:
-        episodes = 0
-        for reader, paths in (
-            (parquet_reader.read, self.parquet_files),
-            (csv_reader.read, self.csv_files),
-        ):
-            for chunk in reader(paths, self.agent, episodes):
-                episodes = max(episodes, int(chunk["episode"].max()) + 1)
-                yield chunk
+_END_FIELDS = ("is_step", "first_step", "terminated", "truncated")
 
 
 @dataclass(frozen=True)
 class Inventory:
     source: Source
+    rows: int
     steps: int
-    episodes: int
     steps_with_probability: int
     steps_by_chance: int
     """Those whose action had a probability below 1."""
+    episodes: int
+    terminated_episodes: int
+    whole_episodes: int
+    open_episodes: int
+    """Those that are cut off with no observation after their last step."""
     observations: list[Any]
     """A few real ones."""
+    layouts: list[Layout]
 
     @classmethod
     def of(cls, source: Source) -> Inventory:
-        steps = episodes = with_probability = by_chance = 0
+        rows = steps = with_probability = by_chance = 0
         observations: list[Any] = []
-        for chunk in source.chunks():
+        layouts: dict[tuple[str, ...], Layout] = {}
+        ends = []
+
+        def noted(table: Table) -> Table:
+            layouts.setdefault(tuple(table.layout.names), table.layout)
+            return table
+
+        for chunk in source.chunks(noted):
             logged = chunk["log_probability"][chunk["is_step"]]
+            rows += len(chunk)
             steps += len(logged)
-            episodes = max(episodes, int(chunk["episode"].max()) + 1)
             with_probability += int(np.isfinite(logged).sum())
             by_chance += int((logged < 0).sum())
+            ends.append(_last_rows(np.stack([chunk[f] for f in ("episode", *_END_FIELDS)], axis=1)))
             sample = observations_of(chunk[: _SAMPLE_SIZE - len(observations)])
             for parts in zip(*sample, strict=True):
                 copies = [np.array(part) for part in parts]
                 observations.append(spaces.join(source.agent.observation, copies))
         if not steps:
-            raise UserError(
-                f"{[*source.parquet_files, *source.csv_files][0]} has no rows. Give the job "
-                "logged steps."
-            )
-        return cls(source, steps, episodes, with_probability, by_chance, observations)
+            first = [*source.files.recorded, *source.files.logs][0]
+            raise UserError(f"{first} has no rows. Give the job logged steps.")
+        is_step, lacks_start, terminated, truncated = _last_rows(np.concatenate(ends)).T[1:] > 0
+        return cls(
+            source=source,
+            rows=rows,
+            steps=steps,
+            steps_with_probability=with_probability,
+            steps_by_chance=by_chance,
+            episodes=len(is_step),
+            terminated_episodes=int(terminated.sum()),
+            whole_episodes=int(((terminated | truncated) & ~lacks_start).sum()),
+            open_episodes=int((is_step & ~terminated).sum()),
+            observations=observations,
+            layouts=list(layouts.values()),
+        )
 
     @property
     def has_probabilities(self) -> bool:
         return self.steps_with_probability == self.steps
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    """Leaves out what is hidden, marks such as `_SUCCESS`, and files that are being written."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        for name in names:
-            if not name.startswith((".", "_")) and not name.endswith(TRANSIENT_SUFFIXES):
-                yield Path(parent, name)
-
-
-def _as_its_owner_knows_it(file: Path) -> Path:
-    """A channel is a link, and an error must name the file where it really is."""
-    real = file.resolve()
-    return real if real.name == file.name else file
+def _last_rows(table: Array) -> Array:
+    """Of each episode, whose number is in the first column."""
+    backwards = table[::-1]
+    last: Array = backwards[np.unique(backwards[:, 0], return_index=True)[1]]
+    return last

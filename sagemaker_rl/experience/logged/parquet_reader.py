@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,10 +43,19 @@ _PLAIN_COLUMNS = (
     "action_log_probability",
     ACTIONS,
 )
+_DAMAGE = (
+    *(pa.ArrowException, OSError, zlib.error, RecursionError),
+    *(ValueError, LookupError, TypeError, AttributeError),
+)
+
+
+def is_recorded(path: Path) -> bool:
+    with opened(path) as file:
+        return METADATA_KEY in (file.schema_arrow.metadata or {})
 
 
 def spaces_of(path: Path) -> AgentSpaces:
-    with _opened(path) as file:
+    with opened(path) as file:
         return _spaces_in(file, path)
 
 
@@ -60,7 +70,7 @@ def read(paths: Sequence[Path], agent: AgentSpaces, first_episode: int) -> Itera
     ]
     columns = [*_PLAIN_COLUMNS, *names[0], *names[1]]
     for path in paths:
-        with _opened(path) as file:
+        with opened(path) as file:
             if (own := _spaces_in(file, path).summary()) != agent.summary():
                 raise UserError(
                     f"{path} has {own}, but the job has {agent.summary()}. Give it one env's data."
@@ -154,23 +164,18 @@ def _rows(chunk: _Chunk, agent: AgentSpaces, position: _Position) -> Array:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     try:
         with parquet.ParquetFile(path, page_checksum_verification=True) as file:
             yield file
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except _DAMAGE as error:
         raise UserError(
             f"{path} is damaged ({type(error).__name__}: {error}). Copy it again, or remove it."
         ) from None
 
 
 def _spaces_in(file: Any, path: Path) -> AgentSpaces:
-    if not (text := (file.schema_arrow.metadata or {}).get(METADATA_KEY)):
-        raise UserError(
-            f"{path} was not written by `--record`: its metadata has no spaces. Give other data "
-            "as CSV."
-        )
-    description = json.loads(text)
+    description = json.loads(file.schema_arrow.metadata[METADATA_KEY])
     if description["format_version"] > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {description['format_version']}, and this sagemaker_rl "

@@ -37,6 +37,7 @@ def row_type(agent: AgentSpaces) -> np.dtype[Any]:
         ("first_step", np.int64),  # Above 0 if the episode's beginning is missing.
         ("terminated", bool),
         ("truncated", bool),
+        ("is_repeated", bool),  # What followed was not logged, so this repeats the last step.
         ("reward", np.float64),
         ("log_probability", np.float64),  # NaN if it was not logged.
         ("action", action.graph_dtype, action.shape),

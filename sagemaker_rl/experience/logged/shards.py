@@ -32,7 +32,10 @@ def is_held_out(episodes: Array, fraction: float) -> Array:
 
 
 def disk_bytes(inventory: Inventory) -> int:
-    return (inventory.steps + inventory.episodes) * row_type(inventory.source.agent).itemsize
+    return (
+        max(inventory.rows, inventory.steps + inventory.episodes)
+        * row_type(inventory.source.agent).itemsize
+    )
 
 
 def shard_count(inventory: Inventory, memory_mb: float) -> int:

@@ -13,7 +13,15 @@ Settings = Mapping[str, Any]
 """As `Plan.flat_json` gives them."""
 
 _CONFIG = "rl.training.config."
-_ENV_KEYS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end", "logged_data")
+_ENV_KEYS = (
+    "env",
+    "env_config",
+    "env_wrappers",
+    "horizon",
+    "no_done_at_end",
+    "logged_data",
+    "logged_columns",
+)
 _EVALUATION_KEYS = ("evaluation_config", "custom_evaluation_function")
 _ESTIMATE_KEYS = ("gamma", "holdout_fraction")
 # These follow the machine, so they may differ between two starts of the very same job.

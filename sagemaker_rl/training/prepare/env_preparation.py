@@ -13,6 +13,8 @@ from sagemaker_rl.config.schema import CONFIG, MODEL
 from sagemaker_rl.envs import atari, normalisers, wrappers
 from sagemaker_rl.envs.preparation import Preparation
 from sagemaker_rl.envs.preprocess import Steps
+from sagemaker_rl.model.spaces import Array, Space
+from sagemaker_rl.training.prepare import precision
 from sagemaker_rl.training.prepare.precedent import Precedent
 
 _ATARI = "usual for Atari"
@@ -67,6 +69,20 @@ def with_filter_for(removed: Sequence[str], plan: Plan) -> Plan:
         f"`observation_filter` takes the place of the env's {normalisers.OBSERVATIONS}, so the "
         "statistics are part of the model, which takes raw observations."
     )
+
+
+def with_precision(
+    plan: Plan, precedent: Precedent | None, space: Space, origins: dict[int, Array]
+) -> Space:
+    if precedent:
+        earlier = precedent.space_like(space)
+        return precision.as_in(earlier, space) if earlier else space
+    return precision.with_origins(space, origins) if subtracts_origins(plan) else space
+
+
+def subtracts_origins(plan: Plan) -> bool:
+    """The user's own code expects the env's own values, unless a filter changes them anyway."""
+    return is_filtered(plan) or not (has_own_network(plan) or plan.get(*MODEL, "encoder"))
 
 
 def is_filtered(plan: Plan) -> bool:

@@ -11,7 +11,6 @@ from ray.tune.registry import ENV_CREATOR
 
 from sagemaker_rl.algorithms.rllib import tune_registry
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import MODEL
 from sagemaker_rl.envs import normalisers, wrappers
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.creators import EnvCreator, find_creator
@@ -113,10 +112,7 @@ def _with_observations(
     probe: EnvProbe, sample: EnvSample, plan: Plan, precedent: Precedent | None
 ) -> EnvProbe:
     """Agents with like spaces get the very same one, since they may swap policies."""
-    is_filtered = (
-        env_preparation.is_filtered(plan) or normalisers.OBSERVATIONS in probe.removed_wrappers
-    )
-    is_users = env_preparation.has_own_network(plan) or plan.get(*MODEL, "encoder")
+    filtered = env_preparation.with_filter_for(probe.removed_wrappers, plan)
     steps = probe.creator.preparation.preprocess
     agents = {}
     observations = {}
@@ -125,13 +121,8 @@ def _with_observations(
     for agent, own in sample.agents.items():
         space = sample.space_of_all_like(agent)
         origins = precision.origins(space, seen) if (seen := sample.of_all_like(agent)) else {}
-        earlier = precedent and precedent.space_like(space)
-        is_kept = precedent is None and (is_filtered or not is_users)
-        if earlier:
-            space = precision.as_in(earlier, space)
-        elif is_kept:
-            space = precision.with_origins(space, origins)
-        notices += _precision_notices(own.observation, space, origins)
+        space = env_preparation.with_precision(filtered, precedent, space, origins)
+        notices += precision.notices(own.observation, space, origins)
         raw = [spaces.join(space, parts) for parts in sample.parts.get(agent, ())]
         if steps:
             view = AgentView(own, Preparation(preprocess=steps))
@@ -167,27 +158,3 @@ def _check_nothing_is_lost(preprocessor: Preprocessor, space: Space, origins: An
             "the env.",
             "preprocess",
         )
-
-
-def _precision_notices(declared: Space, space: Space, origins: Mapping[int, Any]) -> list[str]:
-    notices = []
-    pairs = zip(spaces.leaves(declared), spaces.leaves(space), strict=True)
-    for index, ((_, before), (_, leaf)) in enumerate(pairs):
-        if leaf.dtype != before.dtype:
-            notices.append(
-                f"{precision.field_name(space, index)} is declared as {before.dtype} and holds "
-                "fractions, so the model takes it as float32."
-            )
-        if leaf.origin is not None:
-            notices.append(
-                f"{precision.field_name(space, index, leaf.origin)} is too large for float32 to "
-                f"hold its changes, so the model takes it as {leaf.graph_dtype}, and first "
-                f"subtracts {leaf.origin[leaf.origin != 0][0]:.0f}."
-            )
-        elif index in origins:
-            notices.append(
-                f"Warning: {precision.field_name(space, index, origins[index])} is too large for "
-                "float32, so the network cannot see its changes. Train afresh with "
-                "`observation_filter`, or subtract a value near it in the env."
-            )
-    return notices

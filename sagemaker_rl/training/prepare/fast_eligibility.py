@@ -39,6 +39,7 @@ _HONOURED = {
     "seed",
     "explore",
     "normalize_actions",
+    "actions_in_input_normalized",
     "clip_actions",
     "model_config",
     "rl_module_spec",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +69,30 @@ def as_in(earlier: Space, space: Space) -> Space:
         dtype = old.dtype if old.is_float and not leaf.is_float else leaf.dtype
         kept[index] = replace(leaf, dtype=dtype, origin=old.origin)
     return spaces.with_leaves(space, kept)
+
+
+def notices(declared: Space, space: Space, origins: Mapping[int, Any]) -> list[str]:
+    said = []
+    pairs = zip(spaces.leaves(declared), spaces.leaves(space), strict=True)
+    for index, ((_, before), (_, leaf)) in enumerate(pairs):
+        if leaf.dtype != before.dtype:
+            said.append(
+                f"{field_name(space, index)} is declared as {before.dtype} and holds "
+                "fractions, so the model takes it as float32."
+            )
+        if leaf.origin is not None:
+            said.append(
+                f"{field_name(space, index, leaf.origin)} is too large for float32 to "
+                f"hold its changes, so the model takes it as {leaf.graph_dtype}, and first "
+                f"subtracts {leaf.origin[leaf.origin != 0][0]:.0f}."
+            )
+        elif index in origins:
+            said.append(
+                f"Warning: {field_name(space, index, origins[index])} is too large for "
+                "float32, so the network cannot see its changes. Train afresh with "
+                "`observation_filter`, or subtract a value near it yourself."
+            )
+    return said
 
 
 def field_name(space: Space, index: int, where: Any = None) -> str:

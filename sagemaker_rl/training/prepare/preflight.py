@@ -44,6 +44,7 @@ from sagemaker_rl.training.sources import worker_checks
 
 if TYPE_CHECKING:
     from sagemaker_rl.experience.logged.inventory import Inventory
+    from sagemaker_rl.training.sources.logged_reading import Reading
 
 
 _ENV_SETTINGS = (
@@ -53,6 +54,7 @@ _ENV_SETTINGS = (
     "preprocess",
     "use_action_mask",
     "logged_data",
+    "logged_columns",
 )
 _SHAPING_SETTINGS = (
     "observation_filter",
@@ -82,7 +84,7 @@ class Preflight:
         self._intermediate_dir = intermediate_dir
         self.trials = trials
         self._probes: dict[str, EnvProbe] = {}
-        self._inventories: dict[str, Inventory] = {}
+        self._readings: dict[str, Reading] = {}
         self._networks: dict[str, Mapping[str, Any]] = {}
 
     def check(
@@ -147,7 +149,9 @@ class Preflight:
         # Only now, since pyarrow takes a while to import.
         from sagemaker_rl.training.sources import logged_checks
 
-        plan, probe, inventory = logged_checks.probe_data(plan, self.trials, self._inventories)
+        plan, probe, inventory = logged_checks.probe_data(
+            plan, self.trials, self._readings, precedent
+        )
         plan = worker_checks.checked_plan(plan, self.trials)
         placement = resources.fit(plan, logged_checks.placement(plan), self._room)
         algorithm_spec = make_algorithm_spec(plan, placement, probe, precedent)

@@ -6,7 +6,6 @@ import functools
 import shutil
 import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -23,15 +22,18 @@ from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.experience.logged import shards
-from sagemaker_rl.experience.logged.inventory import Inventory, Source
+from sagemaker_rl.experience.logged.inventory import Inventory
 from sagemaker_rl.experience.logged.rows import action_leaf
+from sagemaker_rl.experience.logged.source import Files
 from sagemaker_rl.job import host_limits
-from sagemaker_rl.job.context import current_job
+from sagemaker_rl.model.spaces import Composite
+from sagemaker_rl.training.prepare import env_preparation
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
-from sagemaker_rl.training.sources import no_env
+from sagemaker_rl.training.prepare.precedent import Precedent
+from sagemaker_rl.training.sources import logged_reading, no_env
+from sagemaker_rl.training.sources.logged_reading import Reading
 
 _SOURCE = "logged data"
-_OTHER_CHANNELS = ("checkpoint", "model", "code")
 _FOR_PLAYING = (
     "num_env_runners",
     "num_envs_per_env_runner",
@@ -46,22 +48,34 @@ _NEED_NO_PROBABILITIES = ("logged_return", "direct_method")
 
 
 def probe_data(
-    plan: Plan, trials: int, inventories: dict[str, Inventory]
+    plan: Plan, trials: int, readings: dict[str, Reading], precedent: Precedent | None
 ) -> tuple[Plan, EnvProbe, Inventory]:
-    """`inventories` remembers the data that has been read, which the trials of a sweep share."""
+    """`readings` remembers the data that has been read, which the trials of a sweep share."""
     _check_job(plan, trials)
     plan, agent = no_env.declared_spaces(_without_playing(plan))
-    location = _location(plan)
+    files = logged_reading.files_of(plan)
     probe = None
     if plan.option("evaluation_interval"):
-        probe = _probe_env(plan, agent)
+        probe = _probe_env(plan, agent, files, precedent)
         agent = probe.agents[SOLO]
-    key = repr([location, agent and (agent.observation.to_json(), agent.action.to_json())])
-    if key not in inventories:
-        print(f"Checking the logged data in {location}.", flush=True)
-        inventories[key] = Inventory.of(Source.at(location, agent))
-    inventory = inventories[key]
-    plan = _adjusted_to_data(plan, inventory)
+    elif plan.option(logged_reading.NORMALISED) and plan.option("env") and not agent:
+        agent = _probe_env(plan, None, files, precedent).agents[SOLO]
+    key = repr(
+        [
+            files,
+            agent and (agent.observation.to_json(), agent.action.to_json()),
+            plan.config.get(logged_reading.NORMALISED),
+            env_preparation.subtracts_origins(plan),
+            precedent and precedent.key,
+        ]
+    )
+    if key not in readings:
+        first = [*files.recorded, *files.logs][0]
+        more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+        print(f"Checking the logged data in {first}{more}.", flush=True)
+        readings[key] = logged_reading.read(plan, files, agent, precedent, probe is not None)
+    inventory = readings[key].inventory
+    plan = _adjusted_to_data(plan, inventory).noted(*readings[key].notices)
     probe = probe or no_env.probe_without_env(plan, inventory.source.agent, inventory.observations)
     return plan, replace(probe, observations={SOLO: inventory.observations}), inventory
 
@@ -81,13 +95,17 @@ def checked_spec(algorithm_spec: AlgorithmSpec, probe: EnvProbe) -> AlgorithmSpe
     return no_env.with_recorded_env(replace(algorithm_spec, plan=plan), probe)
 
 
-def _probe_env(plan: Plan, declared: AgentSpaces | None) -> EnvProbe:
+def _probe_env(
+    plan: Plan, declared: AgentSpaces | None, files: Files, precedent: Precedent | None
+) -> EnvProbe:
     if declared or plan.option("env") is None:
         fix = "Set `env` and no spaces, or leave it out."
         raise SettingError(
             f"`evaluation_interval` needs an env to play in. {fix}", "evaluation_interval"
         )
-    probe = probe_env(plan, 0)
+    recorded = files.spaces()[0].observation if files.recorded else None
+    has_mask = isinstance(recorded, Composite) and bool(recorded.mask_source)
+    probe = probe_env(plan, 0, precedent, adds_mask=has_mask)
     if probe.is_multi_agent:
         raise UserError(f"{plan.algorithm.name} trains a single agent, and this env has several.")
     return probe
@@ -148,33 +166,6 @@ def _without_playing(plan: Plan) -> Plan:
     return _dropped(plan, ("num_learners",), "the learner runs in the trainer, beside the data")
 
 
-def _location(plan: Plan) -> Path:
-    given = plan.option("logged_data")
-    if given and Path(given).is_absolute() and Path(given).exists():
-        return Path(given)
-    job = current_job()
-    channels = sorted(set(job.channels) - set(_OTHER_CHANNELS))
-    if given in job.channels or (not given and len(channels) == 1):
-        return job.channels[given or channels[0]]
-    if given and (path := job.caller_dir / Path(given).expanduser()).exists():
-        return path
-    if given or channels:
-        problem = (
-            f"'{given}' is no channel, file or folder"
-            if given
-            else "Several channels could hold the logged data"
-        )
-        raise SettingError(
-            f"{problem}. Set `rl.training.config.logged_data` to a path or a channel "
-            f"({', '.join(channels) or 'there is none'}).",
-            "logged_data",
-        )
-    raise UserError(
-        f"{plan.algorithm.name} learns from logged data. Give the job a channel: --channel "
-        "train=PATH."
-    )
-
-
 def _adjusted_to_data(plan: Plan, inventory: Inventory) -> Plan:
     source = inventory.source
     notices = []
@@ -204,14 +195,9 @@ def _adjusted_to_data(plan: Plan, inventory: Inventory) -> Plan:
             "Warning: the logged policy never explored, so the estimates hold only where ours "
             "acts as it did."
         )
-    if source.other_files:
-        notices.append(
-            f"Skipped {len(source.other_files)} file(s) of another format, such as "
-            f"{source.other_files[0]}."
-        )
     _check_estimate_keys(plan, inventory, held_out)
     _check_room(plan, inventory)
-    count = len(source.parquet_files) + len(source.csv_files)
+    count = len(source.files)
     return plan.noted(
         f"Training learns from {inventory.steps:,} logged steps in {count:,} file(s), with "
         f"{source.agent.summary()}. {held_out:,} of their {inventory.episodes:,} episodes are "

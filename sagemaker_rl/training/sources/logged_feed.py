@@ -47,6 +47,7 @@ class LoggedFeed:
         (self._action,) = design.actions
         self._filter = algorithm.env_runner.filter
         self._looks_to_the_end = algorithm.looks_to_the_end
+        self._needs_next_observations = algorithm.needs_next_observations
         self._parts: tuple[shards.Shards, ...] = ()
         self._batches: Iterator[tuple[Transitions, int]] = iter(())
 
@@ -93,18 +94,20 @@ class LoggedFeed:
         fits_filter = self._filter is not None and not self._filter.get_state()[DEFAULT_POLICY]
         sizes = []
         for episodes in self._parts[0]:
-            sizes.append(len(episodes))
+            sizes.append(int(self._is_learned_from(episodes).sum()))
             for rows in _pieces(
                 episodes.steps if fits_filter else episodes.steps[:0], _ROWS_AT_ONCE
             ):
                 self._filter.add(self._encoded(episodes, rows))
             _still_working()
         if not any(sizes):
-            raise UserError(
-                "With `no_done_at_end`, a step needs a row after it, and no episode has two. "
-                "Leave it out."
-            )
+            cause = "With `no_done_at_end`" if endless else "Unless it terminates"
+            fix = "Leave it out." if endless else "Log the next observations too."
+            raise UserError(f"{cause}, a step needs a row after it, and no episode has two. {fix}")
         return sizes
+
+    def _is_learned_from(self, episodes: Episodes) -> Array:
+        return episodes.has_target if self._needs_next_observations else episodes.rows["is_step"]
 
     def _rest_of_epoch(self, epoch: int, done: int) -> Iterator[tuple[Transitions, int]]:
         """The order depends only on the seed and the epoch, so a resumed job goes on
@@ -126,9 +129,9 @@ class LoggedFeed:
         rewards = clipped_rewards(table["reward"], self._config.clip_rewards) * table["is_step"]
         if self._looks_to_the_end:
             rewards = sums_to_end(rewards, gamma * table["is_step"])
-        for rows in _pieces(
-            random.permutation(episodes.steps)[done:], self._config.total_train_batch_size
-        ):
+        is_used = self._is_learned_from(episodes)
+        order = random.permutation(np.flatnonzero(is_used))
+        for rows in _pieces(order[done:], self._config.total_train_batch_size):
             after = (
                 episodes.ends[np.searchsorted(episodes.ends, rows)]
                 if self._looks_to_the_end
@@ -143,7 +146,7 @@ class LoggedFeed:
                 discounts=np.where(is_over, 0, gamma ** (after - rows)).astype(np.float32),
                 weights=np.ones(len(rows), np.float32),
             )
-            yield batch, int((~table["is_step"][rows + 1]).sum())
+            yield batch, int((~is_used[rows + 1]).sum())
 
     def _encoded(self, episodes: Episodes, rows: Array) -> Array:
         return self._encoding.encode_batch(

@@ -1,0 +1,49 @@
+"""Rewrites the numbers of a CSV file that a spreadsheet has formatted, such as 1.234,50 €."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", **dict.fromkeys("$€£¥\xa0\u202f")})
+_FORMATTED = re.compile("[,$€£¥\xa0\u202f\N{MINUS SIGN}]")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+"""The mark in 1,234 may stand before decimals or between thousands."""
+_NUMBER = r"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+)(?:[{1}]\d*)?(?:[eE][-+]?\d+)?"
+_WITH_MARK = {".": re.compile(_NUMBER.format(",", ".")), ",": re.compile(_NUMBER.format(".", ","))}
+_DIGITS = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+class NumberStyle:
+    """A file has one decimal mark. A number that does not fit it is left to be refused."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        self._mark: str | None = None
+
+    def plain(self, columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        self._mark = self._mark or self._mark_in(columns)
+        return {name: self._plain(cells) for name, cells in columns.items()}
+
+    def _mark_in(self, columns: Mapping[str, list[str]]) -> str | None:
+        texts = [cell.translate(_SIGNS).strip() for cells in columns.values() for cell in cells]
+        for is_sure in (True, False):
+            for mark, pattern in _WITH_MARK.items():
+                if (is_sure or mark == "." or self._delimiter == ";") and any(
+                    mark in text and pattern.fullmatch(text)
+                    for text in texts
+                    if not (is_sure and _EITHER.fullmatch(text))
+                ):
+                    return mark
+        return None
+
+    def _plain(self, cells: list[str]) -> list[str]:
+        if self._mark != "," and not _FORMATTED.search("".join(cells)):
+            return cells
+        return [cell if cell[:1] in "[({" else self._number(cell) for cell in cells]
+
+    def _number(self, cell: str) -> str:
+        text = cell.translate(_SIGNS).strip()
+        if self._mark and _WITH_MARK[self._mark].fullmatch(text):
+            return text.translate(_DIGITS[self._mark])
+        return text

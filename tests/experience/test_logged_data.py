@@ -219,7 +219,7 @@ def test_features_go_by_their_numbers_and_actions_must_fit_a_declared_space(tmp_
             "line 3: transition_number is 0 after 1",
         ),
         (PLAIN.encode("utf-16-le"), "line 1: this is not UTF-8"),
-        (HEADER, "has a header and no rows"),
+        (HEADER, "has no rows"),
         ("", "has no header"),
     ],
 )

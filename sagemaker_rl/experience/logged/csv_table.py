@@ -22,6 +22,7 @@ from sagemaker_rl.job.text import encoding_of
 MAX_LINE_CHARACTERS = 2**22
 _HEADER_WITHIN_LINES = 20
 _SAMPLE_BYTES = 4096
+_TOTALS = ("total", "totals", "grandtotal", "sum", "summe", "gesamt")
 _Row = tuple[int, list[str]]
 """Its line, and its cells."""
 
@@ -66,7 +67,7 @@ def _tables(path: Path, text: Iterator[str], choices: Choices) -> Iterator[Table
     style = NumberStyle(delimiter)
     labels = {name for role in (EPISODE, AGENT) for name in layout.columns.get(role, ())}
     indices = {name: names.index(name) for name in layout.used}
-    for block in _blocks(_filled(path, body, layout)):
+    for block in _blocks(_without_total(_filled(path, body, layout))):
         columns = {name: [row[at].strip() for _, row in block] for name, at in indices.items()}
         columns |= style.plain({name: own for name, own in columns.items() if name not in labels})
         yield Table(path, layout, columns, functools.partial(_place_in, path, block))
@@ -113,6 +114,17 @@ def _filled(path: Path, body: Iterator[_Row], layout: Layout) -> Iterator[_Row]:
                 "their episode ids may be the same: a channel takes any number of files."
             )
         yield line, cells
+
+
+def _without_total(body: Iterator[_Row]) -> Iterator[_Row]:
+    """A spreadsheet may end with a row of sums."""
+    last = None
+    for row in body:
+        if last:
+            yield last
+        last = row
+    if last and key_of(next(filter(str.strip, last[1]))) not in _TOTALS:
+        yield last
 
 
 def _blocks(body: Iterator[_Row]) -> Iterator[list[_Row]]:

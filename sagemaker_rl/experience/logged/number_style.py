@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", **dict.fromkeys("$€£¥\xa0\u202f")})
-_FORMATTED = re.compile("[,$€£¥\xa0\u202f\N{MINUS SIGN}]")
+_FORMATTED = re.compile("[(,$€£¥\xa0\u202f\N{MINUS SIGN}]")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 """The mark in 1,234 may stand before decimals or between thousands."""
 _NUMBER = r"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+)(?:[{1}]\d*)?(?:[eE][-+]?\d+)?"
@@ -40,10 +40,13 @@ class NumberStyle:
     def _plain(self, cells: list[str]) -> list[str]:
         if self._mark != "," and not _FORMATTED.search("".join(cells)):
             return cells
-        return [cell if cell[:1] in "[({" else self._number(cell) for cell in cells]
+        return [cell if cell[:1] in "[{" else self._number(cell) for cell in cells]
 
     def _number(self, cell: str) -> str:
         text = cell.translate(_SIGNS).strip()
-        if self._mark and _WITH_MARK[self._mark].fullmatch(text):
-            return text.translate(_DIGITS[self._mark])
+        # Accounts put a loss in brackets.
+        signed = f"-{text[1:-1].strip()}" if text[:1] + text[-1:] == "()" else text
+        is_plain = self._mark is None and "," not in text
+        if (self._mark or is_plain) and _WITH_MARK[self._mark or "."].fullmatch(signed):
+            return signed.translate(_DIGITS[self._mark or "."])
         return text

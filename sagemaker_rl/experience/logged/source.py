@@ -82,7 +82,7 @@ class Files:
             return parquet_reader.spaces_of(self.recorded[0]), True
         tables = self.tables()
         if (first := next(tables, None)) is None:
-            raise UserError(f"{self.logs[0]} has a header and no rows. Give the job logged steps.")
+            raise UserError(f"{self.logs[0]} has no rows. Give the job logged steps.")
         return inferred_spaces.spaces_of(first, tables), first.action_space is not None
 
 

@@ -49,9 +49,11 @@ class Wrapper:
         try:
             return factory(env, **references.resolved(dict(self.arguments), _KEY))
         except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
+            is_filter = self.name == "NormalizeObservation"
+            hint = ". Set `observation_filter` instead." if is_filter else ""
             raise SettingError(
                 f"The wrapper {self.name} in `{_KEY}` cannot wrap {env} with the arguments "
-                f"{list(self.arguments)}: {diagnosis.headline(error)}",
+                f"{list(self.arguments)}: {diagnosis.headline(error)}{hint}",
                 _KEY,
             ) from None
 

@@ -79,6 +79,7 @@ def batch_of_2020():
         ("a.JSONL", "\ufeff" + lines(ROWS).replace("\n", "\r\n\r\n")),
         ("a.json", json.dumps(ROWS, indent=1)),
         ("a.json", json.dumps(STEPS, indent=1)),
+        ("a.json", json.dumps({name: dict(enumerate(own)) for name, own in STEPS.items()})),
         ("a.json.gz", gzip.compress(lines(ROWS).encode(), mtime=0)),
         (
             "a.csv",
@@ -204,12 +205,13 @@ def test_users_name_their_own_columns(tmp_path, suffix):
     }
     path = tmp_path / f"log.{suffix}"
     (parquet.write_table if suffix == "parquet" else pyarrow.csv.write_csv)(pa.table(columns), path)
-    names = {"episode": ["shop", "week"], "obs": ["PRICE", "stock"], "action": "ord*"}
+    names = {"episode": ["shop", "week"], "obs": "PRICE, stock", "action": "ord*"}
     names |= {"reward": "profit", "terminated": "closed"}
     assert story(path, **names, done=None) == STORY
     for change, message in [
         ({}, "done is 'mostly', and must be true or false.* `logged_columns.done` to null"),
         ({"reward": "proft"}, "no column 'proft' for `logged_columns.reward`.* mean 'profit'"),
+        ({"step": "done", "done": None}, "done is 'mostly'.* A date must be written as"),
         ({"rewrd": "profit"}, "unknown key 'rewrd'. Did you mean 'reward'"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -250,6 +252,19 @@ def test_shuffled_transitions_keep_their_next_observations(tmp_path_factory, ord
     assert seen[episodes.ends][episodes.rows["terminated"][episodes.ends]].tolist() == [6]
 
 
+@pytest.mark.parametrize(("column", "by_day"), [("step", "012"), ("done", "001")])
+def test_episodes_go_on_from_one_days_file_to_the_next(tmp_path, column, by_day):
+    for day, value in enumerate(by_day, 9):
+        text = "".join(f"{name},{day},0,0,{value}\n" for name in "ab")
+        written(tmp_path, f"episode,obs,action,reward,{column}\n{text}", f"day{day}.csv")
+    assert [own[0] for own in story(tmp_path)] == [[[9], [10], [11]]] * 2
+
+
+def test_a_partition_is_a_column(tmp_path):
+    parquet.write_to_dataset(pa.table(STEPS), tmp_path, partition_cols=["eps_id", "truncateds"])
+    assert story(tmp_path) == STORY
+
+
 def test_a_table_that_was_cut_into_files_keeps_its_episodes(tmp_path):
     written(tmp_path, "episode,obs_0,obs_1,action,reward\n1,0,0,0,0\n2,1,9,0,0\n", "part-0.csv")
     written(tmp_path, "obs_1,obs_0,episode,action,reward\n9,2,2,0,0\n0,3,1,0,0\n", "part-1.csv")
@@ -262,6 +277,9 @@ def test_a_table_that_was_cut_into_files_keeps_its_episodes(tmp_path):
         (";", ["1,5", "1.234,5", "1.234", "2 000 €"], [1.5, 1234.5, 1234, 2000]),
         (";", ["1,234", "7"], [1.234, 7]),
         (";", ["1.234", "7"], [1.234, 7]),
+        (";", ["1.500", "750", "2.251"], [1500, 750, 2251]),
+        (";", ["1.500", "750.000"], [1.5, 750]),
+        (";", ["-46,5 %", "3%"], [-0.465, 0.03]),
         (",", ['"1,234"', "0.5", '"$1,234.50"', "\N{MINUS SIGN}2"], [1234, 0.5, 1234.5, -2]),
         ("\t", ["0,125", "1,234"], [0.125, 1.234]),
         ("\t", ["(2)", "$(1,200.50)", "(3,)", "1.5\nTotal\t0\t0\t9"], [-2, -1200.5, 3, 1.5]),
@@ -302,7 +320,12 @@ def test_the_action_space_follows_the_data(tmp_path, actions, expected):
         ("a.csv", "obs,action,reward\n0,0,0\n", "no column tells one episode from the next"),
         ("a.csv", "obs,action,reward,done\n" + "0,1,0,1\n" * 200 + "0,.5,0,1", "line 202: action"),
         ("a.csv", "episode,obs,action,reward,timeout\n" + "a,0,0,0,1\n" * 2, "after its end"),
-        ("a.csv", "episode,step,obs,action,reward\na,4,0,0,0\na,0,0,0,0", "step is 0 after 4"),
+        ("a.csv", "episode,step,obs,action,reward\na,4,0,0,0\na,0,0,0,0", "step is '0' in the"),
+        (
+            "a.csv",
+            "episode,timestamp,obs,action,reward\na,2024-01-02,0,0,0\na,2024-01-01T09:00Z,0,0,0",
+            "line 3: timestamp is .* Sort",
+        ),
         ("a.csv", "episode,obs,action,reward,next_obs\na,0,0,0,1\na,2,0,0,3", "not the next_obs"),
         ("a.csv", "obs,action,reward,done\n[1 ... 2],0,0,1\n", "NumPy left a part out"),
         ("a.csv", "obs,action,reward,done\n[1 2],0,0,1\n[1],0,0,1", "line 3: obs has 1 number"),

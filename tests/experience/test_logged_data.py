@@ -216,7 +216,7 @@ def test_features_go_by_their_numbers_and_actions_must_fit_a_declared_space(tmp_
         ),
         (
             "transition_number," + HEADER + "1,0,0,0,0,\n0,0,0,0,0,\n",
-            "line 3: transition_number is 0 after 1",
+            "line 3: transition_number is '0' in the episode '0', and does not follow on",
         ),
         (PLAIN.encode("utf-16-le"), "line 1: this is not UTF-8"),
         (HEADER, "has no rows"),

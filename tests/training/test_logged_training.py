@@ -376,7 +376,11 @@ def test_settings_for_playing_are_dropped_with_a_reason(bench, detour):
         ("BC", {"model": {"use_lstm": True}}, "the policy is recurrent"),
         ("BC", {"data_memory_mb": 1e-6}, "needs a `data_memory_mb` above"),
         ("BCQ", {"bcq_threshold": 2}, "bcq_threshold"),
-        ("CQL", {}, "cannot take the action space discrete.*BC and MARWIL can"),
+        (
+            "CQL",
+            {"observation_space": gymnasium.spaces.Box(0, 1), "action_space": Discrete(3)},
+            "cannot take the action space discrete.*BC and MARWIL can",
+        ),
         (
             "PPO",
             {"env": "CartPole-v1", "input": "/data"},

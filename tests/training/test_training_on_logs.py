@@ -75,6 +75,15 @@ def test_rllibs_settings_for_a_data_set(bench):
         actions_and_notices(actions_in_input_normalized=True)
 
 
+def test_whole_amounts_are_real_actions_for_cql_and_doubtful_choices_for_bc(bench, tmp_path):
+    data = written(tmp_path, "obs,action,reward,done\n0,10,0,1\n0,30,0,1\n")
+    config = {"logged_data": str(data), "holdout_fraction": 0}
+    assert "range: from 10 to 30" in " ".join(bench.spec(None, "CQL", **config).plan.notices)
+    assert "31 choices from 0 on, of which 2 occur" in " ".join(
+        bench.spec(None, "BC", **config).plan.notices
+    )
+
+
 def test_recorded_files_take_no_column_names(bench, tmp_path):
     data = record_noise(tmp_path / "log", noise_env(VECTOR, Discrete(2)), episodes=2)
     with pytest.raises(UserError, match="these files come from `--record`"):

@@ -35,6 +35,10 @@ def not_a_number(cell: Any) -> BadCell:
     fix = "Correct the row."
     if isinstance(cell, str) and "," in cell and cell[0] not in "[(":
         fix = "Write it with a decimal point and no separator of thousands."
+    elif (
+        isinstance(cell, str) and cell.isalpha() and cell.casefold() not in (*_WORDS, "nan", "inf")
+    ):
+        fix = "Correct the row, or give each of the column's words a number."
     return BadCell(f"is {shown(cell)}, and must be a finite number. {fix}")
 
 

@@ -19,10 +19,10 @@ _STRAY_FRACTIONS = 0.01
 """A smaller share of fractions among whole actions is taken for mistakes, and refused."""
 
 
-def spaces_of(first: Table, others: Iterator[Table]) -> AgentSpaces:
+def spaces_of(first: Table, others: Iterator[Table], has_real_actions: bool) -> AgentSpaces:
     return AgentSpaces(
         first.observation_space or _observation_space(first),
-        first.action_space or _action_space(itertools.chain([first], others)),
+        first.action_space or _action_space(itertools.chain([first], others), has_real_actions),
     )
 
 
@@ -53,7 +53,7 @@ def _box(values: Array) -> Leaf:
     return Leaf("box", "float32", np.full(shape, -np.inf), np.full(shape, np.inf))
 
 
-def _action_space(tables: Iterator[Table]) -> Leaf:
+def _action_space(tables: Iterator[Table], is_real: bool) -> Leaf:
     """As many choices as the probabilities or the values need, or the range of real values."""
     extremes: list[Array] = []
     count = fractions = 0
@@ -69,7 +69,7 @@ def _action_space(tables: Iterator[Table]) -> Leaf:
             fractions += int((values % 1 != 0).any(axis=1).sum())
     low = np.min(extremes or [np.zeros(1)], axis=0)
     high = np.max(extremes or [np.zeros(1)], axis=0)
-    if fractions > _STRAY_FRACTIONS * count:
+    if is_real or fractions > _STRAY_FRACTIONS * count:
         margin = np.where(low == high, 1.0, 0.0)
         return Leaf("box", "float32", low - margin, high + margin)
     low = np.ceil(low).clip(-MAX_ACTIONS, 0)

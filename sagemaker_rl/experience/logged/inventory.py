@@ -9,7 +9,7 @@ import numpy as np
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.experience.logged.layout import Layout
-from sagemaker_rl.experience.logged.rows import observations_of
+from sagemaker_rl.experience.logged.rows import action_leaf, observations_of
 from sagemaker_rl.experience.logged.source import Source
 from sagemaker_rl.experience.logged.table import Table
 from sagemaker_rl.model import spaces
@@ -27,6 +27,8 @@ class Inventory:
     steps_with_probability: int
     steps_by_chance: int
     """Those whose action had a probability below 1."""
+    choices_taken: int
+    """How many different ones occur, if the actions are Discrete."""
     episodes: int
     terminated_episodes: int
     whole_episodes: int
@@ -42,6 +44,7 @@ class Inventory:
         observations: list[Any] = []
         layouts: dict[tuple[str, ...], Layout] = {}
         ends = []
+        choices: set[int] = set()
 
         def noted(table: Table) -> Table:
             layouts.setdefault(tuple(table.layout.names), table.layout)
@@ -49,6 +52,8 @@ class Inventory:
 
         for chunk in source.chunks(noted):
             logged = chunk["log_probability"][chunk["is_step"]]
+            if action_leaf(source.agent).kind == "discrete":
+                choices.update(chunk["action"][chunk["is_step"]].tolist())
             rows += len(chunk)
             steps += len(logged)
             with_probability += int(np.isfinite(logged).sum())
@@ -68,6 +73,7 @@ class Inventory:
             steps=steps,
             steps_with_probability=with_probability,
             steps_by_chance=by_chance,
+            choices_taken=len(choices),
             episodes=len(is_step),
             terminated_episodes=int(terminated.sum()),
             whole_episodes=int(((terminated | truncated) & ~lacks_start).sum()),

@@ -99,12 +99,17 @@ def _parsed(content: bytes, place: str) -> Any:
         ) from None
 
 
-def _is_batch(record: _Record) -> bool:
-    place, value = record
+def _check_is_object(place: str, value: object) -> None:
     if not isinstance(value, dict):
         raise UserError(f"{place} must be a JSON object with a step or a batch of steps.")
+
+
+def _is_batch(record: _Record) -> bool:
+    place, value = record
+    _check_is_object(place, value)
     rewards = value.get("rewards", value.get("reward"))
-    is_long = isinstance(rewards, list) and len(rewards) > 1
+    columns = [rewards] if rewards is not None else list(value.values()) or [None]
+    is_long = all(isinstance(own, list | dict) and len(own) > 1 for own in columns)
     return is_long or value.get("type") in ("SampleBatch", "MultiAgentBatch")
 
 
@@ -126,6 +131,10 @@ def _of_batch(path: Path, record: _Record, choices: Choices) -> Table:
                 "those of one. Remove the others."
             )
         (batch,) = by_policy.values()
+        _check_is_object(place, batch)
+    if all(isinstance(own, dict) and "".join(own).isdecimal() for own in batch.values()):
+        # By default, pandas writes each column as an object with the rows' numbers as keys.
+        batch = {name: list(cells.values()) for name, cells in batch.items()}
     columns = dict(unnested("", batch))
     columns.pop("type", None)
     layout = layout_at(place, list(columns), choices)

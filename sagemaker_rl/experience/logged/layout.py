@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import fnmatch
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,7 @@ _USUAL_NAMES = {
     EPISODE: "episode_id eps_id episode episodes ep_id episode_number episode_index episode_idx "
     "trajectory_id traj_id trajectory",
     AGENT: "agent_id agent_index",
-    STEP: "transition_number step timestep t",
+    STEP: "transition_number step timestep t timestamp",
     OBSERVATION: "state_feature obs observation observations state states",
     NEXT_OBSERVATION: "new_obs next_obs next_observation next_observations next_state next_states",
     ACTION: "action actions act",
@@ -80,8 +81,9 @@ def choices_from(setting: Mapping[Any, Any] | None) -> Choices:
                 f"{suggestion(str(given), _USUAL_KEYS)}",
                 "logged_columns",
             )
-        names = value if isinstance(value, list | tuple) else [] if value is None else [value]
-        choices[role] = tuple(map(str, names))
+        if not isinstance(value, list | tuple):
+            value = [] if value is None else str(value).split(",")
+        choices[role] = tuple(str(name).strip() for name in value)
     return choices
 
 
@@ -90,10 +92,12 @@ class Layout:
     columns: Mapping[str, Sequence[str]]
     """By role, with the names as the file spells them. A role with none is left out."""
     names: Sequence[str]
+    chosen: Collection[str]
+    """The roles that the user gave."""
 
     @classmethod
     def of(cls, names: Sequence[str], choices: Choices) -> Layout:
-        layout = cls(_assigned(names, choices), names)
+        layout = cls(_assigned(names, choices), names, list(choices))
         layout._check(choices)
         return layout
 
@@ -114,13 +118,14 @@ class Layout:
         return key_of(self.columns[role][0]) if role in self.columns else None
 
     def _check(self, choices: Choices) -> None:
-        free = [name for name in self.names if name and name not in self.used]
+        used = set(self.used)
+        free = [name for name in self.names if name and name not in used]
         for role, patterns in choices.items():
             for pattern in patterns:
                 if not _matching(pattern, self.columns.get(role, ())):
                     raise BadHeader(
                         f"the header has no column '{pattern}' for `logged_columns.{role}`. "
-                        f"{suggestion(pattern, free)}"
+                        f"{suggestion(pattern, free or self.names)}"
                     )
             if role not in (*_VECTORS, EPISODE) and len(self.columns.get(role, ())) > 1:
                 raise BadHeader(f"`logged_columns.{role}` names several columns. Name one.")
@@ -138,10 +143,13 @@ class Layout:
                 f"name such a column in the setting `logged_columns`, as '{EPISODE}' or "
                 f"'{TERMINATED}'."
             )
-        keys = [key_of(name) for name in self.used]
+        counts = collections.Counter(self.names)
+        by_key: dict[str, str] = {}
         for name in self.used:
-            if keys.count(key_of(name)) > 1 or self.names.count(name) > 1:
-                raise BadHeader(f"the header has '{name}' twice. Rename or remove one.")
+            other = by_key.setdefault(key_of(name), name)
+            if other != name or counts[name] > 1:
+                again = f", also as '{other}'" if other != name else ""
+                raise BadHeader(f"the header has '{name}' twice{again}. Rename or remove one.")
 
 
 def roles_in(names: Sequence[str], choices: Choices) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,10 +138,8 @@ class Linker:
         if follows:
             return earlier
         if not is_same_file:
-            is_split = earlier is self._latest and self._episodes_in_file.get(earlier.path, 0) > 1
-            counts_on = row.step > 1 and row.step == earlier.step + 1
-            is_sure = follows is None and ((is_split and row.name) or counts_on)
-            return earlier if is_sure else self._begin(row)
+            goes_on = follows is None and self._goes_on_in_a_new_file(earlier, row)
+            return earlier if goes_on else self._begin(row)
         if follows is None:
             _check_order(earlier, row)
             return earlier
@@ -149,6 +149,15 @@ class Linker:
                 f"it in {row.episode}. Sort each episode's rows, or add a column `terminated`."
             )
         return self._begin(row, is_after_gap=True)
+
+    def _goes_on_in_a_new_file(self, earlier: _Episode, row: _Row) -> bool:
+        if row.step == earlier.step + 1:
+            return True
+        if not row.name or row.step <= earlier.step:
+            return False
+        is_unfinished = _meaning_of_an_unflagged_end(row.table) is None
+        is_split = earlier is self._latest and self._episodes_in_file.get(earlier.path, 0) > 1
+        return is_unfinished or is_split
 
     def _begin(self, row: _Row, is_after_gap: bool = False) -> _Episode:
         first_step = int(is_after_gap)
@@ -185,8 +194,8 @@ def _check_order(earlier: _Episode, row: _Row) -> None:
     is_strict = row.table.layout.counts_every_step and not math.isnan(earlier.step)
     if row.step < earlier.step or (is_strict and row.step != earlier.step + 1):
         raise row.error(
-            f"{row.table.name(STEP)} is {row.step:g} after {earlier.step:g} in {row.episode}. "
-            "Sort each episode's rows, and leave none out."
+            f"{row.table.name(STEP)} is {row.table.shown(STEP, row.index)} in {row.episode}, and "
+            "does not follow on from its row before. Sort each episode's rows, and leave none out."
         )
 
 
@@ -221,14 +230,24 @@ def _listed(table: Table, name: str) -> list[object]:
 
 
 def _steps(table: Table) -> list[float]:
+    """Numbers or dates. A column that merely has a usual name may hold anything else."""
+    if not table.has(STEP):
+        return [math.nan] * len(table)
     try:
-        if table.has(STEP):
-            return list(table.single(STEP).tolist())
-    except UserError:
-        # A column such as `timestep` may hold dates.
-        if table.layout.counts_every_step:
-            raise
+        return list(table.single(STEP).tolist())
+    except UserError as error:
+        with contextlib.suppress(ValueError, OverflowError):
+            return [_seconds(cell) for cell in _listed(table, table.name(STEP))]
+        if table.layout.counts_every_step or STEP in table.layout.chosen:
+            raise UserError(f"{error} A date must be written as 2024-12-31.") from None
     return [math.nan] * len(table)
+
+
+def _seconds(date: object) -> float:
+    if date in (None, ""):
+        return math.nan
+    moment = datetime.datetime.fromisoformat(str(date))
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
 def _flags(table: Table) -> tuple[list[bool], list[bool]]:

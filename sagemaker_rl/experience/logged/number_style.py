@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", **dict.fromkeys("$€£¥\xa0\u202f")})
-_FORMATTED = re.compile("[(,$€£¥\xa0\u202f\N{MINUS SIGN}]")
+_FORMATTED = re.compile("[(%,$€£¥\xa0\u202f\N{MINUS SIGN}]")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 """The mark in 1,234 may stand before decimals or between thousands."""
 _NUMBER = r"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+)(?:[{1}]\d*)?(?:[eE][-+]?\d+)?"
@@ -26,7 +26,9 @@ class NumberStyle:
         return {name: self._plain(cells) for name, cells in columns.items()}
 
     def _mark_in(self, columns: Mapping[str, list[str]]) -> str | None:
-        texts = [cell.translate(_SIGNS).strip() for cells in columns.values() for cell in cells]
+        texts = [
+            cell.translate(_SIGNS).strip("()% ") for cells in columns.values() for cell in cells
+        ]
         for is_sure in (True, False):
             for mark, pattern in _WITH_MARK.items():
                 if (is_sure or mark == "." or self._delimiter == ";") and any(
@@ -34,8 +36,18 @@ class NumberStyle:
                     for text in texts
                     if not (is_sure and _EITHER.fullmatch(text))
                 ):
-                    return mark
+                    is_grouped = not is_sure and self._has_thousands(columns)
+                    return "," if is_grouped else mark
         return None
+
+    def _has_thousands(self, columns: Mapping[str, list[str]]) -> bool:
+        """No program that writes one and a half as 1.500 writes two as 2."""
+        for cells in columns.values() if self._delimiter == ";" else ():
+            texts = [cell.translate(_SIGNS).strip().lstrip("-") for cell in cells]
+            is_padded = any(text.endswith("0") and _EITHER.fullmatch(text) for text in texts)
+            if is_padded and any(text.isdecimal() for text in texts):
+                return True
+        return False
 
     def _plain(self, cells: list[str]) -> list[str]:
         if self._mark != "," and not _FORMATTED.search("".join(cells)):
@@ -44,6 +56,8 @@ class NumberStyle:
 
     def _number(self, cell: str) -> str:
         text = cell.translate(_SIGNS).strip()
+        if text.endswith("%"):
+            text = f"{text[:-1].strip()}e-2"
         # Accounts put a loss in brackets.
         signed = f"-{text[1:-1].strip()}" if text[:1] + text[-1:] == "()" else text
         is_plain = self._mark is None and "," not in text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ def tables(path: Path, choices: Choices) -> Iterator[Table]:
         layout = None
         done = 0
         for batch in file.iter_batches(_rows_at_once(file.metadata), use_threads=False):
-            flat = _unnested(pa.Table.from_batches([batch]))
+            flat = _with_partitions(_unnested(pa.Table.from_batches([batch])), path)
             layout = layout or layout_at(str(path), flat.column_names, choices)
             columns = {name: _cells(flat.field(name), flat[name].chunk(0)) for name in layout.used}
             if len(batch):
@@ -46,6 +47,15 @@ def _rows_at_once(metadata: Any) -> int:
     group = metadata.row_group(0)
     values = sum(group.column(index).num_values for index in range(group.num_columns))
     return max(1, int(rows.CHUNK_BYTES * group.num_rows // max(1, 4 * values)))
+
+
+def _with_partitions(table: Any, path: Path) -> Any:
+    """A column that the data set is partitioned by is only in folder names, such as `shop=7`."""
+    for folder in path.parent.parts:
+        name, has_value, value = urllib.parse.unquote(folder).partition("=")
+        if has_value and name not in table.column_names:
+            table = table.append_column(name, pa.repeat(value, len(table)))
+    return table
 
 
 def _unnested(table: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,11 +57,12 @@ class Files:
         others = sorted(set(found) - {*recorded, *logs})
         if not recorded and not logs:
             held = f" It holds {others[0].name}, which is of another format." if others else ""
+            held += " Unpack it." if _ending(others[:1], (".zip", ".tar", ".tar.gz")) else ""
             raise UserError(
-                f"{locations[0]} has no logged data: no file ends in .parquet, .csv, .tsv, .json "
-                f"or .jsonl, and it is no Minari data set.{held}"
+                f"{locations[0].resolve()} has no logged data: no file ends in .parquet, .csv, "
+                f".tsv, .json or .jsonl, and it is no Minari data set.{held}"
             )
-        return cls(recorded, [file for file in found if file in logs], others, choices)
+        return cls(recorded, sorted(logs, key=_by_numbers), others, choices)
 
     def __len__(self) -> int:
         return len(self.recorded) + len(self.logs)
@@ -76,14 +78,15 @@ class Files:
             else:
                 yield from json_table.tables(path, self.choices)
 
-    def spaces(self) -> tuple[AgentSpaces, bool]:
+    def spaces(self, has_real_actions: bool = False) -> tuple[AgentSpaces, bool]:
         """And whether the files state the action space. If not, it is inferred from the values."""
         if self.recorded:
             return parquet_reader.spaces_of(self.recorded[0]), True
         tables = self.tables()
         if (first := next(tables, None)) is None:
             raise UserError(f"{self.logs[0]} has no rows. Give the job logged steps.")
-        return inferred_spaces.spaces_of(first, tables), first.action_space is not None
+        agent = inferred_spaces.spaces_of(first, tables, has_real_actions)
+        return agent, first.action_space is not None
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,12 @@ class Source:
             if len(table) >= room:
                 break
         return found
+
+
+def _by_numbers(path: Path) -> tuple[list[str | int], Path]:
+    """So that day9 comes before day10."""
+    parts = re.split(r"(\d+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
 
 
 def _ending(files: Sequence[Path], suffixes: tuple[str, ...]) -> list[Path]:

@@ -153,7 +153,7 @@ def _preprocessed(view: AgentView, observation: Any) -> Any:
 def _check_nothing_is_lost(preprocessor: Preprocessor, space: Space, origins: Any) -> None:
     for index in origins.keys() & preprocessor.by_leaf.keys():
         raise SettingError(
-            f"`preprocess` works in float32, which would round away the changes of "
+            f"`scale` and `frame_stack` work in float32, which would round away the changes of "
             f"{precision.field_name(space, index, origins[index])}. Subtract a value near it in "
             "the env.",
             "preprocess",

@@ -63,6 +63,7 @@ def probe_data(
     key = repr(
         [
             files,
+            plan.algorithm.family,
             agent and (agent.observation.to_json(), agent.action.to_json()),
             plan.config.get(logged_reading.NORMALISED),
             env_preparation.subtracts_origins(plan),

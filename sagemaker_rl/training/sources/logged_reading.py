@@ -49,7 +49,11 @@ def read(
     plan: Plan, files: Files, agent: AgentSpaces | None, precedent: Precedent | None, is_fixed: bool
 ) -> Reading:
     """`is_fixed` says that the spaces are those of an env that plays, and must stay as they are."""
-    source = Source(files, agent) if agent else Source(files, *files.spaces())
+    source = (
+        Source(files, agent)
+        if agent
+        else Source(files, *files.spaces(plan.algorithm.family == "SAC"))
+    )
     notices: list[str] = []
     if not is_fixed and not files.recorded:
         source, notices = _with_precision(plan, source, precedent)
@@ -158,6 +162,12 @@ def _of_episodes(inventory: Inventory) -> list[str]:
     )
     if inventory.terminated_episodes and not tells_ends_apart:
         ends += " No column marks time-outs: if every end is one, set `no_done_at_end`."
+    links_by_id = any(
+        layout.EPISODE in own.columns and layout.NEXT_OBSERVATION not in own.columns
+        for own in inventory.layouts
+    )
+    if links_by_id and len(inventory.source.files.logs) > 1:
+        ends += " An episode that goes on in another file needs a `step` column that counts on."
     notices = [ends]
     if inventory.open_episodes:
         notices.append(
@@ -177,7 +187,13 @@ def _of_actions(plan: Plan, inventory: Inventory) -> list[str]:
     source = inventory.source
     action = action_leaf(source.agent)
     if not action.is_float:
-        return []
+        if source.has_stated_actions or not 0 < inventory.choices_taken < action.counts[0]:
+            return []
+        return [
+            f"Warning: the actions are taken as {action.counts[0]:,} choices from "
+            f"{action.low:.0f} on, of which {inventory.choices_taken:,} occur. For other "
+            "choices or for real numbers, set `observation_space` and `action_space`."
+        ]
     notices = []
     if not source.has_stated_actions:
         bounds = action.to_json()

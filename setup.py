@@ -19,6 +19,7 @@ EXTRAS = {
     "tensorflow": [
         "tensorflow-cpu>=2.20; platform_machine == 'x86_64'",
         "tensorflow>=2.20; platform_machine != 'x86_64'",
+        "tf-keras>=2.20",  # For the Keras layers of 2019 models.
     ],
 }
 EXTRAS["all"] = sorted(

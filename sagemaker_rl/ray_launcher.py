@@ -6,12 +6,12 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
-from sagemaker_rl.compat import activation
+from sagemaker_rl.compat import activation, old_script
 from sagemaker_rl.compat.sage_cluster_communicator import SageClusterCommunicator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import exit_codes, script_exit
@@ -20,10 +20,12 @@ from sagemaker_rl.job.user_script import experiment_of, pointing_into_script, st
 from sagemaker_rl.report import job_end
 
 if TYPE_CHECKING:
+    from sagemaker_rl.config.plan import Plan
     from sagemaker_rl.evaluation.requirements import Requirements
     from sagemaker_rl.training.hook_state import HookState
     from sagemaker_rl.training.hosts.topology import Topology
     from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+    from sagemaker_rl.training.workspace import Workspace
 
 __all__ = [
     "CHECKPOINT_DIR",
@@ -80,6 +82,7 @@ class SageMakerRayLauncher:
     """Subclass this, override `get_experiment_config`, and call `train_main`."""
 
     _is_in_our_launch = False
+    _is_in_train_main = False
     _has_passed_check = False
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -126,6 +129,7 @@ class SageMakerRayLauncher:
             job_end.reported(current_job()),
         ):
             launcher = self() if isinstance(self, type) else self
+            launcher._is_in_train_main = True
             with (
                 launcher._state.workspace.cleanup,
                 pointing_into_script(launcher.get_experiment_config),
@@ -180,7 +184,12 @@ class SageMakerRayLauncher:
         for name, value in current_job().hyperparameters.items():
             self.hyperparameters.store(name, value)
         room = self._topology.room()
-        return self._state.customize(config, room, script_runs_tune=not self._is_in_our_launch)
+        return self._state.customize(
+            config,
+            self._hyperparameters_to_merge(),
+            room,
+            script_runs_tune=not self._is_in_our_launch,
+        )
 
     def set_up_checkpoint(self, config: Any = None) -> Any:
         """Points `restore` at the checkpoint that it names, or else at the channel `checkpoint`."""
@@ -226,7 +235,7 @@ class SageMakerRayLauncher:
 
     def save_experiment_config(self) -> None:
         """Writes `params.json`."""
-        self._state.publisher.write_params()
+        self._state.publisher.write_params(current_job().hyperparameters)
 
     def copy_checkpoints_to_model_output(self) -> None:
         """Copies the last checkpoint, or the best, to `checkpoint/`."""
@@ -237,6 +246,16 @@ class SageMakerRayLauncher:
     ) -> None:
         """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
         self._state.publisher.write_saved_model()
+
+    def _hyperparameters_to_merge(self) -> Mapping[str, Any]:
+        return current_job().hyperparameters
+
+    def _with_old_meanings(self, plan: Plan, workspace: Workspace) -> Plan:
+        if not old_script.is_running() and not plan.launcher.old_meanings:
+            return plan
+        from sagemaker_rl.compat import old_meanings
+
+        return old_meanings.applied(plan, workspace)
 
     def _launch_and_publish(self) -> None:
         """A script's own `launch` may have published nothing, or added to our model."""
@@ -329,7 +348,9 @@ class SageMakerRayLauncher:
         script_exit.note_start()
         workspace = Workspace(current_job())
         workspace.cleanup.callback(lambda: self._topology.close())
-        return HookState(workspace, any(map(self._is_replaced, _PUBLISHING_HOOKS)))
+        return HookState(
+            workspace, any(map(self._is_replaced, _PUBLISHING_HOOKS)), self._with_old_meanings
+        )
 
     def _is_replaced(self, hook: str) -> bool:
         function = getattr(getattr(self, hook), "__func__", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -42,6 +43,7 @@ class MARWIL(OfflineAlgorithm, marwil.MARWIL):
 
 class MARWILLearner(PolicyLearner):
     def learn(self, batch: Transitions) -> None:  # type: ignore[override]
+        batch = replace(batch, rewards=self.scaled_rewards(batch.rewards))
         self.descend(self.differentiate(batch), len(batch.rewards))
 
     def differentiate(self, batch: Transitions) -> float:

@@ -24,13 +24,20 @@ class EnginePPO(OnPolicy, PPO):
 class PPOLearner(OnPolicyLearner):
     def build(self) -> None:
         super().build()
+        self.clip_param: float = self.config.clip_param
         self.closed_form = None
         if self.prefers_numpy_as(PPOLearner) and has_closed_form(self.module):
             self.closed_form = ClosedForm(self.module, self.optimizers[0], self.config)
 
     def learn(self, batch: Experience, updates: int = 1) -> None:  # type: ignore[override]
         self._value_errors = self._value_targets = torch.zeros(1)
+        if schedule := self.config.clip_param_schedule:
+            steps, values = np.transpose(
+                schedule if isinstance(schedule, list) else [[0, schedule]]
+            )
+            self.clip_param = float(np.interp(self.env_steps, steps, values))
         if self.closed_form:
+            self.closed_form.clip_param = self.clip_param
             self._learn_in_numpy(self.closed_form, batch, updates)
         else:
             super().learn(batch, updates)
@@ -42,7 +49,7 @@ class PPOLearner(OnPolicyLearner):
         config = self.config
         advantages = batch[Columns.ADVANTAGES]
         ratio = (policy.log_probability(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
-        clipped_ratio = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
+        clipped_ratio = ratio.clamp(1 - self.clip_param, 1 + self.clip_param)
         loss = policy_loss = -torch.minimum(advantages * ratio, advantages * clipped_ratio).mean()
         self.latest = {"policy_loss": policy_loss.detach(), "vf_loss": 0.0, "mean_kl_loss": 0.0}
 
@@ -53,7 +60,7 @@ class PPOLearner(OnPolicyLearner):
             loss = loss - self.entropy_coeff * entropy
         if values is not None:
             errors = values - batch[Columns.VALUE_TARGETS]
-            value_loss = errors.square().clamp(max=config.vf_clip_param).mean()
+            value_loss = self._value_losses(batch, values).mean()
             loss = loss + config.vf_loss_coeff * value_loss
             self.latest["vf_loss"] = value_loss.detach()
             self._value_errors = errors.detach()
@@ -63,6 +70,16 @@ class PPOLearner(OnPolicyLearner):
             loss = loss + self.host.curr_kl_coeffs_per_module[self.name] * kl
             self.latest["mean_kl_loss"] = kl.detach()
         return loss
+
+    def _value_losses(self, batch: Tensors, values: torch.Tensor) -> torch.Tensor:
+        limit = self.config.vf_clip_param
+        targets = batch[Columns.VALUE_TARGETS]
+        squared = (values - targets).square()
+        if Columns.VF_PREDS not in batch:
+            return squared.clamp(max=limit)
+        change = values - batch[Columns.VF_PREDS]
+        held_back = values - change + change.clamp(-limit, limit)
+        return torch.maximum(squared, (held_back - targets).square())
 
     def _learn_in_numpy(self, closed_form: ClosedForm, batch: Experience, updates: int) -> None:
         kl_coeff = float(self.host.curr_kl_coeffs_per_module[self.name])

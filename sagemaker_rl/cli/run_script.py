@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the script imports RLlib)
+from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import exit_codes, script_exit
 from sagemaker_rl.job.context import CHECK_VARIABLE, current_job
@@ -22,8 +23,10 @@ def _run(script: Path, arguments: list[str]) -> None:
 
         dry_run.forbid_ray()
     written_before = script_exit.outputs()
+    activation.prepare_for(script)
     try:
-        run_as_main(script, arguments)
+        with script_exit.ending:
+            run_as_main(script, arguments)
     except SystemExit as exit:
         if exit.code or not script_exit.unstarted_launchers():
             raise

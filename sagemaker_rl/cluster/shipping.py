@@ -29,6 +29,7 @@ _SENT_VARIABLES = (
     SCRATCH_VARIABLE,
     "RLLIB_TEST_NO_TF_IMPORT",
     "ORT_DISABLE_TELEMETRY",
+    *("SAGEMAKER_RL_OLD_SCRIPT", "TF_USE_LEGACY_KERAS"),
 )
 _MARKS_OF_NO_CODE = ("pyvenv.cfg", "conda-meta", "output/intermediate")
 """Found in virtual envs, and in the output folders of jobs."""

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from sagemaker_rl.compat import imports
+from sagemaker_rl.compat import imports, old_script
 from sagemaker_rl.job.user_script import arguments_in
 
 STARTUP_DIR = str(Path(__file__).with_name("startup"))
@@ -16,6 +16,16 @@ STARTUP_DIR = str(Path(__file__).with_name("startup"))
 def activate() -> None:
     imports.install()
     os.environ["PYTHONPATH"] = with_startup_hook(os.environ)["PYTHONPATH"]
+
+
+def prepare_for(script: Path) -> None:
+    """Before the script's first line."""
+    if old_script.is_old(script):
+        os.environ[imports.OLD_SCRIPT_VARIABLE] = str(script.absolute().parent)
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+        activate()
+    else:
+        os.environ.pop(imports.OLD_SCRIPT_VARIABLE, None)
 
 
 def with_startup_hook(variables: Mapping[str, str]) -> dict[str, str]:

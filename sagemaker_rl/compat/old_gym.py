@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import copyreg
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from sagemaker_rl.envs import roboschool
 
@@ -19,15 +22,55 @@ def repair(gym: Any) -> None:
     # Its own way of pickling, which every space inherits, calls a NumPy function that has changed.
     copyreg.pickle(generator, lambda instance: (generator, (instance.bit_generator,)))
     gym.logger.set_level(gym.logger.ERROR)
-    make = functools.partial(_make, gym, gym.make)
+    original = gym.make
+
+    @functools.wraps(original)
+    def make(id: str, **options: Any) -> Any:
+        return _make(gym, original, id, **options)
+
+    gym.wrappers.Monitor = _monitor
+    gym.spaces.Box.__init__ = functools.partialmethod(_box, gym.spaces.Box.__init__)
     for module in (gym, gym.envs, gym.envs.registration):
         module.make = make
+
+
+def has_module(name: str) -> bool:
+    return name == "roboschool"
 
 
 def fill(module: ModuleType) -> None:
     """Makes the stand-in for `roboschool`. PyBullet is needed only when one of its envs is made."""
     module.__doc__ = roboschool.NOTICE
     roboschool.say_once()
+    for env_id in roboschool.BULLET_IDS:
+        vars(module)[env_id.removesuffix("-v1")] = functools.partial(_made_by_gym, env_id)
+
+
+def _made_by_gym(env_id: str) -> Any:
+    return importlib.import_module("gym").make(env_id)
+
+
+def _monitor(*arguments: Any, **options: Any) -> Any:
+    from sagemaker_rl.compat.monitor import Monitor
+
+    return Monitor(*arguments, **options)
+
+
+def _box(
+    space: Any,
+    original: Callable[..., None],
+    low: Any,
+    high: Any,
+    shape: Any = None,
+    dtype: Any = np.float32,
+    **options: Any,
+) -> None:
+    """NumPy no longer casts a bound that an integer type cannot hold."""
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        if np.min(low) < 0 == limits.min or np.isinf(high).any() or np.isinf(low).any():
+            dtype = np.float32
+    original(space, low, high, shape, dtype, **options)
 
 
 def _make(gym: Any, original: Callable[..., Any], id: str, **options: Any) -> Any:

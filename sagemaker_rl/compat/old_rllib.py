@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from types import ModuleType
 from typing import Any
 
@@ -84,8 +85,6 @@ def has_module(name: str) -> bool:
 def fill(module: ModuleType) -> None:
     from ray.rllib.algorithms import Algorithm
 
-    from sagemaker_rl.algorithms.rllib.algorithm_settings import ALGORITHMS
-
     suffix = _suffix(module.__name__)
     names = vars(module)
     if suffix in _OTHERS:
@@ -95,19 +94,38 @@ def fill(module: ModuleType) -> None:
         return
     names["DEFAULT_CONFIG"] = DefaultConfig(_ALGORITHMS[suffix][0])
     for algorithm in _ALGORITHMS[suffix]:
-        # An algorithm that is gone can still be imported. As `run`, it gets the usual error for its
-        # name.
-        trainer = ALGORITHMS.get(algorithm, algorithm)
+        trainer = _trainer_class(algorithm)
         stem = _CLASS_STEMS.get(algorithm, algorithm)
         names[f"{stem}Trainer"] = trainer
         names[f"{stem}Agent"] = trainer
         names[f"{algorithm}_DEFAULT_CONFIG"] = DefaultConfig(algorithm)
 
 
-def _agent_class(algorithm: str) -> type:
-    from sagemaker_rl.compat.restored_agent import RestoredAgent
+@functools.cache
+def _trainer_class(name: str) -> Any:
+    """It serves as `run` and as a base class, and gives a trainer if a script calls it."""
+    from ray.rllib.algorithms import AlgorithmConfig
 
-    return RestoredAgent
+    from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class
+
+    def new(cls: type, config: Any = None, env: Any = None, *_: Any, **__: Any) -> Any:
+        if isinstance(config, AlgorithmConfig):
+            return object.__new__(cls)
+        from sagemaker_rl.compat.plain_script import OldTrainer
+
+        return OldTrainer(cls, config or {}, env)
+
+    base = algorithm_class(name)
+    return type(base)(name, (base,), {"stands_for": name, "__new__": new, "__module__": __name__})
+
+
+def _agent_class(algorithm: str) -> Any:
+    from sagemaker_rl.compat.plain_script import OldTrainer
+
+    def begin(agent: Any, config: Any = None, env: Any = None, **_: Any) -> None:
+        OldTrainer.__init__(agent, algorithm, config or {}, env)
+
+    return type(f"{algorithm}Trainer", (OldTrainer,), {"__init__": begin})
 
 
 def _suffix(name: str) -> str:

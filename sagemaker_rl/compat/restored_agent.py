@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sagemaker_rl.compat import old_script
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.model import spaces
@@ -20,6 +22,7 @@ class RestoredAgent:
 
     def __init__(self, config: Any = None, env: Any = None, **_: Any) -> None:
         self.config = config
+        self._explores = not isinstance(config, Mapping) or bool(config.get("explore", True))
         self._model: Model | None = None
         self._policies: dict[str | None, Policy] = {}
 
@@ -28,10 +31,15 @@ class RestoredAgent:
         self._model = None if Publisher.active else load_model(checkpoint_path)
 
     def compute_action(
-        self, observation: Any, policy_id: str | None = None, explore: bool = False
+        self, observation: Any, policy_id: str | None = None, explore: bool | None = None
     ) -> Any:
+        """For a 2019 script, a stochastic policy samples unless told otherwise, as it did then."""
+        graph = self._graph(policy_id)
         if policy_id not in self._policies:
-            self._policies[policy_id] = Policy(self._graph(policy_id))
+            self._policies[policy_id] = Policy(graph)
+        if explore is None:
+            is_stochastic = graph.entry.parameters_output == "action_dist_inputs"
+            explore = old_script.is_running() and is_stochastic and self._explores
         return self._policies[policy_id].act(observation, deterministic=not explore)
 
     compute_single_action = compute_action

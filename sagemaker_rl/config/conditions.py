@@ -207,3 +207,7 @@ RANKS = Condition(lambda job: job.plan.score, "no `checkpoint_score_attr` is set
 OFF_POLICY = Condition(
     lambda job: job.family != "PPO", "{name} uses only its current policy's steps"
 )
+PPO = Condition(lambda job: job.algorithm == "PPO", "{name} does not use it")
+ON_POLICY = Condition(
+    lambda job: job.algorithm in ("PPO", "A2C", "PG", "ACER"), "{name} does not use it"
+)

@@ -10,6 +10,9 @@ from sagemaker_rl.config.layer import HYPERPARAMETER, Layer
 from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.errors import UserError
 
+OUR_PREFIXES = ("rl.training", "rl.launcher", f"rl{UNDOTTED_SEPARATOR}")
+"""Other hyperparameters under `rl.` can only be for a preset of Coach."""
+
 
 def hyperparameter_layer(hyperparameters: Mapping[str, Any]) -> Layer:
     """The hyperparameters under `rl`.

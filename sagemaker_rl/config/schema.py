@@ -65,6 +65,7 @@ class LauncherSettings:
     startup_timeout_s: float = 900.0
     saved_model: bool | str = "auto"
     fast: bool | str = "auto"
+    old_meanings: bool | None = None
     preset: str | None = None
     checkpoint_uri: str | None = None
     model_uri: str | None = None

@@ -278,6 +278,15 @@ def _entries(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def adam_options(value: Any) -> dict[str, float]:
+    expected = 'a dictionary such as {"eps": 1e-5, "beta1": 0.9, "beta2": 0.99}'
+    kinds = {"eps": number(0, 1), "beta1": number(0, 0.999999), "beta2": number(0, 0.999999)}
+    given = dictionary(value)
+    for key in given.keys() - kinds.keys():
+        raise WrongValue(expected, f" {suggestion(key, kinds)}")
+    return {key: kinds[key](own) for key, own in given.items()}
+
+
 def buffer_type(value: Any) -> str:
     """RLlib has had many names for a uniform and a prioritised buffer."""
     name = str(getattr(value, "__name__", decode(value))).strip()

@@ -42,6 +42,8 @@ class EnvChoice:
     script: str | os.PathLike[str] | None = None
     script_arguments: Sequence[str] = ()
     worker_index: int = 0
+    hyperparameters: Mapping[str, Any] | None = None
+    """Those of the job that trained the model, which the script gets as it did then."""
 
     @cached_property
     def loaded_script(self) -> TrainingScript | None:
@@ -49,7 +51,7 @@ class EnvChoice:
             return None
         from sagemaker_rl.evaluation.training_script import TrainingScript
 
-        return TrainingScript(Path(self.script), self.script_arguments)
+        return TrainingScript(Path(self.script), self.script_arguments, self.hyperparameters)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import secrets
 import sys
@@ -22,7 +23,8 @@ from sagemaker_rl.evaluation.progress import Progress
 from sagemaker_rl.evaluation.results import Comparison, Evaluation, evaluation_of
 from sagemaker_rl.job.files import why_not_writable
 from sagemaker_rl.job.log import warn
-from sagemaker_rl.model.loading import load_model
+from sagemaker_rl.job.secrecy.syntax import HIDDEN
+from sagemaker_rl.model.loading import opened_model
 
 
 def evaluate(
@@ -64,9 +66,10 @@ def evaluate(
     if not 0 <= epsilon <= 1:
         raise UserError(f"The epsilon must be from 0 to 1, not {epsilon}.")
     _check_outputs(record, video_dir, workers)
-    loaded = load_model(model)
+    with opened_model(model) as (folder, loaded):
+        hyperparameters = _hyperparameters_in(folder) if script else None
     setup = loaded.manifest.env_setup
-    choice = EnvChoice(env, env_config, script)
+    choice = EnvChoice(env, env_config, script, hyperparameters=hyperparameters)
     chosen = choose_env(
         loaded.manifest.env, replace(setup, horizon=horizon or setup.horizon), choice
     )
@@ -108,6 +111,16 @@ def evaluate(
         hint = suggestion(key, seen) if seen else "It was always empty."
         warn(f"the env's `info` never had '{key}'. {hint}", sys.stderr)
     return evaluation
+
+
+def _hyperparameters_in(folder: Path) -> dict[str, Any]:
+    """Without those that were hidden as secrets."""
+    file = folder / "params.json"
+    stored = json.loads(file.read_bytes()).get("hyperparameters", {}) if file.exists() else {}
+    hidden = [name for name, value in stored.items() if HIDDEN in json.dumps(value)]
+    if hidden:
+        warn(f"the script does not get the secret hyperparameters {', '.join(hidden)}.", sys.stderr)
+    return {name: value for name, value in stored.items() if name not in hidden}
 
 
 def _check_outputs(

@@ -5,7 +5,12 @@ This needs Ray, which holds the script's registrations.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +20,8 @@ from sagemaker_rl.config import value_types
 from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import script_inputs
+from sagemaker_rl.job.context import current_job, new_run_dir
 from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.job.user_script import experiment_of, load_launcher
 from sagemaker_rl.training.prepare.env_probe import creator_for
@@ -22,12 +29,22 @@ from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
 
 
 class TrainingScript:
-    def __init__(self, path: Path, arguments: Sequence[str]) -> None:
+    def __init__(
+        self, path: Path, arguments: Sequence[str], hyperparameters: Mapping[str, Any] | None = None
+    ) -> None:
+        """With `hyperparameters`, the script sees the arguments and the variables of a job."""
         activation.activate()
-        launcher = load_launcher(path, arguments)
-        launcher.register_env_creator()
         self._path = path
-        self._training = plain_experiment(experiment_of(launcher))["training"]
+        self._arguments = list(arguments)
+        self._variables: dict[str, str] = {}
+        if hyperparameters is not None:
+            self._arguments += script_inputs.script_arguments(hyperparameters)
+            self._variables = _variables_of_a_job(path.absolute(), hyperparameters)
+        with self._as_in_training():
+            activation.prepare_for(path)
+            launcher = load_launcher(path, self._arguments)
+            launcher.register_env_creator()
+            self._training = plain_experiment(experiment_of(launcher))["training"]
         self._config = self._training.get("config") or {}
         redaction.learn(self._config)
 
@@ -44,7 +61,32 @@ class TrainingScript:
         # An env that was given as a class is known to the model only by its name.
         if not isinstance(script_env, str) and getattr(script_env, "__name__", None) == env:
             env = script_env
-        return creator_for(env)
+        with self._as_in_training():
+            creator = creator_for(env)
+        return replace(creator, make=functools.partial(self._made, creator.make))
+
+    def _made(self, make: Callable[[Any], Any], config: Any) -> Any:
+        with self._as_in_training():
+            return make(config)
+
+    @contextlib.contextmanager
+    def _as_in_training(self) -> Iterator[None]:
+        """Only for a while, since the caller may start a job of its own later."""
+        arguments = [str(self._path), *self._arguments]
+        before = {name: os.environ.get(name) for name in self._variables}
+        own_arguments, sys.argv = sys.argv, arguments
+        os.environ.update(self._variables)
+        current_job.cache_clear()
+        try:
+            yield
+        finally:
+            sys.argv = own_arguments
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
+            current_job.cache_clear()
 
     def rule_of(self, policy: str, agent: AgentSpaces | None) -> scripted.Rule:
         spec = scripted.module_spec_of(self._config.get("rl_module_spec"), policy)
@@ -56,3 +98,12 @@ class TrainingScript:
         if agent is None:
             raise UserError(f"The env gives no spaces for the scripted policy '{policy}'.")
         return scripted.Rule(spec, agent)
+
+
+def _variables_of_a_job(script: Path, hyperparameters: Mapping[str, Any]) -> dict[str, str]:
+    """Within a real job, its folders and hosts stay."""
+    resources = {"current_host": "algo-1", "hosts": ["algo-1"], "network_interface_name": "lo"}
+    variables = script_inputs.variables(new_run_dir(), script, hyperparameters, [], resources)
+    if "SM_HOSTS" not in os.environ:
+        return variables
+    return {name: own for name, own in variables.items() if name.startswith(("SM_HP", "SM_USER"))}

@@ -13,6 +13,9 @@ from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.log import warn
 
 _launchers: list[str] = []
+ending = contextlib.ExitStack()
+"""Closed when the script has run, for a job that began in the middle of it."""
+_has_launcher = False
 _has_started = False
 
 Outputs = list[dict[str, tuple[int, int]]]
@@ -20,6 +23,8 @@ Outputs = list[dict[str, tuple[int, int]]]
 
 def note_launcher(launcher: type) -> None:
     """Only the script's own count, since one that evaluates may import another script's."""
+    global _has_launcher
+    _has_launcher |= not launcher.__module__.startswith("sagemaker_rl.")
     if launcher.__module__ == "__main__":
         _launchers.append(launcher.__name__)
 
@@ -27,6 +32,11 @@ def note_launcher(launcher: type) -> None:
 def note_start() -> None:
     global _has_started
     _has_started = True
+
+
+def has_launcher() -> bool:
+    """Whether the script trains through a launcher, and not through Tune alone."""
+    return _has_launcher
 
 
 def unstarted_launchers() -> list[str]:

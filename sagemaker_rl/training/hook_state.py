@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sagemaker_rl.cluster import startup
@@ -27,8 +27,17 @@ _NO_HYPERPARAMETERS = (
 
 
 class HookState:
-    def __init__(self, workspace: Workspace, publishes_in_place: bool) -> None:
-        """A script whose own code takes part in publishing needs `publishes_in_place`."""
+    def __init__(
+        self,
+        workspace: Workspace,
+        publishes_in_place: bool,
+        revise: Callable[[Plan, Workspace], Plan],
+    ) -> None:
+        """A script whose own code takes part in publishing needs `publishes_in_place`.
+
+        `revise` gives an older script's settings the meanings of their time.
+        """
+        self._revise = revise
         self.workspace = workspace
         self.result = TrainingResult(specs=[])
         self.is_published = False
@@ -37,12 +46,18 @@ class HookState:
         self._scripts_tune: ScriptRunsTune | None = None
         self._publisher: Publisher | None = None
 
-    def customize(self, experiment: Any, room: Room, script_runs_tune: bool) -> dict[str, Any]:
+    def customize(
+        self,
+        experiment: Any,
+        hyperparameters: Mapping[str, Any],
+        room: Room,
+        script_runs_tune: bool,
+    ) -> dict[str, Any]:
         """Merges the settings, and returns them as a dictionary that further hooks may change."""
-        plan = first_plan(self.workspace, experiment, self.workspace.job.hyperparameters, room.cpus)
-        self._plan = plan
+        plan = first_plan(self.workspace, experiment, hyperparameters, room.cpus)
         plan_secrets.check(plan)
         self.workspace.open_s3(plan.launcher)
+        self._plan = plan = self._revise(plan, self.workspace)
         if script_runs_tune:
             self._scripts_tune = ScriptRunsTune.register(self.workspace, plan, room)
         return _as_dictionary(plan)
@@ -50,7 +65,8 @@ class HookState:
     def final_plan(self, experiment: Any, room: Room) -> Plan:
         """Takes the dictionary as the last hook returned it."""
         if self._plan is None:
-            return first_plan(self.workspace, experiment, {}, room.cpus).noted(_NO_HYPERPARAMETERS)
+            plan = first_plan(self.workspace, experiment, {}, room.cpus)
+            return self._revise(plan, self.workspace).noted(_NO_HYPERPARAMETERS)
         handed_out = _as_dictionary(self._plan)
         return experiment_dict.with_changes(self._plan, handed_out, experiment, room.cpus)
 
@@ -77,6 +93,14 @@ class HookState:
                 self.workspace, *chosen, self._publishes_in_place
             )
         return self._publisher
+
+    def take_result(self, result: TrainingResult) -> None:
+        """For a script that trains on after a model was published."""
+        if self._publisher:
+            self._publisher.close()
+        self.result = result
+        self.is_published = False
+        self._publisher = None
 
     def publish(self) -> None:
         publisher = self.publisher

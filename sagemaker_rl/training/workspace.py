@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.export.validation import Validator
@@ -35,6 +36,8 @@ class Workspace:
         self.suggestions: Suggestions | None = None
         """With a `search_alg`, where the trials come from that are not made yet."""
         self.population: Population | None = None
+        self.more_log_lines: Callable[[Mapping[str, Any]], list[str]] = lambda _: []
+        """For an iteration's row, in the form that an older launcher's metrics are read from."""
         self._restore_points: dict[str, Checkpoint] = {}
         self._checkpoint_uri: str | None = None
         self._earlier_by_uri: dict[str | None, EarlierTrials] = {}

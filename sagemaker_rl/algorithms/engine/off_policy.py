@@ -145,8 +145,7 @@ class OffPolicyLearner(PolicyLearner):
         raise NotImplementedError
 
     def learn(self, batch: Transitions) -> Array:  # type: ignore[override]
-        if self.reward_scale:
-            batch = replace(batch, rewards=batch.rewards / self.reward_scale)
+        batch = replace(batch, rewards=self.scaled_rewards(batch.rewards))
         with np.errstate(all="ignore"):
             loss, errors = self.differentiate(batch)
         self.descend(loss, len(errors))

@@ -57,11 +57,20 @@ class OnPolicy(EngineAlgorithm):
 
     def _collect_train_batch(self) -> list[Batch]:
         parts: list[Batch] = []
-        size = 0
-        while size < self.config.total_train_batch_size and (new := self.collect()):
+        size = episodes = 0
+        config = self.config
+        while size < config.total_train_batch_size or episodes < config.train_batch_episodes:
+            if not (new := self.collect()):
+                break
             parts += new
+            episodes += sum(map(_episodes_ended, new))
             size += sum(part.size(self.config.count_steps_by) for part in new)
         return parts
+
+
+def _episodes_ended(batch: Batch) -> int:
+    ends = (int((own.terminated | own.truncated).sum()) for own in batch.by_policy.values())
+    return max(ends, default=0)
 
 
 class OnPolicyLearner(PolicyLearner):
@@ -104,6 +113,7 @@ class OnPolicyLearner(PolicyLearner):
             Columns.ACTION_DIST_INPUTS: batch.outputs,
             Columns.ADVANTAGES: self.scaled(advantages),
             Columns.VALUE_TARGETS: advantages + values,
+            **({Columns.VF_PREDS: values} if config.vf_clip_by == "change" else {}),
         }
 
     def tensors_of(self, batch: Experience) -> dict[str, torch.Tensor]:

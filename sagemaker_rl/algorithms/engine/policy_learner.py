@@ -99,7 +99,13 @@ class PolicyLearner:
 
     def rewards_of(self, batch: Experience) -> Array:
         rewards = clipped_rewards(batch.rewards, self.config.clip_rewards)
-        return rewards / self.reward_scale if self.reward_scale else rewards
+        return self.scaled_rewards(rewards)
+
+    def scaled_rewards(self, rewards: Array) -> Array:
+        if self.reward_scale:
+            return rewards / self.reward_scale
+        scaled: Array = rewards * self.config.reward_multiplier
+        return scaled
 
     def training_mode(self) -> contextlib.AbstractContextManager[None]:
         """For the forward pass that is differentiated: dropout is on, and BatchNorm learns."""

@@ -224,7 +224,7 @@ class DQNModule(DefaultDQNTorchRLModule):
         with torch.no_grad(), self.noise():
             output = self.compute_q_values(batch)
         q_values = output[QF_PREDS]
-        random_scores = torch.rand_like(q_values).masked_fill(q_values == -torch.inf, -1)
+        random_scores = torch.rand_like(q_values).masked_fill(q_values <= MASKED_OUT, -1)
         epsilon = self.epsilon_schedule.update(t)
         if temperature := self.model_config.get(TEMPERATURE):
             q_values = q_values / temperature - torch.empty_like(q_values).exponential_().log()

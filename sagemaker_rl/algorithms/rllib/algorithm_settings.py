@@ -76,7 +76,13 @@ def class_for(plan: Plan) -> Any:
     return algorithm_class(plan.get(*TRAINING, "run"))
 
 
+def _named_by(run: Any) -> Any:
+    """A 2019 trainer class stands for its algorithm's name. A subclass of one does not."""
+    return getattr(run, "__dict__", {}).get("stands_for", run)
+
+
 def algorithm_class(run: Any) -> Any:
+    run = _named_by(run)
     if isinstance(run, str):
         if run.upper() in _registered:
             return _registered[run.upper()].cls
@@ -101,6 +107,7 @@ def algorithm_class(run: Any) -> Any:
 
 
 def find_algorithm(run: Any) -> AlgorithmSchema:
+    run = _named_by(run)
     cls = algorithm_class(run)
     names = {built_in: name for name, built_in in ALGORITHMS.items()}
     built_in = next(names[base] for base in cls.__mro__ if base in names)

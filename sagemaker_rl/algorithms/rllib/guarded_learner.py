@@ -56,6 +56,14 @@ def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
     )
 
 
+def _set_adam_options(group: dict[str, Any], options: dict[str, float]) -> None:
+    if "eps" in options:
+        group["eps"] = options["eps"]
+    if "betas" in group:
+        first, second = group["betas"]
+        group["betas"] = (options.get("beta1", first), options.get("beta2", second))
+
+
 def _keep_kl_finite(module: Any) -> None:
     """On the learner's copy only. A user's module may choose its classes in these methods."""
     for method in ("get_train_action_dist_cls", "get_exploration_action_dist_cls"):
@@ -83,10 +91,12 @@ class Guarded(TorchLearner):
                 AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c
                 for c in pipeline
             ]
+        options = getattr(self.config, "adam_options", {})
         if hasattr(self.config, "adam_epsilon"):
-            for optimizer in self._named_optimizers.values():
-                for group in optimizer.param_groups:
-                    group["eps"] = self.config.adam_epsilon
+            options = {"eps": self.config.adam_epsilon, **options}
+        for optimizer in self._named_optimizers.values() if options else ():
+            for group in optimizer.param_groups:
+                _set_adam_options(group, options)
 
     def add_module(self, *, module_id: str, **options: Any) -> Any:
         spec = super().add_module(module_id=module_id, **options)

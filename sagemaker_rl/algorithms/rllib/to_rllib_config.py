@@ -87,6 +87,7 @@ def build_config(
     config.disable_env_checking = True
     config.log_sys_usage = bool(settings.get("log_sys_usage"))
     config._learner_class = guarded(config.learner_class)
+    config.adam_options = settings.get("adam_options") or {}
     if plan.algorithm.family == "DQN":
         config.epsilon = epsilon_schedule(plan)
     if plan.algorithm.family == "PPO" and plan.option("use_gae") is False:
@@ -108,6 +109,10 @@ def build_config(
         config._learner_class = learner_class(parts.rllib_learner, parts.learner, placement.threads)
         config.clip_rewards = limit
         config.normalize_rewards = settings.get("normalize_rewards", False)
+        config.reward_multiplier = settings.get("reward_multiplier", 1.0)
+        config.clip_param_schedule = settings.get("clip_param_schedule")
+        config.vf_clip_by = settings.get("vf_clip_by", "error")
+        config.train_batch_episodes = settings.get("train_batch_episodes") or 0
         config.hindsight_replay = settings.get("hindsight_replay", False)
         config.replays_unfiltered = config.hindsight_replay or _can_filter_in_replay(algorithm_spec)
         config.hindsight_ratio = settings.get("hindsight_ratio", _HINDSIGHT_RATIO)

@@ -17,6 +17,7 @@ from typing import NoReturn
 from sagemaker_rl.cli.local import job_folder
 from sagemaker_rl.compat import activation
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import script_inputs
 from sagemaker_rl.job.context import ADDRESSES_VARIABLE, CHECK_VARIABLE, RAY_PORT_VARIABLE
 from sagemaker_rl.job.exit_codes import signal_when_parent_dies
 
@@ -58,11 +59,13 @@ def _hosts_ready(job: job_folder.LocalJob) -> Iterator[tuple[list[str], list[dic
         base = job.folder_of(host)
         resources = job_folder.resource_config(host, job.hosts, "lo")
         job_folder.write_inputs(base, hyperparameters, job.channels, resources)
-        of_host = job_folder.variables(base, script, hyperparameters, list(job.channels), resources)
+        of_host = script_inputs.variables(
+            base, script, hyperparameters, list(job.channels), resources
+        )
         variables.append(shared | of_host)
     os.chdir(script.parent)
     try:
-        command = activation.script_command(script, job_folder.script_arguments(hyperparameters))
+        command = activation.script_command(script, script_inputs.script_arguments(hyperparameters))
         yield command, variables
     except ValueError:
         raise UserError(

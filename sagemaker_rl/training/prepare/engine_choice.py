@@ -8,8 +8,8 @@ from dataclasses import replace
 from sagemaker_rl.algorithms.rllib.algorithm_settings import record_for
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config.placement import Placement
-from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import LAUNCHER
+from sagemaker_rl.config.plan import Adjustment, Plan
+from sagemaker_rl.config.schema import CONFIG, LAUNCHER
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.hosts.room import Room
@@ -17,6 +17,14 @@ from sagemaker_rl.training.prepare.fast_eligibility import obstacle
 
 _SOURCE = "suited to the machine"
 _MAX_THREADS = 8
+_ONLY_ON_THE_FAST_PATH = {
+    "reward_multiplier": 1,
+    "clip_param_schedule": None,
+    "vf_clip_by": "error",
+    "train_batch_episodes": None,
+}
+"""With the value that asks for nothing."""
+_NO_LIMIT = 1e30
 _MAX_ENVS = 8
 _SHORTEST_FRAGMENT = 200
 """Advantages are cut off at a fragment's end, so we never make one shorter than this."""
@@ -41,7 +49,9 @@ def chosen(algorithm_spec: AlgorithmSpec, room: Room, trials: int) -> AlgorithmS
             raise plan.settings[(*LAUNCHER, "fast")].error(message)
         return replace(
             algorithm_spec,
-            plan=plan.noted(f"Training uses RLlib's own classes, not the fast path: {reason}."),
+            plan=_for_rllibs_path(plan, reason).noted(
+                f"Training uses RLlib's own classes, not the fast path: {reason}."
+            ),
         )
     cpus = max(1, room.cpus // trials)
     placement = algorithm_spec.placement
@@ -54,6 +64,18 @@ def chosen(algorithm_spec: AlgorithmSpec, room: Room, trials: int) -> AlgorithmS
         placement=replace(placement, threads=_threads(placement, 1 if room.is_shared else cpus)),
         is_fast=True,
     )
+
+
+def _for_rllibs_path(plan: Plan, reason: str) -> Plan:
+    for key, neutral in _ONLY_ON_THE_FAST_PATH.items():
+        if plan.is_set_by_user(*CONFIG, key) and plan.option(key) != neutral:
+            setting = plan.settings[(*CONFIG, key)]
+            raise setting.error(f"The setting {setting.origin} needs the fast path, and {reason}.")
+    if plan.option("vf_clip_by") != "change":
+        return plan
+    notice = "RLlib's own PPO cannot limit a value's change, so the value loss is not clipped."
+    unclipped = Adjustment((*CONFIG, "vf_clip_param"), _NO_LIMIT, "RLlib's own path", notice)
+    return plan.without((*CONFIG, "vf_clip_by")).adjusted(unclipped)
 
 
 def _with_samplers(plan: Plan, placement: Placement, cpus: int, is_custom_env: bool) -> Placement:

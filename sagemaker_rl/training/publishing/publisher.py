@@ -12,16 +12,18 @@ import pickle
 import platform
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from sagemaker_rl.config.hyperparameters import OUR_PREFIXES
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner, raw_recording
 from sagemaker_rl.export.validation import Validator
-from sagemaker_rl.job import files
+from sagemaker_rl.job import files, script_inputs
+from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.job.version import VERSION
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import (
@@ -105,9 +107,16 @@ class Publisher:
                 self.close()
                 raise
 
-    def write_params(self) -> None:
+    def write_params(self, hyperparameters: Mapping[str, Any] | None = None) -> None:
+        """With the hyperparameters that the script itself reads, for `evaluate --script`."""
+        own = {
+            name: value
+            for name, value in script_inputs.for_script(hyperparameters or {}).items()
+            if not name.startswith(OUR_PREFIXES)
+        }
+        more = {"hyperparameters": redaction.scrub_data(own)} if own else {}
         self._swap.check_free([PARAMS])
-        files.write_json(self._swap.folder / PARAMS, self._description.params)
+        files.write_json(self._swap.folder / PARAMS, {**self._description.params, **more})
 
     def copy_checkpoint(self) -> None:
         self._swap.check_free(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -77,7 +77,13 @@ def _field(label: str, value: float) -> str:
 
 
 class Display:
-    def __init__(self, limits: Mapping[str, float], trials: int) -> None:
+    def __init__(
+        self,
+        limits: Mapping[str, float],
+        trials: int,
+        more_lines: Callable[[Mapping[str, Any]], list[str]] = lambda _: [],
+    ) -> None:
+        self._more_lines = more_lines
         self._limits = limits
         self._is_sweep = trials > 1
         self._tasks: dict[int, TaskID] = {}
@@ -107,7 +113,7 @@ class Display:
 
     def show(self, row: Mapping[str, Any]) -> None:
         if self._bar is None:
-            print(log_line(row, self._is_sweep), flush=True)
+            print(log_line(row, self._is_sweep), *self._more_lines(row), sep="\n", flush=True)
             return
         if row["trial"] not in self._tasks:
             self._tasks[row["trial"]] = (

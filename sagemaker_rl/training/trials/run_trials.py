@@ -44,7 +44,7 @@ def run_trials(
     changes them.
     """
     size = workspace.suggestions.size if workspace.suggestions else len(specs)
-    with Display(specs[0].plan.limits, size) as display:
+    with Display(specs[0].plan.limits, size, workspace.more_log_lines) as display:
         rounds = _Rounds(workspace, specs, stop_requested, fit, display, is_sweep=size > 1)
         rounds.run()
     with contextlib.suppress(OSError):  # A full disk is the trial's fault to report.

@@ -88,7 +88,7 @@ class Troubles:
 
     def _in_rewards(self, row: Row) -> Iterator[Trouble]:
         plan = self._plan
-        if plan.option("normalize_rewards") or plan.option("clip_rewards"):
+        if any(map(plan.option, ("normalize_rewards", "clip_rewards", "reward_multiplier"))):
             return
         if row.get("episode_reward_mean") is None or row["episodes_total"] < 2:
             return
@@ -109,7 +109,8 @@ class Troubles:
             return
         limit = self._plan.option("vf_clip_param")
         losses = _figures(self._latest, policy, "vf_loss")
-        if len(losses) == _CLIPPED_ITERATIONS and min(losses) > 0.8 * limit:
+        limits_errors = self._plan.option("vf_clip_by") != "change"
+        if limits_errors and len(losses) == _CLIPPED_ITERATIONS and min(losses) > 0.8 * limit:
             other = "" if self._plan.option("normalize_rewards") else f"{self._rescale}, or "
             yield Trouble(
                 "clipped_value_function",

@@ -38,6 +38,7 @@ class ClosedForm:
         self._counts = choice_counts(module.action_space)
         self._mask_size = module.model_config["action_mask_size"]
         self._config = config
+        self.clip_param: float = config.clip_param
 
     def with_old_policy(self, columns: dict[str, Array]) -> dict[str, Array]:
         """Works out once for the batch what each minibatch needs of the policy that played."""
@@ -66,7 +67,7 @@ class ClosedForm:
         ratio = np.exp(logp - batch[Columns.ACTION_LOGP])
         gain = advantages * ratio
         surrogate = np.minimum(
-            gain, advantages * ratio.clip(1 - config.clip_param, 1 + config.clip_param)
+            gain, advantages * ratio.clip(1 - self.clip_param, 1 + self.clip_param)
         )
         slope = logp_slope * np.where(gain == surrogate, -gain, 0)
         entropy, entropy_slope = policy.entropy()
@@ -82,7 +83,12 @@ class ClosedForm:
         if config.use_critic:
             error = self._critic.forward(features) - batch[Columns.VALUE_TARGETS]
             squared = error * error
-            clipped = np.minimum(squared, config.vf_clip_param)
+            limit = config.vf_clip_param
+            clipped = np.minimum(squared, limit)
+            if Columns.VF_PREDS in batch:
+                change = error + batch[Columns.VALUE_TARGETS] - batch[Columns.VF_PREDS]
+                held_back = error - (change - change.clip(-limit, limit))
+                clipped = np.maximum(squared, held_back * held_back)
             value_slope = np.where(squared == clipped, error, 0) * (2 * config.vf_loss_coeff / size)
             value_slope = self._critic.backward(value_slope, to_input=is_shared)
             slope = slope + value_slope if is_shared else slope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -24,10 +25,13 @@ from ray.tune.registry import RLLIB_MODEL
 from sagemaker_rl.algorithms.networks.distributions import correct_distribution
 from sagemaker_rl.algorithms.networks.modules import DQNModule
 from sagemaker_rl.algorithms.rllib import tune_registry
-from sagemaker_rl.errors import SettingError, suggestion
+from sagemaker_rl.errors import SettingError, UserError, suggestion
+from sagemaker_rl.job import diagnosis
+from sagemaker_rl.model.actions import MASKED_OUT
 
 ORIGINAL_SPACE = "original_observation_space"
 _OLD_DQN_EMBEDDING = 256
+_LOWEST_REAL_VALUE = -1e30
 
 
 def model_class(custom_model: Any, family: str) -> type:
@@ -41,11 +45,13 @@ def model_class(custom_model: Any, family: str) -> type:
             )
             raise SettingError(f"Unknown custom model '{custom_model}'. {hint}", "custom_model")
         custom_model = registered
+    if hasattr(custom_model, "as_torch_model"):  # One of a 2019 script's TensorFlow models.
+        custom_model = custom_model.as_torch_model()
     if not isinstance(custom_model, type) or not issubclass(custom_model, TorchModelV2):
         raise SettingError(
             f"The custom model {getattr(custom_model, '__name__', custom_model)} is not a "
-            "TorchModelV2. RLlib no longer trains TensorFlow models: port it to torch, as "
-            "examples/custom_model.py shows.",
+            "TorchModelV2. Port it to torch, as examples/custom_model.py shows. A 2019 script's "
+            "TensorFlow model needs `sagemaker-rl train`, or our hook on SageMaker.",
             "custom_model",
         )
     if family == "SAC":
@@ -53,6 +59,16 @@ def model_class(custom_model: Any, family: str) -> type:
             "SAC cannot use a `custom_model`. DQN, PPO, APPO and IMPALA can.", "custom_model"
         )
     return custom_model
+
+
+def build(cls: type, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    try:
+        return cls(*arguments, **options)
+    except TypeError as error:
+        # Before Ray 1.0 the options came only through `model_config`.
+        if "unexpected keyword" not in str(error):
+            raise
+        return cls(*arguments)
 
 
 class OldModel(torch.nn.Module):
@@ -75,12 +91,12 @@ class OldModel(torch.nn.Module):
         }
         arguments = (space, module.action_space, outputs, config, "model")
         try:
-            self.model = given["custom_model"](*arguments, **options)
-        except TypeError as error:
-            # Before Ray 1.0 the options came only through `model_config`.
-            if "unexpected keyword" not in str(error):
-                raise
-            self.model = given["custom_model"](*arguments)
+            self.model = build(given["custom_model"], arguments, options)
+        except AttributeError as error:
+            # RLlib would take it for a sign of its own retired API.
+            raise UserError(
+                f"The custom model cannot be built. {diagnosis.report(error)}"
+            ) from None
 
     def get_initial_state(self) -> dict[str, torch.Tensor]:
         states = self.model.get_initial_state()
@@ -170,4 +186,11 @@ class QModule(DQNModule):
         super().setup()
         self.encoder = OldModel(self, width)
         if is_direct:
-            self.af = torch.nn.Identity()
+            self.af = _MaskedAsOurs()
+
+
+class _MaskedAsOurs(torch.nn.Module):
+    """Old models give a masked action the lowest float, and it must not be explored."""
+
+    def forward(self, q_values: torch.Tensor) -> torch.Tensor:
+        return q_values.masked_fill(q_values < _LOWEST_REAL_VALUE, MASKED_OUT)

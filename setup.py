@@ -19,12 +19,13 @@ EXTRAS = {
     "tensorflow": [
         "tensorflow-cpu>=2.20; platform_machine == 'x86_64'",
         "tensorflow>=2.20; platform_machine != 'x86_64'",
-        "tf-keras>=2.20",  # For the Keras layers of 2019 models.
     ],
 }
 EXTRAS["all"] = sorted(
     {requirement for requirements in EXTRAS.values() for requirement in requirements}
 )
+# Not in "all", since it brings the full build of TensorFlow beside the small one.
+EXTRAS["tf-keras"] = ["tf-keras>=2.20"]
 EXTRAS["dev"] = [
     *EXTRAS["all"],
     "build",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 from collections.abc import Mapping
@@ -22,7 +23,8 @@ def prepare_for(script: Path) -> None:
     """Before the script's first line."""
     if old_script.is_old(script):
         os.environ[imports.OLD_SCRIPT_VARIABLE] = str(script.absolute().parent)
-        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+        if importlib.util.find_spec("tf_keras"):
+            os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
         activate()
     else:
         os.environ.pop(imports.OLD_SCRIPT_VARIABLE, None)

@@ -1,6 +1,5 @@
 """Scripts, keys and modules from the years of Ray 0.6 to 1.6."""
 
-import importlib
 import re
 import shutil
 import subprocess
@@ -276,12 +275,6 @@ def test_every_key_that_public_scripts_use_is_translated_or_dropped_with_a_reaso
 
 def test_migration_page_shows_the_table_that_the_code_uses():
     assert markdown_table() in (jobs.ROOT / "docs/migration.md").read_text(), "run `make docs`"
-
-
-@pytest.mark.parametrize("module", ["coach_launcher", "stable_baselines_launcher", "mpi_launcher"])
-def test_retired_launchers_point_to_the_migration_page(module):
-    with pytest.raises(ImportError, match=r"docs/migration\.md"):
-        importlib.import_module(f"sagemaker_rl.{module}")
 
 
 def test_configuration_list():

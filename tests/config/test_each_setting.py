@@ -50,6 +50,17 @@ COVERED_BY = {
         ("launcher.required_reward", "launcher.must_beat", "launcher.test_episodes"),
         "test_requirements.py",
     ),
+    "launcher.old_meanings": "test_old_meanings.py",
+    **dict.fromkeys(
+        (
+            "reward_multiplier",
+            "adam_options",
+            "clip_param_schedule",
+            "vf_clip_by",
+            "train_batch_episodes",
+        ),
+        "test_learning_settings.py",
+    ),
     **dict.fromkeys(("hindsight_replay", "hindsight_ratio"), "test_hindsight.py"),
     "env_wrappers": "test_wrappers.py",
     "preprocess": "test_preprocess.py",

@@ -8,8 +8,8 @@ from typing import Any
 from sagemaker_rl.compat.coach import networks
 from sagemaker_rl.compat.coach.parameters import Clipping, Granularity, Rescaler, kind
 from sagemaker_rl.compat.coach.schedules import points_of
+from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.model.spaces import Space
 
 Config = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Learning:
         self,
         agent: Any,
         run: str,
-        observation: Space | None,
+        spaces: AgentSpaces | None,
         heatup_steps: Callable[[], int],
         in_steps: Callable[[Any], int],
         workers: int,
@@ -39,7 +39,9 @@ class Learning:
         """`in_steps` converts what a preset counts in steps or in episodes."""
         self._agent = agent
         self._run = run
-        self._observation = observation
+        self._observation = spaces.observation if spaces else None
+        has_real_actions = spaces is not None and spaces.action.kind == "box"
+        self._free_log_std = {"free_log_std": True} if has_real_actions else {}
         self._heatup_steps = heatup_steps
         self._in_steps = in_steps
         self._workers = workers
@@ -50,7 +52,7 @@ class Learning:
     def config(self) -> Config:
         own = {
             "PPO": self._ppo,
-            "A2C": self._a2c,
+            "A2C": self._with_critic,
             "PG": self._policy_gradient,
             "ACER": self._acer,
             "DQN": self._dqn,
@@ -85,7 +87,7 @@ class Learning:
         return {
             "entropy_coeff": self._algorithm.beta_entropy,
             "num_env_runners": 0,
-            "model": {"free_log_std": True} if self._run == "PG" else {},
+            "model": self._free_log_std if self._run == "PG" else {},
             **(self._batch_of_steps() if self._run != "PPO" else {}),
         }
 
@@ -111,7 +113,7 @@ class Learning:
     def _ppo(self) -> Config:
         algorithm = self._algorithm
         config = self._with_critic()
-        config["model"]["free_log_std"] = True
+        config["model"] |= self._free_log_std
         clip = algorithm.clip_likelihood_ratio_using_epsilon
         config |= {
             "minibatch_size": self._main.batch_size,
@@ -130,9 +132,6 @@ class Learning:
         if kind(batch) == "EnvironmentEpisodes":
             return config | _whole_episodes(batch.num_steps, self._main.batch_size)
         return config | {"train_batch_size": self._in_steps(batch)}
-
-    def _a2c(self) -> Config:
-        return self._with_critic()
 
     def _acer(self) -> Config:
         algorithm = self._algorithm

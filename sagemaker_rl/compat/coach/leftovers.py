@@ -27,7 +27,7 @@ _REASONS = {
         "BCQ models the logged policy with the layers of its Q-network"
     ),
     "*network_wrappers.v.*": "our SAC has no value network",
-    "*network_wrappers.critic.* *network_wrappers.q.*": "the critic follows the policy in that",
+    "*network_wrappers.critic.* *network_wrappers.q.*": "the critic takes that from the policy's network",
     "*input_embedders_parameters.*": "all inputs go through the observation's layers",
     "*heads_parameters*": "our algorithm builds its own heads",
     "*spaces_definition*": "the spaces come from the data",
@@ -44,7 +44,8 @@ def notices(graph_manager: Any, run: str) -> Iterator[str]:
     """Refuses a value that would have changed what is learned."""
     by_reason: dict[str, list[str]] = {}
     for path, value in unread(graph_manager):
-        if value is None or kind(value).startswith("No"):
+        asks_for_nothing = value is None or (path.endswith(".num_steps") and not value)
+        if asks_for_nothing or kind(value).startswith("No"):
             continue
         by_reason.setdefault(_reason(path).format(run=run), []).append(f"'{path}'")
     for reason, paths in by_reason.items():

@@ -262,7 +262,9 @@ class BasicRLGraphManager(Parameters):
     def __init__(self, *values: Any, **named: Any) -> None:
         """Hyperparameters address the schedule's values as the manager's own."""
         super().__init__(*values, **named)
-        self._values.update(self._values.pop("schedule_params")._values)
+        schedule = self._values.pop("schedule_params")
+        self._values.update(schedule._values)
+        self._unread.update(schedule._unread - Schedule.defaults.keys())
         self._values["visualization_parameters"] = self._values.pop("vis_params")
         self._unread.intersection_update(self._values.keys() - self.defaults.keys())
 

@@ -14,7 +14,7 @@ import numpy as np
 from sagemaker_rl.compat.coach import agents, filters, leftovers
 from sagemaker_rl.compat.coach.learning import Config, Learning
 from sagemaker_rl.compat.coach.levels import Level
-from sagemaker_rl.compat.coach.parameters import BasicRLGraphManager, Reading, kind
+from sagemaker_rl.compat.coach.parameters import BasicRLGraphManager, Reading, as_default, kind
 from sagemaker_rl.errors import UserError
 
 _FOR_EVER = 10**10
@@ -63,9 +63,9 @@ class Translation:
     def _training(self) -> Config:
         agent = self._agent
         level = self.level
-        observation = level.spaces.observation if level else None
+        spaces = level.spaces if level else None
         learning = Learning(
-            agent, self._run, observation, lambda: self._heatup, self._in_steps, self._workers
+            agent, self._run, spaces, lambda: self._heatup, self._in_steps, self._workers
         )
         own_filter = agent.input_filter
         if own_filter is None and level:
@@ -115,6 +115,7 @@ class Translation:
         elif agent := getattr(manager, "experience_generating_agent_params", None):
             schedule = manager.experience_generating_schedule_params
             self.collector = Translation(BasicRLGraphManager(agent, manager.env_params, schedule))
+            as_default(schedule)  # The collector has answered for it.
         else:
             self.random_steps = self._heatup
         ratio = getattr(manager, "train_to_eval_ratio", 1.0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -15,7 +16,8 @@ from sagemaker_rl.algorithms.rllib.old_stack.model_v2 import build
 from sagemaker_rl.compat.tf_models import bases
 from sagemaker_rl.compat.tf_models.modules import tensorflow
 from sagemaker_rl.compat.tf_models.torch_graph import TorchGraph
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import UserError, missing_extra
+from sagemaker_rl.job import diagnosis
 
 _ROWS_TO_COMPARE = 8
 _TOLERANCE = 1e-3
@@ -98,12 +100,18 @@ def _built(
         observations = _restored(space.original_space, flat, _Offset())
     inputs = {"obs": observations, "obs_flat": flat, "is_training": False}
     model: Any
-    if issubclass(source, bases.Model):
-        model = source(inputs, *arguments)
-        outputs = model.outputs
-    else:
-        model = build(source, (*arguments, "model"), options)
-        outputs, _ = model(inputs, [], None)
+    try:
+        if issubclass(source, bases.Model):
+            model = source(inputs, *arguments)
+            outputs = model.outputs
+        else:
+            model = build(source, (*arguments, "model"), options)
+            outputs, _ = model(inputs, [], None)
+    except (AttributeError, TypeError, ValueError) as error:
+        if "keras" not in str(error).lower() or os.environ.get("TF_USE_LEGACY_KERAS"):
+            raise
+        advice = missing_extra("tf_keras", "tf-keras", "A model that was written for Keras 2")
+        raise UserError(f"{advice} {diagnosis.report(error)}") from None
     if model.get_initial_state():
         raise UserError("A recurrent TensorFlow model must be ported to torch, or to `use_lstm`.")
     try:

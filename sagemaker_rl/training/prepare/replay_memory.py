@@ -49,7 +49,11 @@ def _step_bytes(algorithm_spec: AlgorithmSpec, recording: Recording) -> int:
         size = sum(np.asarray(part).nbytes for part in tree.flatten(first[0]))
         shares_frames = algorithm_spec.is_fast and not design.model_config.get("use_lstm")
         if shares_frames and design.encoding.image_shape and len(first) == 2:
-            if channels := frame_channels(first[0][None], first[1][None]):
+            stacks = design.preprocessor.stacks.values() if design.preprocessor else ()
+            frames = [own.frames for own in stacks if own.leaf.dtype == "uint8"]
+            if frames:
+                size //= frames[0]
+            elif channels := frame_channels(first[0][None], first[1][None]):
                 size = size * channels // design.encoding.image_shape[-1]
         total += agents * (size + _STEP_OVERHEAD_BYTES)
     return total

@@ -1,0 +1,116 @@
+"""2019 scripts that have no launcher of ours."""
+
+import re
+import textwrap
+
+import jobs
+import pytest
+
+pytestmark = pytest.mark.slow
+
+DIAL = """
+    import gym, numpy as np, ray
+    from ray import tune
+
+    class Dial(gym.Env):
+        observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+
+        def __init__(self, config):
+            self.steps_left = config.get("steps_until_nan", np.inf)
+
+        def reset(self):
+            return np.zeros(1, np.float)
+
+        def step(self, action):
+            self.steps_left -= 1
+            reward = -abs(action[0] - 0.5) if self.steps_left > 0 else np.NaN
+            return self.reset(), reward, True, {}
+
+    ray.init(memory=10**9, redis_max_memory=10**8, webui_host="127.0.0.1")
+    tune.register_env("dial", Dial)
+"""
+
+
+def script(folder, *parts, name="train.py"):
+    (folder / name).write_text("".join(map(textwrap.dedent, parts)))
+    return folder / name
+
+
+def test_tune_run_gets_a_model_and_the_watchdog(tmp_path):
+    path = script(
+        tmp_path,
+        DIAL,
+        """
+        config = {"env": "dial", "num_workers": 60, "learning_starts": 50, "actor_hiddens": [8],
+                  "timesteps_per_iteration": 100, "env_config": {"steps_until_nan": 350}}
+        tune.run("DDPG", config=config, stop={"timesteps_total": 10**6}, queue_trials=True)
+        """,
+    )
+    job = jobs.train(tmp_path / "ml", path, settings={"launcher.max_restarts": 0}).finish(1)
+    assert "Dropped `memory` from `ray.init`" in job.log
+    assert re.search("reward.*(NaN|nan)", job.failure)
+    assert (job.manifest["algorithm"], job.manifest["status"]) == ("DDPG", "failed")
+
+
+def test_a_trainer_is_published_when_its_script_ends_and_an_old_evaluator_plays_it(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        from ray.rllib.agents import ppo
+        from ray.tune.logger import pretty_print
+
+        config = ppo.DEFAULT_CONFIG.copy()
+        config.update(num_workers=0, train_batch_size=256, num_sgd_iter=1)
+        trainer = ppo.PPOTrainer(config=config, env="CartPole-v0")
+        for _ in range(2):
+            print(pretty_print(trainer.train()))
+            print("saved at", trainer.save())
+        """,
+    )
+    job = jobs.train(tmp_path / "ml", path).finish()
+    assert (job.manifest["timesteps_total"], job.checkpoints) == (512, [1, 2])
+    assert job.params["vf_clip_by"] == "change"
+    evaluator = script(
+        tmp_path,
+        """
+        import gym
+        from ray.rllib.agents.registry import get_agent_class
+        from ray.rllib.evaluation import MultiAgentEpisode
+        from ray.tune.experiment import convert_to_experiment_list
+        from ray.tune.result import DEFAULT_RESULTS_DIR
+        from ray.tune.tune import _make_scheduler
+
+        agent = get_agent_class("PPO")(env="CartPole-v0", config={})
+        agent.restore("/opt/ml/input/data/model/checkpoint")
+        env = gym.wrappers.Monitor(gym.make("CartPole-v0"), "/opt/ml/output/intermediate", force=True)
+        observation, done = env.reset(), False
+        print("actions", {agent.compute_action(observation) for _ in range(50)})
+        while not done:
+            observation, _, done, _ = env.step(agent.compute_action(observation))
+        """,
+        name="evaluate.py",
+    )
+    played = jobs.train(tmp_path / "e", evaluator, "--channel", f"model={job.model}").finish()
+    assert "actions {0, 1}" in played.log
+    assert len(list(played.folder.glob("output/intermediate/*.mp4"))) == 1
+
+
+def test_stable_baselines_under_mpi(tmp_path):
+    script(
+        tmp_path,
+        """
+        from sagemaker_rl.stable_baselines_launcher import *
+
+        env = create_env("CartPole-v0", "/opt/ml/output/intermediate")
+        SagemakerStableBaselinesPPO1Launcher(
+            env, "", 128, 0.2, 0.0, 2, 3e-4, 64, 0.99, 0.95, "linear", 1, num_timesteps=256.0
+        ).run()
+        """,
+        name="preset.py",
+    )
+    path = script(
+        tmp_path, "from sagemaker_rl.mpi_launcher import *\nMPILauncher('preset.py').mpi_run()"
+    )
+    job = jobs.train(tmp_path / "ml", path).finish()
+    assert len(re.findall(r"\[.*,.*\]<stdout>:\| *EpRewMean *\| *([0-9.]+) *\|", job.log)) == 2
+    assert job.params["clip_param_schedule"] == [[0, 0.2], [384, 0]]

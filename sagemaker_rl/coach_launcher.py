@@ -44,8 +44,7 @@ class SageMakerCoachPresetLauncher(SageMakerRayLauncher):
     def __init__(self) -> None:
         super().__init__()
         activation.activate()
-        main_file = getattr(sys.modules["__main__"], "__file__", None)
-        self._folder = Path(main_file).absolute().parent if main_file else Path.cwd()
+        self._folder = Path(sys.argv[0]).absolute().parent
         self.hyperparameters = CoachConfigurationList()
 
     def default_preset_name(self) -> str:

@@ -36,7 +36,7 @@ def translated(*arguments, **options):
 
 def spec_of(bench, translation):
     training = translation.training
-    return bench.spec(None, training["run"], bare=True, **training["config"])
+    return bench.spec(run=training["run"], bare=True, **training["config"])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,8 @@ def project(folder, preset_text):
                     return np.array([self.wanted])
 
                 def step(self, action):
-                    return self.observation_space.low, self.price * (action == self.wanted), True, {}
+                    reward = self.price * (action == self.wanted)
+                    return self.reset(), reward, True, {}
         """,
         "train": """
             from sagemaker_rl.coach_launcher import SageMakerCoachPresetLauncher

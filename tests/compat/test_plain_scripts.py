@@ -43,7 +43,8 @@ def test_tune_run_gets_a_model_and_the_watchdog(tmp_path):
         """
         config = {"env": "dial", "num_workers": 60, "learning_starts": 50, "actor_hiddens": [8],
                   "timesteps_per_iteration": 100, "env_config": {"steps_until_nan": 350}}
-        tune.run("DDPG", config=config, stop={"timesteps_total": 10**6}, queue_trials=True)
+        tune.run("DDPG", config=config, stop={"timesteps_total": 10**6}, checkpoint_freq=1,
+                 queue_trials=True)
         """,
     )
     job = jobs.train(tmp_path / "ml", path, settings={"launcher.max_restarts": 0}).finish(1)
@@ -82,7 +83,8 @@ def test_a_trainer_is_published_when_its_script_ends_and_an_old_evaluator_plays_
 
         agent = get_agent_class("PPO")(env="CartPole-v0", config={})
         agent.restore("/opt/ml/input/data/model/checkpoint")
-        env = gym.wrappers.Monitor(gym.make("CartPole-v0"), "/opt/ml/output/intermediate", force=True)
+        env = gym.make("CartPole-v0")
+        env = gym.wrappers.Monitor(env, "/opt/ml/output/intermediate", force=True)
         observation, done = env.reset(), False
         print("actions", {agent.compute_action(observation) for _ in range(50)})
         while not done:

@@ -34,6 +34,7 @@ def test_a_slim_model_gives_q_values_and_its_masked_actions_are_not_explored(tmp
     settings = {f"training.config.{key}": value for key, value in config.items()}
     settings |= {"training.run": "DQN", "training.stop.timesteps_total": 600}
     job = jobs.train(tmp_path, SCRIPT, "--set", "model=WithSlim", settings=settings).finish()
+    assert min(job.column("episode_reward_min")) == 0
     assert actions_of(job.model) == [0, 1]
 
 

@@ -1,4 +1,4 @@
-"""TensorFlow models in both old styles. Only an action that the mask allows may be taken."""
+"""TensorFlow models in both old styles. They mask an action that costs 100."""
 
 import sys
 
@@ -33,8 +33,7 @@ class Lamp(gym.Env):
         return {"legal": np.float32([1, 1, 0]), "picture": picture}
 
     def step(self, action):
-        assert action != 2, "a masked action was taken"
-        reward = float(action == self.side)
+        reward = -100 if action == 2 else float(action == self.side)
         return self.reset(), reward, True, {}
 
 

@@ -27,7 +27,7 @@ _REASONS = {
         "BCQ models the logged policy with the layers of its Q-network"
     ),
     "*network_wrappers.v.*": "our SAC has no value network",
-    "*network_wrappers.critic.* *network_wrappers.q.*": "the critic takes that from the policy's network",
+    "*network_wrappers.critic.* *network_wrappers.q.*": "the critic shares that with the policy",
     "*input_embedders_parameters.*": "all inputs go through the observation's layers",
     "*heads_parameters*": "our algorithm builds its own heads",
     "*spaces_definition*": "the spaces come from the data",

@@ -27,7 +27,7 @@ from sagemaker_rl.job import host_limits
 
 TIMEOUT_S = 1800
 IS_GOLDEN = bool(os.environ.get("GOLDEN"))
-_TRAINS = re.compile(r"train_main\(|mpi_run\(|Trainer\(|tune\.run\(|run_experiments\(")
+_TRAINS = re.compile(r"\.train_main\(|\.launch\(|mpi_run\(|Trainer\(|tune\.run\(|run_experiments\(")
 _TOOLKIT_FOLDERS = {"common", "sagemaker_rl", "tests"}
 _SHORT: dict[str, object] = {"rl.training.stop.training_iteration": 2}
 _SHORT_RLLIB: dict[str, object] = {
@@ -66,11 +66,22 @@ def cases_in(folder: Path) -> Iterator[Case]:
         name = script.relative_to(folder)
         text = script.read_text(errors="replace")
         if script.parent.parts[-2:] == ("rl_coach", "presets"):
-            if re.search("GymVectorEnvironment\\(level=('[A-Z]|Single)", text):
+            if re.search("GymVectorEnvironment\\(level=(.[A-Z]|Single)", text):
                 level = {"level": "inverted_pendulum"} if "SingleLevel" in text else {}
                 yield Case(str(name), None, {"RLCOACH_PRESET": script.stem, **level}, script)
-        elif _TRAINS.search(text) and not {*name.parts} & {*_TOOLKIT_FOLDERS, "rl_coach"}:
+        elif (
+            _TRAINS.search(text)
+            and _is_entry_point(script)
+            and not {*name.parts} & {*_TOOLKIT_FOLDERS, "rl_coach"}
+        ):
             yield from _cases_of(script, str(name), "CoachPresetLauncher" in text)
+
+
+def _is_entry_point(script: Path) -> bool:
+    """Not an evaluator, nor a module that another file imports."""
+    siblings = (own.read_text(errors="replace") for own in script.parent.glob("*.py"))
+    is_imported = any(f"from {script.stem} import" in text for text in siblings)
+    return not is_imported and not script.name.startswith("eval")
 
 
 def _cases_of(script: Path, name: str, is_coach: bool) -> Iterator[Case]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import functools
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -74,8 +74,7 @@ def _box(
 
 
 def _make(gym: Any, original: Callable[..., Any], id: str, **options: Any) -> Any:
-    # Pendulum is taken from Gymnasium in any version, because gym's cannot render.
-    if isinstance(id, str) and not id.startswith("Pendulum-") and id in gym.envs.registry.env_specs:
+    if isinstance(id, str) and _works_in_gym(gym, id):
         return original(id, **options)
     from sagemaker_rl.compat.four_value_env import FourValueEnv
     from sagemaker_rl.envs.creators import find_creator
@@ -87,6 +86,14 @@ def _make(gym: Any, original: Callable[..., Any], id: str, **options: Any) -> An
     ):
         return original(id, **options)
     return FourValueEnv(find_creator(id).make(options))
+
+
+def _works_in_gym(gym: Any, env_id: str) -> bool:
+    """Its Pendulum cannot render, and its MuJoCo envs need a library that is gone."""
+    if env_id.startswith("Pendulum-") or env_id not in gym.envs.registry.env_specs:
+        return False
+    is_mujoco = str(gym.spec(env_id).entry_point).startswith("gym.envs.mujoco")
+    return not is_mujoco or importlib.util.find_spec("mujoco_py") is not None
 
 
 def _has_real_roboschool() -> bool:

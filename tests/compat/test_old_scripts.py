@@ -87,7 +87,7 @@ def test_old_gym_with_retired_and_roboschool_ids():
         import copy, pickle, gym, roboschool
         from sagemaker_rl.envs.roboschool import BULLET_IDS
         retired = ("CartPole-v0", "LunarLander-v2", "Pendulum-v0", "Pendulum-v1", "FrozenLake-v0")
-        for name in (*retired, *BULLET_IDS):
+        for name in (*retired, "Hopper-v3", "PongDeterministic-v4", *BULLET_IDS):
             env = gym.Wrapper(gym.make(name))
             env.seed(1)
             assert not isinstance(env.reset(), tuple) and isinstance(env.action_space, gym.Space)

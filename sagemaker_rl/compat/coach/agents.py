@@ -25,7 +25,7 @@ _Network = p.holder(
     "NetworkParameters",
     input_embedders_parameters={"observation": p.Embedder()},
     middleware_parameters=p.Middleware(),
-    heads_parameters=[],
+    heads_parameters=[p.BY_NAME["HeadParameters"]() for _ in ("value", "policy")],
     use_separate_networks_per_head=False,
     learning_rate=2.5e-4,
     batch_size=32,

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.tune.registry import ENV_CREATOR
 
-from sagemaker_rl.algorithms.rllib import connectors, multi_agent, scripted
+from sagemaker_rl.algorithms.rllib import connectors, multi_agent, scripted, tune_registry
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, MODEL
 from sagemaker_rl.envs import atari, normalisers, wrappers
@@ -34,10 +35,11 @@ def preparation_for(plan: Plan, precedent: Precedent | None) -> Preparation:
 
 
 def with_atari_defaults(plan: Plan, precedent: Precedent | None) -> Plan:
-    """A job that wraps the game itself, or changes what it shows, gets none."""
+    """A job that makes or wraps the game itself, or changes what it shows, gets none."""
     env_config = plan.config.get("env_config", {})
     if (
         not atari.is_game(plan.option("env"))
+        or tune_registry.lookup(ENV_CREATOR, plan.option("env"))
         or (*CONFIG, "env_wrappers") in plan.settings
         or env_config.get("obs_type", "rgb") != "rgb"
         or plan.algorithm.learns_from_logged_data

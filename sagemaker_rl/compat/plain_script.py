@@ -5,25 +5,34 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 
 from sagemaker_rl.cluster import startup
+from sagemaker_rl.compat import old_meanings
+from sagemaker_rl.compat.analysis import Analysis, as_old_result
 from sagemaker_rl.compat.restored_agent import RestoredAgent
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import exit_codes, script_exit
 from sagemaker_rl.job.context import current_job
 from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.manifest import MANIFEST
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 from sagemaker_rl.report import job_end
+from sagemaker_rl.training.checkpoints.store import Checkpoint, read_checkpoint
+from sagemaker_rl.training.hosts.room import Room
+from sagemaker_rl.training.prepare.experiment_dict import make_plan
+from sagemaker_rl.training.prepare.preflight import Preflight
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.publishing.publisher import Publisher, graphs_of
 from sagemaker_rl.training.trials.progress import log_line
 from sagemaker_rl.training.trials.step import TrainingResult
 from sagemaker_rl.training.trials.trainer import Trainer
+from sagemaker_rl.training.workspace import Workspace
 
 _DROPPED = {
     **dict.fromkeys(("name", "verbose", "progress_reporter"), "the job keeps its own logs"),
@@ -44,13 +53,13 @@ class _Launcher(SageMakerRayLauncher):
         super().__init__()
         self.num_cpus = min(self.num_cpus, _init_options.get("num_cpus") or self.num_cpus)
         self.specs: list[TrialSpec] = []
-        self._training = training
+        self.training = dict(training)
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
     def get_experiment_config(self) -> dict[str, Any]:
-        return {"training": dict(self._training)}
+        return {"training": dict(self.training)}
 
     def _prepare(self, config: Any) -> list[TrialSpec]:
         self.specs = super()._prepare(config)
@@ -71,40 +80,6 @@ def start_ray(address: str | None, options: Mapping[str, Any]) -> None:
         startup.start(_Launcher({}).ray_init_config() | dict(options))
 
 
-@dataclass(frozen=True)
-class Trial:
-    config: dict[str, Any]
-    last_result: Mapping[str, Any]
-    checkpoint: str | None
-    status: str = "TERMINATED"
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """The parts of Tune's `ExperimentAnalysis` that scripts read after training."""
-
-    trials: list[Trial]
-
-    def get_best_trial(self, metric: str = "episode_reward_mean", mode: str = "max") -> Trial:
-        scored = [own for own in self.trials if own.last_result.get(metric) is not None]
-        best = min if mode == "min" else max
-        return best(scored, key=lambda own: own.last_result[metric], default=self.trials[0])
-
-    def get_best_config(self, metric: str = "episode_reward_mean", mode: str = "max") -> Any:
-        return self.get_best_trial(metric, mode).config
-
-    def get_best_checkpoint(self, *_: Any, **__: Any) -> str:
-        """That of the published model, which `restore` takes."""
-        return str(current_job().model_dir / "checkpoint")
-
-    get_last_checkpoint = get_best_checkpoint
-
-    def dataframe(self, *_: Any, **__: Any) -> Any:
-        import pandas
-
-        return pandas.json_normalize([dict(own.last_result) for own in self.trials])
-
-
 def train(experiment: Mapping[str, Any]) -> Analysis:
     """Takes the arguments of `tune.run`."""
     _claim_the_job()
@@ -116,14 +91,11 @@ def train(experiment: Mapping[str, Any]) -> Analysis:
             training[_RENAMED.get(key, key)] = value
     launcher = _Launcher(training)
     launcher.train_main()
-    return Analysis([_trial_of(spec) for spec in launcher.specs])
+    return Analysis(launcher.specs)
 
 
-def _trial_of(spec: TrialSpec) -> Trial:
-    latest = spec.store.latest()
-    if latest is None:
-        return Trial(spec.plan.config, {}, None)
-    return Trial(spec.plan.config, latest.record.metrics, str(latest.folder))
+def _never(*_: Any) -> bool:
+    return False
 
 
 def _claim_the_job() -> None:
@@ -144,16 +116,28 @@ class OldTrainer(RestoredAgent):
         self.iteration = 0
         self._training = {"run": run, "env": env, "config": copy.copy(config)}
         self._running: tuple[_Launcher, Trainer] | None = None
-        self._published_iteration: int | None = None
+        self._restored: Checkpoint | None = None
+        self._graphs: dict[str, Graph] = {}
 
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         if self._running:
             raise UserError("Call the trainer's `restore` before its first `train`.")
         self._training["restore"] = os.fspath(checkpoint_path)
-        if not (Path(checkpoint_path) / "checkpoint.json").exists() or any(
-            (Path(checkpoint_path).parent).glob("manifest.json")
-        ):
+        self._forget_policies()
+        folder = Path(checkpoint_path)
+        self._restored = read_checkpoint(folder) if folder.is_dir() else None
+        self.iteration = self._restored.iteration if self._restored else 0
+        # A model folder has its graphs already, and needs no env.
+        if self._restored is None or (folder.parent / MANIFEST).exists() or Publisher.active:
             super().restore(checkpoint_path)
+
+    def get_policy(self, *_: Any) -> NoReturn:
+        raise UserError("RLlib's policy objects are gone. Act with the trainer's `compute_action`.")
+
+    def _forget_policies(self) -> None:
+        self._model = None
+        self._graphs = {}
+        self._policies.clear()
 
     def train(self) -> dict[str, Any]:
         launcher, trainer = self._started()
@@ -164,9 +148,8 @@ class OldTrainer(RestoredAgent):
         self.iteration = trainer.row["training_iteration"]
         launcher._state.workspace.metrics_log().append(trainer.row)
         print(log_line(trainer.row, with_trial=False), flush=True)
-        rewards = ("episode_reward_mean", "episode_reward_min", "episode_reward_max")
-        nothing_yet = {key: float("nan") for key in rewards if trainer.row[key] is None}
-        return {**trainer.row, **nothing_yet, "hist_stats": result.get("hist_stats", {})}
+        self._forget_policies()
+        return {**as_old_result(trainer.row), "hist_stats": result.get("hist_stats", {})}
 
     def save(self, checkpoint_dir: str | os.PathLike[str] | None = None) -> str:
         checkpoint = self._started()[1].save()
@@ -180,10 +163,24 @@ class OldTrainer(RestoredAgent):
         return str(target)
 
     def _graph(self, policy_id: str | None) -> Graph:
-        is_from_checkpoint = self._model is None and "restore" in self._training
-        if self._running or (is_from_checkpoint and not script_exit.has_launcher()):
-            self._publish()
-        return super()._graph(policy_id)
+        if self._model or Publisher.active or not (self._running or self._restored):
+            return super()._graph(policy_id)
+        if not self._graphs and self._running:
+            trainer = self._running[1]
+            self._graphs = graphs_of(trainer.spec, trainer.save())
+        elif not self._graphs and self._restored:
+            self._graphs = graphs_of(self._spec_for(self._restored), self._restored)
+        return self._graphs[policy_id or next(iter(self._graphs))]
+
+    def _spec_for(self, checkpoint: Checkpoint) -> TrialSpec:
+        """Writes nothing to the job's folders, so that a script may act after it has trained."""
+        job = current_job()
+        has_old_meanings = bool(checkpoint.record.settings.get("rl.launcher.old_meanings"))
+        experiment = {"training": self._training, "launcher": {"old_meanings": has_old_meanings}}
+        plan = make_plan(experiment, job.hyperparameters, job.num_cpus)
+        with tempfile.TemporaryDirectory() as scratch:
+            preflight = Preflight(Room(job.num_cpus, job.num_gpus), Path(scratch), Path(scratch))
+            return preflight.check(0, old_meanings.applied(plan, Workspace(job)), checkpoint)
 
     def _started(self) -> tuple[_Launcher, Trainer]:
         if self._running is None:
@@ -202,6 +199,8 @@ class OldTrainer(RestoredAgent):
             ending.enter_context(job_end.reported(current_job()))
             ending.enter_context(launcher._state.workspace.cleanup)
             launcher._is_in_our_launch = True
+            # The script's own loop is the stop rule.
+            launcher.training["stop"] = _never
             spec, *others = launcher._prepare(launcher.get_experiment_config())
             if others:
                 raise UserError("A trainer takes no search space. Give the config to `tune.run`.")
@@ -221,12 +220,7 @@ class OldTrainer(RestoredAgent):
 
     def _publish(self) -> None:
         launcher, trainer = self._started()
-        if self._published_iteration == trainer.row["training_iteration"]:
-            return
         trainer.save()
-        launcher._state.take_result(TrainingResult([trainer.spec]))
+        launcher._state.result = TrainingResult([trainer.spec])
         with launcher._state.ending():
             launcher._save_model()
-        self._published_iteration = trainer.row["training_iteration"]
-        self._policies.clear()
-        super().restore(current_job().model_dir)

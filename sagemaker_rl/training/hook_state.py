@@ -94,14 +94,6 @@ class HookState:
             )
         return self._publisher
 
-    def take_result(self, result: TrainingResult) -> None:
-        """For a script that trains on after a model was published."""
-        if self._publisher:
-            self._publisher.close()
-        self.result = result
-        self.is_published = False
-        self._publisher = None
-
     def publish(self) -> None:
         publisher = self.publisher
         publishing.publish(self.workspace, self.result, publisher)

@@ -103,6 +103,11 @@ def test_a_ppo_preset_and_what_it_drops():
         ("agent.algorithm.discont = 0.5", "'agent_params.algorithm.discont' has no counterpart"),
         ("plan.improve_step = 5", "'improve_step' has no counterpart"),
         ("main.learning_rate_decay_rate = 0.9", "learning_rate_decay_rate' has no counterpart"),
+        (
+            "agent.input_filter = InputFilter(reward_filters="
+            "{1: RewardNormalizationFilter(), 2: RewardClippingFilter(-1, 1)})",
+            "comes after its normalisation",
+        ),
         ("main.optimizer_type = 'RMSProp'", "optimiser is RMSProp"),
         ("env.level = SingleLevelSelection(mujoco_v2)", "Set the hyperparameter `level`"),
         ("env.level = 'nowhere:Env'", "The level nowhere:Env is not there"),

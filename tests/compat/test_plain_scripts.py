@@ -6,6 +6,8 @@ import textwrap
 import jobs
 import pytest
 
+from sagemaker_rl import load_policy
+
 pytestmark = pytest.mark.slow
 
 DIAL = """
@@ -53,6 +55,33 @@ def test_tune_run_gets_a_model_and_the_watchdog(tmp_path):
     assert (job.manifest["algorithm"], job.manifest["status"]) == ("DDPG", "failed")
 
 
+def test_a_script_reads_its_sweep_and_acts_with_any_trial(tmp_path):
+    path = script(
+        tmp_path,
+        DIAL,
+        """
+        from ray.rllib.agents.ppo import PPOTrainer
+
+        config = {"env": "dial", "num_workers": 0, "train_batch_size": 128, "num_sgd_iter": 20,
+                  "lr": tune.grid_search([0.0, 0.003]), "model": {"fcnet_hiddens": [8]}, "seed": 0}
+        analysis = tune.run(PPOTrainer, config=config, stop={"training_iteration": 3})
+        assert list(analysis.dataframe()["config/lr"]) == [0, 0.003]
+        for mode, rate in (("min", 0), ("max", 0.003)):
+            trial = analysis.get_best_trial("episode_reward_mean", mode)
+            assert (trial.config["lr"], trial.config["num_sgd_iter"]) == (rate, 20)
+            agent = PPOTrainer(config=trial.config)
+            agent.restore(analysis.get_best_checkpoint(trial, "training_iteration", "max"))
+            print(mode, agent.iteration, agent.compute_action([0], explore=False)[0])
+        analysis.get_best_config("episode_rewrd_mean")
+        """,
+    )
+    job = jobs.train(tmp_path / "ml", path).finish(1)
+    assert "Did you mean 'episode_reward_mean'" in job.failure
+    actions = [float(re.search(rf"^{mode} 3 (.*)", job.log, re.M)[1]) for mode in ("min", "max")]
+    assert actions[0] == pytest.approx(0, abs=0.4) and actions[1] > actions[0] + 0.1
+    assert load_policy(job.model).act([0])[0] == pytest.approx(actions[1], abs=1e-5)
+
+
 def test_a_trainer_is_published_when_its_script_ends_and_an_old_evaluator_plays_it(tmp_path):
     path = script(
         tmp_path,
@@ -65,7 +94,7 @@ def test_a_trainer_is_published_when_its_script_ends_and_an_old_evaluator_plays_
         trainer = ppo.PPOTrainer(config=config, env="CartPole-v0")
         for _ in range(2):
             print(pretty_print(trainer.train()))
-            print("saved at", trainer.save())
+            print("saved at", trainer.save(), trainer.compute_action([0, 0, 0, 0]))
         """,
     )
     job = jobs.train(tmp_path / "ml", path).finish()

@@ -2,7 +2,9 @@
 
 import jobs
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
 
 from sagemaker_rl import load_policy
 
@@ -26,6 +28,9 @@ def test_a_keras_model_trains_and_resumes(tmp_path):
     job = train(4)
     assert job.column("training_iteration") == [1, 2, 3, 4]
     assert job.metrics[-1]["episode_reward_mean"] > 0.85
+    weights = map(numpy_helper.to_array, onnx.load(job.model / "policy.onnx").graph.initializer)
+    (frozen,) = (own for own in weights if own.shape == (20, 3))
+    assert not frozen.any()
     assert actions_of(job.model) == [0, 1]
 
 

@@ -58,6 +58,8 @@ class WithKeras(TFModelV2):
         maps = tf.keras.layers.Conv2D(4, 3, 2, "same", activation="relu")(picture)
         features = tf.keras.layers.Dense(16, "tanh")(tf.keras.layers.Flatten()(maps))
         heads = [tf.keras.layers.Dense(size)(features) for size in (self.num_outputs, 1)]
+        frozen = tf.keras.layers.Dense(3, None, False, "zeros", trainable=False)
+        heads[0] = tf.keras.layers.Add()([heads[0], frozen(tf.keras.layers.Flatten()(picture))])
         self.network = tf.keras.Model(picture, heads)
         self.register_variables(self.network.variables)
 

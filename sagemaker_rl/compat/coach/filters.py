@@ -30,6 +30,8 @@ def _add(own: Any, config: dict[str, Any]) -> None:
         config.setdefault("preprocess", []).append({"resize": sides})
     elif name == "ObservationStackingFilter":
         config.setdefault("preprocess", []).append({"frame_stack": own.stack_size})
+    elif name.startswith("Reward") and config.get("normalize_rewards"):
+        raise UserError(f"The preset's {name} comes after its normalisation. Put it first.")
     elif name == "RewardRescaleFilter":
         config["reward_multiplier"] = multiplier * own.rescale_factor
     elif name == "RewardNormalizationFilter":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,9 @@ class _Node:
 
 
 class TorchGraph(torch.nn.Module):
-    def __init__(self, session: Any, placeholder: Any, outputs: Sequence[Any]) -> None:
+    def __init__(
+        self, session: Any, placeholder: Any, outputs: Sequence[Any], frozen: Collection[str]
+    ) -> None:
         super().__init__()
         self.weights = torch.nn.ParameterList()
         self._input = placeholder.name
@@ -46,7 +48,8 @@ class TorchGraph(torch.nn.Module):
             if operation.type in _VARIABLES:
                 variable = by_name[operation.name]
                 value = torch.tensor(session.run(variable))
-                self.weights.append(torch.nn.Parameter(value, variable.trainable))
+                learns = variable.trainable and operation.name not in frozen
+                self.weights.append(torch.nn.Parameter(value, learns))
                 self._weight_names.append(tensor.name)
             elif operation.type == "Const":
                 value = torch.tensor(session.run(tensor))

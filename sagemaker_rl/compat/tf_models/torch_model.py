@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import gymnasium
@@ -46,9 +46,9 @@ class _TorchModel(TorchModelV2, torch.nn.Module):
         with v1.Graph().as_default() as graph, v1.Session(config=_on_one_cpu()) as session:
             graph.seed = int(torch.randint(2**31 - 1, ()))
             placeholder = v1.placeholder("float32", (None, *obs_space.shape))
-            outputs = _built(self.source, placeholder, arguments, options)
+            outputs, frozen = _built(self.source, placeholder, arguments, options)
             session.run(v1.global_variables_initializer())
-            self.graph = TorchGraph(session, placeholder, outputs)
+            self.graph = TorchGraph(session, placeholder, outputs, frozen)
             sample = np.random.default_rng(0).random((_ROWS_TO_COMPARE, *obs_space.shape))
             self._compare(sample, session.run(outputs, {placeholder: sample}))
 
@@ -91,8 +91,14 @@ def _on_one_cpu() -> Any:
 
 def _built(
     source: type, placeholder: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]
-) -> list[Any]:
-    """The outputs, and the values if the model has them."""
+) -> tuple[list[Any], set[str]]:
+    """The outputs, with the values if the model has them, and the names of its frozen weights."""
+    for method in ("custom_loss", "loss"):
+        if hasattr(source, method):
+            raise UserError(
+                f"The TensorFlow model {source.__name__} has a `{method}`, which we cannot train "
+                "with. Remove it, or write the loss as an algorithm of your own."
+            )
     space = arguments[0]
     flat = tensorflow().reshape(placeholder, [-1, math.prod(space.shape)])
     observations = placeholder
@@ -115,9 +121,20 @@ def _built(
     if model.get_initial_state():
         raise UserError("A recurrent TensorFlow model must be ported to torch, or to `use_lstm`.")
     try:
-        return [outputs, model.value_function()]
+        return [outputs, model.value_function()], set(_frozen_in(model))
     except NotImplementedError:
-        return [outputs]
+        return [outputs], set(_frozen_in(model))
+
+
+def _frozen_in(model: Any) -> Iterator[str]:
+    """Keras does not pass a frozen layer's flag on to TensorFlow's variables."""
+    for value in vars(model).values():
+        parts = value.values() if isinstance(value, dict) else value
+        for part in parts if isinstance(value, dict | list | tuple) else [value]:
+            if isinstance(part, bases.TFModelV2):
+                yield from _frozen_in(part)
+            elif hasattr(type(part), "non_trainable_weights"):
+                yield from (weight.handle.op.name for weight in part.non_trainable_weights)
 
 
 class _Offset:

@@ -167,7 +167,7 @@ class CheckpointStore:
 
     def best(self, score: Score | None) -> Checkpoint | None:
         """The best one that is whole, or with no score the newest."""
-        for checkpoint in _best_first(self._recorded(), score):
+        for checkpoint in _best_first(self.recorded(), score):
             if checkpoint.damage() is None:
                 return checkpoint
         return None
@@ -179,7 +179,7 @@ class CheckpointStore:
 
     def with_replay_buffer(self, on_skip: Callable[[str], None]) -> Checkpoint | None:
         """The newest one whose replay buffer is whole."""
-        for checkpoint in reversed(self._recorded()):
+        for checkpoint in reversed(self.recorded()):
             if not checkpoint.has_replay_buffer:
                 continue
             if (damage := checkpoint.replay_damage()) is None:
@@ -229,7 +229,7 @@ class CheckpointStore:
 
         The newest, the best and the one with the newest replay buffer stay, whatever `keep` says.
         """
-        recorded = self._recorded()
+        recorded = self.recorded()
         newest_first = recorded[::-1]
         with_buffer = [checkpoint for checkpoint in newest_first if checkpoint.has_replay_buffer]
         needed = [*newest_first[:1], *_best_first(recorded, score)[:1], *with_buffer[:1]]
@@ -259,7 +259,7 @@ class CheckpointStore:
             # A folder with neither of these may be the user's.
             elif (folder / RECORD).exists() or (folder / _UNFINISHED).exists():
                 self._clear_away(folder)
-        latest = next(reversed(self._recorded()), None)
+        latest = next(reversed(self.recorded()), None)
         last = latest.iteration if latest else 0
         self.write_history(row for row in self.history() if row["training_iteration"] <= last)
         return latest
@@ -305,7 +305,7 @@ class CheckpointStore:
                 found.append((int(match[1]), path))
         return dict(sorted(found))
 
-    def _recorded(self) -> list[Checkpoint]:
+    def recorded(self) -> list[Checkpoint]:
         """The checkpoints whose record can be read, oldest first."""
         checkpoints = map(read_checkpoint, self._folders().values())
         return [checkpoint for checkpoint in checkpoints if checkpoint]

@@ -17,6 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.config.hyperparameters import OUR_PREFIXES
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
@@ -74,6 +75,20 @@ def check_room(spec: TrialSpec, model_dir: Path) -> None:
     if spec.plan.launcher.saved_model is not False and saved_model.is_installed():
         names.append(f"{SAVED_MODEL}/saved_model.pb")
     model_swap.check_room(model_dir, names)
+
+
+def graphs_of(spec: TrialSpec, checkpoint: Checkpoint) -> dict[str, Graph]:
+    """To act with, without publishing them."""
+    check_same_network(checkpoint, spec.network, resuming=False)
+    return _exported(as_trained(spec.algorithm_spec, checkpoint.record), spec.recording, checkpoint)
+
+
+def _exported(
+    algorithm_spec: AlgorithmSpec, recording: Recording, checkpoint: Checkpoint
+) -> dict[str, Graph]:
+    reference = ReferenceRunner(algorithm_spec, recording)
+    reference.restore(checkpoint.folder)
+    return export_graphs(reference)
 
 
 class Publisher:
@@ -213,9 +228,7 @@ class Publisher:
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
         """Exports the graphs when they are first needed."""
-        reference = ReferenceRunner(self._algorithm_spec, self._recording)
-        reference.restore(self.checkpoint.folder)
-        graphs = export_graphs(reference)
+        graphs = _exported(self._algorithm_spec, self._recording, self.checkpoint)
         self._swap.check_free(graph.entry.file for graph in graphs.values())
         for graph in graphs.values():
             (self._swap.folder / graph.entry.file).parent.mkdir(exist_ok=True)

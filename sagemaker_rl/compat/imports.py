@@ -30,6 +30,9 @@ _REPAIRS_FOR_OLD_SCRIPTS = {
             "ray.rllib.models.tf.fcnet",
             "ray.rllib.models.tf.misc",
             "ray.rllib.utils.framework",
+            # These may have been imported before the script, and hold what the others had then.
+            "ray.rllib.models.tf",
+            "ray.rllib.utils",
         ),
         "tf_models.modules",
     ),

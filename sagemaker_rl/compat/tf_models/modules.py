@@ -24,6 +24,7 @@ _BY_MODULE = {
     "ray.rllib.models": ("Model",),
     "ray.rllib.models.model": ("Model",),
     "ray.rllib.models.tf.tf_modelv2": ("TFModelV2",),
+    "ray.rllib.models.tf": ("TFModelV2", "FullyConnectedNetwork"),
     "ray.rllib.models.tf.fcnet": ("FullyConnectedNetwork",),
     "ray.rllib.models.tf.fcnet_v2": ("FullyConnectedNetwork",),
 }
@@ -75,6 +76,8 @@ def repair(module: ModuleType) -> None:
     elif name == "ray.rllib.utils.framework":
         names["try_import_tf"] = functools.partial(_try_import_tf, names["try_import_tf"])
         _offer(module, "layers", ["get_activation_fn"])
+    else:
+        names["try_import_tf"] = names["framework"].try_import_tf
 
 
 def _offer(module: ModuleType, source: str, names: Any) -> None:

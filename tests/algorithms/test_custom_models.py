@@ -50,7 +50,7 @@ def test_model_that_freezes_the_batch_size_is_refused_before_training(bench):
 
 def test_tensorflow_model_is_refused_with_a_pointer_to_the_porting_example(bench):
     ModelCatalog.register_custom_model("keras", type("Keras", (TFModelV2,), {}))
-    with pytest.raises(UserError, match=r"port it to torch, as examples/custom_model\.py shows"):
+    with pytest.raises(UserError, match=r"Port it to torch, as examples/custom_model\.py shows"):
         bench.spec(Spaces, model={"custom_model": "keras"})
     with pytest.raises(UserError, match="Did you mean 'keras'"):
         bench.spec(Spaces, model={"custom_model": "kera"})

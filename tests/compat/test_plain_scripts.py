@@ -1,6 +1,7 @@
 """2019 scripts that have no launcher of ours."""
 
 import re
+import shutil
 import textwrap
 
 import jobs
@@ -10,59 +11,22 @@ from sagemaker_rl import load_policy
 
 pytestmark = pytest.mark.slow
 
-DIAL = """
-    import gym, numpy as np, ray
-    from ray import tune
-
-    class Dial(gym.Env):
-        observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
-
-        def __init__(self, config):
-            self.steps_left = config.get("steps_until_nan", np.inf)
-
-        def reset(self):
-            return np.zeros(1, np.float)
-
-        def step(self, action):
-            self.steps_left -= 1
-            reward = -abs(action[0] - 0.5) if self.steps_left > 0 else np.NaN
-            return self.reset(), reward, True, {}
-
-    ray.init(memory=10**9, redis_max_memory=10**8, webui_host="127.0.0.1")
-    tune.register_env("dial", Dial)
-"""
-
 
 def script(folder, *parts, name="train.py"):
     (folder / name).write_text("".join(map(textwrap.dedent, parts)))
     return folder / name
 
 
-def test_tune_run_gets_a_model_and_the_watchdog(tmp_path):
-    path = script(
-        tmp_path,
-        DIAL,
-        """
-        config = {"env": "dial", "num_workers": 60, "learning_starts": 50, "actor_hiddens": [8],
-                  "timesteps_per_iteration": 100, "env_config": {"steps_until_nan": 350}}
-        tune.run("DDPG", config=config, stop={"timesteps_total": 10**6}, checkpoint_freq=1,
-                 queue_trials=True)
-        """,
-    )
-    job = jobs.train(tmp_path / "ml", path, settings={"launcher.max_restarts": 0}).finish(1)
-    assert "Dropped `memory` from `ray.init`" in job.log
-    assert re.search("reward.*(NaN|nan)", job.failure)
-    assert (job.manifest["algorithm"], job.manifest["status"]) == ("DDPG", "failed")
-
-
 def test_a_script_reads_its_sweep_and_acts_with_any_trial(tmp_path):
     path = script(
         tmp_path,
-        DIAL,
         """
+        import dial_2019, ray
+        from ray import tune
         from ray.rllib.agents.ppo import PPOTrainer
 
-        config = {"env": "dial", "num_workers": 0, "train_batch_size": 128, "num_sgd_iter": 20,
+        ray.init(memory=10**9, redis_max_memory=10**8, webui_host="127.0.0.1")
+        config = {"env": dial_2019.Dial, "num_workers": 0, "train_batch_size": 128, "num_sgd_iter": 20,
                   "lr": tune.grid_search([0.0, 0.003]), "model": {"fcnet_hiddens": [8]}, "seed": 0}
         analysis = tune.run(PPOTrainer, config=config, stop={"training_iteration": 3})
         assert list(analysis.dataframe()["config/lr"]) == [0, 0.003]
@@ -75,7 +39,9 @@ def test_a_script_reads_its_sweep_and_acts_with_any_trial(tmp_path):
         analysis.get_best_config("episode_rewrd_mean")
         """,
     )
+    shutil.copy(jobs.SCRIPTS / "dial_2019.py", tmp_path)
     job = jobs.train(tmp_path / "ml", path).finish(1)
+    assert "Dropped `memory` from `ray.init`" in job.log
     assert "Did you mean 'episode_reward_mean'" in job.failure
     actions = [float(re.search(rf"^{mode} 3 (.*)", job.log, re.M)[1]) for mode in ("min", "max")]
     assert actions[0] == pytest.approx(0, abs=0.4) and actions[1] > actions[0] + 0.1

@@ -153,6 +153,19 @@ def test_job_ships_its_code_outlives_a_node_and_resumes_from_s3(cluster, s3_endp
 
 
 @slow
+def test_a_plain_tune_script_fits_the_cluster_and_ends_on_a_reward_of_nan(cluster, tmp_path):
+    cluster.add_node(bonus=0)
+    (code := tmp_path / "code").mkdir()
+    script = shutil.copy(jobs.SCRIPTS / "dial_2019.py", code)
+    variables = TOKEN | {"HEAD": cluster.address}
+    settings = {"launcher.max_restarts": 0}
+    job = jobs.train(tmp_path / "ml", script, settings=settings, env=variables).finish(1)
+    assert "from 60 to 1 workers: the cluster has room for 1" in job.log
+    assert "reward of NaN" in job.failure
+    assert (job.manifest["algorithm"], job.manifest["status"]) == ("DDPG", "failed")
+
+
+@slow
 def test_job_that_cannot_attach_says_why(cluster, tmp_path):
     launch = "from sagemaker_rl.ray_launcher import SageMakerRayLauncher as L; L.train_main()"
     elsewhere = f"import ray; ray._private.services.find_node_ids = set; {launch}"

@@ -33,9 +33,9 @@ def planned(tmp_path):
         training = {"env": env, "stop": {"timesteps_total": budget}, **(training or {})}
         experiment = {"training": training | {"config": config}, "launcher": launcher or {}}
         workspace = Workspace(Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path)}))
-        state = HookState(workspace, publishes_in_place=False)
+        state = HookState(workspace, False, revise=lambda plan, _: plan)
         room = Room(2, 0)
-        sweep = state.final_plan(state.customize(experiment, room, False), room)
+        sweep = state.final_plan(state.customize(experiment, {}, room, False), room)
         first = trial_plans(sweep, 0)[0]
         return Preflight(room, tmp_path, tmp_path).check(0, first, None).plan
 

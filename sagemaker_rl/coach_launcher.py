@@ -30,6 +30,7 @@ __all__ = ["CoachConfigurationList", "SageMakerCoachPresetLauncher"]
 _OF_SAGEMAKER = ("sagemaker_", "model_dir")
 _STEP_TYPES = ("Frames", "EnvironmentSteps", "EnvironmentEpisodes", "TrainingSteps", "Time")
 _STEPS_TO_CHECK = 500
+_INDEX = b'model_checkpoint_path: "model"\n'
 
 
 class CoachConfigurationList(ConfigurationList):
@@ -195,10 +196,12 @@ class SageMakerCoachPresetLauncher(SageMakerRayLauncher):
         job = current_job()
         folder = job.output_data_dir / "checkpoint"
         index = folder / "checkpoint"
-        if self._state.is_published and (index.is_file() or not folder.exists()):
+        is_ours = not folder.exists() or (index.is_file() and index.read_bytes() == _INDEX)
+        if self._state.is_published and is_ours:
             shutil.rmtree(folder / "model", ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+            index.write_bytes(_INDEX)
             shutil.copytree(job.model_dir, folder / "model")
-            index.write_text('model_checkpoint_path: "model"\n')
 
     def _evaluate(self) -> None:
         from sagemaker_rl.evaluation.coach_evaluation import EvaluatingManager

@@ -65,11 +65,10 @@ def _box(
     dtype: Any = np.float32,
     **options: Any,
 ) -> None:
-    """NumPy no longer casts a bound that an integer type cannot hold."""
-    if dtype is not None and np.dtype(dtype).kind in "iu":
-        limits = np.iinfo(dtype)
-        if np.min(low) < 0 == limits.min or np.isinf(high).any() or np.isinf(low).any():
-            dtype = np.float32
+    """NumPy no longer casts a bound that an unsigned type cannot hold."""
+    is_unsigned = dtype is not None and np.dtype(dtype).kind == "u"
+    if is_unsigned and (np.min(low) < 0 or np.isinf(high).any()):
+        dtype = np.float32
     original(space, low, high, shape, dtype, **options)
 
 

@@ -6,6 +6,8 @@ import functools
 from types import ModuleType
 from typing import Any
 
+from sagemaker_rl.job import script_exit
+
 _ROOT = "ray.rllib.agents"
 _ALGORITHMS = {
     "ppo": ("PPO", "APPO"),
@@ -103,13 +105,13 @@ def fill(module: ModuleType) -> None:
 
 @functools.cache
 def _trainer_class(name: str) -> Any:
-    """It serves as `run` and as a base class, and gives a trainer if a script calls it."""
+    """It serves as `run` and as a base class, and gives a script with no launcher a trainer."""
     from ray.rllib.algorithms import AlgorithmConfig
 
     from sagemaker_rl.algorithms.rllib.algorithm_settings import algorithm_class
 
     def new(cls: type, config: Any = None, env: Any = None, *_: Any, **__: Any) -> Any:
-        if isinstance(config, AlgorithmConfig):
+        if isinstance(config, AlgorithmConfig) or script_exit.has_launcher():
             return object.__new__(cls)
         from sagemaker_rl.compat.plain_script import OldTrainer
 

@@ -26,8 +26,9 @@ def test_a_script_reads_its_sweep_and_acts_with_any_trial(tmp_path):
         from ray.rllib.agents.ppo import PPOTrainer
 
         ray.init(memory=10**9, redis_max_memory=10**8, webui_host="127.0.0.1")
-        config = {"env": dial_2019.Dial, "num_workers": 0, "train_batch_size": 128, "num_sgd_iter": 20,
-                  "lr": tune.grid_search([0.0, 0.003]), "model": {"fcnet_hiddens": [8]}, "seed": 0}
+        config = {"env": dial_2019.Dial, "num_workers": 0, "train_batch_size": 128, "seed": 0,
+                  "lr": tune.grid_search([0.0, 0.003]), "model": {"fcnet_hiddens": [8]},
+                  "num_sgd_iter": 20}
         analysis = tune.run(PPOTrainer, config=config, stop={"training_iteration": 3})
         assert list(analysis.dataframe()["config/lr"]) == [0, 0.003]
         for mode, rate in (("min", 0), ("max", 0.003)):

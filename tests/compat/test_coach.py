@@ -136,6 +136,14 @@ def test_convolutions_take_channels_last():
     assert network.layers[5].in_features == 4 * 6 * 5
 
 
+SMALL_AND_SEEDED = (
+    "main.input_embedders_parameters['observation'].scheme = [Dense(32)]",
+    "main.middleware_parameters.scheme = MiddlewareScheme.Empty",
+    "main.learning_rate = 0.003",
+    "env.seed = 0",
+)
+
+
 def project(folder, preset_text):
     folder.mkdir()
     files = {
@@ -144,7 +152,7 @@ def project(folder, preset_text):
             import gym, numpy as np
 
             class Stock(gym.Env):
-                observation_space = gym.spaces.Box(0, np.inf, (1,), np.uint32)
+                observation_space = gym.spaces.Box(0, np.inf, (2,), np.uint32)
                 action_space = gym.spaces.Discrete(2)
 
                 def __init__(self, price=1):
@@ -152,7 +160,7 @@ def project(folder, preset_text):
 
                 def reset(self):
                     self.wanted = np.random.randint(2)
-                    return np.array([self.wanted])
+                    return np.eye(2)[self.wanted]
 
                 def step(self, action):
                     reward = self.price * (action == self.wanted)
@@ -196,7 +204,7 @@ def project(folder, preset_text):
 @pytest.mark.slow
 def test_a_coach_project_trains_and_both_evaluators_agree(tmp_path):
     lines = ["agent.algorithm.num_consecutive_playing_steps = EnvironmentSteps(200)"]
-    lines += ["agent.input_filter = InputFilter()", "main.learning_rate = 0.001"]
+    lines += ["agent.input_filter = InputFilter()", *SMALL_AND_SEEDED]
     lines += ["agent.input_filter.add_reward_filter('r', RewardRescaleFilter(1 / 30))"]
     source = project(tmp_path / "src", preset("ClippedPPO", *lines, level="stock:Stock"))
     given = ("--set", "price=3")
@@ -219,7 +227,7 @@ def test_a_coach_project_trains_and_both_evaluators_agree(tmp_path):
 
 @pytest.mark.slow
 def test_a_batch_preset_learns_from_what_its_other_agent_collects(tmp_path):
-    lines = ["plan.improve_steps = TrainingSteps(40)", "main.learning_rate = 0.003"]
+    lines = ["plan.improve_steps = TrainingSteps(40)", *SMALL_AND_SEEDED]
     text = preset("DDQNBCQ", *lines, level="stock:Stock", manager="Batch") + (
         "graph_manager.experience_generating_agent_params = DQNAgentParameters()\n"
         "graph_manager.experience_generating_schedule_params = SimpleSchedule(TrainingSteps(400))"

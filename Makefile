@@ -9,8 +9,13 @@ COMPILE := $(BIN)/uv pip compile --quiet --no-annotate --no-header --python-vers
 export BASE_IMAGE ?= debian:bookworm-slim
 # Empty means pip's own sources.
 CPU_TORCH_INDEX_URL ?= https://download.pytorch.org/whl/cpu
-GPU_TORCH_INDEX_URL ?=
-BUILD := docker build --network host --build-arg BASE_IMAGE
+# PyPI's torch is built for CUDA 13, which needs driver 580 and has no Volta.
+GPU_TORCH_INDEX_URL ?= https://download.pytorch.org/whl/cu126
+# buildx may make an OCI index, which SageMaker may refuse. The builder before it knows neither indexes nor these flags.
+DOCKER_MEDIA_TYPES = $(shell docker buildx version >/dev/null 2>&1 \
+	&& echo --provenance=false --sbom=false --output type=image,oci-mediatypes=false)
+BUILD = docker build --network host --build-arg BASE_IMAGE $(DOCKER_MEDIA_TYPES)
+TAGS := cpu gpu serving worker
 
 .PHONY: image image-gpu image-serving image-worker push test-containers
 .PHONY: bytecode redis browser slow-test-needs container-test-needs
@@ -47,8 +52,8 @@ bytecode: install
 test: bytecode
 	$(PYTEST) --dist worksteal -m "not slow"
 
-.venv/kubernetes/bin/kube-apiserver: | $(INSTALLED)
-	$(CONDA_CREATE) $(CURDIR)/.venv/kubernetes kubernetes-server etcd
+.venv/kubernetes/bin/kubectl: | $(INSTALLED)
+	$(CONDA_CREATE) $(CURDIR)/.venv/kubernetes kubernetes-client kubernetes-server etcd
 
 .venv/redis/bin/redis-server: | $(INSTALLED)
 	$(CONDA_CREATE) $(CURDIR)/.venv/redis redis-server openssl
@@ -61,7 +66,7 @@ browser:
 	@{ command -v chromium || command -v google-chrome || command -v chromium-browser; } >/dev/null \
 		|| { $(APT_GET) update && $(APT_GET) install --no-install-recommends chromium fonts-dejavu-core; }
 
-slow-test-needs: bytecode redis browser .venv/kubernetes/bin/kube-apiserver
+slow-test-needs: bytecode redis browser .venv/kubernetes/bin/kubectl
 
 test-slow: slow-test-needs
 	$(PYTEST) --dist worksteal -m slow
@@ -93,8 +98,9 @@ test-containers: container-test-needs
 
 push:
 	@test -n "$(REPOSITORY)" || { echo "Set REPOSITORY to the URI of an ECR repository." >&2; exit 2; }
+	for tag in $(TAGS); do containers/check-media-type sagemaker-rl:$$tag || exit; done
 	aws ecr get-login-password | docker login --username AWS --password-stdin $(firstword $(subst /, ,$(REPOSITORY)))
-	for tag in cpu gpu serving worker; do \
+	for tag in $(TAGS); do \
 		docker tag sagemaker-rl:$$tag $(REPOSITORY):$$tag && docker push $(REPOSITORY):$$tag || exit; \
 	done
 

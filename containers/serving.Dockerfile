@@ -1,4 +1,4 @@
-# The serving image: no Ray, no torch, and not root. docs/containers.md describes the arguments.
+# The serving image: no Ray and no torch. docs/containers.md describes the arguments.
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
 
@@ -17,7 +17,8 @@ COPY README.md pyproject.toml setup.py /tmp/source/
 COPY sagemaker_rl /tmp/source/sagemaker_rl
 RUN pip install --no-deps /tmp/source && rm -r /tmp/source
 
-USER 10001
+# SageMaker expects root, so `serve` starts as root and then becomes this user.
+ENV SAGEMAKER_RL_SERVER_UID=10001
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 EXPOSE 8080
 ENTRYPOINT ["tini", "--"]

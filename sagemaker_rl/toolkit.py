@@ -24,11 +24,14 @@ from sagemaker_rl.job.exit_codes import (
     signal_when_parent_dies,
     stop_signals_to_hear,
 )
+from sagemaker_rl.job.stop_signal import GRACE_S
 
 __all__ = ["train"]
 
 _SYNC_PASS_S = 1.5
-_SYNC_LIMIT_S = 15
+_SYNC_LIMIT_S = GRACE_S - 5
+"""From the first signal."""
+_signalled_at: list[float] = []
 
 
 def train() -> None:
@@ -65,7 +68,7 @@ class _Runner(process.ProcessRunner):
             preexec_fn=lambda: signal_when_parent_dies(signal.SIGTERM),
         )
         for number in stop_signals_to_hear():
-            signal.signal(number, lambda received, _: child.send_signal(received))
+            signal.signal(number, lambda received, _: _pass_on(received, child))
         code = child.wait()
         if code < 0:  # Killed by that signal.
             code = exit_code(-code)
@@ -81,10 +84,15 @@ class _Runner(process.ProcessRunner):
             )
 
 
+def _pass_on(number: int, child: subprocess.Popen[bytes]) -> None:
+    _signalled_at.append(time.monotonic())
+    child.send_signal(number)
+
+
 def _exit_interrupted(code: int) -> None:
     """Returning would report success, and raising would write a failure file."""
     if uploaders := multiprocessing.active_children():
-        deadline = time.monotonic() + _SYNC_LIMIT_S
+        deadline = min(_signalled_at, default=time.monotonic()) + _SYNC_LIMIT_S
         time.sleep(_SYNC_PASS_S)
         staged = Path(intermediate_output.tmp_dir_path)
         while any(path.is_file() for path in staged.rglob("*")) and time.monotonic() < deadline:

@@ -1,9 +1,9 @@
 # Trains examples/cartpole.py on a Ray cluster that lasts as long as the job. See docs/clusters.md.
 #
-#   kubectl create secret generic ray-token --from-literal=token="$(openssl rand -hex 32)"
 #   kubectl create configmap training-code --from-file=examples/cartpole.py
 #   kubectl apply -f examples/kuberay/rayjob.yaml
 #
+# It needs KubeRay 1.5.1 or later.
 # First put in your own bucket, the image's name in your registry, and a service account that may use the bucket.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -27,11 +27,6 @@ spec:
         - name: submitter
           image: &image sagemaker-rl:cpu
           env: &env
-            - name: RAY_AUTH_MODE
-              value: token
-            - name: RAY_AUTH_TOKEN
-              valueFrom:
-                secretKeyRef: {name: ray-token, key: token}
             - name: RAY_USAGE_STATS_ENABLED
               value: "0"
             # By default `ray job stop` leaves the script only 3 s to save.
@@ -40,6 +35,9 @@ spec:
 
   rayClusterSpec:
     rayVersion: "2.61.0"
+    # The operator makes a token, gives it to every pod, and sends it with its own requests.
+    # With RAY_AUTH_TOKEN alone it would be refused, and would fail the job.
+    authOptions: {mode: token}
     headGroupSpec:
       # Keeps the workers off the head. The script and the trainer still run here.
       rayStartParams: {num-cpus: "0"}

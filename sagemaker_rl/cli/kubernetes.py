@@ -32,6 +32,10 @@ _REDIS_PORT = 6379
 _NOBODY = 65534
 _GRACE_S = 120
 _WORKER_RESTARTS = 6
+_EVICTIONS_ARE_FREE = {
+    "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+}
+"""A drained node or a preemption is no fault of the job, and must not use up its restarts."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +182,12 @@ class Deployment:
             "/dev/shm": {"emptyDir": {"medium": "Memory"}},
         }
         pod = self._our_pod("trainer", self.image, arguments, volumes)
-        spec = {"backoffLimit": 3, "podReplacementPolicy": "Failed", "template": pod}
+        spec = {
+            "backoffLimit": 3,
+            "podFailurePolicy": _EVICTIONS_ARE_FREE,
+            "podReplacementPolicy": "Failed",
+            "template": pod,
+        }
         return self._object("batch/v1", "Job", "trainer", spec=spec)
 
     def _workers(self) -> dict[str, Any]:
@@ -198,6 +207,7 @@ class Deployment:
             "completions": self.workers,
             "parallelism": self.workers,
             "backoffLimitPerIndex": _WORKER_RESTARTS,
+            "podFailurePolicy": _EVICTIONS_ARE_FREE,
             "template": pod,
         }
         return self._object("batch/v1", "Job", "workers", spec=spec)

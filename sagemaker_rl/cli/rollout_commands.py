@@ -151,7 +151,7 @@ def kubernetes(
 ) -> None:
     """Print manifests for Redis, a trainer and its workers.
 
-    They hold secrets: pipe them to `kubectl apply -f -`.
+    They hold secrets: pipe them to `kubectl apply --server-side -f -`.
     """
     from sagemaker_rl.cli.kubernetes import Deployment
 

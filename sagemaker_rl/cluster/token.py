@@ -10,6 +10,7 @@ import os
 from ray._raylet import AuthenticationTokenLoader, Config
 
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.aws_region import region_for
 from sagemaker_rl.job.log import warn
 
 SECRET_VARIABLE = "SAGEMAKER_RL_TOKEN_SECRET"
@@ -42,11 +43,14 @@ def _read_secret(secret_id: str) -> str:
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        secret: str = (
-            boto3.client("secretsmanager")
-            .get_secret_value(SecretId=secret_id)
-            .get("SecretString", "")
-        )
+        region = region_for(secret_id, (boto3.DEFAULT_SESSION or boto3.Session()).region_name)
+        if region is None:
+            raise UserError(
+                f"The region of the secret that {SECRET_VARIABLE} names is not known. Give its "
+                "ARN, or set AWS_REGION."
+            )
+        client = boto3.client("secretsmanager", region_name=region)
+        secret: str = client.get_secret_value(SecretId=secret_id).get("SecretString", "")
     except (BotoCoreError, ClientError) as error:
         # The name is left out, in case the token itself was put there by mistake.
         kind = getattr(error, "response", {}).get("Error", {}).get("Code", type(error).__name__)

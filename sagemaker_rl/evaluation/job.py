@@ -13,7 +13,7 @@ from sagemaker_rl.config import value_types
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.evaluate_model import evaluate
 from sagemaker_rl.evaluation.results import episode_line
-from sagemaker_rl.job import exit_codes, files
+from sagemaker_rl.job import exit_codes, files, intermediate_output
 from sagemaker_rl.job.context import current_job
 from sagemaker_rl.job.secrecy import redaction
 
@@ -53,6 +53,7 @@ def job_main() -> None:
         print(*result.summary_lines(), sep="\n", flush=True)
         job.output_data_dir.mkdir(parents=True, exist_ok=True)
         files.write_json(job.output_data_dir / RESULT, result.to_json())
+        intermediate_output.finish(job)
 
 
 def _check_is_ours(file: Path) -> None:

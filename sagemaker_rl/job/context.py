@@ -21,6 +21,7 @@ from sagemaker_rl.job.files import why_not_writable
 
 BASE_DIR_VARIABLE = "SAGEMAKER_BASE_DIR"
 CALLER_DIR_VARIABLE = "SAGEMAKER_RL_CALLER_DIR"
+"""Only our local mode sets it."""
 ADDRESSES_VARIABLE = "SAGEMAKER_RL_HOST_ADDRESSES"
 CHECK_VARIABLE = "SAGEMAKER_RL_ONLY_CHECK"
 RAY_PORT_VARIABLE = "SAGEMAKER_RL_RAY_PORT"
@@ -41,6 +42,8 @@ class Job:
     intermediate_dir: Path
     checkpoint_dir: Path
     channels: Mapping[str, Path]
+    piped_channels: frozenset[str]
+    """Those in Pipe mode, which come as streams and have no folder."""
     hyperparameters: Mapping[str, Any]
     hosts: tuple[str, ...]
     current_host: str
@@ -55,6 +58,10 @@ class Job:
     ray_address: str | None
     """The address of an existing cluster to train on."""
     is_only_checking: bool
+    is_on_sagemaker: bool
+    """Also in the SDK's local mode, but not in ours."""
+    has_checkpoint_sync: bool
+    """Whether SageMaker copies the checkpoint folder to S3."""
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> Job:
@@ -76,6 +83,8 @@ class Job:
         output = Path(variables.get("SM_OUTPUT_DIR", base / "output"))
         cpus = host_limits.cpu_count()
         ray_address = variables.get("RAY_ADDRESS", "").strip()
+        checkpointing = document("", "checkpointconfig.json")
+        is_started_by_a_platform = "TRAINING_JOB_NAME" in variables or "SM_HOSTS" in variables
         job = cls(
             base_dir=base,
             model_dir=Path(variables.get("SM_MODEL_DIR", base / "model")),
@@ -84,10 +93,9 @@ class Job:
             intermediate_dir=Path(
                 variables.get("SM_OUTPUT_INTERMEDIATE_DIR", output / "intermediate")
             ),
-            checkpoint_dir=Path(
-                document("", "checkpointconfig.json").get("LocalPath") or base / "checkpoints"
-            ),
+            checkpoint_dir=Path(checkpointing.get("LocalPath") or base / "checkpoints"),
             channels=_channels(base, variables),
+            piped_channels=_piped(document("SM_INPUT_DATA_CONFIG", "inputdataconfig.json")),
             hyperparameters=document("SM_HPS", "hyperparameters.json"),
             hosts=tuple(hosts),
             current_host=host,
@@ -102,6 +110,8 @@ class Job:
             caller_dir=Path(variables.get(CALLER_DIR_VARIABLE) or Path.cwd()),
             ray_address=None if ray_address in ("", "local") else ray_address,
             is_only_checking=bool(variables.get(CHECK_VARIABLE)),
+            is_on_sagemaker=is_started_by_a_platform and CALLER_DIR_VARIABLE not in variables,
+            has_checkpoint_sync=bool(checkpointing),
         )
         if not job.is_only_checking:
             return job
@@ -122,6 +132,11 @@ class Job:
         return is_secondary or bool(int(self.hyperparameters.get("rl_num_instances_secondary", 0)))
 
     def channel_dir(self, name: str) -> Path:
+        if name in self.piped_channels:
+            raise UserError(
+                f"The channel '{name}' is in Pipe mode, which gives a stream and no files. Set its "
+                "input mode to File or FastFile."
+            )
         return self.channels.get(name, self.base_dir / "input/data" / name)
 
     @contextlib.contextmanager
@@ -211,6 +226,14 @@ def _channels(base: Path, variables: Mapping[str, str]) -> dict[str, Path]:
             name = variable.removeprefix("SM_CHANNEL_")
             channels[known.get(name, name.lower())] = Path(path)
     return channels
+
+
+def _piped(channels: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset(
+        name
+        for name, channel in channels.items()
+        if isinstance(channel, dict) and channel.get("TrainingInputMode") == "Pipe"
+    )
 
 
 def _json_object(text: str, origin: str) -> dict[str, Any]:

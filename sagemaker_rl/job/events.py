@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from sagemaker_rl.job import files, growing_files
 from sagemaker_rl.job.secrecy.redaction import scrub_strings
 
 FORMAT_VERSION = 1
@@ -24,5 +25,7 @@ class EventLog:
         line = json.dumps({"event": event, "timestamp": time.time(), **scrub_strings(fields)})
         # A full disk is for the trial to report. A killed job may have left half a line, so a start
         # begins a new one.
-        with contextlib.suppress(OSError), self._file.open("a") as file:
-            file.write(f"\n{line}\n" if event == "start" and file.tell() else f"{line}\n")
+        with contextlib.suppress(OSError):
+            if event == "start" and files.has_content(self._file):
+                line = f"\n{line}"
+            growing_files.append(self._file, f"{line}\n".encode())

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
 
 from sagemaker_rl.errors import SageMakerRLError
+from sagemaker_rl.job.aws_region import region_for
 
 Client: TypeAlias = Any
 """boto3 makes the class at run time."""
@@ -19,6 +20,15 @@ _T = TypeVar("_T")
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 8.0
 _HOPELESS = ("AccessDenied", "AllAccessDisabled", "InvalidBucketName", "NoSuchBucket", "NoSuchKey")
+_RIGHTS = {
+    "list": "This needs the right s3:ListBucket on the bucket.",
+    "read": (
+        "This needs the right s3:GetObject, and s3:ListBucket on the bucket, without which S3 "
+        "also refuses a key that is only missing."
+    ),
+    "write": "This needs the right s3:PutObject.",
+    "delete": "This needs the right s3:DeleteObject.",
+}
 
 
 class S3Error(SageMakerRLError):
@@ -42,7 +52,8 @@ def new_client(region: str | None = None, attempts: int = 2, own_session: bool =
 
     retries = {"mode": "standard", "total_max_attempts": attempts}
     config = Config(connect_timeout=5, read_timeout=30, retries=retries)
-    session = boto3.Session() if own_session else boto3
+    session = (None if own_session else boto3.DEFAULT_SESSION) or boto3.Session()
+    region = region or region_for("", session.region_name)
     return session.client("s3", region_name=region, config=config)
 
 
@@ -150,6 +161,8 @@ class S3Folder:
                     failing_since = time.monotonic()
                 elif is_hopeless or time.monotonic() - failing_since > self.patience_s:
                     message = f"Cannot {verb} {self.uri}{name}: {str(error).rstrip('.')}."
+                    if code == "AccessDenied":
+                        message += f" {_RIGHTS[verb]}"
                     raise S3Error(message, str(error), code) from None
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import threading
@@ -12,6 +13,8 @@ from types import FrameType
 from sagemaker_rl.job.exit_codes import exit_code, stop_signals_to_hear
 
 _STANDARD_ERROR = 2
+GRACE_S = 120.0
+"""SageMaker kills a job this long after SIGTERM."""
 _REPEAT_S = 2.0
 """The same signal may arrive twice, once directly and once forwarded."""
 
@@ -34,6 +37,12 @@ class StopSignal:
 
     def is_received(self) -> bool:
         return self.number is not None
+
+    @property
+    def seconds_left(self) -> float:
+        if self.number is None:
+            return math.inf
+        return GRACE_S - (time.monotonic() - self._received_at)
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         if self.number is None:

@@ -73,15 +73,16 @@ class Graph:
 
     def read_states(self, states: Sequence[Any]) -> Array | None:
         """None stands for the state at an episode's start."""
-        if self.entry.state_size:
-            return np.stack([self._read_state(state) for state in states])
-        if any(state is not None for state in states):
-            raise InputError("This policy is not recurrent, so it takes no state.")
-        return None
+        given = [self.read_state(state) for state in states]
+        if not self.entry.state_size:
+            return None
+        return np.stack([self._state_leaf.example() if own is None else own for own in given])
 
-    def _read_state(self, state: Any) -> Array:
+    def read_state(self, state: Any) -> Array | None:
         if state is None:
-            return self._state_leaf.example()
+            return None
+        if not self.entry.state_size:
+            raise InputError("This policy is not recurrent, so it takes no state.")
         return self._state_leaf.read(state, "The state")
 
     def env_action(self, action_parts: Sequence[Array]) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from sagemaker_rl.job import diagnosis
+from sagemaker_rl.job import diagnosis, intermediate_output
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.events import FORMAT_VERSION, EventLog
 from sagemaker_rl.job.exit_codes import STOP_SIGNALS, exit_code
@@ -24,9 +24,18 @@ from sagemaker_rl.report.run_folder import RunFolder
 @contextlib.contextmanager
 def reported(job: Job) -> Iterator[None]:
     redaction.learn(job.hyperparameters)
-    if job.current_host != job.head_host or job.is_only_checking:
+    if job.is_only_checking:
         yield
         return
+    try:
+        with _recorded(job) if job.current_host == job.head_host else contextlib.nullcontext():
+            yield
+    finally:
+        intermediate_output.finish(job)
+
+
+@contextlib.contextmanager
+def _recorded(job: Job) -> Iterator[None]:
     event_log = EventLog(job.intermediate_dir)
     process = {
         "host": socket.gethostname(),

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 
 import orjson
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -18,8 +19,9 @@ from sagemaker_rl.errors import InputError
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.serving.description import describe
 from sagemaker_rl.serving.negotiation import JSON, Terms, negotiate
+from sagemaker_rl.serving.query import MEGABYTE, megabytes_that_fit
+from sagemaker_rl.serving.responses import write_in_pieces
 
-MEGABYTE = 2**20
 _MAX_BATCH_MEGABYTES = 100
 """SageMaker's limit on payload times concurrency."""
 _INLINE_BYTES = 32 * 1024
@@ -27,12 +29,15 @@ _INLINE_BYTES = 32 * 1024
 
 
 def make_app(model: Model, workers: int, max_body_mb: int) -> ASGIApp:
+    payload_mb = min(
+        max_body_mb, _MAX_BATCH_MEGABYTES, *map(megabytes_that_fit, model.graphs.values())
+    )
     concurrency = max(1, min(workers, _MAX_BATCH_MEGABYTES // max_body_mb))
     # No BatchStrategy: SageMaker's guide and its SDK's local mode each spell the value in their own
     # way.
     batch = {
         "MaxConcurrentTransforms": concurrency,
-        "MaxPayloadInMB": min(max_body_mb, _MAX_BATCH_MEGABYTES),
+        "MaxPayloadInMB": payload_mb,
     }
     documents = {
         "/ping": {"status": "healthy"},
@@ -75,6 +80,13 @@ class Invocations:
             content = self._invoke(body, terms)
         else:
             content = await run_in_threadpool(self._invoke, body, terms)
+        if not isinstance(content, bytes):
+            first = await run_in_threadpool(content.__next__)
+            response = StreamingResponse(
+                itertools.chain([first], content), headers={"content-type": terms.media_type}
+            )
+            await response(scope, receive, send)
+            return
         # Lets the other waiting requests run while the weights are still in the cache, which
         # sending would flush.
         await asyncio.sleep(0)
@@ -99,8 +111,10 @@ class Invocations:
             if not message.get("more_body", False):
                 return b"".join(chunks)
 
-    def _invoke(self, body: bytes, terms: Terms) -> bytes:
+    def _invoke(self, body: bytes, terms: Terms) -> bytes | Iterator[bytes]:
         query = terms.read(body, self._model, terms.options)
+        if query.has_too_much_state:
+            return write_in_pieces(terms.write, query)
         return terms.write(query, query.answer())
 
     def _check_size(self, size: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.serving.negotiation import FORMATS
-from sagemaker_rl.serving.table_requests import row_width
+from sagemaker_rl.serving.query import row_width
 
 
 def describe(model: Model, max_body_bytes: int) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def _query(
     options: Mapping[str, Any],
     is_columnar: bool = False,
 ) -> Query:
-    check_count(len(instances), graph)
+    check_count(len(instances), graph, is_columnar)
     space = graph.entry.observation_space
     if isinstance(space, Leaf) and not isinstance(instances[0], dict):
         try:
@@ -93,17 +93,15 @@ def _query(
         except InputError:
             pass  # Read one by one below, the message names the observation at fault.
         else:
-            return Query(
-                graph, [column], graph.initial_states(len(instances)), options, is_columnar
-            )
+            return Query(graph, [column], None, options, is_columnar)
     rows = []
     states = []
     for index, instance in enumerate(instances):
         observation, state = _unwrap(instance, graph, name(index))
         rows.append(spaces.read(space, observation, name(index)))
-        states.append(state)
+        states.append(graph.read_state(state))
     columns = [np.stack(column) for column in zip(*rows, strict=True)]
-    return Query(graph, columns, graph.read_states(states), options, is_columnar)
+    return Query(graph, columns, states, options, is_columnar)
 
 
 def _unwrap(instance: Any, graph: Graph, name: str) -> tuple[Any, Any]:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sagemaker_rl.errors import InputError
+from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Array
 
 OPTIONS = ("policy", "deterministic", "seed")
+MEGABYTE = 2**20
 MAX_OBSERVATIONS = 1_000_000
 MAX_STATE_NUMBERS = 4_000_000
+"""An answer with more is sent in pieces."""
 _ROWS_AT_ONCE = 1024
 
 
@@ -24,29 +27,54 @@ class Query:
     graph: Graph
     columns: list[Array]
     """A checked batch for each leaf of the observation space."""
-    state: Array | None
+    states: Sequence[Array | None] | None
+    """None stands for the state at an episode's start, of one observation or of all."""
     options: Mapping[str, Any]
     is_columnar: bool = False
 
-    def answer(self) -> Prediction:
-        random = None
-        count = len(self.columns[0])
-        if self.options and not _option(self.options, "deterministic", bool, True):
-            random = np.random.default_rng(_option(self.options, "seed", int, None))
-        if count <= _ROWS_AT_ONCE:
-            return self.graph.run(self.columns, self.state, random)
-        # In pieces, because onnxruntime never gives back the memory that a large batch took.
-        answers = []
-        for start in range(0, count, _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            columns = [column[rows] for column in self.columns]
-            state = None if self.state is None else self.state[rows]
-            answers.append(self.graph.run(columns, state, random))
+    @property
+    def has_too_much_state(self) -> bool:
+        """Whether the next states are too many to hold at once."""
+        return len(self.columns[0]) * self.graph.entry.state_size > MAX_STATE_NUMBERS
+
+    def answer(self, with_state: bool = True) -> Prediction:
+        if len(self.columns[0]) <= _ROWS_AT_ONCE:
+            return self._run(self.columns, self.states, self._random())
+        answers = [
+            answer if with_state else replace(answer, state=None)
+            for answer in self.answer_in_pieces()
+        ]
         pieces_by_part = zip(*(answer.action_parts for answer in answers), strict=True)
         parts = [np.concatenate(pieces) for pieces in pieces_by_part]
         state = _joined([answer.state for answer in answers])
         log_probabilities = _joined([answer.log_probabilities for answer in answers])
         return Prediction(parts, None, state, log_probabilities)
+
+    def answer_in_pieces(self) -> Iterator[Prediction]:
+        """onnxruntime never gives back the memory that a large batch took."""
+        random = self._random()
+        for start in range(0, len(self.columns[0]), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            states = None if self.states is None else self.states[rows]
+            yield self._run([column[rows] for column in self.columns], states, random)
+
+    def _random(self) -> np.random.Generator | None:
+        if not self.options or _option(self.options, "deterministic", bool, True):
+            return None
+        return np.random.default_rng(_option(self.options, "seed", int, None))
+
+    def _run(
+        self,
+        columns: list[Array],
+        states: Sequence[Array | None] | None,
+        random: np.random.Generator | None,
+    ) -> Prediction:
+        batch = self.graph.initial_states(len(columns[0]))
+        if batch is not None:
+            for row, state in enumerate(states or ()):
+                if state is not None:
+                    batch[row] = state
+        return self.graph.run(columns, batch, random)
 
 
 def graph_named_in_headers(model: Model, options: Mapping[str, Any]) -> Graph:
@@ -59,10 +87,36 @@ def graph_named_in_headers(model: Model, options: Mapping[str, Any]) -> Graph:
         ) from None
 
 
-def check_count(count: int, graph: Graph) -> None:
-    limit = min(MAX_OBSERVATIONS, MAX_STATE_NUMBERS // max(1, graph.entry.state_size))
+def row_width(graph: Graph) -> int:
+    return sum(leaf.size for _, leaf in spaces.leaves(graph.entry.observation_space))
+
+
+def megabytes_that_fit(graph: Graph) -> int:
+    """No text of this size has too many observations. It is at least 1."""
+    return (_max_count(graph) - 1) * _shortest_line(graph) // MEGABYTE
+
+
+def check_count(count: int, graph: Graph, is_columnar: bool = False) -> None:
+    """An answer in columns cannot be sent in pieces."""
+    if count == 1:
+        return
+    limit = _max_count_at_once(graph) if is_columnar else _max_count(graph)
     if not 0 < count <= limit:
         raise InputError(f"The request has {count:,} observations; expected from 1 to {limit:,}.")
+
+
+def _max_count(graph: Graph) -> int:
+    # Batch transform cannot be told to send less than a megabyte.
+    return max(_max_count_at_once(graph), MEGABYTE // _shortest_line(graph) + 2)
+
+
+def _max_count_at_once(graph: Graph) -> int:
+    return min(MAX_OBSERVATIONS, MAX_STATE_NUMBERS // max(1, graph.entry.state_size))
+
+
+def _shortest_line(graph: Graph) -> int:
+    """A digit and a separator for each number."""
+    return 2 * row_width(graph)
 
 
 def _option(options: Mapping[str, Any], name: str, kind: type, default: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,22 @@ def write_npy(query: Query, answer: Prediction) -> bytes:
     else:
         np.save(stream, np.hstack([part.reshape(len(part), -1) for part in parts]))
     return stream.getvalue()
+
+
+def write_in_pieces(write: Callable[[Query, Prediction], bytes], query: Query) -> Iterator[bytes]:
+    """For an answer with too much state. Any `InputError` comes before the first piece."""
+    stateless = query.answer(with_state=False)
+    if write in (write_csv, write_npy):
+        yield write(query, stateless)
+    elif write is write_json_lines:
+        for answer in query.answer_in_pieces():
+            yield write(query, answer)
+    else:
+        before = b'{"predictions":['
+        for answer in query.answer_in_pieces():
+            yield before + orjson.dumps(_rows(query, answer), option=orjson.OPT_NON_STR_KEYS)[1:-1]
+            before = b","
+        yield b"]}"
 
 
 def _columns(query: Query, answer: Prediction) -> dict[str, list[Any]]:

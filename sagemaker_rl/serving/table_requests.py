@@ -19,7 +19,7 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Array, Leaf
-from sagemaker_rl.serving.query import Query, check_count, graph_named_in_headers
+from sagemaker_rl.serving.query import Query, check_count, graph_named_in_headers, row_width
 from sagemaker_rl.serving.text import numbered_lines
 
 _WORDS = {"true": 1.0, "false": 0.0}
@@ -30,10 +30,6 @@ _NPY_HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
-
-
-def row_width(graph: Graph) -> int:
-    return sum(leaf.size for _, leaf in spaces.leaves(graph.entry.observation_space))
 
 
 def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
@@ -155,4 +151,4 @@ def _query(
                 leaf.read(row, name(index))
             raise
         start += leaf.size
-    return Query(graph, columns, graph.initial_states(len(table)), options)
+    return Query(graph, columns, None, options)

@@ -19,7 +19,7 @@ from sagemaker_rl.cli.local import docker, job_folder, relay
 from sagemaker_rl.cli.local.job_folder import LocalJob
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files, host_limits
-from sagemaker_rl.job.context import CHECK_VARIABLE
+from sagemaker_rl.job.context import CALLER_DIR_VARIABLE, CHECK_VARIABLE
 from sagemaker_rl.job.exit_codes import exit_code, signal_when_parent_dies, stop_signals_to_hear
 from sagemaker_rl.job.secrecy import redaction, references
 
@@ -138,6 +138,7 @@ def _shared_options(job: LocalJob, engine: docker.Engine, only_check: bool) -> l
         "--env=USER=sagemaker",
         "--env=HOME=/tmp",
         "--env=RAY_AUTH_TOKEN",
+        f"--env={CALLER_DIR_VARIABLE}={_CODE_DIR}",
         *(f"--env={name}" for name in referenced),
         f"--shm-size={int(engine.memory_bytes * _SHM_SHARE_OF_MEMORY)}",
         f"--stop-timeout={_STOP_TIMEOUT_S}",

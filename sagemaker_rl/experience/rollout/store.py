@@ -111,7 +111,7 @@ class PolicyStore:
             try:
                 content = self._folder.read(POINTER)
             except (FileNotFoundError, S3Error) as error:
-                if isinstance(error, S3Error) and "NoSuchKey" not in str(error):
+                if isinstance(error, S3Error) and error.code != "NoSuchKey":
                     raise
                 return None
         try:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import MovedError
 from redis.retry import Retry
 
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.job.secrecy import redaction, references
 
+_T = TypeVar("_T")
 URL_VARIABLE = "SAGEMAKER_RL_REDIS_URL"
 PASSWORD_VARIABLE = "SAGEMAKER_RL_REDIS_PASSWORD"
 ALIVE_FOR_S = 8
@@ -48,7 +50,8 @@ class Server:
     password: str | None = field(default=None, repr=False)
     """One in the URL wins."""
 
-    def connect(self) -> Any:
+    def connect(self, node: tuple[str, int] | None = None) -> Any:
+        """`node` is another host and port of the same cluster."""
         url = self._resolved_url()
         redaction.remember(self.password or "")
         try:
@@ -62,6 +65,11 @@ class Server:
                     retry=Retry(NoBackoff(), 0),
                 )
                 pool = client.connection_pool
+                if node:
+                    host, port = node
+                    # A node that does not know its own address gives only the port.
+                    host = host or pool.connection_kwargs.get("host", "")
+                    pool.connection_kwargs.update(host=host, port=port)
                 # This refuses an unknown option now, and opens nothing.
                 pool.connection_class(**pool.connection_kwargs)
                 return client
@@ -100,11 +108,14 @@ class Status:
 
 
 class Stream:
-    """Acknowledged entries are deleted, so the stream's length is the trainer's backlog."""
+    """Acknowledged entries are deleted, so the stream's length is the trainer's backlog.
+
+    The braces in the keys put them all on one node of a cluster.
+    """
 
     def __init__(self, server: Server, run: str) -> None:
         self._server = server
-        self._client = server.connect()
+        self._first_client = self._client = server.connect()
         self._keys = [
             f"sagemaker_rl:{{{run}}}:{key}"
             for key in ("alive", "experience", "sent", "state", "failure")
@@ -114,54 +125,61 @@ class Stream:
 
     def close(self) -> None:
         self._client.close()
+        self._first_client.close()
 
     # The job's side.
 
     def beat(self) -> None:
-        with self._translating_errors():
-            self._client.set(self._alive, 1, ex=ALIVE_FOR_S)
+        self._request(lambda client: client.set(self._alive, 1, ex=ALIVE_FOR_S))
 
     def has_trainer(self) -> bool:
-        with self._translating_errors():
-            return bool(self._client.exists(self._alive))
+        return bool(self._request(lambda client: client.exists(self._alive)))
 
     def announce(self, version: int, steps: int, has_enough: bool) -> None:
         state = {"version": version, "steps": steps, "enough_of": version if has_enough else 0}
-        with self._translating_errors():
-            commands = self._client.pipeline().hset(self._state, mapping=state)
+
+        def write(client: Any) -> None:
+            commands = client.pipeline().hset(self._state, mapping=state)
             commands.expire(self._state, _KEPT_FOR_S)
             commands.execute()
 
+        self._request(write)
+
     def oldest(self, wait_s: float) -> tuple[bytes, dict[bytes, bytes]] | None:
-        with self._translating_errors():
-            answer = self._client.xread({self._entries: 0}, count=1, block=int(wait_s * 1000))
+        answer = self._request(
+            lambda client: client.xread({self._entries: 0}, count=1, block=int(wait_s * 1000))
+        )
         return answer[0][1][0] if answer else None
 
     def acknowledge(self, entry: bytes, numbers: Mapping[str, int]) -> None:
         """`numbers` tells workers up to which message they need keep no copy."""
-        with self._translating_errors():
-            commands = self._client.pipeline().xdel(self._entries, entry)
+
+        def write(client: Any) -> None:
+            commands = client.pipeline().xdel(self._entries, entry)
             for worker, number in numbers.items():
                 commands.hset(self._state, f"acknowledged/{worker}", number)
             commands.execute()
 
+        self._request(write)
+
     def latest_failure(self) -> str | None:
-        with contextlib.suppress(RedisDown), self._translating_errors():
-            if text := self._client.getrange(self._failure, 0, 10_000):
+        with contextlib.suppress(RedisDown):
+            if text := self._request(lambda client: client.getrange(self._failure, 0, 10_000)):
                 return str(text.decode(errors="replace"))
         return None
 
     def forget(self) -> None:
-        with self._translating_errors():
-            self._client.delete(*self._keys)
+        self._request(lambda client: client.delete(*self._keys))
 
     # A worker's side.
 
     def status(self, worker: str) -> Status:
-        with self._translating_errors():
-            commands = self._client.pipeline().exists(self._alive).hget(self._sent, worker)
+        def read(client: Any) -> Any:
+            commands = client.pipeline().exists(self._alive).hget(self._sent, worker)
             commands.hmget(self._state, "version", "steps", "enough_of", f"acknowledged/{worker}")
-            has_trainer, sent, state = commands.execute()
+            return commands.execute()
+
+        has_trainer, sent, state = self._request(read)
         version, steps, enough_of, acknowledged = (int(number or 0) for number in state)
         return Status(bool(has_trainer), version, steps, enough_of, int(sent or 0), acknowledged)
 
@@ -169,14 +187,22 @@ class Stream:
         self, worker: str, number: int, fields: Mapping[bytes, bytes], max_length: int
     ) -> bool:
         """False if the stream is full."""
+        keys = [self._alive, self._entries, self._sent]
         arguments = [worker, number, max_length, _KEPT_FOR_S, *itertools.chain(*fields.items())]
-        with self._translating_errors():
-            return bool(self._send([self._alive, self._entries, self._sent], arguments))
+        return bool(self._request(lambda client: self._send(keys, arguments, client)))
 
     def report_failure(self, text: str) -> None:
-        with contextlib.suppress(SageMakerRLError), self._translating_errors():
-            content = redaction.scrub(text).encode(errors="replace")
-            self._client.set(self._failure, content, ex=_KEPT_FOR_S)
+        content = redaction.scrub(text).encode(errors="replace")
+        with contextlib.suppress(SageMakerRLError):
+            self._request(lambda client: client.set(self._failure, content, ex=_KEPT_FOR_S))
+
+    def _request(self, send: Callable[[Any], _T]) -> _T:
+        with self._translating_errors():
+            try:
+                return send(self._client)
+            except MovedError as moved:
+                self._client = self._server.connect((moved.host, moved.port))
+                return send(self._client)
 
     @contextlib.contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -189,6 +215,7 @@ class Stream:
                 f"{PASSWORD_VARIABLE}."
             ) from None
         except (redis.RedisError, OSError) as error:
+            self._client = self._first_client  # After a failover, it knows the keys' new node.
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise UserError(
                     f"The certificate of {name} is not trusted, or is for another host. If your "

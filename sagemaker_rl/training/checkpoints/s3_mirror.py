@@ -11,6 +11,7 @@ from pathlib import Path
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files
 from sagemaker_rl.job.s3 import S3Folder
+from sagemaker_rl.training.checkpoints.s3_history import PART_SUFFIX, S3History
 from sagemaker_rl.training.checkpoints.store import (
     HISTORY,
     RECORD,
@@ -22,7 +23,8 @@ from sagemaker_rl.training.checkpoints.store import (
 from sagemaker_rl.training.prepare.sweep import SEED_FILE
 
 # Whatever else lies under the prefix is neither fetched nor deleted.
-_OURS = re.compile(rf"trial_(\d{{3,}})/(?:checkpoint_(\d+)/.*[^/]|{re.escape(HISTORY)}|{STOPPED})")
+_OURS = re.compile(rf"trial_(\d{{3,}})/(?:checkpoint_(\d+)/.*[^/]|{STOPPED})")
+_OF_A_HISTORY = re.compile(rf"trial_\d{{3,}}/{re.escape(HISTORY)}({PART_SUFFIX})?")
 
 
 class S3Mirror:
@@ -32,7 +34,9 @@ class S3Mirror:
         self._folder = folder
         self._remote = remote
         self._there: dict[str, str | None] = {}
-        """Each file on S3, with its SHA-256 if we know it."""
+        """Each file on S3 but for the histories, with its SHA-256 if we know it."""
+        self._history_names: list[str] = []
+        self._histories: dict[str, S3History] = {}
 
     def restore(self) -> int:
         """Fetches each trial that is further along on S3 than on disk.
@@ -42,6 +46,7 @@ class S3Mirror:
         names = self._remote.names("trial_")
         ours = [name for name in names if _OURS.fullmatch(name) and files.stays_inside(name)]
         self._there = dict.fromkeys(ours)
+        self._history_names = list(filter(_OF_A_HISTORY.fullmatch, names))
         has_local_checkpoint = any(self._folder.glob(f"trial_*/*/{RECORD}"))
         if SEED_FILE in self._remote.names(SEED_FILE) and not has_local_checkpoint:
             self._fetch(SEED_FILE)
@@ -87,7 +92,10 @@ class S3Mirror:
             return 0
         # In this order, a restore that is cut short leaves no checkpoint without its history, and
         # is done again.
-        order = [f"{trial}/{HISTORY}"]
+        if (history := self._history(trial).fetch()) is not None:
+            store.folder.mkdir(parents=True, exist_ok=True)
+            files.write_atomically(store.folder / HISTORY, history)
+        order = []
         for _, checkpoint in sorted(checkpoints.items()):
             inside = [name for name in self._there if name.startswith(checkpoint)]
             order += sorted(inside, key=(checkpoint + RECORD).__eq__)
@@ -97,18 +105,23 @@ class S3Mirror:
         return len(checkpoints)
 
     def _check_same_run(self, store: CheckpointStore) -> None:
-        name = f"{store.folder.name}/{HISTORY}"
-        if name not in self._there or not (self._folder / name).exists():
+        if not (store.folder / HISTORY).exists():
             return
         # The first row holds the time at which the run began.
-        theirs = self._remote.read(name).partition(b"\n")[0]
-        ours = (self._folder / name).read_bytes().partition(b"\n")[0]
+        theirs = self._history(store.folder.name).first_line()
+        ours = (store.folder / HISTORY).read_bytes().partition(b"\n")[0]
         if theirs and ours and theirs != ours:
             raise UserError(
                 f"{self._folder} and {self._remote.uri} hold the checkpoints of two different "
                 "runs. Use a new output folder to resume the one on S3, or a new "
                 "`rl.launcher.checkpoint_uri`."
             )
+
+    def _history(self, trial: str) -> S3History:
+        if trial not in self._histories:
+            name = f"{trial}/{HISTORY}"
+            self._histories[trial] = S3History(self._remote, name, self._history_names)
+        return self._histories[trial]
 
     def _note_hashes(self, checkpoint: str) -> None:
         record = self._remote.read(checkpoint + RECORD)
@@ -123,7 +136,7 @@ class S3Mirror:
 
     def _push_trial(self, trial: Path) -> None:
         # Looked at first, since S3 must not call a trial stopped before it has the last checkpoint.
-        kept = {f"{trial.name}/{name}" for name in (HISTORY, STOPPED) if (trial / name).exists()}
+        kept = {f"{trial.name}/{STOPPED}"} if (trial / STOPPED).exists() else set()
         records = list(trial.glob(f"checkpoint_*/{RECORD}"))
         records.sort(key=lambda path: (len(str(path)), path), reverse=True)  # The newest first.
         for record in records:
@@ -158,7 +171,9 @@ class S3Mirror:
                 for name, file in opened.items():
                     self._remote.upload(name, file)
                     self._there[name] = listed[name]
-            self._send_if_changed(f"{checkpoint.partition('/')[0]}/{HISTORY}")
+            trial = checkpoint.partition("/")[0]
+            with contextlib.suppress(FileNotFoundError):
+                self._history(trial).send((self._folder / trial / HISTORY).read_bytes())
             self._send(checkpoint + RECORD, record)
         return {*listed, checkpoint + RECORD}
 

@@ -10,6 +10,7 @@ from sagemaker_rl.errors import SageMakerRLError
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.log import warn
+from sagemaker_rl.training.checkpoints import sagemaker_sync
 from sagemaker_rl.training.checkpoints.ranking import is_trained
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -19,6 +20,8 @@ from sagemaker_rl.training.trials.step import TrainingResult
 from sagemaker_rl.training.workspace import Workspace
 
 _COUNTERS = ("training_iteration", "timesteps_total", "episode_reward_mean")
+_KEPT_FOR_EXIT_S = 25.0
+"""For the report, and for the toolkit's last uploads."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,9 @@ def end_job(
     signal_number = workspace.stop_signal.number
     failures = [text for text in (result.failure, failure) if text]
     failures += workspace.s3.flush(with_model=is_published, in_a_hurry=bool(signal_number))
+    if workspace.job.has_checkpoint_sync:
+        limit_s = workspace.stop_signal.seconds_left - _KEPT_FOR_EXIT_S
+        sagemaker_sync.wait_for(workspace.job.checkpoint_dir, limit_s)
     if failures:
         raise SageMakerRLError("\n\n".join(failures))
     if result.status == "interrupted" and signal_number:

@@ -72,9 +72,12 @@ def _locations(plan: Plan, given: str | None) -> list[Path]:
     if given and Path(given).is_absolute() and Path(given).exists():
         return [Path(given)]
     job = current_job()
-    channels = sorted(set(job.channels) - set(_OTHER_CHANNELS))
-    if given in job.channels or (not given and len(channels) == 1):
-        return [job.channels[given or channels[0]]]
+    # The pipes of the channel `data` are named data_0, data_1 and so on.
+    folders = {name for name in job.channels if name.rpartition("_")[0] not in job.piped_channels}
+    names = folders | job.piped_channels
+    channels = sorted(names - set(_OTHER_CHANNELS))
+    if given in names or (not given and len(channels) == 1):
+        return [job.channel_dir(given or channels[0])]
     if given:
         path = Path(given.removeprefix("local://")).expanduser()
         found = glob.glob(str(path), root_dir=job.caller_dir, recursive=True)

@@ -1,8 +1,4 @@
-"""metrics.jsonl and TensorBoard events in the intermediate folder.
-
-Each write opens, appends and closes, because the training toolkit uploads a file only when it is
-closed, and never one that got its name by a rename.
-"""
+"""metrics.jsonl and TensorBoard events in the intermediate folder."""
 
 from __future__ import annotations
 
@@ -19,6 +15,7 @@ from tensorboardX.record_writer import RecordWriter
 
 from sagemaker_rl.algorithms.rllib.results import flat_numbers
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import growing_files
 from sagemaker_rl.job.events import METRICS
 from sagemaker_rl.job.files import has_content
 from sagemaker_rl.training.checkpoints.store import read_rows
@@ -39,18 +36,20 @@ class MetricsLog:
 
     def rewrite(self, rows: Iterable[Mapping[str, Any]]) -> None:
         in_order = sorted(rows, key=lambda row: row["timestamp"])
-        self.file.write_text("".join(json.dumps(row) + "\n" for row in in_order))
+        growing_files.rewrite(self.file, b"".join(map(_line, in_order)))
 
     def append(self, row: Mapping[str, Any]) -> None:
-        with self.file.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        growing_files.append(self.file, _line(row))
         path = self._folder / "tensorboard" / f"trial_{row['trial']:03d}" / self._events_name
         path.parent.mkdir(parents=True, exist_ok=True)
         events = [_event(row)]
         if not path.exists():
             events.insert(0, Event(wall_time=row["timestamp"], file_version="brain.Event:2"))
-        with path.open("ab") as event_file:
-            event_file.write(_records(events))
+        growing_files.append(path, _records(events))
+
+
+def _line(row: Mapping[str, Any]) -> bytes:
+    return f"{json.dumps(row)}\n".encode()
 
 
 def _event(row: Mapping[str, Any]) -> Event:

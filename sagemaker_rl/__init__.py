@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.job.version import VERSION
 
@@ -11,13 +11,28 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from sagemaker_rl.algorithm_api import Algorithm
+    from sagemaker_rl.experiments.from_python import Result
     from sagemaker_rl.model.policy import Policy
 
 __version__ = VERSION
-__all__ = ["__version__", "load_policy", "register_algorithm"]
+__all__ = ["__version__", "load_policy", "register_algorithm", "train"]
 
 # onnxruntime reports to its maker unless this is set before it loads. Child processes inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def train(experiment: Any, output: str | PathLike[str] | None = None) -> Result:
+    """Run a job, and return its `status`, `model_dir`, `metrics` and `policy`.
+
+    `experiment` is what `get_experiment_config` returns, or just its `training` part. `output` is
+    the job's folder, by default a new one under ./runs. The same folder again resumes.
+
+    An interrupt saves the model, and gives the status "interrupted". A mistake in the experiment
+    raises a `UserError`, and any other failure a `SageMakerRLError`.
+    """
+    from sagemaker_rl.experiments import from_python
+
+    return from_python.train(experiment, output)
 
 
 def load_policy(model: str | PathLike[str], policy_id: str | None = None) -> Policy:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,7 +15,7 @@ from sagemaker_rl.cluster import quiet  # noqa: F401 (it must run before the scr
 from sagemaker_rl.compat import activation, old_script
 from sagemaker_rl.compat.sage_cluster_communicator import SageClusterCommunicator
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job import exit_codes, script_exit
+from sagemaker_rl.job import exit_codes, script_exit, user_script
 from sagemaker_rl.job.context import current_job
 from sagemaker_rl.job.user_script import experiment_of, pointing_into_script, stop_if_only_loading
 from sagemaker_rl.report import job_end
@@ -48,6 +49,10 @@ _OF_ONE_JOB = ("_state", "_topology")
 _PUBLISHING_HOOKS = (
     *("launch", "save_checkpoint_and_serving_model", "save_experiment_config"),
     *("copy_checkpoints_to_model_output", "create_tf_serving_model"),
+)
+_HOOKS_THAT_CHANGE_THE_JOB = (
+    *_PUBLISHING_HOOKS,
+    *("customize_experiment_config", "set_up_checkpoint", "ray_init_config"),
 )
 
 
@@ -84,6 +89,8 @@ class SageMakerRayLauncher:
     _is_in_our_launch = False
     _is_in_train_main = False
     _has_passed_check = False
+    _has_a_script = True
+    _prints_failure = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -124,7 +131,7 @@ class SageMakerRayLauncher:
         script_exit.note_start()
         activation.activate()
         with (
-            exit_codes.failures_reported(),
+            exit_codes.failures_reported(self._prints_failure),
             current_job().claimed(),
             job_end.reported(current_job()),
         ):
@@ -132,7 +139,7 @@ class SageMakerRayLauncher:
             launcher._is_in_train_main = True
             with (
                 launcher._state.workspace.cleanup,
-                pointing_into_script(launcher.get_experiment_config),
+                launcher._pointing_at_settings(),
                 script_exit.refused(unless=lambda: launcher._may_exit),
             ):
                 if current_job().is_only_checking:
@@ -153,6 +160,7 @@ class SageMakerRayLauncher:
         if not self.is_master_node:
             self.ray_init_config()
         specs = self._prepare(self.get_experiment_config())
+        self._write_repeat_file(specs)
         topology.list_hosts()
         needs_ray = has_work(state.workspace, specs) or topology.others_wait_for_ray
         ray_arguments = self.ray_init_config() if needs_ray else None
@@ -247,6 +255,17 @@ class SageMakerRayLauncher:
         """Writes the TensorFlow SavedModel to `1/`, as `rl.launcher.saved_model` says."""
         self._state.publisher.write_saved_model()
 
+    def _pointing_at_settings(self) -> contextlib.AbstractContextManager[None]:
+        return pointing_into_script(self.get_experiment_config)
+
+    def _write_repeat_file(self, specs: Sequence[TrialSpec]) -> None:
+        from sagemaker_rl.training import repeat_file
+
+        does_more = any(map(self._is_replaced, _HOOKS_THAT_CHANGE_THE_JOB))
+        plan = None if does_more or old_script.is_running() else self._state.plan_as_given
+        script = user_script.running_script() if self._has_a_script else None
+        repeat_file.write(current_job(), plan, specs, script)
+
     def _hyperparameters_to_merge(self) -> Mapping[str, Any]:
         return current_job().hyperparameters
 
@@ -273,6 +292,8 @@ class SageMakerRayLauncher:
                 "The script's own `launch` trained nothing that we can publish.", written_before
             )
         if self._state.is_published:
+            if not self._is_in_our_launch:
+                self._write_repeat_file(self._state.result.specs)
             if requirements := self._requirements_of(self._state.publisher.spec):
                 requirements.test_published_model()
 

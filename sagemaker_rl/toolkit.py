@@ -25,6 +25,7 @@ from sagemaker_rl.job.exit_codes import (
     stop_signals_to_hear,
 )
 from sagemaker_rl.job.stop_signal import GRACE_S
+from sagemaker_rl.job.user_script import is_experiment_file
 
 __all__ = ["train"]
 
@@ -40,8 +41,12 @@ def train() -> None:
         signal.signal(number, lambda received, _: _exit_interrupted(exit_code(received)))
     job = environment.Environment()
     arguments = (job.user_entry_point, job.to_cmd_args(), job.to_env_vars())
+    runner = _Runner(*arguments, 1)
+    if is_experiment_file(Path(job.user_entry_point)):
+        # The toolkit would make any other file executable, and install no requirements.txt.
+        arguments = (f"{job.user_entry_point}.py", *arguments[1:])
     try:
-        entry_point.run(job.module_dir, *arguments, runner_type=_Runner(*arguments, 1))
+        entry_point.run(job.module_dir, *arguments, runner_type=runner)
     except (errors.InstallRequirementsError, errors.InstallModuleError):
         # The toolkit's own message is empty.
         raise errors.ClientError(
@@ -54,7 +59,7 @@ class _Runner(process.ProcessRunner):
     def run(self, wait: bool = True, capture_error: bool = False) -> None:
         command = self._create_command()
         script = Path(environment.code_dir, self._user_entry_point)
-        if script.suffix == ".py":
+        if script.suffix == ".py" or is_experiment_file(script):
             if script.is_file():
                 command = activation.script_command(script, self._args)
             elif not script.with_name("setup.py").exists():

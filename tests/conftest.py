@@ -17,6 +17,7 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     RLLIB_TEST_NO_TF_IMPORT="1",
     ORT_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
     OMP_NUM_THREADS="1",
 )
 

@@ -21,7 +21,7 @@ from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 from sagemaker_rl.serving.app import make_app
 
 PUBLIC_NAMES = {
-    "": "__version__ load_policy register_algorithm",
+    "": "__version__ load_policy register_algorithm train",
     ".algorithm_api": "Algorithm PolicyBatch QBatch",
     ".ray_launcher": (
         "CHECKPOINT_DIR Cluster INTERMEDIATE_DIR MODEL_OUTPUT_DIR SageMakerRayLauncher "
@@ -41,6 +41,7 @@ FLAGS = {
         "--output --set --hyperparameters --channel --hosts --image --docker-option --preset "
         "--rollout-workers"
     ),
+    "init": "",
     "presets": "",
     "report": "--output --watch --port",
     "evaluate": (
@@ -84,7 +85,8 @@ def test_settings_algorithms_presets_and_hooks_that_users_name():
     settings = (
         "checkpoint_interval_s max_restarts stall_timeout_s startup_timeout_s saved_model fast "
         "preset checkpoint_uri model_uri rollout_workers redis_url policy_store "
-        "max_staleness_steps required_reward must_beat test_episodes old_meanings"
+        "max_staleness_steps required_reward must_beat test_episodes old_meanings mlflow_uri "
+        "mlflow_experiment"
     )
     assert set(schema.LAUNCHER_KINDS) == set(settings.split())
     algorithms = (

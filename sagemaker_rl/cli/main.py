@@ -97,10 +97,10 @@ def _train_or_check(
     from sagemaker_rl.config.hyperparameters import parse_assignment
     from sagemaker_rl.job.context import new_run_dir
 
-    script, values = options.read_job(script, preset, hyperparameters, assignments)
+    script, values, paths = options.read_job(script, preset, hyperparameters, assignments)
     if rollout_workers is not None:
         values["rl.launcher.rollout_workers"] = rollout_workers
-    paths = {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
+    paths |= {name: Path(path).expanduser() for name, path in map(parse_assignment, channels or [])}
     job = job_folder.LocalJob.of(script, output or new_run_dir(), values, paths, hosts)
     if docker_options and image is None:
         raise UserError(
@@ -112,6 +112,17 @@ def _train_or_check(
         if image is not None:
             raise typer.Exit(containers.train(job, image, docker_options or [], only_check))
         raise typer.Exit(processes.check(job) if only_check else processes.train(job))
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The project's folder. It may exist.")],
+) -> None:
+    """Write a small project to start from. No file is replaced."""
+    from sagemaker_rl.cli.init import write_project
+
+    names = write_project(folder)
+    print(f"Wrote {', '.join(names)} to {folder}. Its README.md says what to run.")
 
 
 @app.command()

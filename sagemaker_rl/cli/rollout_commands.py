@@ -155,7 +155,9 @@ def kubernetes(
     """
     from sagemaker_rl.cli.kubernetes import Deployment
 
-    script, values = options.read_job(script, preset, hyperparameters, assignments)
+    script, values, channels = options.read_job(script, preset, hyperparameters, assignments)
+    if channels:
+        raise typer.BadParameter("These manifests have no channels.", param_hint="SCRIPT")
     deployment = Deployment(
         name=name,
         script=script,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -46,9 +45,7 @@ def _run(script: Path, arguments: list[str]) -> None:
 
 
 def _main() -> None:
-    # Until training starts there is nothing to save.
-    for number in set(exit_codes.stop_signals_to_hear()) - {signal.SIGINT}:
-        signal.signal(number, lambda received, _: sys.exit(exit_codes.exit_code(received)))
+    exit_codes.exit_on_stop_signals()
     script = Path(sys.argv[1]).absolute()
     old_copy = script.parent / "sagemaker_rl"
     if old_copy.is_dir() and not old_copy.samefile(PACKAGE_FOLDER):

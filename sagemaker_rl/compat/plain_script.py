@@ -63,6 +63,8 @@ class _Launcher(SageMakerRayLauncher):
 
     def _prepare(self, config: Any) -> list[TrialSpec]:
         self.specs = super()._prepare(config)
+        self._state.workspace.track(self.specs)
+        self._state.plan_as_given = None  # The script may do anything around its experiment.
         return self.specs
 
 
@@ -205,6 +207,7 @@ class OldTrainer(RestoredAgent):
             if others:
                 raise UserError("A trainer takes no search space. Give the config to `tune.run`.")
             self._running = launcher, Trainer(spec, None)
+            launcher._write_repeat_file([spec])
             ending.enter_context(self._published_at_the_end())
         return self._running
 

@@ -62,7 +62,7 @@ LAUNCHER: Table = {
     **_each("preset", k.optional(k.text)),
     **_each("checkpoint_uri model_uri", k.optional(k.s3_uri)),
     **_each("rollout_workers", k.optional(k.integer(0, 1000))),
-    **_each("redis_url", k.optional(k.text)),
+    **_each("redis_url mlflow_uri mlflow_experiment", k.optional(k.text)),
     **_each("policy_store", k.optional(k.path)),
     **_each("max_staleness_steps", k.optional(k.integer(64)), when.OFF_POLICY),
     **_each("required_reward", k.optional(_REAL)),
@@ -82,6 +82,7 @@ TRAINING: Table = {
     **_each("time_budget_s", k.optional(_POSITIVE_LIMIT)),
     **_each("max_concurrent_trials", k.optional(_SIZE)),
     **_each("restore", k.optional(k.path)),
+    **_each("callbacks", k.optional(k.tune_callbacks)),
 }
 
 # Config keys that RLlib ignores, has lost or never had. We give them their effect ourselves.

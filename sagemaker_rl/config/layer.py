@@ -32,6 +32,8 @@ SCRIPT = "script"
 HYPERPARAMETER = "hyperparameter"
 HOOK = "a launcher hook"
 SEARCH = "the search space"
+PRESET = "the preset "
+"""Begins the source of a preset's setting. Its name follows."""
 AUTO = "auto: "
 """Begins the source of a choice of `run: "auto"`. Its reason follows."""
 _ORIGINS = {SCRIPT: "the script", HYPERPARAMETER: "a hyperparameter"}
@@ -39,10 +41,25 @@ _WHOLE_JOB = ((), TRAINING, LAUNCHER, CONFIG)
 
 
 @dataclass(frozen=True)
+class Places:
+    """Where the settings of an experiment file are written."""
+
+    file: str
+    lines: Mapping[tuple[str, ...], int]
+
+    def of(self, path: Path) -> str:
+        keys = tuple(map(str, path))
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        return f"{self.file}, line {self.lines[keys]}" if keys else self.file
+
+
+@dataclass(frozen=True)
 class Layer:
     source: str
     entries: tuple[tuple[Path, Any], ...]
     """Values by the path that the user wrote. A value may be a whole dictionary."""
+    places: Places | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,7 @@ class Setting:
     """For a schedule, the constant that it replaced, which returns if null removes the schedule."""
     is_ours: bool = False
     """Whether it is an adjustment of a setting that the user left open."""
+    places: Places | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_by_user(self) -> bool:
@@ -64,6 +82,10 @@ class Setting:
     @property
     def is_by_auto(self) -> bool:
         return self.source.startswith(AUTO)
+
+    @property
+    def is_from_preset(self) -> bool:
+        return self.source.startswith(PRESET)
 
     @property
     def is_given(self) -> bool:
@@ -77,7 +99,8 @@ class Setting:
 
     @property
     def origin(self) -> str:
-        return f"'{dotted(self.spelled)}' (from {_ORIGINS.get(self.source, self.source)})"
+        place = self.places and self.places.of(self.spelled)
+        return f"'{dotted(self.spelled)}' (from {place or _ORIGINS.get(self.source, self.source)})"
 
     def error(self, message: str) -> SettingError:
         is_in_script = self.source == SCRIPT and self.spelled
@@ -114,7 +137,7 @@ class LayerReader:
         for path, value in layer.entries:
             for key in reversed(path):
                 value = {key: value}
-            self._visit((), Setting(value, layer.source, ()))
+            self._visit((), Setting(value, layer.source, (), places=layer.places))
 
     def _visit(self, path: Path, setting: Setting) -> None:
         if len(path) > MAX_DEPTH:
@@ -288,7 +311,7 @@ class LayerReader:
             if other and other[:-1] == section
         ]
         hint = suggestion(key, [*self._sections[section], *siblings])
-        if section != CONFIG and key in self._sections[CONFIG]:
+        if section != CONFIG and (key in self._sections[CONFIG] or (*CONFIG, key) in self._rules):
             hint = f"It belongs at '{dotted((*CONFIG, key))}'."
         elif section != TRAINING and key in self._sections[TRAINING]:
             hint = f"It belongs at '{dotted((*TRAINING, key))}'."

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from sagemaker_rl.config.layer import Layer
+from sagemaker_rl.config.layer import PRESET, Layer
 from sagemaker_rl.config.schema import STOP, TRAINING
 from sagemaker_rl.errors import SettingError, suggestion
 
@@ -27,7 +27,7 @@ class Preset:
 
     @property
     def layer(self) -> Layer:
-        return Layer(f"the preset {self.name}", ((STOP, self.budget), (TRAINING, self.training)))
+        return Layer(PRESET + self.name, ((STOP, self.budget), (TRAINING, self.training)))
 
     @property
     def budget_in_words(self) -> str:

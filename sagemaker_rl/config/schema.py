@@ -76,6 +76,8 @@ class LauncherSettings:
     required_reward: float | None = None
     must_beat: str | Callable[..., Any] | None = None
     test_episodes: int | None = None
+    mlflow_uri: str | None = None
+    mlflow_experiment: str | None = None
 
     @property
     def has_requirements(self) -> bool:

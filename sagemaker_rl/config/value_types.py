@@ -146,6 +146,16 @@ def search_alg(value: Any) -> Any:
     raise WrongValue("optuna, or an instance of one of Tune's searchers")
 
 
+def tune_callbacks(value: Any) -> list[Any]:
+    callbacks = list(value) if isinstance(value, list | tuple) else [value]
+    if any(isinstance(own, type) or not hasattr(own, "on_trial_result") for own in callbacks):
+        raise WrongValue(
+            "a list of instances of Tune's callbacks, such as [JsonLoggerCallback()]",
+            " RLlib's callbacks belong at 'rl.training.config.callbacks'.",
+        )
+    return callbacks
+
+
 def env(value: Any) -> Any:
     """Also a vector env that is made already."""
     return value if hasattr(value, "single_action_space") else name_or_object(value)

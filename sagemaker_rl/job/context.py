@@ -65,7 +65,7 @@ class Job:
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> Job:
-        base = _base_dir(variables)
+        base = given_base_dir(variables) or new_run_dir()
         config = Path(variables.get("SM_INPUT_CONFIG_DIR", base / "input/config"))
 
         def document(variable: str, file_name: str) -> dict[str, Any]:
@@ -193,7 +193,7 @@ def new_run_dir() -> Path:
     return Path.cwd() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-def _base_dir(variables: Mapping[str, str]) -> Path:
+def given_base_dir(variables: Mapping[str, str]) -> Path | None:
     if variables.get(BASE_DIR_VARIABLE):
         return Path(variables[BASE_DIR_VARIABLE]).absolute()
     if variables.get("SM_MODEL_DIR"):
@@ -203,7 +203,7 @@ def _base_dir(variables: Mapping[str, str]) -> Path:
         or (_SAGEMAKER_BASE / "input/config/resourceconfig.json").exists()
     ):
         return _SAGEMAKER_BASE
-    return new_run_dir()
+    return None
 
 
 def _head_host(hosts: list[str], groups: list[dict[str, Any]]) -> str:

@@ -27,6 +27,12 @@ def stop_signals_to_hear() -> list[signal.Signals]:
     return [number for number in STOP_SIGNALS if not (number == signal.SIGHUP and is_under_nohup)]
 
 
+def exit_on_stop_signals() -> None:
+    """For the time before training, in which there is nothing to save."""
+    for number in set(stop_signals_to_hear()) - {signal.SIGINT}:
+        signal.signal(number, lambda received, _: sys.exit(exit_code(received)))
+
+
 def is_stop(exit: SystemExit) -> bool:
     return exit.code in [exit_code(number) for number in STOP_SIGNALS]
 
@@ -37,7 +43,7 @@ def signal_when_parent_dies(signal_number: int) -> None:
 
 
 @contextlib.contextmanager
-def failures_reported() -> Iterator[None]:
+def failures_reported(prints: bool = True) -> Iterator[None]:
     closed_output.tolerate()
     redaction.protect_output()
     try:
@@ -47,7 +53,8 @@ def failures_reported() -> Iterator[None]:
     except Exception as error:
         text = diagnosis.report(error)
         what = "check" if os.environ.get(CHECK_VARIABLE) else "job"
-        print(f"The {what} failed. {text}", file=sys.stderr, flush=True)
+        if prints:
+            print(f"The {what} failed. {text}", file=sys.stderr, flush=True)
         if not isinstance(error, FolderInUse):
             write_failure(text)
         raise SystemExit(1) from error

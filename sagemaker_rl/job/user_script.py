@@ -17,7 +17,10 @@ from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.job.secrecy import redaction
 
 _ARGUMENTS_IN = "--sagemaker-rl-arguments-in="
+_EXPERIMENT_SUFFIXES = (".yaml", ".yml", ".json")
+_SCRIPT_OF_EXPERIMENT_FILES = "sagemaker_rl.experiments.from_file"
 _is_only_loading = False
+_experiment_file: Path | None = None
 
 
 class _ReachedTraining(BaseException):
@@ -33,12 +36,27 @@ def arguments_in(variable: str) -> str:
     return _ARGUMENTS_IN + variable
 
 
+def is_experiment_file(script: Path) -> bool:
+    """Such a file can stand wherever a script can."""
+    return script.suffix.lower() in _EXPERIMENT_SUFFIXES
+
+
+def running_script() -> Path | None:
+    """None in a notebook, and in the job of `sagemaker_rl.train`."""
+    script = _experiment_file or getattr(sys.modules["__main__"], "__file__", None)
+    return Path(script).absolute() if script else None
+
+
 def run_as_main(script: Path, arguments: list[str]) -> dict[str, Any]:
     """As `python SCRIPT` would."""
+    global _experiment_file
     if len(arguments) == 1 and arguments[0].startswith(_ARGUMENTS_IN):
         arguments = json.loads(os.environ[arguments[0].removeprefix(_ARGUMENTS_IN)])
     redaction.learn(arguments)
     sys.argv = [str(script), *arguments]
+    if is_experiment_file(script):
+        _experiment_file = None if _is_only_loading else script
+        return runpy.run_module(_SCRIPT_OF_EXPERIMENT_FILES, run_name="__main__")
     sys.path.insert(0, str(script.parent))
     return runpy.run_path(str(script), run_name="__main__")
 
@@ -68,6 +86,10 @@ def experiment_of(launcher: Any) -> Any:
     """A script with a `launch` of its own may return more beside it."""
     experiment = launcher.get_experiment_config()
     return experiment[0] if isinstance(experiment, tuple) else experiment
+
+
+def is_only_loading() -> bool:
+    return _is_only_loading
 
 
 def stop_if_only_loading(launcher: Any) -> None:

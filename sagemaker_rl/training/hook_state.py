@@ -41,6 +41,8 @@ class HookState:
         self.workspace = workspace
         self.result = TrainingResult(specs=[])
         self.is_published = False
+        self.plan_as_given: Plan | None = None
+        """The merged layers, before any hook or old meaning has changed them."""
         self._publishes_in_place = publishes_in_place
         self._plan: Plan | None = None
         self._scripts_tune: ScriptRunsTune | None = None
@@ -57,6 +59,7 @@ class HookState:
         plan = first_plan(self.workspace, experiment, hyperparameters, room.cpus)
         plan_secrets.check(plan)
         self.workspace.open_s3(plan.launcher)
+        self.plan_as_given = plan
         self._plan = plan = self._revise(plan, self.workspace)
         if script_runs_tune:
             self._scripts_tune = ScriptRunsTune.register(self.workspace, plan, room)
@@ -115,6 +118,7 @@ class HookState:
         """A script that runs Tune itself does not tell us when its trials have ended."""
         if self._scripts_tune and not self.result.specs:
             self.result = TrainingResult(self._scripts_tune.specs())
+            self.workspace.track(self.result.specs)
             if self.result.specs:
                 log = self.workspace.metrics_log()
                 run_trials.rewrite_metrics(self.result.specs, log, only_saved=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.config.schema import LauncherSettings
@@ -20,8 +20,10 @@ from sagemaker_rl.training.publishing import model_swap
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
 
 if TYPE_CHECKING:
+    from sagemaker_rl.training.prepare.trial_spec import TrialSpec
     from sagemaker_rl.training.search.population import Population
     from sagemaker_rl.training.search.suggestions import Suggestions
+    from sagemaker_rl.training.tracking.mlflow_tracker import MlflowTracker
 
 
 class Workspace:
@@ -36,6 +38,9 @@ class Workspace:
         self.suggestions: Suggestions | None = None
         """With a `search_alg`, where the trials come from that are not made yet."""
         self.population: Population | None = None
+        self.tracker: MlflowTracker | None = None
+        self.logger_callbacks: Sequence[Any] = ()
+        """Kept out of the plan, since they hold open files and connections, and plans travel."""
         self.more_log_lines: Callable[[Mapping[str, Any]], list[str]] = lambda _: []
         """For an iteration's row, in the form that an older launcher's metrics are read from."""
         self._restore_points: dict[str, Checkpoint] = {}
@@ -49,6 +54,19 @@ class Workspace:
         else:
             self.s3.open(settings)
         self._checkpoint_uri = settings.checkpoint_uri
+
+    def open_tracker(self, settings: LauncherSettings) -> None:
+        if self.tracker or not (settings.mlflow_uri or settings.mlflow_experiment):
+            return
+        from sagemaker_rl.training.tracking.mlflow_tracker import MlflowTracker
+
+        self.tracker = MlflowTracker(self.job, settings, self.stop_signal)
+        if not self.job.is_only_checking:
+            self.cleanup.enter_context(self.tracker)
+
+    def track(self, specs: Sequence[TrialSpec]) -> None:
+        if self.tracker:
+            self.tracker.specs = specs
 
     def earlier_trials(self) -> EarlierTrials:
         """As this start found them, with those that `open_s3` has fetched."""

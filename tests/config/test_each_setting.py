@@ -50,6 +50,10 @@ COVERED_BY = {
         ("launcher.required_reward", "launcher.must_beat", "launcher.test_episodes"),
         "test_requirements.py",
     ),
+    **dict.fromkeys(
+        ("launcher.mlflow_uri", "launcher.mlflow_experiment", "training.callbacks"),
+        "test_tracking.py",
+    ),
     "launcher.old_meanings": "test_old_meanings.py",
     **dict.fromkeys(
         (

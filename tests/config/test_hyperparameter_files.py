@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagemaker_rl.config.hyperparameter_file import read_file
+from sagemaker_rl.config.documents import read_file
 from sagemaker_rl.errors import UserError
 
 EXPECTED = {"rl.training.config.lr": 1e-4, "note": "café", "country": "no", "sizes": [64, 64]}

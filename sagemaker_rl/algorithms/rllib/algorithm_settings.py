@@ -22,6 +22,8 @@ from sagemaker_rl.errors import SettingError, UserError, suggestion
 ALGORITHMS: dict[str, Any] = {name: entry.cls for name, entry in CATALOGUE.items()}
 _BY_NAME = ALGORITHMS | {name: ALGORITHMS[runs] for name, runs in PARALLEL_FORMS.items()}
 _registered: dict[str, AlgorithmRecord] = {}
+USERS_ALGORITHMS: dict[str, Algorithm] = {}
+"""As they were given, by their names in upper case."""
 """The users' own, by their names in upper case."""
 
 # Settings whose attribute on `AlgorithmConfig` has another name.
@@ -63,6 +65,7 @@ def register(algorithm: Algorithm) -> None:
             f"There is an algorithm named {algorithm.name} already. Choose another name."
         )
     _registered[algorithm.name.upper()] = registered.record_of(algorithm)
+    USERS_ALGORITHMS[algorithm.name.upper()] = algorithm
 
 
 def record_for(plan: Plan) -> AlgorithmRecord:

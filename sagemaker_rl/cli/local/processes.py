@@ -45,9 +45,8 @@ def _die_with_parent() -> None:
     signal_when_parent_dies(signal.SIGKILL)
 
 
-@contextlib.contextmanager
-def _hosts_ready(job: job_folder.LocalJob) -> Iterator[tuple[list[str], list[dict[str, str]]]]:
-    """The command, and each host's variables."""
+def prepare_hosts(job: job_folder.LocalJob) -> list[dict[str, str]]:
+    """Writes each host's inputs, and returns each host's variables."""
     script = job.script
     hyperparameters = job.hyperparameters
     shared = {name: value for name, value in os.environ.items() if not name.startswith("SM_")}
@@ -63,10 +62,17 @@ def _hosts_ready(job: job_folder.LocalJob) -> Iterator[tuple[list[str], list[dic
             base, script, hyperparameters, list(job.channels), resources
         )
         variables.append(shared | of_host)
-    os.chdir(script.parent)
+    return variables
+
+
+@contextlib.contextmanager
+def _hosts_ready(job: job_folder.LocalJob) -> Iterator[tuple[list[str], list[dict[str, str]]]]:
+    """The command, and each host's variables."""
+    variables = prepare_hosts(job)
+    os.chdir(job.script.parent)
     try:
-        command = activation.script_command(script, script_inputs.script_arguments(hyperparameters))
-        yield command, variables
+        arguments = script_inputs.script_arguments(job.hyperparameters)
+        yield activation.script_command(job.script, arguments), variables
     except ValueError:
         raise UserError(
             "A hyperparameter holds a NUL character, or its name an '='. Remove it."

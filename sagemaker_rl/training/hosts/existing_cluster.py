@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import logging
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from sagemaker_rl.cluster import find_existing, shipping, startup, token
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import user_script
 from sagemaker_rl.job.context import Job, current_job
 from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.hosts.shared_cluster import SharedCluster
@@ -57,9 +57,10 @@ def _attach(startup_hook_dir: Path) -> str:
     startup.prepare_driver()
     if os.environ.get(token.SECRET_VARIABLE):
         token.set_up()
-    # A notebook has no file, and imports from its working folder.
-    script = Path(getattr(sys.modules["__main__"], "__file__", "train.py")).absolute()
+    # A notebook has no file. It imports from its working folder, as an experiment file does.
+    script = user_script.running_script() or Path("train.py").absolute()
+    folder = Path.cwd() if user_script.is_experiment_file(script) else script.parent
     address = find_existing.checked_address(str(job.ray_address), script.name)
-    shipping.ship(job, script.parent, startup_hook_dir)
+    shipping.ship(job, folder, startup_hook_dir)
     print(f"Using the Ray cluster at {address}.", flush=True)
     return address

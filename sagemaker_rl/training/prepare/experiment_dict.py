@@ -29,7 +29,7 @@ def make_plan(
 ) -> Plan:
     """`choices` are those of `auto`."""
     layers = [
-        Layer(SCRIPT, (((), plain_experiment(experiment)),)),
+        Layer(SCRIPT, (((), plain_experiment(experiment)),), getattr(experiment, "places", None)),
         hyperparameter_layer(hyperparameters),
     ]
     plan = merge.resolve(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sagemaker_rl.config import plan_secrets
-from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import TRAINING
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.hosts.room import Room
@@ -36,6 +36,8 @@ def prepare(workspace: Workspace, plan: Plan, room: Room) -> list[TrialSpec]:
     if not (plan.limits or plan.stopper or plan.get(*TRAINING, "time_budget_s")):
         plan = plan.noted(_NO_STOP_RULE)
     plan_secrets.check(plan)
+    plan = _without_logger_callbacks(workspace, plan)
+    workspace.open_tracker(plan.launcher)
     check_searched_paths(plan)
     scheduling.new_scheduler(plan)
     pbt = None
@@ -58,6 +60,16 @@ def is_resuming(workspace: Workspace, plan: Plan) -> bool:
     if plan.get(*TRAINING, "num_samples") > 1 or plan.searched_paths:
         return False
     return bool(workspace.earlier_trials().matches(plan.flat_json(), ()))
+
+
+def _without_logger_callbacks(workspace: Workspace, plan: Plan) -> Plan:
+    """Only their names stay."""
+    path = (*TRAINING, "callbacks")
+    workspace.logger_callbacks = plan.get(*path) or ()
+    if not workspace.logger_callbacks:
+        return plan
+    names = [type(callback).__name__ for callback in workspace.logger_callbacks]
+    return plan.adjusted(Adjustment(path, names, plan.settings[path].source))
 
 
 def _restore_point(workspace: Workspace, sweep: Plan) -> Checkpoint | None:

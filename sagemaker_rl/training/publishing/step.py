@@ -60,6 +60,8 @@ def publish(workspace: Workspace, result: TrainingResult, publisher: Publisher) 
         workspace.job.model_dir, publisher.spec.index, publisher.checkpoint, count
     )
     _record(workspace, publisher)
+    if workspace.tracker:
+        workspace.tracker.published_trial = model.trial
     for warning in publisher.warnings:
         warn(warning)
     if keys := ", ".join(publisher.outdated_settings):

@@ -25,6 +25,7 @@ from sagemaker_rl.experience.rollout.stream import PASSWORD_VARIABLE, Server
 from sagemaker_rl.job.addresses import get_ip_from_host
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.secrecy import references
+from sagemaker_rl.job.user_script import running_script
 
 NEEDS_STORE = (
     "Workers elsewhere need `rl.launcher.policy_store`: an s3:// URI, or a folder that all share."
@@ -58,11 +59,11 @@ def worker_options(store: str, timeout_s: float, needs_script: bool) -> list[str
     options = [f"--policy-store={store}", f"--timeout={timeout_s}"]
     if not needs_script:
         return options
-    if (script := getattr(sys.modules["__main__"], "__file__", None)) is None:
+    if (script := running_script()) is None:
         raise UserError(
             "Rollout workers take a custom env from the training script, so that must be a file."
         )
-    return [*options, f"--script={os.path.abspath(script)}", "--", *sys.argv[1:]]
+    return [*options, f"--script={script}", "--", *sys.argv[1:]]
 
 
 def check(job: Job, plan: Plan) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -13,8 +14,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgre
 
 from sagemaker_rl.algorithms.rllib.results import EVALUATION_PREFIX
 from sagemaker_rl.config import stop
+from sagemaker_rl.job.log import PROGRESS_LINE_VARIABLE
 from sagemaker_rl.training.trials.troubles import Trouble
 
+_BAR_WIDTH = 12
 _COUNTERS = ("training_iteration", "timesteps_total", "episodes_total")
 _SCORES = ("episode_reward_mean", "episode_reward_max", "episode_reward_min", "episode_len_mean")
 _OTHERS = (
@@ -92,7 +95,7 @@ class Display:
             text = TextColumn("{task.description}", markup=False)
             self._bar = Progress(
                 SpinnerColumn(),
-                BarColumn(bar_width=12),
+                BarColumn(bar_width=_BAR_WIDTH),
                 TaskProgressColumn(),
                 text,
                 console=Console(),
@@ -112,13 +115,28 @@ class Display:
         print(trouble_line(trial, trouble, self._is_sweep), flush=True)
 
     def show(self, row: Mapping[str, Any]) -> None:
-        if self._bar is None:
+        if self._bar:
+            self._move_bar(self._bar, row)
+        elif os.environ.get(PROGRESS_LINE_VARIABLE):
+            text, spent = self._summary(row)
+            if spent is not None:
+                filled = round(_BAR_WIDTH * min(spent, 1))
+                text = f"[{'#' * filled:<{_BAR_WIDTH}}] {min(spent, 1):4.0%}  {text}"
+            print(f"\r{text}", flush=True)
+        else:
             print(log_line(row, self._is_sweep), *self._more_lines(row), sep="\n", flush=True)
-            return
+
+    def _move_bar(self, bar: Progress, row: Mapping[str, Any]) -> None:
         if row["trial"] not in self._tasks:
             self._tasks[row["trial"]] = (
-                self._bar.add_task("", total=None) if self._tasks else self._waiting
+                bar.add_task("", total=None) if self._tasks else self._waiting
             )
+        text, spent = self._summary(row)
+        total = None if spent is None else 1.0
+        bar.update(self._tasks[row["trial"]], description=text, completed=spent or 0, total=total)
+
+    def _summary(self, row: Mapping[str, Any]) -> tuple[str, float | None]:
+        """The text, and the share of the work that is done if that is known."""
         spent = stop.fraction_done(self._limits, row)
         reward = row["episode_reward_mean"]
         goal = self._limits.get("episode_reward_mean")
@@ -138,10 +156,4 @@ class Display:
             parts.append(f"at most {left} left" if may_end_sooner else f"{left} left")
         elif goal and goal > 0 and reward is not None:
             spent = max(0.0, reward / goal)
-        total = None if spent is None else 1.0
-        self._bar.update(
-            self._tasks[row["trial"]],
-            description="  ".join(parts),
-            completed=spent or 0,
-            total=total,
-        )
+        return "  ".join(parts), spent

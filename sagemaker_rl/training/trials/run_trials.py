@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.tracking.logger_callbacks import LoggerCallbacks
 from sagemaker_rl.training.trials.metrics_log import MetricsLog
 from sagemaker_rl.training.trials.progress import Display
 from sagemaker_rl.training.trials.tune_run import Reporter, TuneRun
@@ -115,7 +116,7 @@ class _Rounds:
         run = TuneRun(self._specs, list(map(self._fit, pending)), self._reporter, watchdog)
         if suggestions := self._workspace.suggestions:
             run.draw_from(suggestions, lambda spec: self._fit(self._added(spec)))
-        run.run()
+        run.run(self._users_callbacks(run))
         if suggestions:
             for index in run.trials:
                 suggestions.note_end(index)
@@ -127,6 +128,11 @@ class _Rounds:
             if index not in self._between_generations and not is_finished(spec):
                 unexplained = Fault("Tune ended the trial before its stop rule was met.")
                 self._restart_or_give_up(spec, watchdog.faults.get(index, unexplained))
+
+    def _users_callbacks(self, run: TuneRun) -> list[LoggerCallbacks]:
+        callbacks = self._workspace.logger_callbacks
+        folder = self._workspace.job.output_data_dir / "tune"
+        return [LoggerCallbacks(callbacks, run.trials, folder)] if callbacks else []
 
     def _restart_or_give_up(self, spec: TrialSpec, fault: Fault) -> None:
         event_log = self._workspace.event_log

@@ -52,12 +52,19 @@ class ScriptRunsTune:
             raise UserError(
                 "Rollout workers need the launcher's own `launch`, and this script replaces it."
             )
-        for key in ("scheduler", "search_alg", "time_budget_s", "max_concurrent_trials"):
+        for key in (
+            "scheduler",
+            "search_alg",
+            "time_budget_s",
+            "max_concurrent_trials",
+            "callbacks",
+        ):
             if plan.get(*TRAINING, key) is not None:
                 raise UserError(
                     f"`{key}` needs the launcher's own `launch`, and this script replaces it. Give "
                     "it to your own call of Tune."
                 )
+        workspace.open_tracker(plan.launcher)
         print(plan.describe(), flush=True)
         workspace.take_up_earlier_work()
         job = workspace.job

@@ -53,6 +53,7 @@ def train(
     workspace.cleanup.callback(stop_signal.stop_listening)
     services = None
     specs = time_budget.with_clock(specs)
+    workspace.track(specs)
     try:
         if specs[0].plan.launcher.uses_rollout_workers:
             (spec,) = specs

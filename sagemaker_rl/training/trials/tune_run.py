@@ -63,7 +63,7 @@ class TuneRun:
         queue = TrialQueue(self.trials, suggestions, add, lambda: self._watchdog.is_winding_down)
         self._trials_from = {"search_alg": queue, "num_samples": -1}
 
-    def run(self) -> None:
+    def run(self, users_callbacks: Sequence[tune.Callback] = ()) -> None:
         plan = self._plan
         stopper = plan.stopper
         scheduler = new_scheduler(plan)
@@ -72,6 +72,7 @@ class TuneRun:
             callbacks.append(EarlierResults(scheduler, self._all_specs, self.trials))
         if plan.may_be_stopped_by_tune:
             callbacks.append(_StopMarker(self.trials, self._watchdog))
+        callbacks += users_callbacks
         for name in ("ray.tune.tune", "ray.tune.execution.tune_controller"):
             # The watchdog reports a trial's fault, and better.
             logging.getLogger(name).setLevel(logging.CRITICAL)

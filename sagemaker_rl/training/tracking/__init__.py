@@ -1,0 +1,1 @@
+"""Experiment trackers: MLflow, and Tune's logger callbacks. None of them may stop training."""

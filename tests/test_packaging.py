@@ -2,6 +2,9 @@
 
 import importlib
 import inspect
+import json
+import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -134,12 +137,32 @@ def test_public_names_and_flags(monkeypatch, tmp_path):
     )
 
 
+def follow_readme(project, run, variables):
+    blocks = re.findall(r"```sh\n(.*?)```", (project / "README.md").read_text(), re.DOTALL)
+    printed = run("bash", "-ec", blocks[0], cwd=project)
+    assert all(text in printed for text in ("2 passed", "check passed", "beats the baseline"))
+    serve, ask = blocks[1].splitlines()
+    port = str(jobs.free_port())
+    command = ["bash", "-c", f"exec {serve}"]
+    server = jobs.Job(project, command, variables | {"SAGEMAKER_BIND_TO_PORT": port}, cwd=project)
+    try:
+        server.wait_for("Serving ")
+        patient = f"{ask.replace('8080', port)} --retry 20 --retry-connrefused --noproxy '*'"
+        (prediction,) = json.loads(run("bash", "-c", patient))["predictions"]
+    finally:
+        server.process.terminate()
+    assert prediction["actions"] >= 6  # More than the baseline, on the busiest day.
+    server.finish()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_trains_and_evaluates(tmp_path, source):
-    def run(*command):
+    variables = jobs.user_environment(PATH=f"{tmp_path}/venv/bin:{os.environ['PATH']}")
+
+    def run(*command, cwd=tmp_path):
         result = subprocess.run(
-            list(map(str, command)), cwd=tmp_path, env=jobs.user_environment(), capture_output=True
+            list(map(str, command)), cwd=cwd, env=variables, capture_output=True
         )
         assert result.returncode == 0, result.stdout.decode() + result.stderr.decode()
         return result.stdout.decode()
@@ -162,6 +185,10 @@ def test_installed_outside_the_checkout_it_trains_and_evaluates(tmp_path, source
     ).startswith(str(site))
     assert (site / "sagemaker_rl/compat/startup/sitecustomize.py").exists()
     assert (site / "sagemaker_rl/report/assets/uplot/LICENSE").exists()
+    if source == "wheel":
+        run("sagemaker-rl", "init", "shop")
+        follow_readme(tmp_path / "shop", run, variables)
+        return
     settings = {"training": {"stop": {"training_iteration": 1}}, "launcher": {"saved_model": False}}
     run("venv/bin/sagemaker-rl", "train", script, "--output", "ml", "--set", f"rl={settings}")
     assert "Mean Reward: " in run("venv/bin/sagemaker-rl", "evaluate", "ml/model")

@@ -61,6 +61,9 @@ def test_secrets_are_only_in_secrets_and_users_text_stays_text():
     ).launcher
     workers = by_name["Job", "pole-workers"]["spec"]
     assert workers["parallelism"] == 5
+    for spec in (workers, by_name["Job", "pole-trainer"]["spec"]):
+        (rule,) = spec["podFailurePolicy"]["rules"]
+        assert rule == {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
     assert workers["template"]["spec"]["containers"][0]["args"] == [
         "sagemaker-rl",
         "worker",
@@ -129,8 +132,39 @@ def api(tmp_path):
             job.process.wait()
 
 
+def kubectl(api, folder, documents, *arguments):
+    (folder / "objects.json").write_text(
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": documents})
+    )
+    command = [
+        jobs.BIN.parent / "kubernetes/bin/kubectl",
+        *(f"--server={api.base_url}", f"--token={TOKEN}", "--insecure-skip-tls-verify"),
+        *(*arguments, "-f", folder / "objects.json"),
+    ]
+    return subprocess.run(command, capture_output=True, text=True, env={"HOME": str(folder)})
+
+
 @pytest.mark.slow
-def test_the_api_server_accepts_every_field(api):
+@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="Set it to ray.io_rayjobs.yaml.")
+def test_kuberays_schema_accepts_the_example(api, tmp_path):
+    with open(os.environ["KUBERAY_CRD"]) as file:
+        definition = yaml.safe_load(file)
+    for arguments in (["create"], ["wait", "--for=condition=Established"]):
+        assert kubectl(api, tmp_path, [definition], *arguments).returncode == 0
+    example = yaml.safe_load((jobs.ROOT / "examples/kuberay/rayjob.yaml").read_text())
+    assert kubectl(api, tmp_path, [example], "apply", "--server-side").returncode == 0
+    example["spec"]["rayClusterSpec"]["authOptions"]["mode"] = "tokn"
+    assert "tokn" in kubectl(api, tmp_path, [example], "apply", "--server-side").stderr
+
+
+@pytest.mark.slow
+def test_the_api_server_accepts_every_field_and_the_largest_code(api, tmp_path):
+    (tmp_path / "table.bin").write_bytes(b"0 " * ((700_000 - SCRIPT.stat().st_size) // 2))
+    largest = manifests(SCRIPT, "--name", "large", "--file", tmp_path / "table.bin")
+    assert "annotations: Too long" in kubectl(api, tmp_path, largest, "apply").stderr
+    applied = kubectl(api, tmp_path, largest, "apply", "--server-side")
+    assert applied.returncode == 0, applied.stderr
+
     def create(document):
         group = "api" if document["apiVersion"] == "v1" else "apis"
         url = f"/{group}/{document['apiVersion']}/namespaces/default/{document['kind'].lower()}s"

@@ -12,6 +12,8 @@ import jobs
 import pytest
 import yaml
 
+from sagemaker_rl.job.s3 import S3Folder
+
 SERVICE = "sagemaker"
 PLACES = (
     "--bucket",
@@ -74,12 +76,12 @@ def requests_of(with_sdk, s3_endpoint, tmp_path):
         "Role"
     ]["Arn"]
 
-    def run(version, *arguments):
+    def run(version, *arguments, script=None):
         recorder = Path(__file__).with_name("recording_requests.py")
-        example = f"examples/cloud/sdk_v{version}.py"
-        with_sdk(
-            version, recorder, jobs.ROOT / example, *arguments, "--role", role, *PLACES
-        ).finish()
+        if script is None:
+            script = jobs.ROOT / f"examples/cloud/sdk_v{version}.py"
+            arguments += PLACES
+        with_sdk(version, recorder, script, *arguments, "--role", role).finish()
         requests = dict(map(json.loads, (tmp_path / "requests.jsonl").read_text().splitlines()))
         assert {
             name: found
@@ -109,6 +111,20 @@ def test_spot_training_and_tuning(requests_of, version):
     metrics = [metric["Name"] for metric in trial["AlgorithmSpecification"]["MetricDefinitions"]]
     assert search["HyperParameterTuningJobObjective"]["MetricName"] in metrics
     assert "cartpole.py" in trial["StaticHyperParameters"]["sagemaker_program"]
+
+
+def test_a_new_project_starts_its_job(requests_of, tmp_path):
+    jobs.cli("init", tmp_path / "shop")
+    (tmp_path / "shop/runs").mkdir()
+    (tmp_path / "shop/runs/local.txt").touch()
+    image = f"{PLACES[-1]}:cpu"
+    requests = requests_of(3, "--image", image, "--no-wait", script=tmp_path / "shop/launch.py")
+    job = requests["CreateTrainingJob"]
+    assert job["AlgorithmSpecification"]["TrainingImage"] == image
+    (code,) = [channel for channel in job["InputDataConfig"] if channel["ChannelName"] == "code"]
+    names = S3Folder(code["DataSource"]["S3DataSource"]["S3Uri"]).names()
+    assert {"train.py", "env.py"} <= set(names)
+    assert "runs/local.txt" not in names
 
 
 def test_evaluation_hosting_and_batch_transform(requests_of, s3_endpoint):

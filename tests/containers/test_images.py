@@ -38,14 +38,16 @@ def size(image):
 
 
 @pytest.mark.parametrize("image", [SERVING, WORKER])
-def test_image_is_slim_and_not_root(image):
+def test_image_is_slim(image):
     base = size(os.environ["BASE_IMAGE"])
     assert size(image) - base <= (size(TRAINING) - base) / 4
     installed = docker("run", "--rm", image, "pip", "list", "--format=freeze").lower().split()
     assert {line.partition("==")[0] for line in installed} & {"ray", "torch", "onnxruntime"} == {
         "onnxruntime"
     }
-    assert docker("run", "--rm", image, "id", "-u") != "0"
+    # SageMaker expects root of a serving image.
+    assert (docker("run", "--rm", image, "id", "-u") == "0") == (image == SERVING)
+    assert subprocess.call([jobs.ROOT / "containers/check-media-type", image]) == 0
 
 
 def test_training_image_steps_the_envs_of_2019_and_reaps_orphans():
@@ -60,19 +62,32 @@ def test_training_image_steps_the_envs_of_2019_and_reaps_orphans():
     assert "left: ['python', 'tini']" in docker("run", "--rm", TRAINING, "python", "-c", program)
 
 
-@pytest.mark.parametrize("image", [TRAINING, SERVING])
-def test_serve_gives_the_actions_of_the_model_and_stops_cleanly(image, name, tmp_path):
+@pytest.mark.parametrize(
+    ("image", "mode", "options", "user"),
+    [
+        (TRAINING, 0o755, [], "0"),
+        (SERVING, 0o755, ["--read-only"], "10001"),
+        (SERVING, 0o700, [], "10001"),
+        (SERVING, 0o755, ["--user=10001"], "10001"),
+        (SERVING, 0o755, ["--cap-drop=ALL"], "0"),
+    ],
+)
+def test_serve_gives_the_actions_of_the_model_and_stops_cleanly(
+    image, mode, options, user, name, tmp_path
+):
     model = shutil.copytree(jobs.FIXTURES / "format_1/model", tmp_path / "model")
+    model.chmod(mode)
     observations = CARTPOLE_OBSERVATIONS
-    docker(
-        "run", "--detach", f"--name={name}", f"--volume={model}:/opt/ml/model:ro", image, "serve"
-    )
+    volume = f"--volume={model}:/opt/ml/model:ro"
+    docker("run", "--detach", f"--name={name}", volume, *options, image, "serve")
     body = json.dumps({"instances": observations}).encode()
     answer = json.loads(docker("exec", name, "python", "-c", ASK.replace("BODY", repr(body))))
     policy = sagemaker_rl.load_policy(model)
     assert [row["actions"] for row in answer["predictions"]] == [
         policy.act(row) for row in observations
     ]
+    processes = docker("top", name, "-o", "pid,uid,args").splitlines()
+    assert {line.split()[1] for line in processes if "python" in line} == {user}
     docker("stop", "-t", 30, name)
     assert docker("inspect", "--format={{.State.ExitCode}}", name) == "0"
 

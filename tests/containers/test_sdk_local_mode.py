@@ -118,6 +118,8 @@ def test_version_3_with_an_entry_script_on_two_hosts(call, tmp_path):
     archive = tmp_path / "compressed_artifacts/model.tar.gz"
     assert read_from(archive, "params.json")["env_config"] == {"note": note}
     assert read_from(archive, "manifest.json")["episode_reward_mean"] == 20
+    with tarfile.open(archive.with_name("output.tar.gz")) as tar:
+        assert any(name.endswith("data/intermediate/metrics.jsonl") for name in tar.getnames())
 
 
 def test_version_3_with_our_command_saves_when_it_is_stopped(call, tmp_path):

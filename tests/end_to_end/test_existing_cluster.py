@@ -343,16 +343,15 @@ def test_rayjob_example_hangs_together():
     spec = document["spec"]
     cluster = spec["rayClusterSpec"]
     assert cluster["rayVersion"].startswith(find_existing.ray.__version__.rpartition(".")[0])
+    assert cluster["authOptions"] == {"mode": "token"}
     head = cluster["headGroupSpec"]["template"]["spec"]
     workers = [group["template"]["spec"] for group in cluster["workerGroupSpecs"]]
     for pod in (head, *workers, spec["submitterPodTemplate"]["spec"]):
         (container,) = pod["containers"]
         variables = {entry["name"]: entry for entry in container["env"]}
         assert container["image"] == "sagemaker-rl:cpu"
-        assert variables["RAY_AUTH_MODE"]["value"] == "token"
-        assert variables["RAY_AUTH_TOKEN"]["valueFrom"] == {
-            "secretKeyRef": {"name": "ray-token", "key": "token"}
-        }
+        # These would win over the operator's, whose own requests would then be refused.
+        assert not {"RAY_AUTH_MODE", "RAY_AUTH_TOKEN"} & set(variables)
         mounts = [mount["name"] for mount in container.get("volumeMounts", [])]
         assert mounts == [volume["name"] for volume in pod.get("volumes", [])]
 

@@ -4,8 +4,9 @@ import subprocess
 import time
 
 import jobs
+import redis
 
-from sagemaker_rl.experience.rollout.stream import RedisDown, Server, Stream
+from sagemaker_rl.experience.rollout.stream import Server
 
 PASSWORD = 'not "logged" #1'
 
@@ -31,6 +32,12 @@ class RedisServer:
         self._listening += ["--tls-cert-file", certificate, "--tls-key-file", key]
         return self
 
+    def with_cluster_mode(self):
+        self.bus_port = jobs.free_port()
+        self._listening += ["--cluster-enabled", "yes", "--cluster-port", self.bus_port]
+        self._listening += ["--cluster-config-file", f"nodes-{self.port}.conf"]
+        return self
+
     @property
     def server(self):
         return Server(self.url, PASSWORD)
@@ -51,9 +58,9 @@ class RedisServer:
         )
         while True:
             try:
-                Stream(self.server, "0").has_trainer()
+                self.server.connect().ping()
                 return self
-            except RedisDown:
+            except redis.ConnectionError:
                 assert self.process.poll() is None
                 time.sleep(0.02)
 

@@ -22,6 +22,7 @@ class Gate(http.server.BaseHTTPRequestHandler):
             headers = []
             content = f"<Error><Code>{refusal[1]}</Code></Error>".encode()
         else:
+            gate.bytes_received += len(body)
             gate.passed.append((self.command, self.path.removeprefix("/jobs/run-1/"), key))
             upstream = http.client.HTTPConnection(gate.upstream)
             upstream.request(
@@ -65,6 +66,7 @@ def gate(moto, monkeypatch):
     gate = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Gate)
     gate.upstream = moto
     gate.passed = []
+    gate.bytes_received = 0
     gate.refuse = lambda *_: None
     threading.Thread(target=gate.serve_forever, args=(0.02,), daemon=True).start()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{gate.server_port}")

@@ -15,6 +15,7 @@ import pytest
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.errors import SettingError, UserError
+from sagemaker_rl.experience.rollout.store import PolicyStore, StoreError
 from sagemaker_rl.job.s3 import S3Error, S3Folder
 from sagemaker_rl.model.location import model_folder
 from sagemaker_rl.sage_cluster_communicator import SageClusterCommunicator
@@ -84,6 +85,40 @@ def test_mirror_follows_saving_and_pruning_and_touches_nothing_else(gate, tmp_pa
     gate.passed.clear()
     fresh.push()
     assert not gate.passed
+
+
+def test_a_long_history_is_sent_in_parts_and_comes_back_whole(gate, tmp_path):
+    def history_on_s3(name):
+        mirror_of(tmp_path / name)
+        return CheckpointStore(tmp_path / name, 0).history()
+
+    mirror = mirror_of(tmp_path / "a")
+    store = save(tmp_path / "a", 1)
+    for iteration in range(2, 61):
+        store.append_history({"training_iteration": iteration, "timestamp": 1, "x": "x" * 20_000})
+        save(tmp_path / "a", iteration)
+        mirror.push()
+    assert gate.bytes_received < 8 * (store.folder / "metrics.jsonl").stat().st_size
+    assert len(S3Folder(URI).names("trial_000/metrics.jsonl")) > 2
+    assert history_on_s3("b") == store.history()
+
+    # A later start knows no part, and goes on from an earlier checkpoint in another way.
+    mirror = mirror_of(tmp_path / "a")
+    mirror.push()
+    assert history_on_s3("c") == store.history()
+    store.discard(store.latest())
+    store.recover()
+    save(tmp_path / "a", 60, reward=5)
+    mirror.push()
+    assert history_on_s3("d") == store.history()
+
+
+def test_the_right_to_list_is_named_when_a_missing_key_is_refused(gate):
+    store = PolicyStore(URI, patience_s=0)
+    assert store.pointer() is None
+    gate.refuse = lambda *_: (403, "AccessDenied")
+    with pytest.raises(StoreError, match=r"current\.json.*s3:ListBucket on the bucket"):
+        store.pointer()
 
 
 def test_a_checkpoint_that_cannot_be_read_is_kept_on_s3_too(gate, tmp_path):

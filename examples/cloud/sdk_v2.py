@@ -35,7 +35,7 @@ def estimator_for(script: str, options: argparse.Namespace, **more: object) -> R
 def train(options: argparse.Namespace) -> None:
     """On two spot instances.
 
-    An interrupted job resumes from its checkpoints, so give each job a prefix of its own.
+    A job resumes from the checkpoints that it finds, so give each job a prefix of its own.
     """
     name = unique_name_from_base("cartpole")
     estimator = estimator_for(

@@ -30,7 +30,7 @@ def trainer_for(options: argparse.Namespace, **more: object) -> ModelTrainer:
 
 
 def train(options: argparse.Namespace) -> None:
-    """On a spot instance. An interrupted job resumes from its checkpoints."""
+    """On a spot instance. A job that starts again resumes from its checkpoints."""
     trainer = trainer_for(
         options,
         source_code=SourceCode(source_dir=SOURCE_DIR, command=sdk.command("cartpole.py")),

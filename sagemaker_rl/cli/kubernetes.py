@@ -32,9 +32,8 @@ _REDIS_PORT = 6379
 _NOBODY = 65534
 _GRACE_S = 120
 _WORKER_RESTARTS = 6
-_EVICTIONS_ARE_FREE = {
-    "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
-}
+_EVICTED = {"type": "DisruptionTarget", "status": "True"}
+_EVICTIONS_ARE_FREE = {"rules": [{"action": "Ignore", "onPodConditions": [_EVICTED]}]}
 """A drained node or a preemption is no fault of the job, and must not use up its restarts."""
 
 

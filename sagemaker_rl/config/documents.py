@@ -32,7 +32,7 @@ _TYPOGRAPHIC_QUOTE = re.compile(r"(^|[:{,\[])\s*[\u201c\u201d\u2018\u2019]", re.
 _COMMENT = re.compile(r"(^\s*|[,{]\s+)(//|/\*\s)", re.MULTILINE)
 # With no space after it, `/*` starts a pattern such as `/*.csv`, unless a `*/` closes it.
 _COMMENT_OR_PATTERN = re.compile(r"(^\s*|[,{]\s+)/\*", re.MULTILINE)
-_WHOLE_LINE_COMMENT = re.compile(r"^ *#.*", re.MULTILINE)
+_QUOTED_OR_COMMENTED = re.compile(r"""(?<![\w"'\\])("(\\.|[^"\\\n])*+"|'[^'\n]*+')|(?<!\S)#.*""")
 _COMMENT_END = re.compile(r"\*/(?![\w*.])")
 
 
@@ -51,6 +51,10 @@ class _Dumper(yaml.SafeDumper):
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        may_seem_a_comment = _COMMENT.search(value) or "/*" in value
+        return super().represent_scalar(tag, value, '"' if may_seem_a_comment else style)
 
 
 _Loader.yaml_implicit_resolvers = {}
@@ -155,7 +159,7 @@ def _parse(text: str, path: Path) -> object:
 
 def _refuse_what_yaml_would_misread(text: str, path: Path) -> None:
     """To YAML, another language's comment and a word processor's quotes are part of the text."""
-    text = _WHOLE_LINE_COMMENT.sub("", text)
+    text = _QUOTED_OR_COMMENTED.sub("x", text)
 
     def line_of(found: re.Match[str]) -> int:
         return text.count("\n", 0, found.end() - 1) + 1

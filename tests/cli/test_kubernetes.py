@@ -63,7 +63,8 @@ def test_secrets_are_only_in_secrets_and_users_text_stays_text():
     assert workers["parallelism"] == 5
     for spec in (workers, by_name["Job", "pole-trainer"]["spec"]):
         (rule,) = spec["podFailurePolicy"]["rules"]
-        assert rule == {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+        assert rule["action"] == "Ignore"
+        assert rule["onPodConditions"] == [{"type": "DisruptionTarget", "status": "True"}]
     assert workers["template"]["spec"]["containers"][0]["args"] == [
         "sagemaker-rl",
         "worker",
@@ -149,8 +150,8 @@ def kubectl(api, folder, documents, *arguments):
 def test_kuberays_schema_accepts_the_example(api, tmp_path):
     with open(os.environ["KUBERAY_CRD"]) as file:
         definition = yaml.safe_load(file)
-    for arguments in (["create"], ["wait", "--for=condition=Established"]):
-        assert kubectl(api, tmp_path, [definition], *arguments).returncode == 0
+    assert kubectl(api, tmp_path, [definition], "create").returncode == 0
+    jobs.wait_until(lambda: api.get("/apis/ray.io/v1/rayjobs").is_success)
     example = yaml.safe_load((jobs.ROOT / "examples/kuberay/rayjob.yaml").read_text())
     assert kubectl(api, tmp_path, [example], "apply", "--server-side").returncode == 0
     example["spec"]["rayClusterSpec"]["authOptions"]["mode"] = "tokn"

@@ -36,13 +36,13 @@ def test_a_recurrent_model_answers_the_advertised_size_in_every_format(bench, mo
     rows = [[1, 0], [0, 1]]
     actions = [load_policy(folder).act(row) for row in rows]
     pairs = 2**20 // 8
-    assert 2 * pairs * 32 > query.MAX_STATE_NUMBERS
+    assert 2 * pairs * 64 > query.MAX_STATE_NUMBERS
     answer = ask(client, "1,0\n0,1\n" * pairs, "text/csv")
     assert list(map(int, answer.text.split())) == actions * pairs
 
     # An answer in pieces is the one that would have come whole.
     lines = [json.dumps(row) for row in rows * 1100]
-    lines[1500] = json.dumps({"observations": rows[0], "state": [0.5] * 32})
+    lines[1500] = json.dumps({"observations": rows[0], "state": [0.5] * 64})
     formats = ("application/json", "application/jsonlines", "text/csv", "application/x-npy")
 
     def answers():

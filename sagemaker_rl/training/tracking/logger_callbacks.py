@@ -26,10 +26,18 @@ class _TrialView:
         self._name = f"trial_{spec.index:03d}"
         self.config = shown(CONFIG, spec.plan.config)
         self.evaluated_params = dict(spec.identity.choices or {})
-        self.local_path = self.logdir = str(folder / self._name)
+        self._folder = folder / self._name
+        self.checkpoint = None  # Or a logger would replace its files with those in Tune's storage.
+
+    @property
+    def local_path(self) -> str:
+        self.init_local_path()
+        return str(self._folder)
+
+    logdir = local_path
 
     def init_local_path(self) -> None:
-        Path(self.local_path).mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._trial, name)

@@ -33,6 +33,7 @@ _LAST_WAIT_S = 120.0
 _LAST_WAIT_AFTER_A_SIGNAL_S = 15.0
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     # We try again ourselves. The client's own tries would take minutes to report an outage.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",

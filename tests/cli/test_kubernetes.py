@@ -151,9 +151,9 @@ def test_kuberays_schema_accepts_the_example(api, tmp_path):
     with open(os.environ["KUBERAY_CRD"]) as file:
         definition = yaml.safe_load(file)
     assert kubectl(api, tmp_path, [definition], "create").returncode == 0
-    jobs.wait_until(lambda: api.get("/apis/ray.io/v1/rayjobs").is_success)
     example = yaml.safe_load((jobs.ROOT / "examples/kuberay/rayjob.yaml").read_text())
-    assert kubectl(api, tmp_path, [example], "apply", "--server-side").returncode == 0
+    # The server takes a moment to know the new kind.
+    jobs.wait_until(lambda: not kubectl(api, tmp_path, [example], "apply", "--server-side").stderr)
     example["spec"]["rayClusterSpec"]["authOptions"]["mode"] = "tokn"
     assert "tokn" in kubectl(api, tmp_path, [example], "apply", "--server-side").stderr
 

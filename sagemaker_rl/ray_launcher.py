@@ -160,9 +160,10 @@ class SageMakerRayLauncher:
         if not self.is_master_node:
             self.ray_init_config()
         specs = self._prepare(self.get_experiment_config())
-        self._write_repeat_file(specs)
+        is_unfinished = has_work(state.workspace, specs)
+        self._write_repeat_file(specs, is_unfinished)
         topology.list_hosts()
-        needs_ray = has_work(state.workspace, specs) or topology.others_wait_for_ray
+        needs_ray = is_unfinished or topology.others_wait_for_ray
         ray_arguments = self.ray_init_config() if needs_ray else None
         state.result = train(state.workspace, specs, topology, ray_arguments)
         with state.ending():
@@ -258,13 +259,13 @@ class SageMakerRayLauncher:
     def _pointing_at_settings(self) -> contextlib.AbstractContextManager[None]:
         return pointing_into_script(self.get_experiment_config)
 
-    def _write_repeat_file(self, specs: Sequence[TrialSpec]) -> None:
+    def _write_repeat_file(self, specs: Sequence[TrialSpec], has_work: bool = True) -> None:
         from sagemaker_rl.training import repeat_file
 
         does_more = any(map(self._is_replaced, _HOOKS_THAT_CHANGE_THE_JOB))
         plan = None if does_more or old_script.is_running() else self._state.plan_as_given
         script = user_script.running_script() if self._has_a_script else None
-        repeat_file.write(current_job(), plan, specs, script)
+        repeat_file.write(current_job(), plan, specs, script, has_work)
 
     def _hyperparameters_to_merge(self) -> Mapping[str, Any]:
         return current_job().hyperparameters

@@ -83,9 +83,9 @@ def _inputs_of(script: Path) -> JobInputs:
     if not is_experiment_file(script):
         return JobInputs(script, {}, {})
     file = experiment_file.read(script)
-    if file.script and file.script.is_file() and file.script_sha256:
-        if sha256(file.script) != file.script_sha256:
-            warn(f"{file.script} has changed since {script.name} was written.", sys.stderr)
+    for code, digest in file.sha256.items():
+        if code.is_file() and sha256(code) != digest:
+            warn(f"{code} has changed since {script.name} was written.", sys.stderr)
     return JobInputs(file.script or script, file.hyperparameters, file.channels)
 
 

@@ -20,7 +20,7 @@ NOT_SAVED = "<not saved: "
 _OWN_KEYS: dict[str, type] = {
     "format_version": int,
     "script": str,
-    "script_sha256": str,
+    "sha256": dict,
     "hyperparameters": dict,
     "source_dir": str,
     "channels": dict,
@@ -40,7 +40,8 @@ class ExperimentFile:
     experiment: PlacedExperiment
     script: Path | None
     """Set if the job is that of a script, with `hyperparameters`."""
-    script_sha256: str | None
+    sha256: dict[Path, str]
+    """Of the user's code, as the job that wrote this file had it."""
     hyperparameters: dict[str, Any]
     source_dir: Path | None
     channels: dict[str, Path]
@@ -55,8 +56,8 @@ def read(path: Path) -> ExperimentFile:
         if isinstance(value, str) and (HIDDEN in value or value.startswith(NOT_SAVED)):
             raise UserError(
                 f"The job that wrote {path.name} could not save '{'.'.join(map(str, keys))}' "
-                f"({places.of(keys)}). Put the value there. Name a class as module:Class, and a "
-                "secret as ${env:NAME}."
+                f"({places.of(keys)}). Put the value there: a secret as ${{env:NAME}}, and an env "
+                "or an encoder as module:Class. Other code needs a script."
             )
     training_keys = where_training_is(document)
     experiment = PlacedExperiment(as_experiment(document))
@@ -68,7 +69,7 @@ def read(path: Path) -> ExperimentFile:
     return ExperimentFile(
         experiment=experiment,
         script=beside(own["script"]) if "script" in own else None,
-        script_sha256=own.get("script_sha256"),
+        sha256={beside(name): str(digest) for name, digest in own.get("sha256", {}).items()},
         hyperparameters={str(key): value for key, value in own.get("hyperparameters", {}).items()},
         source_dir=beside(own["source_dir"]) if "source_dir" in own else None,
         channels={str(name): beside(place) for name, place in own.get("channels", {}).items()},

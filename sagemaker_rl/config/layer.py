@@ -313,6 +313,8 @@ class LayerReader:
         hint = suggestion(key, [*self._sections[section], *siblings])
         if section != CONFIG and (key in self._sections[CONFIG] or (*CONFIG, key) in self._rules):
             hint = f"It belongs at '{dotted((*CONFIG, key))}'."
+        elif section == TRAINING and key in stop.RESULT_NAMES:
+            hint = f"It belongs at '{dotted((*STOP, key))}'."
         elif section != TRAINING and key in self._sections[TRAINING]:
             hint = f"It belongs at '{dotted((*TRAINING, key))}'."
         elif section == CONFIG and key in self._sections[MODEL]:

@@ -158,7 +158,12 @@ def tune_callbacks(value: Any) -> list[Any]:
 
 def env(value: Any) -> Any:
     """Also a vector env that is made already."""
-    return value if hasattr(value, "single_action_space") else name_or_object(value)
+    if hasattr(value, "single_action_space"):
+        return value
+    if hasattr(value, "step") and not callable(value):
+        hint = " That is an instance. Give its class, and its arguments in `env_config`."
+        raise WrongValue("a name or a class", hint)
+    return name_or_object(value)
 
 
 def function(value: Any) -> Any:

@@ -7,6 +7,7 @@ import copy
 import functools
 import inspect
 import re
+import runpy
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -15,6 +16,8 @@ from inspect import Parameter
 from typing import Any
 
 import gymnasium
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
 
 from sagemaker_rl.envs import atari, roboschool
 from sagemaker_rl.envs.adapter import EnvAdapter
@@ -85,7 +88,7 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
     atari.register_if_named(env)
     if env in gymnasium.registry and not _needs_mujoco_py(gymnasium.spec(env)):
         spec = gymnasium.spec(env)
-        if str(spec.entry_point).startswith(("gymnasium.", "pybullet_envs_gymnasium", "ale_py.")):
+        if _is_stock(spec):
             return EnvCreator(env, functools.partial(make_by_id, env), False)
         # Workers never run the script, so they need the registration itself.
         return EnvCreator(env, functools.partial(make_by_id, spec), True)
@@ -98,8 +101,27 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
         return _from_module(env, *env.rsplit(".", 1))
     hint = suggestion(env, [*registered_names, *gymnasium.registry])
     raise UserError(
-        f"Unknown env '{env}'. {hint} An env of your own is registered in `register_env_creator`."
+        f"Unknown env '{env}'. {hint} Give an env of your own as its class or as module:Class, or "
+        "register it in `register_env_creator`."
     )
+
+
+def _is_stock(spec: EnvSpec) -> bool:
+    """A user may register one of Gymnasium's classes anew, with other arguments or limits."""
+    if str(spec.entry_point).startswith("gymnasium."):
+        return spec == _gymnasiums_own_specs().get(spec.id)
+    return str(spec.entry_point).startswith(("pybullet_envs_gymnasium", "ale_py."))
+
+
+@functools.cache
+def _gymnasiums_own_specs() -> dict[str, EnvSpec]:
+    """Gymnasium does not mark them, so its registrations are run again on an empty registry."""
+    registry, registration.registry = registration.registry, {}
+    try:
+        runpy.run_path(gymnasium.envs.__file__)
+        return registration.registry
+    finally:
+        registration.registry = registry
 
 
 def current_id(retired_id: str) -> str | None:
@@ -174,6 +196,11 @@ def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any
     # A factory for evaluation may have the training's settings built in.
     if not parameters and isinstance(config, EnvConfig):
         return factory()
+    if not any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in config.keys() - parameters.keys():
+            hint = suggestion(key, parameters) if parameters else "It takes none."
+            name = getattr(factory, "__name__", "The env")
+            raise UserError(f"{name} has no argument '{key}', which `env_config` gives. {hint}")
     return factory(**config)
 
 
@@ -188,6 +215,8 @@ def _takes_whole_config(parameters: Mapping[str, Parameter], config: Mapping[str
     first = positional[0]
     if first.default is Parameter.empty or re.search("conf|cfg|ctx|context", first.name):
         return True
+    if isinstance(first.default, int | float | str):
+        return False
     kinds = {parameter.kind for parameter in parameters.values()}
     fits_keywords = set(config) <= set(parameters) or Parameter.VAR_KEYWORD in kinds
     return not fits_keywords

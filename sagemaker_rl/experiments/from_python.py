@@ -23,6 +23,8 @@ from sagemaker_rl.model.manifest import MANIFEST
 from sagemaker_rl.model.policy import Policy
 from sagemaker_rl.report.lines import objects_in
 
+_used: set[Path] = set()
+
 
 @dataclass(frozen=True)
 class Result:
@@ -37,6 +39,11 @@ class Result:
     def policy(self) -> Policy:
         if self._model is None:
             raise ModelError(f"The job ended before it had put a model in {self.model_dir}.")
+        if len(self._model.graphs) > 1:
+            raise UserError(
+                f"The model has the policies {', '.join(self._model.graphs)}. Get one with "
+                "`sagemaker_rl.load_policy(result.model_dir, NAME)`."
+            )
         return Policy(self._model.graph(None))
 
 
@@ -69,9 +76,13 @@ def _whole(experiment: Any) -> Any:
 
 
 def _variables_of_the_job(output: str | os.PathLike[str] | None) -> dict[str, str]:
-    """A program that is itself a job's script keeps that job's folders and hyperparameters."""
-    is_in_a_job = context.given_base_dir(os.environ) is not None
-    if is_in_a_job and (output is None or os.environ.get(context.CHECK_VARIABLE)):
+    """A program that is itself a job's script takes that job's folders and hyperparameters.
+
+    Only its first call does, or the second would resume the first.
+    """
+    base = context.given_base_dir(os.environ)
+    if base and (os.environ.get(context.CHECK_VARIABLE) or (output is None and base not in _used)):
+        _used.add(base)
         return dict(os.environ)
     folder = context.new_run_dir() if output is None else Path(output).expanduser().absolute()
     job = job_folder.LocalJob(Path.cwd() / "train.py", folder, {}, {}, ["algo-1"])

@@ -10,6 +10,7 @@ import cloudpickle
 
 from sagemaker_rl.config.experiment_file import entries
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import user_module
 
 _ALGORITHMS = "sagemaker_rl.algorithms.rllib.algorithm_settings"
 _TUNE_CATEGORIES = ("env_creator", "rllib_model", "trainable_class")
@@ -42,6 +43,18 @@ class Request:
         return cls(experiment, env_specs, tune_entries, algorithms)
 
     def pickled(self) -> bytes:
+        """A class goes as the caller has it now, which its module's file may no longer say."""
+        values = [self.experiment, self.tune_entries]
+        values += [spec.entry_point for spec in self.env_specs.values()]
+        values += [algorithm.loss for algorithm in self.algorithms]
+        names = {getattr(value, "__module__", None) for _, value in entries(values)}
+        modules = [
+            module
+            for module in user_module.imported_modules()
+            if module.__name__ in names - cloudpickle.list_registry_pickle_by_value()
+        ]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
         try:
             return bytes(cloudpickle.dumps(self))
         except Exception as error:
@@ -49,6 +62,9 @@ class Request:
                 f"The experiment cannot be sent to the job's processes: {error}. A class or a "
                 "function in it refers to such an object. Make that inside the env instead."
             ) from None
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
 
     def register(self) -> None:
         """In the job's process."""

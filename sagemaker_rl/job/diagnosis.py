@@ -35,11 +35,14 @@ _EXHAUSTION = {
 def user_location(stack: str) -> str | None:
     """The innermost frame of the user's code, in a stack that lists the innermost call last."""
     for frame in reversed(list(_FRAME.finditer(stack))):
-        file = frame["file"]
-        is_library = file.startswith((PACKAGE_FOLDER, *_LIBRARY_FOLDERS))
-        if not is_library and not _INSTALLED_OR_SHIPPED.search(file):
-            return f"{file}:{frame['line']}, in {frame['function']}"
+        if is_users(frame["file"]):
+            return f"{frame['file']}:{frame['line']}, in {frame['function']}"
     return None
+
+
+def is_users(file: str) -> bool:
+    is_library = file.startswith((PACKAGE_FOLDER, *_LIBRARY_FOLDERS))
+    return not is_library and not _INSTALLED_OR_SHIPPED.search(file)
 
 
 def headline(error: BaseException) -> str:

@@ -6,6 +6,8 @@ import importlib
 import sys
 from types import ModuleType
 
+from sagemaker_rl.job.diagnosis import is_users
+
 
 def import_users(name: str) -> ModuleType | None:
     """`name` is dotted, or the path of a `.py` file. None if there is no such module.
@@ -21,6 +23,17 @@ def import_users(name: str) -> ModuleType | None:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         return None
+
+
+def imported_modules() -> list[ModuleType]:
+    """Those of the user's that this process has imported."""
+    return [
+        module
+        for module in list(sys.modules.values())
+        if type(module) is ModuleType
+        and str(file := vars(module).get("__file__")).endswith(".py")
+        and is_users(str(file))
+    ]
 
 
 def public_names(module: ModuleType) -> list[str]:

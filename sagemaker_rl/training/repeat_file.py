@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import importlib.util
 import math
 import os
 import sys
@@ -16,7 +17,7 @@ from sagemaker_rl.config.experiment_file import FORMAT_VERSION, NOT_SAVED, entri
 from sagemaker_rl.config.plan import Plan, nest
 from sagemaker_rl.config.schema import LAUNCHER
 from sagemaker_rl.config.schema import Path as SettingPath
-from sagemaker_rl.job import diagnosis, files, script_inputs, user_script
+from sagemaker_rl.job import diagnosis, files, script_inputs, user_module, user_script
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction
@@ -29,15 +30,24 @@ _TAKE_A_NAME = ("env", "encoder", "must_beat", "env_wrappers")
 """These take `module:name` in the place of a class or a function."""
 _TAKE_A_PATH = ("logged_data", "restore", "policy_store", "must_beat")
 _CHANNELS_OF_THE_SDK = ("code", "sm_drivers")
+_MAX_HASHES = 200
 
 
-def write(job: Job, plan: Plan | None, specs: Sequence[TrialSpec], script: Path | None) -> None:
+def write(
+    job: Job,
+    plan: Plan | None,
+    specs: Sequence[TrialSpec],
+    script: Path | None,
+    has_work: bool = True,
+) -> None:
     """`plan` is None if the script does more than give settings."""
     file = job.output_data_dir / NAME
     try:
         if _is_someone_elses(file):
             file = file.with_name(f"training-{NAME}")
-        if file.resolve() == (user_script.running_script() or Path()).resolve():
+        is_the_jobs_input = file.resolve() == (user_script.running_script() or Path()).resolve()
+        # A start that trains nothing leaves the model, and its file, as they are.
+        if is_the_jobs_input or (file.exists() and not has_work):
             return
         document = {"format_version": FORMAT_VERSION, **_content(job, plan, specs, script)}
         if channels := _channels(job):
@@ -58,8 +68,24 @@ def _content(
     if plan and not _needs_code(settings, specs):
         return settings
     if script:
-        return _of_script(job, script)
-    return {"source_dir": os.getcwd(), **settings}
+        return {**_of_script(job, script), "sha256": _hashes_of_code(script)}
+    _mark_registered_names(settings["training"], specs)
+    return {"source_dir": os.getcwd(), **settings, "sha256": _hashes_of_code()}
+
+
+def _mark_registered_names(training: dict[str, Any], specs: Sequence[TrialSpec]) -> None:
+    """Only the caller of `train` knows what they stand for."""
+    if specs[0].plan.algorithm.registered:
+        training["run"] = f"{NOT_SAVED}{specs[0].plan.algorithm.name}>"
+    env = training.get("config", {}).get("env")
+    if isinstance(env, str) and specs[0].algorithm_spec.creator.custom and not set(env) & set(":."):
+        training["config"]["env"] = f"{NOT_SAVED}{env}>"
+
+
+def _hashes_of_code(*scripts: Path) -> dict[str, str]:
+    paths = {Path(str(module.__file__)).absolute() for module in user_module.imported_modules()}
+    found = sorted(filter(Path.is_file, paths | set(scripts)))
+    return {str(path): files.sha256(path) for path in found[:_MAX_HASHES]}
 
 
 def _settings(job: Job, plan: Plan) -> dict[str, Any]:
@@ -96,11 +122,7 @@ def _of_script(job: Job, script: Path) -> dict[str, Any]:
     hyperparameters = redaction.scrub_settings(script_inputs.for_script(job.hyperparameters))
     if sys.argv[1:] and not hyperparameters:
         hyperparameters = {"arguments": f"{NOT_SAVED}the script's command line>"}
-    return {
-        "script": str(script),
-        "script_sha256": files.sha256(script),
-        "hyperparameters": hyperparameters,
-    }
+    return {"script": str(script), "hyperparameters": hyperparameters}
 
 
 def _plain(path: SettingPath, value: Any) -> Any:
@@ -127,8 +149,9 @@ def _plain(path: SettingPath, value: Any) -> Any:
 def _by_name(path: SettingPath, value: Any) -> str | None:
     module = getattr(value, "__module__", "__main__")
     name = getattr(value, "__qualname__", "")
-    is_importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is value
-    return f"{module}:{name}" if is_importable and path[-1] in _TAKE_A_NAME else None
+    if path[-1] not in _TAKE_A_NAME or module == "__main__" or not name.isidentifier():
+        return None
+    return f"{module}:{name}" if module in sys.modules or importlib.util.find_spec(module) else None
 
 
 def _as_range(path: SettingPath, value: Any) -> dict[str, list[float]] | None:

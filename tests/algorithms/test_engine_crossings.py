@@ -88,7 +88,7 @@ def published_score(bench, trainer, env):
     return evaluate(bench.publish(trainer), env=env, episodes=20, seed=0).to_json()["mean_reward"]
 
 
-@pytest.mark.parametrize(("run", "features"), cells())
+@pytest.mark.parametrize(("run", "features"), list(cells()))
 def test_it_learns_on_the_engine_and_publishes_what_it_learned(bench, run, features):
     config = settings_of(run, features.split())
     env = config.pop("env")

@@ -1,5 +1,7 @@
 """Ordinary envs of either API, taken as they are."""
 
+import dataclasses
+
 import gym
 import gymnasium
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import ray
 from toy_envs import Corridor, Spaces
 
+from sagemaker_rl.envs.creators import find_creator
 from sagemaker_rl.errors import NotFiniteFault, UserError
 from sagemaker_rl.evaluation import evaluate
 from sagemaker_rl.job import diagnosis
@@ -146,3 +149,21 @@ def test_env_that_cannot_render_warns_once_and_trains(bench, capsys):
     trainer = bench.trained(Corridor, monitor=True, num_envs_per_worker=2)
     assert capsys.readouterr().err.count("Warning: no video is recorded") == 1
     assert trainer.row["episodes_total"] >= 10
+
+
+def test_a_stock_id_that_was_registered_anew_is_the_users_env(monkeypatch):
+    assert not find_creator("MountainCar-v0").custom
+    shorter = dataclasses.replace(gymnasium.spec("MountainCar-v0"), max_episode_steps=20)
+    monkeypatch.setitem(gymnasium.registry, "MountainCar-v0", shorter)
+    creator = find_creator("MountainCar-v0")
+    monkeypatch.undo()  # A worker has only Gymnasium's own.
+    assert (creator.custom, creator.make({}).spec.max_episode_steps) == (True, 20)
+
+
+def test_a_misspelt_argument_of_an_env_is_named():
+    def shop(price=5.0, holding_cost=0.5):
+        return price, holding_cost
+
+    assert find_creator(shop).make({"holding_cost": 1}) == (5.0, 1)
+    with pytest.raises(UserError, match=r"no argument 'holding_cst'.*Did you mean 'holding_cost'"):
+        find_creator(shop).make({"holding_cst": 1})

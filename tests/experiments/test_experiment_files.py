@@ -98,6 +98,7 @@ def test_a_tuned_example_keeps_its_old_keys_and_its_grid(plan_of):
         ("env: a\nrun: “PPO”", "typographic quotes .* at line 2"),
         ("env: a\n\n// note", "comment at line 3"),
         ("env: a\nnum_workers: 2", "line 2.* belongs at 'rl.training.config.num_workers'"),
+        ("env: a\nstop:\ntimesteps_total: 9", "line 3.* belongs at 'rl.training.stop.timesteps"),
         ("env: a\nconfig:\n  gamma: 2", r"line 3\) must be a number from 0 to 1"),
         ("env: a\nlauncher:\n  fastt: true", "line 3.* Did you mean 'fast'"),
         ("a: {env: x}\nb: {env: y}", r"2 experiments \(a, b\)"),

@@ -1,11 +1,15 @@
 """`sagemaker_rl.train`, from programs and from a real notebook kernel."""
 
 import signal
+import subprocess
 import sys
 import textwrap
 import threading
 
+import cloudpickle
+import gymnasium
 import jobs
+import known_envs
 import nbformat
 import psutil
 import pytest
@@ -13,6 +17,7 @@ from nbclient import NotebookClient
 
 import sagemaker_rl
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.experiments.request import Request
 
 # It runs in the notebook's kernel, after the example.
 SECOND_JOB = """
@@ -149,6 +154,19 @@ def test_what_cannot_start_is_refused_before_anything_is_written(tmp_path, exper
     with pytest.raises(UserError, match=message):
         sagemaker_rl.train(experiment, tmp_path / "ml")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_class_goes_with_the_values_that_its_module_has_now(monkeypatch):
+    monkeypatch.setitem(known_envs.ACTIONS, "discrete", gymnasium.spaces.Discrete(7))
+    program = (
+        "import pickle, sys\n"
+        "print(pickle.load(sys.stdin.buffer).experiment['env']({}).action_space)"
+    )
+    request = Request.of({"env": known_envs.Cue}).pickled()
+    variables = jobs.user_environment(PYTHONPATH=str(jobs.SCRIPTS))
+    printed = subprocess.check_output([sys.executable, "-c", program], input=request, env=variables)
+    assert printed == b"Discrete(7)\n"
+    assert not cloudpickle.list_registry_pickle_by_value()
 
 
 def test_the_users_files_in_the_output_folder_are_not_replaced(tmp_path):

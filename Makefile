@@ -127,7 +127,7 @@ golden: install
 	$(BIN)/python benchmarks/golden.py $(PRESETS)
 
 bench-serving: install
-	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/serving.py $(PARTS)
 
 bench-memory: install
 	$(BIN)/python benchmarks/memory.py

@@ -5,6 +5,7 @@ stock RLlib's.
 from __future__ import annotations
 
 import contextlib
+import http.client
 import json
 import math
 import os
@@ -14,8 +15,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -32,22 +35,18 @@ REQUEST += b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
 EMPTY_SERVER = """
 import sys, uvicorn
 from starlette.applications import Starlette
-from starlette.responses import Response
 from starlette.routing import Route
 from sagemaker_rl.serving.server import UVICORN_OPTIONS
 
-async def empty(request):
-    await request.body()
-    return Response(b"{}", media_type="application/json")
+class Empty:
+    async def __call__(self, scope, receive, send):
+        await receive()
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"2")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": b"{}"})
 
-async def bare(scope, receive, send):
-    await receive()
-    headers = [(b"content-length", b"2")]
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": b"{}"})
-
-routed = Starlette(routes=[Route("/invocations", empty, methods=["POST"])])
-app = bare if "bare" in sys.argv else routed
+routed = Starlette(routes=[Route("/invocations", Empty(), methods=["POST"])])
+app = Empty() if "bare" in sys.argv else routed
 uvicorn.run(app, port=int(sys.argv[-1]), **UVICORN_OPTIONS)
 """
 # Ray is started as the product starts it, on loopback and with no dashboard, which can only favour
@@ -150,7 +149,7 @@ def seconds_to_act(code: str, checkpoint: Path) -> float:
 def measure_throughput(report: Report, model: Path) -> None:
     commands = {
         "ours": (COMMAND, "serve", model, "--workers", 1),
-        "an empty Starlette handler": (sys.executable, "-c", EMPTY_SERVER),
+        "an empty handler, routed as ours is": (sys.executable, "-c", EMPTY_SERVER),
         "an empty ASGI function": (sys.executable, "-c", EMPTY_SERVER, "bare"),
     }
     rates: dict[str, list[float]] = {name: [] for name in commands}
@@ -216,6 +215,71 @@ def measure_memory(report: Report, model: Path) -> None:
     )
 
 
+def post(port: int, body: bytes) -> int:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as client:
+        client.request("POST", "/invocations", body, {"Content-Type": "application/json"})
+        response = client.getresponse()
+        response.read()
+        return response.status
+
+
+def memory_mb(server: psutil.Process) -> float:
+    processes = [server, *server.children(recursive=True)]
+    return sum(process.memory_info().rss for process in processes) / 1e6
+
+
+@contextlib.contextmanager
+def watching(server: psutil.Process, port: int) -> Iterator[tuple[list[float], list[float]]]:
+    """Gives the seconds of each /ping, and the memory at each."""
+    pings: list[float] = []
+    sizes: list[float] = []
+    is_over = threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(0.05):
+            began = time.perf_counter()
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as client:
+                client.request("GET", "/ping")
+                is_healthy = client.getresponse().status == 200
+            pings.append(time.perf_counter() - began if is_healthy else math.inf)
+            sizes.append(memory_mb(server))
+
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(watch)
+        try:
+            yield pings, sizes
+        finally:
+            is_over.set()
+            watcher.result()
+
+
+def measure_large_requests(report: Report, model: Path) -> None:
+    # The shortest rows, so the most of them. The refused body's fault is in its last row.
+    rows = b'{"instances":[' + b"[0,0,0,0]," * 600_000
+    with (
+        running(COMMAND, "serve", model, "--workers", 1) as (server, port, _),
+        watching(server, port) as (pings, sizes),
+    ):
+        after_each = []
+        for _ in range(100):
+            if post(port, rows + b"[0]]}") != 400:
+                raise RuntimeError("A bad request was not refused.")
+            time.sleep(0.2)
+            after_each.append(memory_mb(server))
+        early = statistics.median(after_each[:10])
+        late = statistics.median(after_each[-10:])
+        detail = f"{late:.0f} MB after the last ten, and {early:.0f} MB after the first ten"
+        report.add("Memory over 100 refused requests of 6 MB", late / early, detail, at_most=1.1)
+        sizes.clear()
+        with ThreadPoolExecutor(80) as pool:
+            statuses = list(pool.map(post, [port] * 80, [rows + b"[0,0,0,0]]}"] * 80))
+        if set(statuses) - {200, 503}:
+            raise RuntimeError(f"A large request failed: {statuses}")
+        detail = f"{statuses.count(200)} were answered, and the others got 503"
+        report.add("A worker's peak under 80 of 6 MB at once, in MB", max(sizes), detail)
+    report.add("The slowest /ping meanwhile, in s", max(pings), f"of {len(pings)}", at_most=1)
+
+
 def main() -> None:
     report = Report()
     with tempfile.TemporaryDirectory() as folder:
@@ -227,8 +291,9 @@ def main() -> None:
         options = [part for setting in settings for part in ("--set", setting)]
         command = [COMMAND, "train", ROOT / "examples/cartpole.py", "--output", folder, *options]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        for measure in (measure_throughput, measure_start, measure_memory):
-            measure(report, Path(folder) / "model")
+        for measure in (measure_throughput, measure_start, measure_memory, measure_large_requests):
+            if measure.__name__.removeprefix("measure_") in sys.argv or not sys.argv[1:]:
+                measure(report, Path(folder) / "model")
     report.finish()
 
 

@@ -51,7 +51,7 @@ FLAGS = {
         "--episodes --seed --script --env --env-config --horizon --video --json --record "
         "--sample --epsilon --baseline --info --workers"
     ),
-    "serve": "--host --port --workers --max-body-mb",
+    "serve": "--host --port --workers --max-body-mb --log-requests",
     "worker": (
         "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume "
         "--record"

@@ -259,14 +259,24 @@ def serve(
             help="The largest request. 0 means 100.",
         ),
     ] = 6,
+    log_requests: Annotated[
+        bool,
+        Option(
+            "--log-requests",
+            envvar="SAGEMAKER_RL_LOG_REQUESTS",
+            help="Print a line of JSON for each request to /invocations.",
+        ),
+    ] = False,
 ) -> None:
     """Host a model over HTTP.
 
-    It has SageMaker's /ping, /invocations and /execution-parameters, and /metadata.
+    It has SageMaker's /ping, /invocations and /execution-parameters, with /metadata and /metrics.
     """
+    # The BLAS in NumPy would start a thread for each CPU in each worker.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from sagemaker_rl.serving import server
 
-    server.serve(model, host, port, workers, max_body_mb or 100)
+    server.serve(model, host, port, workers, max_body_mb or 100, log_requests)
 
 
 @app.command()

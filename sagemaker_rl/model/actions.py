@@ -16,6 +16,9 @@ from sagemaker_rl.model.spaces import Array, Leaf, Space, leaves
 _UNBOUNDED = 1e30
 MASKED_OUT = -1e9
 """The logit or Q-value of a masked action."""
+LOWEST_BEST = -2e8
+"""Scores are shifted so that the best allowed one is at least this, and outranks a masked one."""
+LOWEST_ALLOWED = 2 * LOWEST_BEST
 
 
 @dataclass(frozen=True, eq=False)

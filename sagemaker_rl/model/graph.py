@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +12,8 @@ import numpy as np
 import onnxruntime
 
 from sagemaker_rl.errors import InputError, ModelError
-from sagemaker_rl.model import sampling
-from sagemaker_rl.model.actions import action_parts
+from sagemaker_rl.model import mask_guard, masks, sampling, spaces
+from sagemaker_rl.model.actions import MASKED_OUT, action_parts
 from sagemaker_rl.model.manifest import STATE_IN, STATE_OUT, PolicyEntry
 from sagemaker_rl.model.spaces import Array, Leaf, is_moderate, join
 
@@ -66,6 +68,48 @@ class Graph:
         """Lets a graph be handed to the process that converts it."""
         return Graph, (self.entry, self.content)
 
+    @functools.cached_property
+    def mask_index(self) -> int | None:
+        """Which leaf of the observation masks the actions. The manifest does not say, so we try."""
+        space = self.entry.observation_space
+        path = masks.find(space, self.entry.action_space)
+        if path is None or self.entry.distribution is None or not self.entry.parameters_output:
+            return None
+        index = [own for own, _ in spaces.leaves(space)].index(path)
+        columns = self._example_columns()
+        columns[index] = np.zeros_like(columns[index])
+        columns[index].flat[0] = 1
+        scores = self._results(columns, self.initial_states(1))[len(self.parts)].ravel()
+        is_masked = len(scores) == columns[index].size > 1 and (scores[1:] <= MASKED_OUT / 2).all()
+        return index if is_masked else None
+
+    def check_mask(self, columns: Sequence[Array]) -> None:
+        """For a client's observations. An env's own mask is taken as training took it."""
+        if self.mask_index is not None:
+            _, leaf = spaces.leaves(self.entry.observation_space)[self.mask_index]
+            masks.check(columns[self.mask_index].reshape(len(columns[0]), -1), leaf)
+
+    def time_one_row(self) -> float:
+        """In seconds."""
+        columns = self._example_columns()
+        times = []
+        for _ in range(3):
+            began = time.perf_counter()
+            self._results(columns, self.initial_states(1))
+            times.append(time.perf_counter() - began)
+        return min(times)
+
+    def _example_columns(self) -> list[Array]:
+        leaves = spaces.leaves(self.entry.observation_space)
+        return [leaf.example()[np.newaxis] for _, leaf in leaves]
+
+    def _results(self, columns: Sequence[Array], state: Array | None) -> list[Array]:
+        feed = dict(zip(self._inputs, columns, strict=True))
+        if state is not None:
+            feed[STATE_IN] = state
+        results: list[Array] = self._session.run(self._outputs, feed)
+        return results
+
     def initial_states(self, count: int) -> Array | None:
         if not self.entry.state_size:
             return None
@@ -97,10 +141,7 @@ class Graph:
 
         Samples the actions if given `random`.
         """
-        feed = dict(zip(self._inputs, columns, strict=True))
-        if state is not None:
-            feed[STATE_IN] = state
-        results = self._session.run(self._outputs, feed)
+        results = self._results(columns, state)
         for array in results:
             if not is_moderate(array) and not np.isfinite(array).all():
                 raise InputError(
@@ -110,6 +151,9 @@ class Graph:
         actions = results[: len(self.parts)]
         log_probabilities = None
         parameters = results[len(self.parts)] if self.entry.parameters_output else None
+        if parameters is not None and self.mask_index is not None:
+            mask = columns[self.mask_index]
+            actions, parameters = mask_guard.guarded(self.parts, mask, actions, parameters)
         if random is not None:
             if parameters is None or self.entry.distribution is None:
                 raise InputError(

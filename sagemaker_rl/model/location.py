@@ -27,10 +27,16 @@ _S3_PATIENCE_S = 3.0
 @contextlib.contextmanager
 def model_folder(location: str | os.PathLike[str]) -> Iterator[Path]:
     """Downloads and unpacks if needed, into a folder that lasts as long as the block."""
-    with tempfile.TemporaryDirectory(prefix="sagemaker-rl-model-") as scratch:
+    with contextlib.ExitStack() as cleanup:
+
+        def scratch() -> Path:
+            """Only if it is needed, since a server's container may have no folder to write to."""
+            folder = tempfile.TemporaryDirectory(prefix="sagemaker-rl-model-")
+            return Path(cleanup.enter_context(folder))
+
         name = os.fspath(location)
         if name.startswith("s3://"):
-            path = _download(name, Path(scratch) / ARCHIVE)
+            path = _download(name, scratch() / ARCHIVE)
         else:
             path = Path(name).expanduser()
         if path.is_dir():
@@ -42,8 +48,8 @@ def model_folder(location: str | os.PathLike[str]) -> Iterator[Path]:
         elif path.name == MANIFEST:
             path = path.parent
         if path.is_file():
-            unpack(path, Path(scratch) / "model")
-            path = _look_inside(Path(scratch) / "model")
+            unpack(path, unpacked := scratch() / "model")
+            path = _look_inside(unpacked)
         yield path
 
 

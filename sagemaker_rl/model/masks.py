@@ -40,13 +40,37 @@ def find(observation: Space, action: Space) -> Path | None:
 
 
 def flat(mask: Any) -> Array:
+    """As 1 and 0."""
+    array = _joined(mask)
+    return (array > 0).astype(np.int8) if array.dtype.kind in "fiub" else array
+
+
+def check(rows: Array, leaf: Leaf | None = None) -> None:
+    """Refuses what looks like logits or probabilities, which would allow a forbidden action.
+
+    Other whole numbers, such as counts, mean allowed if they are above 0.
+    """
+    if ((rows == 0) | (rows == 1)).all():
+        return
+    is_wrong = (rows % 1 != 0) | ((rows < 0) & ~(rows > 0).any(axis=1, keepdims=True))
+    if leaf is not None:
+        is_wrong |= (rows < leaf.low.ravel()) | (rows > leaf.high.ravel())
+    if is_wrong.any():
+        row, column = np.argwhere(is_wrong)[0]
+        of_row = f" of observation {row}" if len(rows) > 1 else ""
+        raise InputError(
+            f"The action mask{of_row} holds {rows[row, column]:g}; expected 1 for each allowed "
+            "action, and 0 for each other."
+        )
+
+
+def _joined(mask: Any) -> Array:
     """Gymnasium gives a MultiDiscrete or a composite action a mask for each of its parts."""
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask)]
     if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([flat(part) for part in mask])
-    array = np.asarray(mask).ravel()
-    return (array > 0).astype(np.int8) if array.dtype.kind in "fiub" else array
+        return np.concatenate([_joined(part) for part in mask])
+    return np.asarray(mask).ravel()
 
 
 def space_with_mask(observation: Space, size: int, source: str) -> Composite:
@@ -69,7 +93,9 @@ def given_apart(space: Space, observation: Any, mask: Any) -> dict[Any, Any]:
             f"This policy takes no `{MASK_KEY}` beside the observation: its env gave none, or "
             "gave it inside the observation."
         )
-    return with_mask(observation, flat(mask))
+    if (given := _joined(mask)).dtype.kind in "fiu":
+        check(given[np.newaxis])
+    return with_mask(observation, flat(given))
 
 
 def is_added(space: Space) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sagemaker_rl.errors import InputError
 from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.spaces import Array
@@ -61,6 +62,9 @@ class Policy:
             observation = masks.given_apart(space, observation, action_mask)
         parts = spaces.read(space, observation)
         columns = [part[np.newaxis] for part in parts]
+        graph.check_mask(columns)
+        if deterministic not in (True, False):
+            raise InputError(f"`deterministic` must be True or False, not {deterministic!r:.50}.")
         random = None if deterministic else self._random
         prediction = graph.run(columns, graph.read_states([state]), random).row(0)
         return graph.env_action(prediction.action_parts), prediction.state

@@ -107,7 +107,10 @@ class Leaf:
         """For a leaf of whole numbers. An image from 0 to 255 loses nothing that matters."""
         if array.dtype.kind != "f" or not np.isfinite(array).all() or not (array % 1).any():
             return False
-        return not (self.dtype == "uint8" and len(self.shape) > 1 and array.max() > 1)
+        if self.dtype != "uint8" or len(self.shape) < 2:
+            return True
+        images = array.reshape(-1, self.size)
+        return bool(((images % 1).any(axis=1) & (images.max(axis=1) <= 1)).any())
 
     def _check_whole_numbers(self, array: Array, name: str) -> None:
         if self.kind == "box":
@@ -132,6 +135,17 @@ class Leaf:
             raise InputError(
                 f"{name} holds {array[wrong].flat[0]}; expected whole numbers from {low} to {high}."
             )
+
+    @cached_property
+    def bounds_to_watch(self) -> tuple[Array, Array] | None:
+        """Those that a value which `read` takes can still be outside, in the type that it gives."""
+        limits = np.finfo(self.graph_dtype) if self.is_float else np.iinfo(self.graph_dtype)
+        low = np.maximum(self.low, limits.min)
+        high = np.minimum(self.high, limits.max)
+        if self.kind != "box" or ((low == limits.min).all() and (high == limits.max).all()):
+            return None
+        dtype = self.graph_dtype if self.is_float else np.float64
+        return low.astype(dtype), high.astype(dtype)
 
     def to_python(self, array: Array) -> Any:
         """One value as an env takes it."""

@@ -14,7 +14,13 @@ from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.manifest import STATE_IN
 from sagemaker_rl.model.spaces import MASK_KEY, Composite, Leaf
-from sagemaker_rl.serving.query import OPTIONS, Query, check_count, graph_named_in_headers
+from sagemaker_rl.serving.query import (
+    OPTIONS,
+    Query,
+    check_count,
+    first_bad_row,
+    graph_named_in_headers,
+)
 from sagemaker_rl.serving.text import numbered_lines, parse_json
 
 # The 2019 notebooks send these, in shapes that fit nothing.
@@ -91,7 +97,9 @@ def _query(
         try:
             column = space.read(instances, "", batch=len(instances))
         except InputError:
-            pass  # Read one by one below, the message names the observation at fault.
+            # Read alone, the observation at fault gets its name into the message.
+            first = first_bad_row(space, instances)
+            spaces.read(space, _unwrap(instances[first], graph, name(first))[0], name(first))
         else:
             return Query(graph, [column], None, options, is_columnar)
     rows = []

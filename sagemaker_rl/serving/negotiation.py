@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 import mimeparse
 from starlette.exceptions import HTTPException
 
+from sagemaker_rl.errors import InputError, nearest_name, suggestion
 from sagemaker_rl.model.graph import Prediction
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.serving import json_requests, responses, table_requests
@@ -32,6 +33,7 @@ FORMATS: dict[str, tuple[Reader, Writer]] = {
     "text/csv": (table_requests.read_csv, responses.write_csv),
     NPY: (table_requests.read_npy, responses.write_npy),
 }
+_NEARLY_OURS = 0.9
 # Custom attributes may be separated by commas or semicolons, and a plus is not a space.
 _AS_QUERY_STRING = str.maketrans({",": "&", ";": "&", "+": "%2B"})
 
@@ -52,7 +54,7 @@ def negotiate(content_type: bytes, accept: bytes, attributes: bytes, query_strin
             415, f"Content-Type {given!r:.100} is not supported; expected one of {list(FORMATS)}."
         )
     answered = _accepted(accept.decode("latin-1"), JSON if given == NPY else given)
-    options = _options(f"{attributes.decode('latin-1')},{query_string.decode('latin-1')}")
+    options = _options(attributes, may_hold_others=True) | _options(query_string)
     return Terms(FORMATS[given][0], FORMATS[answered][1], answered, options)
 
 
@@ -70,10 +72,13 @@ def _accepted(accept: str, natural: str) -> str:
     return best
 
 
-def _options(text: str) -> dict[str, bool | int | str]:
-    """Other attributes are the client's own, such as a trace id."""
-    pairs = parse_qsl(text.translate(_AS_QUERY_STRING), keep_blank_values=True)
+def _options(text: bytes, may_hold_others: bool = False) -> dict[str, bool | int | str]:
+    """Other attributes are the client's own, such as a trace id, unless they are nearly ours."""
+    pairs = parse_qsl(text.decode("latin-1").translate(_AS_QUERY_STRING), keep_blank_values=True)
     given = {name.strip(): value.strip() for name, value in pairs}
+    for name in given.keys() - {"", *OPTIONS}:
+        if not may_hold_others or nearest_name(name, OPTIONS, _NEARLY_OURS):
+            raise InputError(f"Unknown option {name!r:.50}. {suggestion(name, OPTIONS)}")
     return {name: _typed(name, given[name]) for name in OPTIONS if name in given}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +12,14 @@ from sagemaker_rl.errors import InputError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.loading import Model
-from sagemaker_rl.model.spaces import Array
+from sagemaker_rl.model.spaces import Array, Leaf
 
 OPTIONS = ("policy", "deterministic", "seed")
 MEGABYTE = 2**20
 MAX_OBSERVATIONS = 1_000_000
 MAX_STATE_NUMBERS = 4_000_000
-"""An answer with more is sent in pieces."""
+_STATE_NUMBERS_AT_ONCE = 500_000
+"""An answer with more is sent in pieces, unless it is in columns."""
 _ROWS_AT_ONCE = 1024
 
 
@@ -31,14 +32,35 @@ class Query:
     """None stands for the state at an episode's start, of one observation or of all."""
     options: Mapping[str, Any]
     is_columnar: bool = False
+    before_each_piece: Callable[[], None] | None = None
+    """It may raise, to drop the work."""
+
+    def __post_init__(self) -> None:
+        self.graph.check_mask(self.columns)
+
+    def wants_best_actions(self) -> bool:
+        return not self.options or bool(_option(self.options, "deterministic", bool, True))
+
+    def count_out_of_bounds(self) -> int:
+        """Such observations are answered, since envs often leave their own bounds."""
+        is_outside = None
+        leaves = spaces.leaves(self.graph.entry.observation_space)
+        for (_, leaf), column in zip(leaves, self.columns, strict=True):
+            if bounds := leaf.bounds_to_watch:
+                own: Any = (column < bounds[0]) | (column > bounds[1])
+                if own.any():
+                    own = own.reshape(len(column), -1).any(axis=1)
+                    is_outside = own if is_outside is None else is_outside | own
+        return 0 if is_outside is None else int(is_outside.sum())
 
     @property
     def has_too_much_state(self) -> bool:
         """Whether the next states are too many to hold at once."""
-        return len(self.columns[0]) * self.graph.entry.state_size > MAX_STATE_NUMBERS
+        numbers = len(self.columns[0]) * self.graph.entry.state_size
+        return numbers > _STATE_NUMBERS_AT_ONCE and not self.is_columnar
 
     def answer(self, with_state: bool = True) -> Prediction:
-        if len(self.columns[0]) <= _ROWS_AT_ONCE:
+        if len(self.columns[0]) <= _ROWS_AT_ONCE and not self.has_too_much_state:
             return self._run(self.columns, self.states, self._random())
         answers = [
             answer if with_state else replace(answer, state=None)
@@ -53,13 +75,17 @@ class Query:
     def answer_in_pieces(self) -> Iterator[Prediction]:
         """onnxruntime never gives back the memory that a large batch took."""
         random = self._random()
-        for start in range(0, len(self.columns[0]), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        at_once = _STATE_NUMBERS_AT_ONCE // max(1, self.graph.entry.state_size)
+        at_once = max(1, min(at_once, _ROWS_AT_ONCE))
+        for start in range(0, len(self.columns[0]), at_once):
+            if self.before_each_piece:
+                self.before_each_piece()
+            rows = slice(start, start + at_once)
             states = None if self.states is None else self.states[rows]
             yield self._run([column[rows] for column in self.columns], states, random)
 
     def _random(self) -> np.random.Generator | None:
-        if not self.options or _option(self.options, "deterministic", bool, True):
+        if self.wants_best_actions():
             return None
         return np.random.default_rng(_option(self.options, "seed", int, None))
 
@@ -85,6 +111,19 @@ def graph_named_in_headers(model: Model, options: Mapping[str, Any]) -> Graph:
             f"{error} Give policy=NAME in the query string or in "
             "X-Amzn-SageMaker-Custom-Attributes."
         ) from None
+
+
+def first_bad_row(leaf: Leaf, rows: list[Any] | Array) -> int:
+    """By halving, since reading a million rows one by one would take seconds."""
+    start, stop = 0, len(rows)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            leaf.read(rows[start:middle], "", batch=middle - start)
+            start = middle
+        except InputError:
+            stop = middle
+    return start
 
 
 def row_width(graph: Graph) -> int:

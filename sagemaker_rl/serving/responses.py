@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import orjson
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
+from sagemaker_rl.errors import InputError
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Prediction
 from sagemaker_rl.model.spaces import Array, Leaf
 from sagemaker_rl.serving.query import Query
 
 _FLOAT32_MAX_LOG = 88.0
+
+
+def json_response(
+    document: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    content = orjson.dumps(document, option=orjson.OPT_NON_STR_KEYS)
+    return Response(content, status, headers, "application/json")
+
+
+def error_response(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return json_response({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, InputError):
+        return json_response({"error": f"{error} GET /metadata gives an example request."}, 400)
+    return json_response({"error": "The server failed. Its log has the cause."}, 500)
 
 
 def write_json(query: Query, answer: Prediction) -> bytes:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import json
-import os
 import signal
 import socket
-from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job import host_limits
-from sagemaker_rl.job.exit_codes import STOP_SIGNALS
-from sagemaker_rl.model.loading import load_model, opened_model
+from sagemaker_rl.job import closed_output, host_limits
+from sagemaker_rl.job.exit_codes import stop_signals_to_hear
+from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.serving.app import make_app
+from sagemaker_rl.serving.connection import WatchedConnection
+from sagemaker_rl.serving.metrics import Metrics
+from sagemaker_rl.serving.workers import GRACE_S, Workers
 
-_SETTINGS_VARIABLE = "SAGEMAKER_RL_SERVER"
+_BACKLOG = 2048
 UVICORN_OPTIONS: dict[str, Any] = {
+    "http": WatchedConnection,
     "access_log": False,
     "log_level": "warning",
     "proxy_headers": False,
@@ -27,52 +27,50 @@ UVICORN_OPTIONS: dict[str, Any] = {
     "lifespan": "off",
     "ws": "none",
     "timeout_keep_alive": 75,
-    "timeout_graceful_shutdown": 25,  # SageMaker kills the server 30 s after SIGTERM.
+    "timeout_graceful_shutdown": GRACE_S,
 }
 
 
-def serve(location: str, host: str, port: int, workers: int | None, max_body_mb: int) -> None:
-    workers = workers or host_limits.cpu_count()
-    # The BLAS in NumPy would start a thread for each CPU in each worker, and we never multiply with
-    # it.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with opened_model(location) as (folder, model):
-        _check_address(host, port)
-        os.environ[_SETTINGS_VARIABLE] = json.dumps([str(folder.absolute()), workers, max_body_mb])
-        # uvicorn raises the signal again after its graceful stop, which would end us before we
-        # clean up.
-        for number in STOP_SIGNALS:
-            signal.signal(number, _exit_quietly)
-        about = f"{model.manifest.algorithm} for {model.manifest.env}"
-        print(f"Serving {about} on http://{host}:{port} with {workers} worker(s).", flush=True)
-        if workers == 1:
-            uvicorn.run(
-                make_app(model, workers, max_body_mb), host=host, port=port, **UVICORN_OPTIONS
-            )
-        else:
-            uvicorn.run(
-                f"{__name__}:worker_app",
-                factory=True,
-                host=host,
-                port=port,
-                workers=workers,
-                **UVICORN_OPTIONS,
-            )
+def serve(
+    location: str,
+    host: str,
+    port: int,
+    workers: int | None,
+    max_body_mb: int,
+    logs_requests: bool = False,
+) -> None:
+    """The model is read once, so what becomes of its folder afterwards changes nothing."""
+    count = workers or host_limits.cpu_count()
+    model = load_model(location)
+    metrics = Metrics(count)
+    listener = _listen(host, port)
+    closed_output.tolerate()
+    # uvicorn raises the signal again after its graceful stop.
+    for number in stop_signals_to_hear():
+        signal.signal(number, _exit_quietly)
 
+    def run_worker(index: int) -> None:
+        metrics.write_as(index)
+        app = make_app(model, count, max_body_mb, metrics, logs_requests)
+        uvicorn.Server(uvicorn.Config(app, **UVICORN_OPTIONS)).run([listener])
 
-def worker_app() -> ASGIApp:
-    folder, workers, max_body_mb = json.loads(os.environ[_SETTINGS_VARIABLE])
-    return make_app(load_model(Path(folder)), workers, max_body_mb)
+    about = f"{model.manifest.algorithm} for {model.manifest.env}"
+    print(f"Serving {about} on http://{host}:{port} with {count} worker(s).", flush=True)
+    if count == 1:
+        run_worker(0)
+        return
+    with Workers(count, run_worker, metrics.count_death) as running, listener:
+        running.keep_alive()
 
 
 def _exit_quietly(*_: object) -> None:
     raise SystemExit(0)
 
 
-def _check_address(host: str, port: int) -> None:
+def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port), family=family).close()
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise UserError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."

@@ -5,7 +5,9 @@ A row holds one observation's leaves, each flattened, in order.
 
 from __future__ import annotations
 
+import contextlib
 import io
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -19,7 +21,14 @@ from sagemaker_rl.model import spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Array, Leaf
-from sagemaker_rl.serving.query import Query, check_count, graph_named_in_headers, row_width
+from sagemaker_rl.serving import columns
+from sagemaker_rl.serving.query import (
+    Query,
+    check_count,
+    first_bad_row,
+    graph_named_in_headers,
+    row_width,
+)
 from sagemaker_rl.serving.text import numbered_lines
 
 _WORDS = {"true": 1.0, "false": 0.0}
@@ -34,31 +43,48 @@ _NPY_HEADERS = {
 
 def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     graph = graph_named_in_headers(model, options)
-    lines = _data_lines(body)
-    check_count(len(lines), graph)
     width = row_width(graph)
+    lines = _data_lines(body, width)
+    order: list[int] | slice = slice(None)
+    if lines and (header := _header_in(*lines[0])):
+        order = columns.order_in(header, graph, lines.pop(0)[0])
+    check_count(len(lines), graph)
     delimiter = _delimiter(lines[0][1])
     table = np.empty((len(lines), width)) if len(lines) * width <= len(body) else None
     for index, (number, line) in enumerate(lines):
         cells = _cells(line, delimiter, number)
         if len(cells) != width:
-            raise InputError(
-                f"Line {number} has {len(cells)} values; expected {width}, with no header or "
-                "title line."
-            )
+            raise InputError(f"Line {number} has {len(cells)} values; expected {width}.")
         row = [_number(cell, number, column, delimiter) for column, cell in enumerate(cells, 1)]
         if table is not None:
             table[index] = row
     assert table is not None, "a body that is too short for the table has a short line"
-    return _query(table, lambda index: f"Line {lines[index][0]}", graph, options)
+    return _query(table[:, order], lambda index: f"Line {lines[index][0]}", graph, options)
 
 
-def _data_lines(body: bytes) -> list[tuple[int, str]]:
+def _data_lines(body: bytes, width: int) -> list[tuple[int, str]]:
+    """A row with no values stays, to be refused, or the later answers would move up a line."""
     lines = numbered_lines(body)
-    lines = [(number, line) for number, line in lines if not _EMPTY_ROW.fullmatch(line)]
+    while lines and _EMPTY_ROW.fullmatch(lines[-1][1]):  # Spreadsheets leave these at the end.
+        lines.pop()
     if lines and re.fullmatch(r"sep=.", lines[0][1].strip()):  # Excel's hint.
         del lines[0]
+    if width == 1:
+        # With one column, a blank line is such a row, unless the whole file is double-spaced.
+        gaps = {later - earlier: later for (earlier, _), (later, _) in itertools.pairwise(lines)}
+        if len(gaps) > 1:
+            raise InputError(f"Line {gaps[max(gaps)] - 1} has 0 values; expected 1.")
     return lines
+
+
+def _header_in(number: int, line: str) -> list[str] | None:
+    delimiter = _delimiter(line)
+    cells = _cells(line, delimiter, number)
+    for column, cell in enumerate(cells):
+        with contextlib.suppress(InputError):
+            _number(cell, number, column, delimiter)
+            return None
+    return cells
 
 
 def _delimiter(line: str) -> str:
@@ -95,9 +121,7 @@ def _number(cell: str, line: int, column: int, delimiter: str) -> float:
         return float(text)
     except ValueError:
         problem = f"Line {line}, column {column} is {cell!r:.50}"
-        raise InputError(
-            f"{problem}; expected a plain number such as 1234.5, and no header line."
-        ) from None
+        raise InputError(f"{problem}; expected a plain number such as 1234.5.") from None
 
 
 def read_npy(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
@@ -140,15 +164,15 @@ def _parse_npy(body: bytes) -> Array:
 def _query(
     table: Array, name: Callable[[int], str], graph: Graph, options: Mapping[str, Any]
 ) -> Query:
-    columns = []
+    by_leaf = []
     start = 0
     for _, leaf in spaces.leaves(graph.entry.observation_space):
         own = table[:, start : start + leaf.size].reshape(-1, *leaf.shape)
         try:
-            columns.append(leaf.read(own, "", batch=len(table)))
+            by_leaf.append(leaf.read(own, "", batch=len(table)))
         except InputError:
-            for index, row in enumerate(own):
-                leaf.read(row, name(index))
+            first = first_bad_row(leaf, own)
+            leaf.read(own[first], name(first))
             raise
         start += leaf.size
-    return Query(graph, columns, None, options)
+    return Query(graph, by_leaf, None, options)

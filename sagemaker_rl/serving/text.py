@@ -13,6 +13,7 @@ from sagemaker_rl.job.text import decode_text
 
 MAX_DEPTH = 32
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")] = 1
 _DEPTH_CHANGE[list(b"]}")] = -1
@@ -32,17 +33,25 @@ def numbered_lines(body: bytes) -> list[tuple[int, str]]:
 
 
 def parse_json(content: bytes, what: str = "The body") -> Any:
-    if len(content) > 2 * MAX_DEPTH and content.count(b"[") + content.count(b"{") > MAX_DEPTH:
-        changes = _DEPTH_CHANGE[np.frombuffer(content, np.uint8)]
-        if np.cumsum(changes[changes != 0], dtype=np.int32).max() > MAX_DEPTH:
-            raise InputError(f"{what} is nested more than {MAX_DEPTH} levels deep.")
     try:
-        return orjson.loads(content)
+        document = orjson.loads(content)
     except orjson.JSONDecodeError as error:
         plain = as_text(content).encode()
         if plain != content:
             return parse_json(plain, what)
+        _check_depth(content, what)
         hint = ""
         if re.search(rb"NaN|Inf", content):
             hint = " Numbers must be finite: NaN and Infinity are not allowed."
         raise InputError(f"{what} is not valid JSON: {error}.{hint}") from None
+    if len(content) > 2 * MAX_DEPTH:
+        _check_depth(content, what)
+    return document
+
+
+def _check_depth(content: bytes, what: str) -> None:
+    if content.count(b"[") + content.count(b"{") <= MAX_DEPTH:
+        return
+    changes = _DEPTH_CHANGE[np.frombuffer(_STRING.sub(b"", content), np.uint8)]
+    if np.cumsum(changes[changes != 0], dtype=np.int32).max(initial=0) > MAX_DEPTH:
+        raise InputError(f"{what} is nested more than {MAX_DEPTH} levels deep.")

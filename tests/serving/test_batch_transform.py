@@ -52,7 +52,7 @@ def test_a_recurrent_model_answers_the_advertised_size_in_every_format(bench, mo
         ]
 
     whole = answers()
-    monkeypatch.setattr(query, "MAX_STATE_NUMBERS", 100)
+    monkeypatch.setattr(query, "_STATE_NUMBERS_AT_ONCE", 1024 * 64)
     assert answers() == whole
     predictions = json.loads(whole[0])["predictions"]
     assert predictions[1500]["state"] != pytest.approx(predictions[0]["state"])

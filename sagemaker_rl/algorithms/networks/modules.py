@@ -34,7 +34,7 @@ from sagemaker_rl.algorithms.networks import heads
 from sagemaker_rl.algorithms.networks.distributions import correct_distribution
 from sagemaker_rl.algorithms.networks.noisy import NoisyLinear, add_noise
 from sagemaker_rl.algorithms.networks.user_encoder import ENCODER_SPEC, with_user_encoder
-from sagemaker_rl.model.actions import MASKED_OUT
+from sagemaker_rl.model.actions import LOWEST_ALLOWED, LOWEST_BEST, MASKED_OUT
 
 SPLIT_CRITIC = "split_critic"
 TEMPERATURE = "exploration_temperature"
@@ -94,7 +94,13 @@ def initialise_heads(module: Any, *names: str) -> None:
 
 def masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch.Tensor:
     size = module.model_config.get("action_mask_size")
-    return scores.masked_fill(batch[Columns.OBS][..., -size:] < 0.5, fill) if size else scores
+    if not size:
+        return scores
+    is_masked = batch[Columns.OBS][..., -size:] < 0.5
+    # A huge observation can push every allowed score below `fill`.
+    best = scores.detach().masked_fill(is_masked, -1e38).amax(dim=-1, keepdim=True)
+    lifted = scores + (LOWEST_BEST - best).clamp(min=0)
+    return lifted.clamp(min=LOWEST_ALLOWED).masked_fill(is_masked, fill)
 
 
 def _heats_up(module: Any, steps: int) -> bool:

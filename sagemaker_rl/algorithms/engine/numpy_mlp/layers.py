@@ -19,7 +19,7 @@ from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
 from sagemaker_rl.algorithms.engine.numpy_mlp import kernels
 from sagemaker_rl.algorithms.networks.modules import FreeLogStdHead, JointEncoder
 from sagemaker_rl.experience.batch import Array
-from sagemaker_rl.model.actions import MASKED_OUT
+from sagemaker_rl.model.actions import LOWEST_ALLOWED, MASKED_OUT
 
 
 @dataclass
@@ -35,7 +35,8 @@ def mask_out(scores: Array, observations: Array, mask_size: int) -> Array:
     """Both have a row for each sample. The mask is the end of the observation."""
     if not mask_size:
         return scores
-    return np.where(observations[:, -mask_size:] < 0.5, np.float32(MASKED_OUT), scores)
+    allowed = np.maximum(scores, np.float32(LOWEST_ALLOWED))
+    return np.where(observations[:, -mask_size:] < 0.5, np.float32(MASKED_OUT), allowed)
 
 
 def can_mirror(*parts: Any) -> bool:

@@ -1,6 +1,6 @@
 """Bounds the work that one process has in flight.
 
-Heavy work runs in one thread, a piece at a time. More threads would only share Python's lock, hold
+Heavy requests take turns. The server has a worker for each CPU, so more at once would only hold
 more memory, and keep /ping waiting.
 """
 

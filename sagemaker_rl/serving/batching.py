@@ -24,10 +24,10 @@ class Batcher:
 
     def answer(self, query: Query) -> asyncio.Future[Prediction]:
         """`query` has one observation, and wants its best action."""
-        loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._answer_all)
-        future = loop.create_future()
+            self._loop = asyncio.get_running_loop()  # This asks the kernel for the process's id.
+            self._loop.call_soon(self._answer_all)
+        future: asyncio.Future[Prediction] = self._loop.create_future()
         self._waiting.setdefault(query.graph, []).append((query, future))
         return future
 

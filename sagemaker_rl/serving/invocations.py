@@ -5,20 +5,20 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import datetime
+import functools
 import sys
-import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import orjson
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from sagemaker_rl.errors import InputError
 from sagemaker_rl.model.loading import Model
-from sagemaker_rl.serving import admission, responses
+from sagemaker_rl.serving import admission, heavy, responses
 from sagemaker_rl.serving.batching import Batcher
 from sagemaker_rl.serving.connection import TIMED_OUT
 from sagemaker_rl.serving.metrics import CLIENT_GONE, Metrics
@@ -29,6 +29,7 @@ _INLINE_BYTES = 32 * 1024
 _INLINE_S = 0.005
 """A request that is larger, or that would take longer, is heavy."""
 _STATE_NUMBER_S = 1e-7
+_IN_THREAD_BYTES = MEGABYTE
 
 
 class _ClientGone(Exception):
@@ -69,7 +70,7 @@ class Invocations:
                 traceback.print_exc()
             response = responses.error_response(error)
             status = response.status_code
-            # The frames hold all that the body had grown into, and the error refers to itself.
+            # The frames hold the body, and the error refers to itself through them.
             traceback.clear_frames(error.__traceback__)
             if not exchange.has_begun_answer:
                 await response(scope, receive, send)
@@ -92,16 +93,19 @@ class Invocations:
             size = self._max_body_bytes
         if size > _INLINE_BYTES:
             async with self._admission.room_for(size, deadline := _deadline()):
-                body = await self._read_body(exchange.receive)
-                await self._answer_heavy(
-                    lambda: terms.read(body, self._model, terms.options), terms, exchange, deadline
-                )
+                body = await self._read_body(await exchange.receive(), exchange.receive)
+                read = functools.partial(terms.read, body, self._model, terms.options)
+                await self._answer_heavy(read, len(body), terms, exchange, deadline)
             return
-        query = terms.read(await self._read_body(exchange.receive), self._model, terms.options)
+        message = await exchange.receive()
+        body = message.get("body", b"")
+        if message.get("more_body", True):
+            body = await self._read_body(message, exchange.receive)
+        query = terms.read(body, self._model, terms.options)
         count = len(query.columns[0])
         if count * self._row_seconds[query.graph] > _INLINE_S:
             async with self._admission.room_for(MEGABYTE, deadline := _deadline()):
-                await self._answer_heavy(lambda: query, terms, exchange, deadline)
+                await self._answer_heavy(lambda: query, size, terms, exchange, deadline)
             return
         if count == 1 and query.wants_best_actions():
             answer = await self._batcher.answer(query)
@@ -114,64 +118,62 @@ class Invocations:
         await exchange.send({"type": "http.response.body", "body": content})
 
     async def _answer_heavy(
-        self, read: Callable[[], Query], terms: Terms, exchange: _Exchange, deadline: float
+        self,
+        read: Callable[[], Query],
+        size: int,
+        terms: Terms,
+        exchange: _Exchange,
+        deadline: float,
     ) -> None:
-        is_gone = threading.Event()
         # The body has been read, so only the client's leaving can come next.
         leaving = asyncio.ensure_future(exchange.receive())
-        leaving.add_done_callback(lambda _: is_gone.set())
-        out_of_bounds = 0
+        pieces = heavy.pieces_of(read, terms.write, is_wanted=lambda: not leaving.done())
+        place = heavy.InProcess if size > _IN_THREAD_BYTES else heavy.InThread
+        with contextlib.closing(place(pieces, self._admission.thread)) as work:
+            sending = asyncio.ensure_future(self._send_pieces(work, terms, exchange, deadline))
+            try:
+                await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
+                if not sending.done():
+                    raise _ClientGone
+                sending.result()
+            finally:
+                leaving.cancel()
+                sending.cancel()
 
-        def check_is_wanted() -> None:
-            if is_gone.is_set():
-                raise _ClientGone
+    async def _send_pieces(
+        self,
+        work: heavy.InThread | heavy.InProcess,
+        terms: Terms,
+        exchange: _Exchange,
+        deadline: float,
+    ) -> None:
+        async with self._admission.turn(deadline):
+            kind, content = await work.next()
+            if kind is heavy.Kind.REFUSAL:
+                raise InputError(content.decode())
+            exchange.observations, out_of_bounds = orjson.loads(content)
+            kind, content = await work.next()
+        self._metrics.count_observations(exchange.observations, out_of_bounds)
+        await exchange.send(_start(terms, len(content) if kind is heavy.Kind.LAST else None))
+        exchange.has_begun_answer = True
+        while kind is heavy.Kind.MORE:
+            await exchange.send({"type": "http.response.body", "body": content, "more_body": True})
+            async with self._admission.turn(None):
+                kind, content = await work.next()
+        await exchange.send({"type": "http.response.body", "body": content})
 
-        def pieces() -> Iterator[tuple[bytes, bool]]:
-            nonlocal out_of_bounds
-            check_is_wanted()
-            query = read()
-            query.before_each_piece = check_is_wanted
-            out_of_bounds = query.count_out_of_bounds()
-            if query.has_too_much_state:
-                for piece in responses.write_in_pieces(terms.write, query):
-                    yield piece, True
-                content = b""
-            else:
-                content = terms.write(query, query.answer())
-            exchange.observations = len(query.columns[0])
-            del query
-            yield content, False
-
-        async def next_piece(begun_by: float | None) -> tuple[bytes, bool]:
-            async with self._admission.turn(begun_by):
-                return await asyncio.wrap_future(self._admission.thread.submit(next, answer))
-
-        answer = pieces()
-        try:
-            content, has_more = await next_piece(deadline)
-            await exchange.send(_start(terms, None if has_more else len(content)))
-            exchange.has_begun_answer = True
-            while has_more:
-                message = {"type": "http.response.body", "body": content, "more_body": True}
-                await exchange.send(message)
-                content, has_more = await next_piece(None)
-            self._metrics.count_observations(exchange.observations, out_of_bounds)
-            await exchange.send({"type": "http.response.body", "body": content})
-        finally:
-            leaving.cancel()
-
-    async def _read_body(self, receive: Receive) -> bytes:
-        chunks = []
-        size = 0
-        while True:
+    async def _read_body(self, message: Message, receive: Receive) -> bytes:
+        """From its first message on."""
+        chunks = [message.get("body", b"")]
+        size = len(chunks[0])
+        while message.get("more_body") and size <= self._max_body_bytes:
             message = await receive()
-            if message["type"] == "http.disconnect":
-                raise _ClientGone
             chunks.append(message.get("body", b""))
             size += len(chunks[-1])
-            self._check_size(size)
-            if not message.get("more_body", False):
-                return b"".join(chunks)
+        self._check_size(size)
+        if message["type"] == "http.disconnect":
+            raise _ClientGone
+        return b"".join(chunks)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:

@@ -25,7 +25,6 @@ from sagemaker_rl.serving.text import numbered_lines, parse_json
 
 # The 2019 notebooks send these, in shapes that fit nothing.
 _DUMMY_FIELDS = {"prev_action", "prev_reward", "is_training", "seq_lens", "timestep"}
-_FORMS = ("instances", "inputs")
 _STATE_FIELDS = ("state", STATE_IN)
 _OBSERVATION_FIELDS = ("observations", "observation")
 
@@ -34,7 +33,9 @@ def read_json(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
     document = parse_json(body)
     form = None
     if isinstance(document, dict):
-        form = next((key for key in _FORMS if key in document), None)
+        form = "instances" if "instances" in document else None
+        if form is None and "inputs" in document:
+            form = "inputs"
         if form is None or len(document) > 1:
             document, options = _without_options(document, form, model, options)
     graph = model.graph(options.get("policy"))

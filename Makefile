@@ -135,10 +135,10 @@ bench-memory: install
 bench-workers: install
 	$(BIN)/python benchmarks/workers.py
 
-# Rewrites the table at the end of the migration page from the one in the code.
+# Rewrites the pages that are made from the code, and builds the manual in site/.
 docs: install
-	sed -i '/^| Key under/,$$d' docs/migration.md
-	$(BIN)/python -c "from sagemaker_rl.config.legacy_keys import markdown_table as t; print(t())" >> docs/migration.md
+	$(BIN)/python tools/write_reference.py
+	$(BIN)/mkdocs build --strict --quiet
 
 # Pins what is installed. A local version such as +cpu is cut, so that any build of that release will do.
 # The training image gets CUDA's libraries from torch, which pins them itself.

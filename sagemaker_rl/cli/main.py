@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -194,6 +195,7 @@ def evaluate(
     """Play a model's policy, by default with its best actions, and report its rewards."""
     from sagemaker_rl import evaluation
     from sagemaker_rl.compat import activation
+    from sagemaker_rl.evaluation.interruption import until_stopped
     from sagemaker_rl.evaluation.results import episode_line
 
     redaction.protect_output()
@@ -205,7 +207,8 @@ def evaluate(
         def print_episode(reward: float, steps: int) -> None:
             print(episode_line(reward, steps), file=out, flush=True)
 
-        result = evaluation.evaluate(
+        play = functools.partial(
+            evaluation.evaluate,
             model,
             episodes=episodes,
             seed=seed,
@@ -223,12 +226,14 @@ def evaluate(
             workers=workers,
             show_progress=True,
         )
+        result, exit_code = until_stopped(play)
         if as_json:
             print(json.dumps(result.to_json()), file=out)
         else:
             print("\n".join(result.summary_lines()), file=out)
     if record:
         print(f"Recorded {sum(result.lengths):,} steps to {record}.", file=sys.stderr)
+    raise typer.Exit(exit_code)
 
 
 @app.command()
@@ -298,8 +303,7 @@ def report(
     from sagemaker_rl.report import page
     from sagemaker_rl.report.run_folder import RunFolder
 
-    distinct = {run.intermediate.resolve(): run for run in map(RunFolder.at, folders)}
-    runs = list(distinct.values())
+    runs = RunFolder.all_at(folders)
     if watch:
         from sagemaker_rl.report.watch import serve
 

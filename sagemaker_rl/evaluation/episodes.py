@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import random
-from collections.abc import Callable, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,10 @@ from sagemaker_rl.evaluation.exploring_policy import ExploringPolicy
 from sagemaker_rl.evaluation.infos import InfoValues
 from sagemaker_rl.evaluation.lineup import Lineup, Player
 from sagemaker_rl.experience.logged.recording import Recorder
+from sagemaker_rl.job.log import warn
+
+_LONG_EPISODE_STEPS = 50_000
+_LONG_EPISODE_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class EpisodePlayer:
     def __init__(self, series: Series) -> None:
         self._series = series
         self._recorder: Recorder | None = None
+        self._may_be_endless = True
         _seed_globally(series.seed)
         self._adapter = series.make_env()
         self._first_video = _first_free_number(series.video_dir) if series.video_dir else 0
@@ -73,7 +81,10 @@ class EpisodePlayer:
         generator = np.random.default_rng([series.seed, index, 1])
         totals = dict.fromkeys(lineup.policies, 0.0)
         infos = InfoValues({key: [] for key in series.info_keys})
+        began = time.monotonic()
         while not step.has_ended():
+            if self._may_be_endless:
+                self._hint_if_long(time.monotonic() - began)
             actions = {}
             for agent in step.agents_to_act:
                 if agent not in players:
@@ -89,6 +100,7 @@ class EpisodePlayer:
                 video.capture()
         if video:
             video.finish()
+        self._may_be_endless = False
         own_reward = sum(totals[policy] for policy in lineup.model.graphs)
         return Episode(totals, own_reward, adapter.episode_steps, infos)
 
@@ -98,6 +110,16 @@ class EpisodePlayer:
                 self._recorder.close()
         finally:
             self._adapter.close()
+
+    def _hint_if_long(self, seconds: float) -> None:
+        steps = self._adapter.episode_steps
+        if steps >= _LONG_EPISODE_STEPS or seconds >= _LONG_EPISODE_S:
+            self._may_be_endless = False
+            warn(
+                f"no episode has ended in {steps:,} steps. If this env's episodes do not end, give "
+                "--horizon STEPS, or `horizon` in Python.",
+                sys.stderr,
+            )
 
     @functools.cached_property
     def _video(self) -> VideoRecorder:
@@ -114,6 +136,18 @@ def _first_free_number(video_dir: Path) -> int:
     """Videos that are there already are kept."""
     numbers = (file.stem.removeprefix("episode-") for file in video_dir.glob("episode-*.mp4"))
     return 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """Playing seeds them, and a caller's own draws must go on as if it had not."""
+    of_python = random.getstate()
+    of_numpy = np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def _seed_globally(seed: int) -> None:

@@ -16,8 +16,9 @@ from sagemaker_rl.errors import UserError, suggestion
 from sagemaker_rl.evaluation import parallel
 from sagemaker_rl.evaluation.baseline import BaselineChoice, find_baseline
 from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
-from sagemaker_rl.evaluation.episodes import Episode, Series
+from sagemaker_rl.evaluation.episodes import Episode, Series, global_generators_kept
 from sagemaker_rl.evaluation.exploring_policy import Exploring
+from sagemaker_rl.evaluation.interruption import Interrupted
 from sagemaker_rl.evaluation.lineup import Lineup
 from sagemaker_rl.evaluation.progress import Progress
 from sagemaker_rl.evaluation.results import Comparison, Evaluation, evaluation_of
@@ -25,6 +26,7 @@ from sagemaker_rl.job.files import why_not_writable
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy.syntax import HIDDEN
 from sagemaker_rl.model.loading import opened_model
+from sagemaker_rl.model.manifest import PARAMS
 
 
 def evaluate(
@@ -60,6 +62,8 @@ def evaluate(
     observation to an action, its name as `module:function`, or a model. `info` names entries of the
     env's `info` to report. `workers` is the number of processes that play. With None, Gymnasium's
     own envs get one for each CPU if that pays.
+
+    Ctrl-C raises a `KeyboardInterrupt` whose `evaluation` has the finished episodes, or is None.
     """
     if episodes < 1 or (seed or 0) < 0:
         raise UserError("The number of episodes must be 1 or more, and the seed 0 or more.")
@@ -85,8 +89,9 @@ def evaluate(
     )
     progress = Progress(episodes * (2 if rival else 1))
 
-    def play(own: Series, report: Callable[[float, int], None] | None) -> list[Episode]:
-        played = []
+    def play(
+        own: Series, played: list[Episode], report: Callable[[float, int], None] | None
+    ) -> None:
         with contextlib.closing(parallel.play(own, episodes, workers)) as results:
             for episode in results:
                 played.append(episode)
@@ -94,18 +99,26 @@ def evaluate(
                     report(episode.reward, episode.length)
                 if show_progress:
                     progress.count_episode()
-        return played
 
-    # The baseline goes first, since it is the likelier to fail.
-    rivals = play(replace(series, lineup=rival.in_place_of(series.lineup)), None) if rival else []
+    def summed_up() -> Evaluation:
+        comparison = Comparison.of(rival.name, played, rivals[: len(played)]) if rival else None
+        return evaluation_of(series.seed, played, comparison)
+
     recorded = replace(
         series,
         video_dir=Path(video_dir) if video_dir else None,
         record_dir=None if record is None else Path(record),
     )
-    played = play(recorded, on_episode)
-    comparison = Comparison.of(rival.name, played, rivals) if rival else None
-    evaluation = evaluation_of(series.seed, played, comparison)
+    played: list[Episode] = []
+    rivals: list[Episode] = []
+    try:
+        with global_generators_kept():
+            if rival:  # It goes first, since it is the likelier to fail.
+                play(replace(series, lineup=rival.in_place_of(series.lineup)), rivals, None)
+            play(recorded, played, on_episode)
+    except KeyboardInterrupt:
+        raise Interrupted(replace(summed_up(), is_interrupted=True) if played else None) from None
+    evaluation = summed_up()
     for key in (key for key, summary in evaluation.info.items() if summary is None):
         seen = set().union(*(episode.infos.other_keys for episode in played))
         hint = suggestion(key, seen) if seen else "It was always empty."
@@ -115,7 +128,7 @@ def evaluate(
 
 def _hyperparameters_in(folder: Path) -> dict[str, Any]:
     """Without those that were hidden as secrets."""
-    file = folder / "params.json"
+    file = folder / PARAMS
     stored = json.loads(file.read_bytes()).get("hyperparameters", {}) if file.exists() else {}
     hidden = [name for name, value in stored.items() if HIDDEN in json.dumps(value)]
     if hidden:

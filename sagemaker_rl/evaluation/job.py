@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 from sagemaker_rl.config import value_types
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.evaluate_model import evaluate
+from sagemaker_rl.evaluation.interruption import until_stopped
 from sagemaker_rl.evaluation.results import episode_line
 from sagemaker_rl.job import exit_codes, files, intermediate_output
 from sagemaker_rl.job.context import current_job
@@ -39,7 +41,8 @@ def job_main() -> None:
         dropped += set(config) - {"env", "env_config"}
         for name in dropped:
             print(f"Dropped {name}: the model holds all that its policy needs.")
-        result = evaluate(
+        play = functools.partial(
+            evaluate,
             model if model.exists() else options.checkpoint,
             episodes=options.evaluate_episodes,
             seed=options.seed,
@@ -50,10 +53,13 @@ def job_main() -> None:
             video_dir=job.intermediate_dir / "videos" if options.video else None,
             on_episode=lambda reward, steps: print(episode_line(reward, steps), flush=True),
         )
+        result, exit_code = until_stopped(play)
         print(*result.summary_lines(), sep="\n", flush=True)
         job.output_data_dir.mkdir(parents=True, exist_ok=True)
         files.write_json(job.output_data_dir / RESULT, result.to_json())
         intermediate_output.finish(job)
+    if exit_code:
+        raise SystemExit(exit_code)
 
 
 def _check_is_ours(file: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +14,12 @@ from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
 from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.model import masks
+from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
-from sagemaker_rl.model.spaces import Space
+from sagemaker_rl.model.spaces import Leaf, Space, leaves
 
 
 class Player(Protocol):
@@ -38,6 +41,7 @@ class Lineup:
     rule: NewPlayer | None = None
     """Plays in the place of the model's networks."""
     model_name: str = "the model"
+    _compared: set[str] = field(default_factory=set, compare=False)
 
     @cached_property
     def policies(self) -> list[str]:
@@ -72,18 +76,51 @@ class Lineup:
     def _graph_for(self, adapter: EnvAdapter, agent: Any, policy: str) -> Graph:
         graph = self.model.graphs[policy]
         env_spaces = adapter.spaces_of(agent)
-        # An old multi-agent env's own spaces may be placeholders, which the script replaced.
-        if env_spaces is None or adapter.is_multi_agent:
+        if env_spaces is None:
             return graph
         if space := _space_with_needless_mask(adapter, agent, graph):
             env_spaces = AgentSpaces(masks.own_space(space), env_spaces.action)
-        if mismatch := env_spaces.mismatch(graph.entry.observation_space, graph.entry.action_space):
+        mismatch = env_spaces.mismatch(graph.entry.observation_space, graph.entry.action_space)
+        if mismatch is None:
+            self._compare_ranges(env_spaces, graph, policy)
+        # An old multi-agent env's own spaces may be placeholders, which the script replaced.
+        elif not adapter.is_multi_agent:
             raise UserError(
                 f"The env's {mismatch.name} space is {mismatch.found}, but {self.model_name} was "
                 f"trained on {mismatch.expected} in {self.model.manifest.env}. Give the env that "
                 "it was trained in."
             )
         return graph
+
+    def _compare_ranges(self, env_spaces: AgentSpaces, graph: Graph, policy: str) -> None:
+        """A network of the right size may still mean other values."""
+        if policy in self._compared:
+            return
+        self._compared.add(policy)
+        for what, found, trained in (
+            ("observation", env_spaces.observation, graph.entry.observation_space),
+            ("action", env_spaces.action, graph.entry.action_space),
+        ):
+            for (_, own), (_, leaf) in zip(leaves(found), leaves(trained), strict=True):
+                is_box = leaf.kind == "box"
+                if _has_same_range(own, leaf) or (is_box and what == "observation"):
+                    continue
+                difference = (
+                    f"env's {what}s go from {_range_of(own)}, but {self.model_name} was trained "
+                    f"on {_range_of(leaf)}"
+                )
+                if not is_box:
+                    raise UserError(f"The {difference}. Give the env that it was trained in.")
+                warn(f"the {difference}, and keeps to those.", sys.stderr)
+
+
+def _has_same_range(one: Leaf, other: Leaf) -> bool:
+    first, second = (ActionPart(leaf, normalize=False, clip=True).bounds for leaf in (one, other))
+    return np.array_equal(first, second)
+
+
+def _range_of(leaf: Leaf) -> str:
+    return "{low} to {high}".format(**leaf.to_json())
 
 
 def _space_with_needless_mask(adapter: EnvAdapter, agent: Any, graph: Graph) -> Space | None:

@@ -66,7 +66,10 @@ def _in_workers(series: Series, indices: range, workers: int) -> Iterator[Episod
 def _start(series: Series) -> None:
     global _series
     _series = series
+    # A terminal sends these to the parent too, which ends us. A broken pool ends us by SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal_when_parent_dies(signal.SIGKILL)
 
 

@@ -23,6 +23,7 @@ from sagemaker_rl.evaluation.results import Comparison
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.job.exit_codes import exit_code
+from sagemaker_rl.job.intervals import interval_of_mean
 from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.workspace import Workspace
@@ -56,14 +57,17 @@ class Requirements:
         kept = f"The model is kept in {model_dir}."
         print(f"Testing the published model on {self._count:,} episodes.", flush=True)
         try:
-            verdicts = list(self._verdicts(model_dir))
+            episodes, comparison = self._play_both(model_dir)
         except Exception as error:
             raise SageMakerRLError(
                 f"The published model could not be tested. {diagnosis.report(error)}\n\n{kept}"
             ) from None
+        verdicts = list(self._verdicts(episodes, comparison))
         missed = [sentence for is_met, sentence in verdicts if not is_met]
         sentences = [sentence for _, sentence in verdicts]
-        self._workspace.event_log.note("tested", passed=not missed, text=" ".join(sentences))
+        self._workspace.event_log.note(
+            "tested", passed=not missed, text=" ".join(sentences), **_figures(episodes, comparison)
+        )
         print(*sentences, sep="\n", flush=True)
         if missed:
             raise SageMakerRLError(" ".join(["The model misses a requirement.", *missed, kept]))
@@ -72,23 +76,27 @@ class Requirements:
         design = self._spec.policies[policy]
         return scripted.Rule(design.custom_spec, agent or design.encoding.agent)
 
-    def _verdicts(self, model_dir: Path) -> Iterator[tuple[bool, str]]:
-        """For each requirement, whether it is met, and a sentence that says so."""
+    def _play_both(self, model_dir: Path) -> tuple[list[Episode], Comparison | None]:
         # Not a fresh seed, or starting the job again would be another try.
         seed = self._spec.plan.option("seed") or 0
         series = Series(self._make_env, Lineup(load_model(model_dir), script=self), seed)
         progress = Progress(self._count * (2 if self._baseline else 1))
         episodes = self._play(series, progress)
+        if not (baseline := self._baseline):
+            return episodes, None
+        others = self._play(replace(series, lineup=baseline.in_place_of(series.lineup)), progress)
+        return episodes, Comparison.of(baseline.name, episodes, others)
+
+    def _verdicts(
+        self, episodes: list[Episode], comparison: Comparison | None
+    ) -> Iterator[tuple[bool, str]]:
+        """For each requirement, whether it is met, and a sentence that says so."""
         if (required := self._settings.required_reward) is not None:
             mean = statistics.fmean(episode.own_reward for episode in episodes)
             word = "reaches" if mean >= required else "is below"
             sentence = f"The mean reward is {mean:.7g}, which {word} the required {required:.7g}."
             yield mean >= required, sentence
-        if baseline := self._baseline:
-            others = self._play(
-                replace(series, lineup=baseline.in_place_of(series.lineup)), progress
-            )
-            comparison = Comparison.of(baseline.name, episodes, others)
+        if comparison:
             yield comparison.is_beaten, comparison.sentence()
 
     def _play(self, series: Series, progress: Progress) -> list[Episode]:
@@ -124,3 +132,22 @@ class Requirements:
         settings = plan.config | plan.section(*EVALUATION)
         config = {**plan.config.get("env_config", {}), **settings.get("env_config", {})}
         return self._creator.make_adapter(EnvContext(config, 0), settings.get("horizon"))
+
+
+def _figures(episodes: list[Episode], comparison: Comparison | None) -> dict[str, object]:
+    """For the report."""
+    rewards = [episode.own_reward for episode in episodes]
+    low, high = interval_of_mean(rewards) or (None, None)
+    figures: dict[str, object] = {
+        "mean_reward": statistics.fmean(rewards),
+        "low": low,
+        "high": high,
+    }
+    if comparison:
+        difference = statistics.fmean(comparison.differences)
+        figures |= {
+            "baseline": comparison.name,
+            "baseline_reward": statistics.fmean(rewards) - difference,
+            "difference": difference,
+        }
+    return figures

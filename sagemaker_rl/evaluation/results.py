@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,20 +9,9 @@ from typing import Any
 
 from sagemaker_rl.evaluation import infos
 from sagemaker_rl.evaluation.episodes import Episode
+from sagemaker_rl.job.intervals import interval_of_mean
 
 InfoSummary = Mapping[str, Mapping[str, float] | None]
-
-
-def interval_of_mean(values: Sequence[float]) -> list[float] | None:
-    """Student's, at 95%. One value gives none."""
-    if len(values) < 2:
-        return None
-    from scipy.special import stdtrit
-
-    margin = (
-        float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
-    )
-    return [statistics.fmean(values) - margin, statistics.fmean(values) + margin]
 
 
 @dataclass(frozen=True)
@@ -91,6 +79,7 @@ class Evaluation:
     policy_rewards: dict[str, list[float]] = field(default_factory=dict)
     info: InfoSummary = field(default_factory=dict)
     baseline: Comparison | None = None
+    is_interrupted: bool = False
 
     def to_json(self) -> dict[str, Any]:
         summary: dict[str, Any] = {
@@ -113,11 +102,15 @@ class Evaluation:
             summary["info"] = self.info
         if self.baseline:
             summary["baseline"] = self.baseline.to_json()
+        if self.is_interrupted:
+            summary["interrupted"] = True
         return summary
 
     def summary_lines(self) -> list[str]:
         summary = self.to_json()
         lines = []
+        if self.is_interrupted:
+            lines.append(f"Interrupted. These figures are of {len(self.rewards):,} episode(s).")
         for name in ("mean", "max", "min"):
             reward = summary[f"{name}_reward"]
             lines.append(f"{name.title()} Reward: {_rounded(reward)}")

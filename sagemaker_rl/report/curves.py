@@ -15,6 +15,8 @@ _POINTS_IN_ALL = 20_000
 _MAX_METRICS = 300
 _MAX_DEPTH = 4
 _NOT_METRICS = ("trial", "timestamp")
+_STEPS = "timesteps_total"
+_REWARD = "episode_reward_mean"
 _TIMES = ("time_this_iter_s", "sampling_s", "learning_s")
 
 
@@ -27,8 +29,8 @@ class Curves:
         self.count = 0
         self.stride = 1
         self.last: dict[str, Any] = {}
-        self.score: float | None = None
-        """The best value of the result by which the job ranks its checkpoints."""
+        self._bests: list[tuple[float, float]] = []
+        """The steps and the value at each new best of the result that ranks checkpoints."""
         self.seconds = dict.fromkeys(_TIMES, 0.0)
         self._rows: list[dict[str, Any]] = []
 
@@ -48,8 +50,29 @@ class Curves:
 
     def note_score(self, row: dict[str, Any], ranking: Score) -> None:
         if (value := number_in(row, ranking.key, None)) is not None:
-            best = max if ranking.higher_is_better else min
-            self.score = value if self.score is None else best(self.score, value)
+            best = self._bests[-1][1] if self._bests else None
+            if best is None or (value > best if ranking.higher_is_better else value < best):
+                self._bests.append((number_in(row, _STEPS), value))
+
+    def best_until(self, steps: float) -> float | None:
+        return next((value for at, value in reversed(self._bests) if at <= steps), None)
+
+    def reward_at(self, steps: float) -> float | None:
+        """On the line that the chart draws, and after its end the last one."""
+        before = None
+        for row in (*self._rows, self.last):
+            at = number_in(row, _STEPS)
+            if (reward := number_in(row, _REWARD, None)) is None:
+                continue
+            if at == steps:
+                return float(reward)
+            if at > steps:
+                if before is None:
+                    return None
+                share = (steps - before[0]) / (at - before[0])
+                return float((1 - share) * before[1] + share * reward)
+            before = (at, reward)
+        return before and before[1]
 
     def thin(self, max_points: int) -> None:
         while len(self._rows) > max_points:

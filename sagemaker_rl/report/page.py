@@ -15,14 +15,22 @@ from typing import Any
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.secrecy import redaction
-from sagemaker_rl.report.comparison import groups_of
+from sagemaker_rl.report.comparison import comparisons
 from sagemaker_rl.report.curves import share_of_points
 from sagemaker_rl.report.run_folder import RunFolder
 
 NAME = "report.html"
 MOST_TRIALS = 200
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("uplot/uPlot.iife.min.js", "series.js", "charts.js", "page.js")
+_SCRIPTS = (
+    "uplot/uPlot.iife.min.js",
+    "series.js",
+    "elements.js",
+    "groups.js",
+    "zoom.js",
+    "charts.js",
+    "page.js",
+)
 _STYLES = ("uplot/uPlot.min.css", "page.css")
 _OUR_START = re.compile(
     rb"<!doctype html>.*script-src 'sha256-.*<title>Training report</title>", re.DOTALL
@@ -51,13 +59,12 @@ def content_of(folders: Sequence[RunFolder]) -> dict[str, Any]:
         )
         trials.sort(key=_highest_reward_first)
         del trials[MOST_TRIALS:]
+    by_env = comparisons(trials)
     for trial in trials:
         curves = trial.pop("curves")
         curves.thin(share_of_points(len(trials)))
         trial |= {"columns": curves.columns(), "stride": curves.stride}
-    rankings = [run.pop("ranking") for run in runs]
-    ranking = rankings[0] if rankings.count(rankings[0]) == len(rankings) else None
-    return {"runs": runs, "trials": trials, "warnings": warnings, **groups_of(trials, ranking)}
+    return {"runs": runs, "trials": trials, "warnings": warnings, "comparisons": by_env}
 
 
 def _highest_reward_first(trial: dict[str, Any]) -> float:
@@ -75,6 +82,7 @@ def _without_secrets(run: dict[str, Any]) -> dict[str, Any]:
         trial["notices"] = list(map(redaction.scrub, trial["notices"]))
     return run | {
         "reason": redaction.scrub(run["reason"]),
+        "hints": list(map(redaction.scrub, run["hints"])),
         "watchdog": list(map(redaction.scrub, run["watchdog"])),
     }
 

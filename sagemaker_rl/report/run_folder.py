@@ -8,6 +8,8 @@ import collections
 import contextlib
 import functools
 import socket
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +20,11 @@ from sagemaker_rl.config.plan import Score
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.events import EVENTS, FORMAT_VERSION, METRICS
 from sagemaker_rl.job.files import read_json_object
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.report import time_use
 from sagemaker_rl.report.curves import Curves, share_of_points
 from sagemaker_rl.report.lines import number_in, objects_in
+from sagemaker_rl.report.trial_state import state_of
 
 MAX_VIDEO_BYTES = 8 * 2**20
 _MOST_MARKS = 300
@@ -58,6 +62,26 @@ class RunFolder:
             f"{folder} is not a run: it has no output/intermediate/{METRICS} or {EVENTS}. {fix}"
         )
 
+    @classmethod
+    def all_at(cls, paths: Sequence[Path]) -> list[RunFolder]:
+        """A pattern such as `runs/*` also brings what lies beside the runs."""
+        runs = {}
+        problems = []
+        for path in paths:
+            try:
+                run = cls.at(path)
+                runs[run.intermediate.resolve()] = run
+            except UserError as problem:
+                if not path.exists():
+                    raise
+                problems.append((path, problem))
+        if not runs:
+            raise problems[0][1]
+        for path, _ in problems:
+            if path.is_dir():
+                warn(f"{path} is not a run, and is left out.", sys.stderr)
+        return list(runs.values())
+
     @property
     def fingerprint(self) -> list[Any]:
         """Changes when the page would."""
@@ -82,10 +106,12 @@ class _RunReader:
         """The latest event of each kind since the latest start."""
         self._iterations: dict[tuple[str, int], set[int]] = collections.defaultdict(set)
         """By the kind of event and the trial."""
+        self._given_up: set[int] = set()
         for event in objects_in(folder.intermediate / EVENTS, self._warnings):
             kind = str(event.get("event"))
             if kind == "start":
                 self._latest = {}
+                self._given_up.clear()
                 if number_in(event, "format_version") > FORMAT_VERSION:
                     raise UserError(
                         f"{folder.intermediate / EVENTS} is of a newer format. Upgrade "
@@ -96,6 +122,8 @@ class _RunReader:
             self._events[kind].append(event)
             self._latest[kind] = event
             trial = number_in(event, "trial")
+            if kind == "watchdog" and event.get("given_up"):
+                self._given_up.add(trial)
             self._iterations[kind, trial].add(number_in(event, "training_iteration"))
 
     def read(self) -> dict[str, Any]:
@@ -119,16 +147,18 @@ class _RunReader:
         watchdog_events = self._events["watchdog"][-_MOST_WATCHDOG_LINES:]
         plans = {number_in(event, "trial"): event for event in self._events["plan"]}
         published = self._published()
-        self._warnings += self._troubles(len(plans))
+        outcome = self.outcome()
         trials = [
-            self._trial(index, curves[index], plans.get(index), published)
+            self._trial(index, curves[index], plans.get(index), published, outcome["status"])
+            | {"ranking": ranking and vars(ranking)}
             for index in sorted({*curves, *plans})
         ]
         return {
             "path": str(self._folder.base.resolve()),
-            **self.outcome(),
+            **outcome,
             "published": published,
-            "ranking": ranking and vars(ranking),
+            "test": self._test(),
+            "hints": self._troubles(len(plans)),
             "starts": len(starts),
             "watchdog": [str(event.get("text")) for event in watchdog_events],
             "time": time_use.summary(start_up_s, saving_s, trial_seconds),
@@ -196,7 +226,18 @@ class _RunReader:
             published["score"] = number_in(event, "score", None)
         return published
 
-    def _trial(self, index: int, curves: Curves, plan: Any, published: Any) -> dict[str, Any]:
+    def _test(self) -> dict[str, Any] | None:
+        """How the published model did against the job's requirements."""
+        event = self._latest.get("tested", {})
+        if number_in(event, "mean_reward", None) is None:
+            return None
+        keys = ("mean_reward", "low", "high", "baseline_reward", "difference")
+        figures = {key: number_in(event, key, None) for key in keys}
+        return {**figures, "baseline": str(event.get("baseline", ""))}
+
+    def _trial(
+        self, index: int, curves: Curves, plan: Any, published: Any, status: str
+    ) -> dict[str, Any]:
         checkpoints = sorted(self._iterations["checkpoint", index])
         resumes = sorted(self._iterations["resume", index])
         settings = _settings_in(plan.get("settings") if plan else self._published_settings)
@@ -206,7 +247,7 @@ class _RunReader:
             "index": index,
             "curves": curves,
             "reward": number_in(curves.last, _REWARD, None),
-            "score": curves.score,
+            "state": state_of(curves.last, settings, status, index in self._given_up),
             "steps": number_in(curves.last, "timesteps_total"),
             "settings": settings,
             "notices": list(map(str, notices)) if isinstance(notices, list) else [],

@@ -18,10 +18,19 @@ from sagemaker_rl.report import page
 from sagemaker_rl.report.run_folder import RunFolder
 
 _POLL_S = 2.0
+_STALE_AFTER_S = 30.0
 
 
 class _Server(ThreadingHTTPServer):
     content: dict[str, Any]
+    problem: str | None = None
+    looked_at = 0.0
+
+    @property
+    def why_not_live(self) -> str | None:
+        if time.monotonic() - self.looked_at > _STALE_AFTER_S:
+            return "reading the folders takes too long."
+        return self.problem
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -38,7 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send("text/html; charset=utf-8", page.html_of(content, is_live=True))
         elif address.path == "/newer":
             newer = None if address.query == content["stamp"] else content
-            self._send("application/json", json.dumps(newer).encode())
+            answer = {"content": newer, "problem": self.server.why_not_live}
+            self._send("application/json", json.dumps(answer).encode())
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -61,18 +71,29 @@ def serve(folders: Sequence[RunFolder], port: int, file: Path | None) -> NoRetur
         raise UserError(
             f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
         ) from None
-    shown = None
+    server.content = {"stamp": None}
+    _refresh(server, folders, file)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print(f"The report is at http://127.0.0.1:{server.server_port}/ until Ctrl-C.", flush=True)
     while True:
-        fingerprints = [folder.fingerprint for folder in folders]
-        stamp = hashlib.sha256(repr(fingerprints).encode()).hexdigest()
-        if stamp != shown:
-            server.content = page.content_of(folders) | {"stamp": stamp}
-            if file:
-                page.write(server.content, file)
-        if shown is None:
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            print(
-                f"The report is at http://127.0.0.1:{server.server_port}/ until Ctrl-C.", flush=True
-            )
-        shown = stamp
         time.sleep(_POLL_S)
+        try:
+            _refresh(server, folders, file)
+            server.problem = None
+        except (OSError, UserError) as error:
+            server.problem = str(error)
+            server.looked_at = time.monotonic()
+
+
+def _refresh(server: _Server, folders: Sequence[RunFolder], file: Path | None) -> None:
+    """What was read last stays on show if a folder goes away."""
+    for folder in folders:
+        if not (folder.intermediate.is_dir() or (folder.base / "input").is_dir()):
+            raise UserError(f"the folder of {folder.base.name} is gone.")
+    fingerprints = [folder.fingerprint for folder in folders]
+    stamp = hashlib.sha256(repr(fingerprints).encode()).hexdigest()
+    if stamp != server.content["stamp"]:
+        server.content = page.content_of(folders) | {"stamp": stamp}
+        if file:
+            page.write(server.content, file)
+    server.looked_at = time.monotonic()

@@ -9,6 +9,7 @@ from pathlib import Path
 import boto3
 import httpx
 import jobs
+import manual
 import pytest
 import yaml
 
@@ -125,6 +126,12 @@ def test_a_new_project_starts_its_job(requests_of, tmp_path):
     names = S3Folder(code["DataSource"]["S3DataSource"]["S3Uri"]).names()
     assert {"train.py", "env.py"} <= set(names)
     assert "runs/local.txt" not in names
+
+
+def test_the_tutorial_starts_its_job(requests_of, tmp_path):
+    manual.write_files("tutorial.md", tmp_path)
+    job = requests_of(3, "--image", f"{PLACES[-1]}:cpu", script="launch.py")["CreateTrainingJob"]
+    assert job["HyperParameters"]["rl__training__stop__timesteps_total"] == "1000000"
 
 
 def test_evaluation_hosting_and_batch_transform(requests_of, s3_endpoint):

@@ -15,7 +15,7 @@ from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.errors import InputError, SageMakerRLError, UserError
 from sagemaker_rl.evaluation import evaluate, parallel, progress
-from sagemaker_rl.evaluation.results import interval_of_mean
+from sagemaker_rl.job.intervals import interval_of_mean
 
 MODEL = jobs.FIXTURES / "format_1/model"
 

@@ -12,83 +12,13 @@ import httpx
 import jobs
 import psutil
 import pytest
-from browser import Page, chromium
+from browser import Page, browser, opened  # noqa: F401 (fixtures)
 from hypothesis import given
 from hypothesis import strategies as st
+from report_runs import MARKUP, content_of, row, write_run
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.report import lines, page
-from sagemaker_rl.report.run_folder import RunFolder
-
-MARKUP = "</script><img src=x onerror=console.error(1)><!--$data"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a page, or makes one for folders with the real command.
-
-    Afterwards checks that each was clean.
-    """
-    pages = []
-
-    def opened(*paths):
-        file = paths[0] if paths[0].is_file() else tmp_path / "report.html"
-        if file != paths[0]:
-            result = jobs.cli("report", *paths, "--output", file)
-            assert result.returncode == 0, result.stderr
-        pages.append((Page(browser, file.as_uri()), file.as_uri()))
-        return pages[-1][0]
-
-    yield opened
-    for own, url in pages:
-        own.assert_clean(url)
-        own.tab.close()
-
-
-def row(iteration, reward, trial=0, **more):
-    counters = {
-        "training_iteration": iteration,
-        "timesteps_total": 100 * iteration,
-        "episodes_total": 3 * iteration,
-    }
-    times = {
-        "time_total_s": 2.0 * iteration,
-        "time_this_iter_s": 2,
-        "sampling_s": 1.5,
-        "learning_s": 0.25,
-    }
-    scores = {"episode_reward_mean": reward, "episode_len_mean": 7, "total_loss": 1 / iteration}
-    return {
-        **counters,
-        **times,
-        **scores,
-        "trainer_memory_mb": 500,
-        "trial": trial,
-        "timestamp": 1003 + 2 * iteration,
-        **more,
-    }
-
-
-def write_run(folder, rows, *events, **settings):
-    settings = {f"rl.training.config.{key}": [value, "script"] for key, value in settings.items()}
-    first = [{"event": "start", "format_version": 1, "process_started": 1000}]
-    first += [{"event": "plan", "trial": 0, "settings": settings, "notices": [MARKUP]}]
-    (folder / "output/intermediate").mkdir(parents=True)
-    for name, documents in (("metrics", rows), ("events", [*first, *events])):
-        (folder / f"output/intermediate/{name}.jsonl").write_text(
-            "".join(json.dumps(d) + "\n" for d in documents)
-        )
-    return folder
-
-
-def content_of(*folders):
-    return page.content_of([RunFolder.at(folder) for folder in folders])
 
 
 def test_controls_change_what_is_drawn_and_users_text_stays_text(opened, tmp_path):
@@ -130,6 +60,7 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
         write_run(
             tmp_path / f"run-{level}",
             [row(i, level) for i in (1, 2, 3)],
+            {"event": "end", "status": "completed"},
             lr=lr,
             seed=seed,
             gamma=0.9,
@@ -137,11 +68,10 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
         for (lr, seed), level in levels.items()
     ]
     shown = opened(*folders)
-    cells = [line.split("\t") for line in shown.text("#comparison table").splitlines()]
-    assert [own[1:] for own in cells] == [
-        ["Final reward", "Trials", "config.lr"],
-        ["50", "1", "0.5"],
-        ["20 ± 10", "3", "0.1"],
+    assert [cells[3:] for cells in shown.cells("#comparison")] == [
+        ["Reward at 300 steps", "Seeds", "Final reward", "Notes", "Differs in"],
+        ["50", "1", "50", "", "lr 0.5"],
+        ["20 ± 10", "3", "20 ± 10", "", "lr 0.1"],
     ]
     assert [series[0] for series in shown.data("reward")[1:]] == [50, 10, 20, 30, 30, 10, 20]
     shown.tab.locator("#comparison input").nth(1).uncheck()
@@ -153,8 +83,8 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
 @pytest.mark.parametrize(
     ("order", "expected"),
     [
-        ("max", [["9", "1", "200"], ["7", "50", "100"]]),
-        ("min", [["2", "1", "200"], ["7", "50", "100"]]),
+        ("max", [["9", "1", "1"], ["7", "1", "50"]]),
+        ("min", [["2", "1", "1"], ["7", "1", "50"]]),
     ],
 )
 def test_a_sweep_is_ordered_by_the_score_that_chose_its_model(opened, tmp_path, order, expected):
@@ -168,12 +98,13 @@ def test_a_sweep_is_ordered_by_the_score_that_chose_its_model(opened, tmp_path, 
     ]
     rows = [
         row(1, 50, evaluation_return_mean=7),
+        row(2, 50),
         row(1, 1, trial=1, evaluation_return_mean=9),
         row(2, 1, trial=1, evaluation_return_mean=2),
     ]
     shown = opened(write_run(tmp_path / "sweep", rows, *plans))
-    cells = [line.split("\t")[1:4] for line in shown.text("#comparison table").splitlines()]
-    assert cells == [["Best evaluation_return_mean", "Final reward", "Steps"], *expected]
+    headings, *cells = [own[3:6] for own in shown.cells("#comparison")]
+    assert (headings[0], cells) == ("Best evaluation_return_mean in 200 steps", expected)
 
 
 def test_a_long_run_with_a_torn_last_line_gives_a_small_page(opened, tmp_path):
@@ -233,6 +164,7 @@ def test_lines_as_editors_save_them_are_read_and_bad_ones_named(tmp_path, monkey
 
 KEYS = st.sampled_from(
     [*row(1, 1), "settings", "notices", "seconds", "pid", "reason", "ranked_by", "process_started"]
+    + ["mean_reward", "low", "given_up"]
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
@@ -242,7 +174,7 @@ VALUES = st.recursive(
     max_leaves=4,
 )
 EVENTS = st.sampled_from(
-    ["start", "plan", "checkpoint", "resume", "published", "end", "trained", "watchdog"]
+    ["start", "plan", "checkpoint", "resume", "published", "end", "trained", "watchdog", "tested"]
 )
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 
+import jobs
+import pytest
 from playwright.sync_api import sync_playwright
 
 # Without these, Chromium itself looks up its maker's hosts.
@@ -38,7 +40,7 @@ def chromium():
 
 class Page:
     def __init__(self, browser, url, **options):
-        self.tab = browser.new_page(viewport={"width": 1280, "height": 900}, **options)
+        self.tab = browser.new_page(**{"viewport": {"width": 1280, "height": 900}, **options})
         self.errors = []
         self.requests = []
         self.tab.on("console", lambda message: self.errors.append(message.text))
@@ -48,6 +50,17 @@ class Page:
 
     def text(self, selector):
         return self.tab.inner_text(selector)
+
+    def cells(self, section):
+        return self.tab.eval_on_selector_all(
+            f"{section} tr",
+            "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.trim()))",
+        )
+
+    def evaluate(self, expression):
+        """After uPlot has drawn."""
+        self.tab.evaluate("new Promise(requestAnimationFrame)")
+        return self.tab.evaluate(expression)
 
     def ink(self, chart):
         """The pixels of the curves and the marks. The grid and the labels are grey."""
@@ -60,3 +73,31 @@ class Page:
     def assert_clean(self, allowed):
         assert self.errors == [], self.errors
         assert [url for url in self.requests if not url.startswith((allowed, "data:"))] == []
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a page, or makes one for folders with the real command.
+
+    Afterwards checks that each was clean.
+    """
+    pages = []
+
+    def opened(*paths, **options):
+        file = paths[0] if paths[0].is_file() else tmp_path / "report.html"
+        if file != paths[0]:
+            result = jobs.cli("report", *paths, "--output", file)
+            assert result.returncode == 0, result.stderr
+        pages.append((Page(browser, file.as_uri(), **options), file.as_uri()))
+        return pages[-1][0]
+
+    yield opened
+    for own, url in pages:
+        own.assert_clean(url)
+        own.tab.close()

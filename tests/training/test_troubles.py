@@ -105,5 +105,5 @@ def test_the_report_has_each_kind_once(tmp_path):
     for trial in (0, 1, 1):
         log.note("plan", trial=trial, settings={}, notices=[])
         log.note("trouble", trial=trial, kind="reward_scale", text="Set it.")
-    warnings = RunFolder.at(tmp_path).read()["warnings"]
+    warnings = RunFolder.at(tmp_path).read()["hints"]
     assert warnings == ["Trial 1: Set it. 1 other trial(s) had this too."]

@@ -15,11 +15,17 @@ from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR, COMPONENT_LEARNER,
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
 from ray.rllib.utils.metrics.stats.base import StatsBase
 
-from sagemaker_rl.algorithms.rllib.results import CUSTOM_METRICS, OWN_RESULTS, flat_numbers
+from sagemaker_rl.algorithms.rllib.results import (
+    CUSTOM_METRICS,
+    INTERVAL,
+    OWN_RESULTS,
+    flat_numbers,
+)
 from sagemaker_rl.algorithms.rllib.runners import MOST_EXTRA_STEPS
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.intervals import interval_of_mean
 from sagemaker_rl.job.log import warn
 
 if TYPE_CHECKING:
@@ -180,7 +186,7 @@ class Evaluating(Algorithm):
         each runner.
         """
         runners = results.setdefault(ENV_RUNNER_RESULTS, {})
-        self._runner_names = {*flat_numbers(runners), *_SCORES, *_SCORES.values()}
+        self._runner_names = {*flat_numbers(runners), *_SCORES, *_SCORES.values(), *INTERVAL}
         own = dict(self._own_results)
         runners |= own.pop(ENV_RUNNER_RESULTS, {})
         results |= own
@@ -199,6 +205,7 @@ class Evaluating(Algorithm):
                 statistics.fmean(lengths),
             )
             runners |= dict(zip(_SCORES, scores, strict=True))
+            runners |= dict(zip(INTERVAL, interval_of_mean(returns) or (), strict=False))
         results |= {
             old_name: runners[name] for name, old_name in _SCORES.items() if name in runners
         }

@@ -14,6 +14,11 @@ CUSTOM_METRICS = "custom_metrics"
 OWN_RESULTS = "own_results"
 """Where an evaluation lists the paths of the results that came from the user's code."""
 EVALUATION_PREFIX = "evaluation/"
+INTERVAL = {
+    "episode_return_low": "evaluation_return_low",
+    "episode_return_high": "evaluation_return_high",
+}
+"""The ends of the 95% interval of an evaluation's mean, in its results and in a row."""
 _POLICY_RETURNS = "env_runners/module_episode_returns_mean/"
 _LOSSES = {
     "total_loss": ("total_loss",),
@@ -94,6 +99,9 @@ def metrics_row(
             row[name] = value if name == "time_total_s" else int(value or 0)
         elif value is not None or not name.startswith("evaluation"):
             row[name] = value
+    for name, key in INTERVAL.items():
+        if (value := flat.get(f"{EVALUATION_PREFIX}env_runners/{name}")) is not None:
+            row[key] = value
     learners = {
         policy: {key: value for key, value in flat_numbers(stats).items() if "/" not in key}
         for policy, stats in result.get("learners", {}).items()

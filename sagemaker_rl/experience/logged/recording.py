@@ -91,6 +91,7 @@ class Recorder:
 
     def close(self) -> None:
         """Writes the steps that are still in memory."""
+        del self._arrays[len(self._rows) :]  # An interrupt may have come in the middle of a step.
         if self._rows:
             self._write_part()
 

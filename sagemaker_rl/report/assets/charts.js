@@ -1,60 +1,103 @@
-// Draws one metric of the shown groups of trials with uPlot.
+// Draws lines with uPlot. A line is one metric of one group of trials.
 
 const COLOURS = ["#2f7ed8", "#e8750a", "#1fa06b", "#c9459b", "#8461d6", "#d43d3d", "#12a3b5", "#a08a12"];
-const CHART_HEIGHT = 250, MOST_IN_LEGEND = 8;
+const DASHES = [[], [8, 4], [2, 3], [10, 3, 2, 3]];
+const CHART_HEIGHT = 250, MOST_WITH_POINTS = 8, TICK_FONT = "12px system-ui, sans-serif";
 const charts = new Map();
-const colourOf = (index) => COLOURS[index % COLOURS.length];
+// The lines that were switched off in a legend.
+const hiddenLines = new Set();
 const themed = (name) => getComputedStyle(document.body).getPropertyValue(name);
+const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: TICK_FONT });
+const widest = (texts) => Math.max(0, ...texts.map((text) => ruler.measureText(text).width));
 
-function drawChart(box, metric, groups, view) {
+function lookAt(place) {
+  return { colour: COLOURS[place % COLOURS.length], dash: DASHES[Math.floor(place / COLOURS.length) % DASHES.length] };
+}
+
+// `lines` have a `metric`, and may have an `interval` of two more. `levels` are drawn across.
+function drawChart(box, lines, view, levels = []) {
+  const cursor = charts.get(box.id)?.cursor;
   charts.get(box.id)?.destroy();
   charts.delete(box.id);
   box.replaceChildren();
-  const raw = new Map(groups.flatMap((group) => group.trials.map((trial) => [trial, curveOf(trial, view.axis, metric)])));
-  const places = sharedPlaces([...raw.values()]);
+  const raw = lines.map(({ trials, metric }) => trials.map((trial) => ({ trial, ...curveOf(trial, view.axis, metric) })).filter((curve) => curve.xs.length));
+  const places = sharedPlaces(raw.flat());
   if (!places.length) {
-    box.append(element("p", "empty", metric.startsWith("episode_") ? "No episode has ended." : "Nothing to show."));
+    const reason = !lines.length ? "Nothing is ticked." : lines[0].metric.startsWith("episode_") ? "No episode has ended." : "Nothing to show.";
+    box.append(element("p", "empty", reason));
     return;
   }
   const data = [places], series = [{ label: view.axisLabel, value: (_, x) => readable(x) }], bands = [], marked = [];
-  const add = (heights, options) => {
-    data.push(heights);
-    return series.push({ value: (_, y) => readable(y), points: { show: places.length < 3 }, ...options }) - 1;
-  };
-  for (const { trials, colour, label } of groups) {
-    const drawn = trials.filter((trial) => raw.get(trial).xs.length);
-    const curves = drawn.map((trial) => ({ xs: raw.get(trial).xs, ys: smoothed(raw.get(trial).ys, view.smoothing) }));
-    const seeds = curves.map((curve) => heightsAt(curve, places));
-    const faint = { class: "faint", stroke: `${colour}55`, width: 1 }, strong = { label, stroke: colour, width: 2 };
-    if (seeds.length > 1) {
-      const { mean, low, high } = meanAndSpread(seeds), edge = { class: "faint", stroke: "transparent" };
-      seeds.forEach((heights) => add(heights, faint));
+  lines.forEach(({ id, colour, dash, label, interval }, number) => {
+    const line = `${box.id} ${id}`, seeds = raw[number];
+    const add = (heights, options) => {
+      data.push(heights);
+      const points = { show: !options.class && seeds[0].xs.length < 3 };
+      return series.push({ line, show: !hiddenLines.has(line), value: (_, y) => readable(y), points, ...options }) - 1;
+    };
+    const addBand = (high, low) => {
+      const edge = { class: "faint", stroke: "transparent" };
       bands.push({ series: [add(high, edge), add(low, edge)], fill: `${colour}26` });
+    };
+    const curves = seeds.map(({ xs, ys }) => ({ xs, ys: smoothed(ys, view.smoothing) }));
+    const heights = curves.map((curve) => heightsAt(curve, places));
+    const faint = { class: "faint", stroke: `${colour}55`, width: 1 };
+    const strong = { label, stroke: colour, width: 2, dash: dash.map((length) => length * devicePixelRatio) };
+    if (seeds.length > 1) {
+      const { mean, low, high } = meanAndSpread(heights);
+      heights.forEach((own) => add(own, faint));
+      addBand(high, low);
       add(mean, strong);
     } else if (seeds.length) {
-      if (view.smoothing) add(heightsAt(raw.get(drawn[0]), places), faint);
-      add(seeds[0], strong);
+      if (interval) addBand(...interval.map((end) => heightsAt(curveOf(seeds[0].trial, view.axis, end), places)));
+      if (view.smoothing) add(heightsAt(seeds[0], places), faint);
+      add(heights[0], strong);
     }
-    drawn.forEach((trial, index) => marked.push({ trial, curve: curves[index], colour }));
+    seeds.forEach(({ trial }, index) => marked.push({ line, trial, curve: curves[index], colour }));
+  });
+  for (const { label, height } of levels) {
+    data.push(places.map(() => height));
+    series.push({ label, stroke: themed("--quiet"), dash: [6, 4], value: (_, y) => readable(y), points: { show: false } });
   }
-  const line = { stroke: themed("--line"), width: 1 }, axis = { stroke: themed("--quiet"), grid: line, ticks: line };
+  const grid = { stroke: themed("--line"), width: 1 };
+  const axis = { stroke: themed("--quiet"), font: TICK_FONT, grid, ticks: grid, values: (_, ticks) => tickLabels(ticks) };
+  const xWidth = widest([readable(places.at(-1))]);
   const options = {
     width: box.clientWidth,
     height: CHART_HEIGHT,
     series,
     bands,
     scales: {
-      x: { time: false, range: (_, low, high) => (low < high ? [low, high] : [0, 2 * high || 1]) },
+      x: { time: false, range: xRange },
       // From zero, or a megabyte of noise would look like a leak.
       y: box.id === "memory" ? { range: (_, low, high) => [0, 1.1 * high] } : {},
     },
-    axes: [{ ...axis, size: 30, space: 80 }, { ...axis, size: 62, values: (_, ticks) => ticks.map(readable) }],
-    padding: [10, 28, 0, 0],
-    legend: { show: groups.length <= MOST_IN_LEGEND },
-    cursor: { points: { show: raw.size <= MOST_IN_LEGEND } },
-    hooks: { draw: view.marks ? [(chart) => marked.forEach((own) => drawMarks(chart, own, view.axis))] : [] },
+    axes: [{ ...axis, size: 30, space: Math.max(70, xWidth + 30) }, { ...axis, size: (_, labels) => 20 + Math.max(30, Math.ceil(widest(labels ?? []))) }],
+    padding: [10, Math.max(16, xWidth / 2 + 6), 0, 0],
+    legend: { markers: { dash: (chart, index) => (chart.series[index].dash?.length ? "dashed" : "solid") } },
+    cursor: { points: { show: raw.flat().length <= MOST_WITH_POINTS }, drag: { setScale: false }, bind: { dblclick: () => () => setZoom(null) } },
+    hooks: {
+      draw: view.marks ? [(chart) => marked.filter(({ line }) => !hiddenLines.has(line)).forEach((own) => drawMarks(chart, own, view.axis))] : [],
+      setSelect: [zoomToSelection],
+      setSeries: [switchWholeLine],
+      ready: [listenToTouch, (chart) => cursor?.left >= 0 && chart.setCursor({ left: cursor.left, top: cursor.top })],
+    },
   };
   charts.set(box.id, new uPlot(options, data, box));
+}
+
+function zoomToSelection(chart) {
+  const { left, width } = chart.select;
+  chart.setSelect({ width: 0, height: 0 }, false);
+  zoomToPixels(chart, left, left + width);
+}
+
+// A click in the legend also takes the line's seeds and band.
+function switchWholeLine(chart, index, { show }) {
+  const line = chart.series[index]?.line;
+  if (show == null || line == null) return;
+  show ? hiddenLines.delete(line) : hiddenLines.add(line);
+  chart.series.forEach((own, other) => own.line === line && own.show !== show && chart.setSeries(other, { show }, false));
 }
 
 function drawMarks(chart, { trial, curve, colour }, axis) {

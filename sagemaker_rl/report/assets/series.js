@@ -64,3 +64,12 @@ function readable(number) {
   if (size && (size < 1e-3 || size >= 1e12)) return number.toExponential(2);
   return number.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
 }
+
+// With as many digits as it takes to tell them apart.
+function tickLabels(ticks) {
+  const step = ticks.length > 1 ? Math.abs(ticks[1] - ticks[0]) : 0, size = Math.max(...ticks.map(Math.abs));
+  if (!step) return ticks.map(readable);
+  const digits = Math.min(21, Math.max(1, Math.floor(Math.log10(size)) - Math.floor(Math.log10(step)) + 2));
+  if (size < 1e-4 || size >= 1e12) return ticks.map((tick) => tick.toExponential(digits - 1));
+  return ticks.map((tick) => (tick + 0).toLocaleString("en", { maximumSignificantDigits: digits }));
+}

@@ -146,7 +146,8 @@ class _Rounds:
                     "(`rl.launcher.max_restarts`)."
                 )
             self.given_up[spec.index] = Fault(report)
-            event_log.note("watchdog", text=f"{who} was given up. {fault.report}")
+            text = f"{who} was given up. {fault.report}"
+            event_log.note("watchdog", text=text, trial=spec.index, given_up=True)
             return
         self._restarts += 1
         saved = spec.store.latest()

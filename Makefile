@@ -138,7 +138,7 @@ bench-workers: install
 # Rewrites the pages that are made from the code, and builds the manual in site/.
 docs: install
 	$(BIN)/python tools/write_reference.py
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 # Pins what is installed. A local version such as +cpu is cut, so that any build of that release will do.
 # The training image gets CUDA's libraries from torch, which pins them itself.

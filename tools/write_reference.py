@@ -30,13 +30,13 @@ _MADE_FROM_CODE = "<!-- `make docs` writes this page from the code. -->\n"
 _SETTINGS_START = """
 # Settings
 
-This page lists every setting with its default. [Configuration](../configuration.md) says how to give them, and
-[Moving from 2019](../migration.md) has their old names. A setting with no link means what it means in
-[RLlib](https://docs.ray.io/en/latest/rllib/algorithm-config.html).
+This page lists every setting with its default. [Configuration](../configuration.md) says how to
+give them, and [Moving from 2019](../migration.md) has their old names. A setting with no link
+means what it means in [RLlib](https://docs.ray.io/en/latest/rllib/algorithm-config.html).
 
-The defaults are those of a named algorithm on a machine with four CPUs. [`auto`](../no-tuning.md) chooses its own, and
-[a few follow the machine](../fast-path.md#runners-envs-and-threads). A job that sets something to no effect is told so, with the
-reason in the last column.
+The defaults are those of a named algorithm on a machine with four CPUs. [`auto`](../no-tuning.md)
+chooses its own, and [a few follow the machine](../fast-path.md#runners-envs-and-threads). A job
+that sets something to no effect is told so, with the reason in the last column.
 """
 _CPUS = 4
 _NOT_IN_RLLIB = {"use_action_mask": True, "hindsight_ratio": 0.8, "vf_clip_by": "error"}

@@ -48,11 +48,9 @@ class Request:
         values += [spec.entry_point for spec in self.env_specs.values()]
         values += [algorithm.loss for algorithm in self.algorithms]
         names = {getattr(value, "__module__", None) for _, value in entries(values)}
-        modules = [
-            module
-            for module in user_module.imported_modules()
-            if module.__name__ in names - cloudpickle.list_registry_pickle_by_value()
-        ]
+        names -= cloudpickle.list_registry_pickle_by_value()
+        # A set, since one module can be imported under two names.
+        modules = {module for module in user_module.imported_modules() if module.__name__ in names}
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:

@@ -44,7 +44,7 @@ def test_the_reference_is_current():
 
 
 def test_the_site_builds_with_no_broken_link(tmp_path):
-    command = [jobs.BIN / "mkdocs", "build", "--strict", "--quiet", "--site-dir", tmp_path]
+    command = [jobs.BIN / "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     result = subprocess.run(command, cwd=jobs.ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "tutorial-day.png" in (tmp_path / "tutorial.html").read_text()

@@ -161,7 +161,8 @@ def test_on_a_phone_numbers_are_whole_and_touch_zooms_and_dark_redraws(opened, t
         session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
     shown.tab.wait_for_function("() => zoom")
     assert shown.evaluate(X_RANGE) == pytest.approx([575, 1525], abs=20)
-    shown.tab.tap("#zoom-reset")
+    # Not a tap, which the browser would spend on ending the drag's fling.
+    shown.tab.click("#zoom-reset")
     assert shown.evaluate(X_RANGE) == [100, 2000]
 
     light = shown.evaluate(f"{axis}.stroke()")

@@ -163,8 +163,11 @@ def test_lines_as_editors_save_them_are_read_and_bad_ones_named(tmp_path, monkey
 
 
 KEYS = st.sampled_from(
-    [*row(1, 1), "settings", "notices", "seconds", "pid", "reason", "ranked_by", "process_started"]
-    + ["mean_reward", "low", "given_up"]
+    [
+        *row(1, 1),
+        *("settings", "notices", "seconds", "pid", "reason", "ranked_by", "process_started"),
+        *("mean_reward", "low", "given_up"),
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),

@@ -22,7 +22,7 @@ def write_files(page, folder):
 
 
 def follow(page, folder):
-    """Runs the shell blocks, and then the other Python blocks as one program. Returns the output."""
+    """Runs the shell blocks, then the other Python blocks as one program. Returns the output."""
     write_files(page, folder)
     port = str(jobs.free_port())
     commands = []

@@ -49,7 +49,8 @@ function drawChart(box, lines, view, levels = []) {
       addBand(high, low);
       add(mean, strong);
     } else if (seeds.length) {
-      if (interval) addBand(...interval.map((end) => heightsAt(curveOf(seeds[0].trial, view.axis, end), places)));
+      const ends = (interval ?? []).map((end) => curveOf(seeds[0].trial, view.axis, end));
+      if (ends[0]?.xs.length) addBand(...ends.map((end) => heightsAt(end, places)));
       if (view.smoothing) add(heightsAt(seeds[0], places), faint);
       add(heights[0], strong);
     }

@@ -19,6 +19,7 @@ from sagemaker_rl.algorithms.rllib.algorithm_settings import config_defaults, fi
 from sagemaker_rl.cli.main import app
 from sagemaker_rl.config import declarations, legacy_keys, schema, value_types
 from sagemaker_rl.config.conditions import Condition
+from sagemaker_rl.evaluation import requirements
 from sagemaker_rl.evaluation.results import Comparison
 from sagemaker_rl.experiments.from_python import Result
 from sagemaker_rl.model.policy import Policy
@@ -38,6 +39,8 @@ The defaults are those of a named algorithm on a machine with four CPUs. [`auto`
 chooses its own, and [a few follow the machine](../fast-path.md#runners-envs-and-threads). A job
 that sets something to no effect is told so, with the reason in the last column.
 """
+_NOT_ABOUT_SETTINGS = {"migration", "coach", "model-format", "performance", "tutorial", "report"}
+_NOT_ABOUT_SETTINGS |= {"architecture", "development"}
 _CPUS = 4
 _NOT_IN_RLLIB = {"use_action_mask": True, "hindsight_ratio": 0.8, "vf_clip_by": "error"}
 _NOT_IN_RLLIB |= {"observation_filter": "NoFilter", "reward_multiplier": 1.0}
@@ -66,6 +69,7 @@ def settings_page() -> str:
         key: dict.fromkeys(CATALOGUE, value)
         for key, value in dataclasses.asdict(schema.LauncherSettings()).items()
     }
+    launcher["test_episodes"] = dict.fromkeys(CATALOGUE, requirements.DEFAULT_EPISODES)
     config, model, replay = _defaults_by_algorithm()
     tables = {
         "`training`": _table(training, declarations.TRAINING),
@@ -152,11 +156,10 @@ def _expected(kind: value_types.Kind) -> str:
 def _linked(key: str) -> str:
     """To the page that says most about it."""
     mention = re.compile(rf"`(model\.|rl\.launcher\.)?{re.escape(key)}`")
-    skipped = ("migration.md", "coach.md", "development.md", "model-format.md", "performance.md")
     counts = {
         page.name: len(mention.findall(page.read_text()))
         for page in sorted(DOCS.glob("*.md"))
-        if page.name not in skipped
+        if page.stem not in _NOT_ABOUT_SETTINGS
     }
     best = max(counts, key=counts.__getitem__)
     return f"[`{key}`](../{best})" if counts[best] else f"`{key}`"

@@ -28,7 +28,7 @@ from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.workspace import Workspace
 
-_DEFAULT_EPISODES = 100
+DEFAULT_EPISODES = 100
 
 
 class Requirements:
@@ -38,7 +38,7 @@ class Requirements:
         self._spec = spec.algorithm_spec
         self._creator = spec.test_creator
         self._settings = spec.plan.launcher
-        self._count = self._settings.test_episodes or _DEFAULT_EPISODES
+        self._count = self._settings.test_episodes or DEFAULT_EPISODES
 
     def rehearse(self) -> None:
         """Before training: makes the env, and lets the baseline choose a first action."""

@@ -21,7 +21,7 @@ _SAME_EXPERIMENT = (_SEED, "rl.training.num_samples", "rl.training.callbacks", "
 """Settings that begin so do not change what is learned, other than by chance."""
 _NEARLY = 0.05
 _OVERSHOOT = 0.25
-"""A budget is spent in whole batches, so trials with the same one end at different steps."""
+"""Trials with one budget end at different steps, by whole batches, and run at different speeds."""
 
 
 def comparisons(trials: Sequence[Trial]) -> list[dict[str, Any]]:
@@ -109,7 +109,7 @@ def _budget(groups: Sequence[Sequence[Trial]]) -> float:
     if not groups:
         return 0
     middle = statistics.median_low(max(trial["steps"] for trial in group) for group in groups)
-    ends = [trial["steps"] for group in groups for trial in group if trial["state"] == COMPLETE]
+    ends = [trial["steps"] for group in groups for trial in group if trial["state"] != SOLVED]
     return float(min([middle, *(end for end in ends if end >= (1 - _OVERSHOOT) * middle)]))
 
 

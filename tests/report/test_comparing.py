@@ -83,6 +83,12 @@ def test_trials_that_were_cut_short_or_reached_their_goal_do_not_set_the_budget(
     ]
 
 
+def test_a_running_trial_that_is_a_little_behind_is_ranked_where_all_have_been(tmp_path):
+    lengths = {1: 19, 2: 17, 3: 16}
+    folders = [run(tmp_path, f"r{lr}", [lr] * count, None, lr=lr) for lr, count in lengths.items()]
+    assert [score for _, score, _ in ranking_of(*folders)["Pole"]] == [3, 2, 1]
+
+
 def test_files_beside_the_runs_are_passed_over(tmp_path):
     run(tmp_path, "runs/a", [1])
     (tmp_path / "runs/notes.txt").touch()
@@ -105,7 +111,8 @@ def test_many_curves_can_be_told_apart_and_the_table_fits(opened, tmp_path):
     assert len({(colour, dash) for _, colour, dash in lines}) == 12
     assert lines[0][0] == "run-11 (lr 11, setting_0 0, …)"
     assert all(label in shown.text("#reward .u-legend") for label, _, _ in lines)
-    assert shown.cells("#comparison")[1][:4] == ["run-11", "Pole", "", "11"]
+    assert shown.cells("#comparison")[1][:3] == ["run-11", "", "11"]
+    assert shown.tab.locator("#comparison h3").all_text_contents() == ["Pole", "Pendulum"]
     assert shown.evaluate("document.querySelector('.list').offsetWidth") < 1280
     shown.tab.select_option("#env", "Pendulum")
     assert shown.data("reward")[1:] == [[-900] * 3]

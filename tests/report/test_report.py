@@ -68,7 +68,7 @@ def test_runs_side_by_side_with_mean_and_spread_over_seeds(opened, tmp_path):
         for (lr, seed), level in levels.items()
     ]
     shown = opened(*folders)
-    assert [cells[3:] for cells in shown.cells("#comparison")] == [
+    assert [cells[2:] for cells in shown.cells("#comparison")] == [
         ["Reward at 300 steps", "Seeds", "Final reward", "Notes", "Differs in"],
         ["50", "1", "50", "", "lr 0.5"],
         ["20 ± 10", "3", "20 ± 10", "", "lr 0.1"],
@@ -103,7 +103,7 @@ def test_a_sweep_is_ordered_by_the_score_that_chose_its_model(opened, tmp_path, 
         row(2, 1, trial=1, evaluation_return_mean=2),
     ]
     shown = opened(write_run(tmp_path / "sweep", rows, *plans))
-    headings, *cells = [own[3:6] for own in shown.cells("#comparison")]
+    headings, *cells = [own[2:5] for own in shown.cells("#comparison")]
     assert (headings[0], cells) == ("Best evaluation_return_mean in 200 steps", expected)
 
 

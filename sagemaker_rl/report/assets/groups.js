@@ -48,7 +48,6 @@ function comparisonTable(content, comparison, onChange) {
     const differences = differencesOf(group, 4 * LONGEST_VALUE), more = differences.splice(DIFFERENCES_IN_A_CELL);
     return [
       ["name", element("label", "", box, " ", chip, group.name)],
-      comparison.env,
       group.algorithm,
       ["number score", group.score.mean == null ? "not ranked" : withSpread(group.score)],
       ["number", String(group.counted.length)],
@@ -59,6 +58,6 @@ function comparisonTable(content, comparison, onChange) {
   });
   const what = comparison.ranking ? `Best ${comparison.ranking.key} in` : "Reward at";
   const score = `${what} ${comparison.budget.toLocaleString("en")} steps`;
-  const headings = [["name", "Shown"], "Env", "Algorithm", score, "Seeds", "Final reward", "Notes", "Differs in"];
+  const headings = [["name", "Shown"], "Algorithm", score, "Seeds", "Final reward", "Notes", "Differs in"];
   return table(`table ${comparison.env}`, headings, rows);
 }

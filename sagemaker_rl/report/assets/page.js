@@ -63,7 +63,7 @@ function showComparison() {
     byId("env").value = comparison.env;
     redraw(showComparison, showCharts);
   };
-  const tables = content.comparisons.map((own) => comparisonTable(content, own, onChange(own)));
+  const tables = content.comparisons.flatMap((own) => [element("h3", "", own.env), comparisonTable(content, own, onChange(own))]);
   const note = "Each env is ranked apart, at a budget that half of its rows have reached. Seeds give a mean and one standard deviation.";
   byId("comparison").replaceChildren(element("h2", "", "Side by side"), ...tables, element("p", "quiet", note));
   byId("comparison").hidden = content.trials.length < 2;
@@ -91,7 +91,7 @@ function showCharts() {
   for (const [id, captions] of Object.entries(FIXED_CHARTS)) {
     const metric = firstOf(id) ?? Object.keys(captions)[0], isScore = id === (metrics.has(EVALUATION) ? "evaluation" : "reward");
     const hasInterval = INTERVALS[metric]?.every((end) => metrics.has(end));
-    byId(id).previousElementSibling.textContent = captions[metric] + (hasInterval ? ", with a single seed's 95% interval" : "");
+    byId(id).previousElementSibling.textContent = captions[metric] + (hasInterval ? ", with its 95% interval" : "");
     byId(id).ariaLabel = `Chart: ${captions[metric]}`;
     drawChart(byId(id), linesOf(metric), view, isScore ? baselines : []);
   }
@@ -151,7 +151,8 @@ function showTop() {
   fillOptions(byId("metric"), metrics.map((own) => [own, own]), [...ranking, ...FIRST_METRICS]);
   const published = content.trials.filter((trial) => trial.published != null).map(keyOf);
   fillOptions(byId("trial"), content.trials.map((trial) => [keyOf(trial), trial.name]), published);
-  fillOptions(byId("env"), content.comparisons.map(({ env }) => [env, env || "unknown"]), []);
+  const fullestFirst = [...content.comparisons].sort((one, other) => other.groups.length - one.groups.length);
+  fillOptions(byId("env"), content.comparisons.map(({ env }) => [env, env || "unknown"]), fullestFirst.map(({ env }) => env));
   byId("env").parentElement.hidden = content.comparisons.length < 2;
   byId("curves").hidden = !metrics.length;
 }

@@ -56,7 +56,7 @@ def _train_or_check(
         Path | None,
         Option(
             metavar="DIR",
-            help="Plays /opt/ml. The same DIR again resumes. [default: a new folder under ./runs]",
+            help="The job's folder. The same one again resumes. [default: a new one under ./runs]",
         ),
     ] = None,
     assignments: options.Assignments = None,
@@ -232,7 +232,8 @@ def evaluate(
         else:
             print("\n".join(result.summary_lines()), file=out)
     if record:
-        print(f"Recorded {sum(result.lengths):,} steps to {record}.", file=sys.stderr)
+        more = ", and those of any unfinished episode," if result.is_interrupted else ""
+        print(f"Recorded {sum(result.lengths):,} steps{more} to {record}.", file=sys.stderr)
     raise typer.Exit(exit_code)
 
 

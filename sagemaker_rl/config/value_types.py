@@ -126,7 +126,7 @@ def s3_uri(value: Any) -> str:
 def name_or_object(value: Any) -> Any:
     """A name, or the class or function itself."""
     if not isinstance(value, str) and not callable(value):
-        raise WrongValue("a name or a class")
+        raise WrongValue("a name, a class or a function")
     return unquote(value).strip() if isinstance(value, str) else value
 
 

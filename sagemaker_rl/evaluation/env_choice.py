@@ -160,9 +160,11 @@ def _find_env(
     # Training's name for its env is never imported: it is data, and must not choose code to run.
     if choice.env is None and not _is_plain_id(name):
         if setup.custom:
+            is_importable = re.fullmatch(r"[\w.]+:[\w.]+", name)
+            hint = f" If that is your own code, add `--env {name}`." if is_importable else ""
             raise UserError(
                 f"Training used a custom env creator for '{name}', and no script is given. "
-                f"{_HOW_TO_GIVE_ENV}"
+                f"{_HOW_TO_GIVE_ENV}{hint}"
             )
         raise UserError(f"The model's env '{name}' is not known here. {_HOW_TO_GIVE_ENV}")
     if choice.env is None and setup.custom:

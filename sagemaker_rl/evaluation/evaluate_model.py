@@ -87,7 +87,7 @@ def evaluate(
         secrets.randbits(31) if seed is None else seed,
         [info] if isinstance(info, str) else info,
     )
-    progress = Progress(episodes * (2 if rival else 1))
+    progress = Progress(episodes * (2 if rival else 1), has_baseline=bool(rival))
 
     def play(
         own: Series, played: list[Episode], report: Callable[[float, int], None] | None
@@ -101,7 +101,8 @@ def evaluate(
                     progress.count_episode()
 
     def summed_up() -> Evaluation:
-        comparison = Comparison.of(rival.name, played, rivals[: len(played)]) if rival else None
+        paired = played[: len(rivals)]
+        comparison = Comparison.of(rival.name, paired, rivals) if rival and rivals else None
         return evaluation_of(series.seed, played, comparison)
 
     recorded = replace(
@@ -109,13 +110,16 @@ def evaluate(
         video_dir=Path(video_dir) if video_dir else None,
         record_dir=None if record is None else Path(record),
     )
+    of_rival = replace(series, lineup=rival.in_place_of(series.lineup)) if rival else None
     played: list[Episode] = []
     rivals: list[Episode] = []
     try:
         with global_generators_kept():
-            if rival:  # It goes first, since it is the likelier to fail.
-                play(replace(series, lineup=rival.in_place_of(series.lineup)), rivals, None)
+            if of_rival:  # It is the likelier to fail, so it is tried before the long wait.
+                list(parallel.play(of_rival, 1, 1))
             play(recorded, played, on_episode)
+            if of_rival:
+                play(of_rival, rivals, None)
     except KeyboardInterrupt:
         raise Interrupted(replace(summed_up(), is_interrupted=True) if played else None) from None
     evaluation = summed_up()

@@ -12,7 +12,8 @@ _EVERY_S = 5.0
 class Progress:
     """On standard error, since standard output holds the result."""
 
-    def __init__(self, episodes: int) -> None:
+    def __init__(self, episodes: int, has_baseline: bool = False) -> None:
+        self._what = "episodes of the model and the baseline" if has_baseline else "episodes"
         self._total = episodes
         self._played = 0
         self._began_at = self._said_at = time.monotonic()
@@ -24,5 +25,5 @@ class Progress:
             self._said_at = now
             left_s = (now - self._began_at) * (self._total / self._played - 1)
             left = datetime.timedelta(seconds=round(left_s))
-            line = f"Played {self._played:,} of {self._total:,} episodes, with about {left} left."
-            print(line, file=sys.stderr, flush=True)
+            count = f"{self._played:,} of {self._total:,} {self._what}"
+            print(f"Played {count}, with about {left} left.", file=sys.stderr, flush=True)

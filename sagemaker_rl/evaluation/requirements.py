@@ -20,15 +20,17 @@ from sagemaker_rl.evaluation.episodes import Episode, EpisodePlayer, Series
 from sagemaker_rl.evaluation.lineup import Lineup
 from sagemaker_rl.evaluation.progress import Progress
 from sagemaker_rl.evaluation.results import Comparison
-from sagemaker_rl.job import diagnosis
+from sagemaker_rl.job import diagnosis, files
 from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.intervals import interval_of_mean
 from sagemaker_rl.model.loading import load_model
+from sagemaker_rl.model.manifest import MANIFEST
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 from sagemaker_rl.training.workspace import Workspace
 
 DEFAULT_EPISODES = 100
+_MISSED = "The model misses a requirement."
 
 
 class Requirements:
@@ -69,8 +71,9 @@ class Requirements:
             "tested", passed=not missed, text=" ".join(sentences), **_figures(episodes, comparison)
         )
         print(*sentences, sep="\n", flush=True)
+        _note_in_manifest(model_dir, missed)
         if missed:
-            raise SageMakerRLError(" ".join(["The model misses a requirement.", *missed, kept]))
+            raise SageMakerRLError(" ".join([_MISSED, *missed, kept]))
 
     def rule_of(self, policy: str, agent: AgentSpaces | None) -> scripted.Rule:
         design = self._spec.policies[policy]
@@ -132,6 +135,17 @@ class Requirements:
         settings = plan.config | plan.section(*EVALUATION)
         config = {**plan.config.get("env_config", {}), **settings.get("env_config", {})}
         return self._creator.make_adapter(EnvContext(config, 0), settings.get("horizon"))
+
+
+def _note_in_manifest(model_dir: Path, missed: list[str]) -> None:
+    """So that whoever serves the model is told. A later test replaces the verdict."""
+    manifest = files.read_json_object(model_dir / MANIFEST)
+    earlier = manifest.get("warnings", [])
+    warnings = [warning for warning in earlier if not warning.startswith(_MISSED)]
+    if missed:
+        warnings.append(" ".join([_MISSED, *missed]))
+    if warnings != earlier:
+        files.write_json(model_dir / MANIFEST, manifest | {"warnings": warnings})
 
 
 def _figures(episodes: list[Episode], comparison: Comparison | None) -> dict[str, object]:

@@ -66,7 +66,7 @@ class Comparison:
         else:
             verdict = f"These {len(self.rewards):,} episodes cannot tell the model from {baseline}."
         span = _span(interval)
-        return f"{verdict} {figures}. Its reward less the baseline's has a 95% interval of {span}."
+        return f"{verdict} {figures}. The difference has a 95% interval of {span}."
 
 
 @dataclass
@@ -147,8 +147,8 @@ def episode_line(reward: float, steps: int) -> str:
 
 def _info_lines(title: str, info: InfoSummary) -> list[str]:
     return [
-        f"{title} {key}: {_short(own['sum'])} an episode. In the steps that have it, it is "
-        f"{_short(own['mean'])} on average and {_short(own['last'])} the last time."
+        f"{title} {key}, on average: {_short(own['sum'])} summed over an episode, "
+        f"{_short(own['mean'])} in a step that has it, and {_short(own['last'])} at the end."
         for key, own in info.items()
         if own
     ]

@@ -29,8 +29,10 @@ class Curves:
         self.count = 0
         self.stride = 1
         self.last: dict[str, Any] = {}
-        self._bests: list[tuple[float, float]] = []
-        """The steps and the value at each new best of the result that ranks checkpoints."""
+        self._bests: list[tuple[float, float, float]] = []
+        """At each new best of the result that ranks checkpoints: the steps of the score before, its
+        own steps, and its value."""
+        self._scored_at = 0.0
         self.seconds = dict.fromkeys(_TIMES, 0.0)
         self._rows: list[dict[str, Any]] = []
 
@@ -50,12 +52,20 @@ class Curves:
 
     def note_score(self, row: dict[str, Any], ranking: Score) -> None:
         if (value := number_in(row, ranking.key, None)) is not None:
-            best = self._bests[-1][1] if self._bests else None
+            best = self._bests[-1][2] if self._bests else None
             if best is None or (value > best if ranking.higher_is_better else value < best):
-                self._bests.append((number_in(row, _STEPS), value))
+                self._bests.append((self._scored_at, number_in(row, _STEPS), value))
+            self._scored_at = number_in(row, _STEPS)
 
     def best_until(self, steps: float) -> float | None:
-        return next((value for at, value in reversed(self._bests) if at <= steps), None)
+        """Between two scores it moves evenly, or a run that is scored rarely would lose."""
+        best = None
+        for since, at, value in self._bests:
+            if at <= steps:
+                best = value
+            elif best is not None and since < steps:
+                return best + (value - best) * (steps - since) / (at - since)
+        return best
 
     def reward_at(self, steps: float) -> float | None:
         """On the line that the chart draws, and after its end the last one."""

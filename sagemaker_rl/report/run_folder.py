@@ -233,7 +233,8 @@ class _RunReader:
             return None
         keys = ("mean_reward", "low", "high", "baseline_reward", "difference")
         figures = {key: number_in(event, key, None) for key in keys}
-        return {**figures, "baseline": str(event.get("baseline", ""))}
+        passed = event.get("passed") is not False
+        return {**figures, "baseline": str(event.get("baseline", "")), "passed": passed}
 
     def _trial(
         self, index: int, curves: Curves, plan: Any, published: Any, status: str

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.errors import InputError
+from sagemaker_rl.errors import InputError, suggestion
 from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
@@ -75,10 +75,10 @@ def _without_options(
     }
     if form and len(rest) > 1:
         unknown = next(key for key in rest if key != form)
-        raise InputError(
-            f"Unknown field {unknown!r:.50} beside '{form}'; expected any of {list(OPTIONS)}. "
-            'A state goes with its observation, as in {"observations": ..., "state": ...}.'
-        )
+        hint = suggestion(unknown, OPTIONS)
+        if unknown in (*_STATE_FIELDS, MASK_KEY):
+            hint = f'It goes with its observation, as in {{"observations": ..., "{unknown}": ...}}.'
+        raise InputError(f"Unknown field {unknown!r:.50} beside '{form}'. {hint}")
     # TensorFlow Serving's way to name a policy.
     signature = document.get("signature_name", "serving_default")
     named = {} if signature == "serving_default" else {"policy": signature}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -77,8 +78,11 @@ def _options(text: bytes, may_hold_others: bool = False) -> dict[str, bool | int
     pairs = parse_qsl(text.decode("latin-1").translate(_AS_QUERY_STRING), keep_blank_values=True)
     given = {name.strip(): value.strip() for name, value in pairs}
     for name in given.keys() - {"", *OPTIONS}:
-        if not may_hold_others or nearest_name(name, OPTIONS, _NEARLY_OURS):
-            raise InputError(f"Unknown option {name!r:.50}. {suggestion(name, OPTIONS)}")
+        word = re.split(r"[:\s]", name)[0]
+        if word in OPTIONS:
+            raise InputError(f"Unknown option {name!r:.50}. Write it as {word}=VALUE.")
+        if not may_hold_others or nearest_name(word, OPTIONS, _NEARLY_OURS):
+            raise InputError(f"Unknown option {name!r:.50}. {suggestion(word, OPTIONS)}")
     return {name: _typed(name, given[name]) for name in OPTIONS if name in given}
 
 

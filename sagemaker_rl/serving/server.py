@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import socket
+import sys
 from typing import Any
 
 import uvicorn
@@ -11,6 +12,7 @@ import uvicorn
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import closed_output, host_limits
 from sagemaker_rl.job.exit_codes import stop_signals_to_hear
+from sagemaker_rl.job.log import warn
 from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.serving.app import make_app
 from sagemaker_rl.serving.connection import WatchedConnection
@@ -56,6 +58,8 @@ def serve(
 
     about = f"{model.manifest.algorithm} for {model.manifest.env}"
     print(f"Serving {about} on http://{host}:{port} with {count} worker(s).", flush=True)
+    for warning in model.manifest.warnings:
+        warn(warning, sys.stderr)
     if count == 1:
         run_worker(0)
         return

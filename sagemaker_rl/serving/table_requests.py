@@ -166,13 +166,14 @@ def _query(
 ) -> Query:
     by_leaf = []
     start = 0
-    for _, leaf in spaces.leaves(graph.entry.observation_space):
+    for path, leaf in spaces.leaves(graph.entry.observation_space):
         own = table[:, start : start + leaf.size].reshape(-1, *leaf.shape)
         try:
             by_leaf.append(leaf.read(own, "", batch=len(table)))
         except InputError:
             first = first_bad_row(leaf, own)
-            leaf.read(own[first], name(first))
+            field = f" ({'.'.join(map(str, path))})" if path else ""
+            leaf.read(own[first], name(first) + field)
             raise
         start += leaf.size
     return Query(graph, by_leaf, None, options)

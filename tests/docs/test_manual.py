@@ -13,7 +13,7 @@ EXPECTED = {
     "tutorial.md": r'(?s)check passed.*beats the baseline rules:timer.*\[\{"actions":2\}\]',
     "guides/own-network.md": "Service machine 2",
     "guides/several-agents.md": r"(?s)Mean Reward: 2\.0.*Policy seller: 1\.0.*The buyer bids 2",
-    "guides/masks.md": "Ship from warehouse 2",
+    "guides/masks.md": "Ship from warehouse 2\nThe model beats",
     "guides/simulators.md": "(?s)Waiting: completed.*For a demand of 3, order 3",
     "guides/tuning.md": r"(?s)Published iteration 4 of trial [13].*sweeps\.html.*check passed",
     "guides/logged-data.md": "(?s)sequential_doubly_robust].*a high stock: 0 1",

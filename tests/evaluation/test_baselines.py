@@ -146,8 +146,8 @@ def test_info_values(capsys):
     result = in_shop(config={"days": 4}, info=["day", "dya"])
     assert result.to_json()["info"] == {"day": {"sum": 10, "mean": 2.5, "last": 4}, "dya": None}
     assert result.summary_lines()[-1] == (
-        "Info day: 10 an episode. In the steps that have it, it is 2.5 on average and 4 the last "
-        "time."
+        "Info day, on average: 10 summed over an episode, 2.5 in a step that has it, and 4 at the "
+        "end."
     )
     assert "never had 'dya'. Did you mean 'day'?" in capsys.readouterr().err
     with pytest.raises(UserError, match="has 'fine' under 'weather'"):

@@ -10,6 +10,7 @@ from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.evaluation import evaluate
 from sagemaker_rl.evaluation.requirements import Requirements
 from sagemaker_rl.job.context import Job
+from sagemaker_rl.model.manifest import read_manifest
 from sagemaker_rl.training.workspace import Workspace
 
 
@@ -85,4 +86,5 @@ def test_a_job_that_misses_fails_and_keeps_its_model(tmp_path):
     job.finish(1)
     assert job.failure.startswith("The model misses a requirement. The mean reward is")
     assert "the baseline rules:always" in job.failure
+    assert read_manifest(job.model).warnings[-1] in job.failure
     assert jobs.evaluate(job.model, "--env", "toy_envs:make_corridor", cwd=jobs.SCRIPTS)["episodes"]

@@ -1,5 +1,6 @@
 """Other envs than training's, endless episodes, signals, and the caller's own state."""
 
+import itertools
 import json
 import random
 import signal
@@ -78,5 +79,19 @@ def test_a_signal_keeps_the_finished_episodes_and_the_recording(tmp_path, number
     (line,) = [line for line in job.finish(128 + number).log.splitlines() if line.startswith("{")]
     result = json.loads(line)
     assert (result["interrupted"], result["rewards"]) == (True, [5, 5])
-    assert result["baseline"]["rewards"] == [5, 5]
+    assert "baseline" not in result
     assert pyarrow.parquet.read_table(tmp_path / "logs").num_rows == 12
+
+
+def test_an_interrupt_in_the_baselines_turn_compares_the_episodes_that_both_have_played():
+    calls = itertools.count()
+
+    def baseline(_):
+        if next(calls) == 3 * 4:  # After its trial, and two episodes.
+            raise KeyboardInterrupt
+        return 0
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        evaluate(MODEL, episodes=5, seed=0, horizon=4, baseline=baseline)
+    assert stop.value.evaluation.rewards == [4] * 5
+    assert stop.value.evaluation.baseline.differences == [0, 0]

@@ -89,6 +89,16 @@ def test_a_running_trial_that_is_a_little_behind_is_ranked_where_all_have_been(t
     assert [score for _, score, _ in ranking_of(*folders)["Pole"]] == [3, 2, 1]
 
 
+def test_a_best_score_between_two_evaluations_is_read_off_the_line(tmp_path):
+    def scored(name, scores):
+        rows = [row(index, 0, evaluation_return_mean=score) for index, score in scores.items()]
+        ranked = plan(0, checkpoint_score_attr="evaluation_return_mean", lr=name)
+        return write_run(tmp_path / name, rows, ranked, COMPLETED)
+
+    folders = scored("rare", {5: 10, 15: 30, 25: 90}), scored("short", {14: 20})
+    assert ranking_of(*folders)[""] == [(["rare"], 28, []), (["short"], 20, [])]
+
+
 def test_files_beside_the_runs_are_passed_over(tmp_path):
     run(tmp_path, "runs/a", [1])
     (tmp_path / "runs/notes.txt").touch()

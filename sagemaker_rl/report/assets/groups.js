@@ -44,6 +44,7 @@ function comparisonTable(content, comparison, onChange) {
     const chip = coloured("chip", group.isShown ? group.colour : "transparent");
     const members = group.members.map((index) => content.trials[index]);
     const notes = group.notes.map(([index, note]) => (members.length > 1 ? `${content.trials[index].name}: ${note}` : note));
+    if (members.some((trial) => trial.published != null && content.runs[trial.run].test?.passed === false)) notes.push("its model misses a requirement");
     const published = members.filter((trial) => trial.published != null && content.trials.some((other) => other !== trial && other.run === trial.run));
     const differences = differencesOf(group, 4 * LONGEST_VALUE), more = differences.splice(DIFFERENCES_IN_A_CELL);
     return [

@@ -22,13 +22,14 @@ def guarded(
     counts = [count for part in parts for count in part.leaf.counts]
     starts = [0, *itertools.accumulate(counts)][:-1]
     allowed = mask.reshape(scores.shape) > 0
-    # A choice for which nothing is allowed is left free.
-    allowed |= np.repeat(~np.logical_or.reduceat(allowed, starts, axis=1), counts, axis=1)
-    selected = np.where(allowed, scores, -np.inf)
+    # A choice for which nothing is allowed is left as the graph made it.
+    is_free = ~np.logical_or.reduceat(allowed, starts, axis=1)
+    selected = np.where(allowed | np.repeat(is_free, counts, axis=1), scores, -np.inf)
     best = np.maximum.reduceat(selected, starts, axis=1)
-    if best.min() >= LOWEST_ALLOWED:
+    is_too_low = (best < LOWEST_ALLOWED) & ~is_free
+    if not is_too_low.any():
         return actions, scores
-    lift = np.repeat(np.where(best < LOWEST_ALLOWED, -best, 0), counts, axis=1)
+    lift = np.repeat(np.where(is_too_low, -best, 0), counts, axis=1)
     scores = np.maximum(selected + lift, MASKED_OUT).astype(scores.dtype)
     choices = iter(group.argmax(axis=1) for group in np.split(scores, starts[1:], axis=1))
     actions = [

@@ -241,7 +241,7 @@ def test_presets_are_listed_and_a_wrong_name_is_refused():
         jobs.cli("presets").stdout.split()
     )
     assert "Did you mean 'ppo-cartpole'?" in jobs.cli("train", "--preset", "ppo-cartpol").stderr
-    assert "Give a SCRIPT to train, or --preset" in jobs.cli("train").stderr
+    assert "Give a SCRIPT or an experiment file to train, or --preset" in jobs.cli("train").stderr
 
 
 @pytest.mark.slow

@@ -404,7 +404,7 @@ def test_which_channel_holds_the_data(bench, tmp_path, monkeypatch):
         channels = {
             name: write_detour(tmp_path / f"{name}.csv", episodes=len(name)) for name in names
         }
-        job = types.SimpleNamespace(channels=channels, caller_dir=tmp_path)
+        job = types.SimpleNamespace(channels=channels, piped_channels=(), caller_dir=tmp_path)
         monkeypatch.setattr(logged_reading, "current_job", lambda: job)
         return bench.spec(None, "BC", **config).logged_data.episodes
 

@@ -1,8 +1,8 @@
 """Training from logged data, in the test's process."""
 
+import dataclasses
 import json
 import tracemalloc
-import types
 
 import gymnasium
 import jobs
@@ -18,6 +18,7 @@ from sagemaker_rl import load_policy
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
 from sagemaker_rl.experience.logged.recording import Recorder
+from sagemaker_rl.job.context import Job
 from sagemaker_rl.model.loading import load_model
 from sagemaker_rl.training.sources import logged_reading
 from sagemaker_rl.training.trials.progress import log_line
@@ -404,7 +405,7 @@ def test_which_channel_holds_the_data(bench, tmp_path, monkeypatch):
         channels = {
             name: write_detour(tmp_path / f"{name}.csv", episodes=len(name)) for name in names
         }
-        job = types.SimpleNamespace(channels=channels, piped_channels=(), caller_dir=tmp_path)
+        job = dataclasses.replace(Job.from_variables({}), channels=channels, caller_dir=tmp_path)
         monkeypatch.setattr(logged_reading, "current_job", lambda: job)
         return bench.spec(None, "BC", **config).logged_data.episodes
 

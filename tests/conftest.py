@@ -1,12 +1,10 @@
 import gc
-import inspect
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
-import types
 
 # Before anything imports Ray, boto3 or onnxruntime.
 os.environ.update(
@@ -49,14 +47,6 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each collection would go through all of torch and Ray.
-    # Each of RLlib's connectors finds its caller with `inspect.stack`, which reads the source of
-    # every frame. Under pytest, that is much of the time of a test that builds an algorithm.
-    if connectors := sys.modules.get("ray.rllib.connectors.connector_v2"):
-        connectors.inspect = types.SimpleNamespace(**vars(inspect) | {"stack": _nearest_frames})
-
-
-def _nearest_frames():
-    return [types.SimpleNamespace(frame=sys._getframe(depth)) for depth in (1, 2)]
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +63,7 @@ def shared_ray(tmp_path_factory):
 
     trainable.DEFAULT_STORAGE_PATH = str(tmp_path_factory.mktemp("ray_results"))
     arguments = startup.init_arguments(num_cpus=2, num_gpus=0)
-    os.environ["PYTHONPATH"] = str(jobs.SCRIPTS)
+    os.environ["PYTHONPATH"] = f"{jobs.SCRIPTS}{os.pathsep}{jobs.STARTUP}"
     startup.start(arguments)
     yield
     ray.shutdown()

@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SCRIPTS = ROOT / "tests/scripts"
 FIXTURES = ROOT / "tests/fixtures"
+STARTUP = ROOT / "tests/support/startup"
 BIN = Path(sys.executable).parent
 WITHOUT_RAY_OR_TORCH = (
     "import sys; sys.modules['ray'] = sys.modules['torch'] = None; from sagemaker_rl.cli.main "
@@ -31,7 +32,9 @@ TINY_PPO = {
 def user_environment(**extra):
     """Without what the tests' own Ray has put into this process."""
     ours = ("RAY_", "TUNE_", "SAGEMAKER_", "SM_", "PYTHONPATH", "RLLIB_", "SPT_")
-    return {name: value for name, value in os.environ.items() if not name.startswith(ours)} | extra
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    search_path = filter(None, [extra.get("PYTHONPATH"), str(STARTUP)])
+    return inherited | extra | {"PYTHONPATH": os.pathsep.join(search_path)}
 
 
 def cli(*arguments, **options):

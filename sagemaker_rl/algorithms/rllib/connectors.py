@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from ray.rllib.connectors import connector_v2
 from ray.rllib.connectors.common.flatten_observations import FlattenObservations
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
@@ -19,6 +23,15 @@ from sagemaker_rl.experience.batch import clipped_rewards
 
 Factory = Callable[..., Any] | None
 _NO_CLIP = 3e38
+
+
+def _nearest_frames() -> list[SimpleNamespace]:
+    return [SimpleNamespace(frame=frame) for frame in (sys._getframe(1), sys._getframe(2))]
+
+
+# Each of RLlib's connectors finds its caller with `inspect.stack`, which reads the source of every
+# frame and goes through all modules for it. That would add seconds to each job.
+connector_v2.inspect = SimpleNamespace(**vars(inspect) | {"stack": _nearest_frames})
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ray import tune
+from ray.air._internal import usage
 from ray.tune.schedulers import AsyncHyperBandScheduler
 from ray.tune.stopper import CombinedStopper
 
@@ -76,6 +77,8 @@ class TuneRun:
         for name in ("ray.tune.tune", "ray.tune.execution.tune_controller"):
             # The watchdog reports a trial's fault, and better.
             logging.getLogger(name).setLevel(logging.CRITICAL)
+        # For a usage report that is never sent, it would import every tracker that is installed.
+        usage.tag_callbacks = lambda _: False
         self._register()
         with _tune_variables(), contextlib.suppress(Abandoned):
             tune.run(

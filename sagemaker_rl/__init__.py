@@ -35,15 +35,20 @@ def train(experiment: Any, output: str | PathLike[str] | None = None) -> Result:
     return from_python.train(experiment, output)
 
 
-def load_policy(model: str | PathLike[str], policy_id: str | None = None) -> Policy:
+def load_policy(
+    model: str | PathLike[str], policy_id: str | None = None, *, wrappers_applied: bool = False
+) -> Policy:
     """Load a policy from a model folder, a `model.tar.gz` or an `s3://` URI of one.
 
     `policy_id` picks one policy of a multi-agent model. Needs neither Ray nor torch.
+
+    `wrappers_applied` confirms that the caller applies the wrappers that the model could not hold.
+    A model asks for that if it would otherwise act wrongly and give no error.
     """
     from sagemaker_rl.model.loading import load_model
     from sagemaker_rl.model.policy import Policy
 
-    return Policy(load_model(model).graph(policy_id))
+    return Policy(load_model(model).for_client(wrappers_applied).graph(policy_id))
 
 
 def register_algorithm(algorithm: Algorithm) -> None:

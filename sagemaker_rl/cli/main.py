@@ -191,6 +191,13 @@ def evaluate(
             help="Processes that play. [default: 1, or each CPU for a slow env of Gymnasium's]",
         ),
     ] = None,
+    wrappers_applied: Annotated[
+        bool,
+        Option(
+            "--wrappers-applied",
+            help="Confirm that the env does the work of training's wrappers that it lacks.",
+        ),
+    ] = False,
 ) -> None:
     """Play a model's policy, by default with its best actions, and report its rewards."""
     from sagemaker_rl import evaluation
@@ -225,6 +232,7 @@ def evaluate(
             info=info or (),
             workers=workers,
             show_progress=True,
+            wrappers_applied=wrappers_applied,
         )
         result, exit_code = until_stopped(play)
         if as_json:
@@ -273,6 +281,14 @@ def serve(
             help="Print a line of JSON for each request to /invocations.",
         ),
     ] = False,
+    wrappers_applied: Annotated[
+        bool,
+        Option(
+            "--wrappers-applied",
+            envvar="SAGEMAKER_RL_WRAPPERS_APPLIED",
+            help="Confirm that clients apply the env's wrappers that the model does not hold.",
+        ),
+    ] = False,
 ) -> None:
     """Host a model over HTTP.
 
@@ -282,7 +298,7 @@ def serve(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from sagemaker_rl.serving import server
 
-    server.serve(model, host, port, workers, max_body_mb or 100, log_requests)
+    server.serve(model, host, port, workers, max_body_mb or 100, log_requests, wrappers_applied)
 
 
 @app.command()

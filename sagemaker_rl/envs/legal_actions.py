@@ -18,16 +18,19 @@ from sagemaker_rl.model.spaces import MASK_KEY, Array
 class LegalActions:
     def __init__(self, agent: AgentSpaces) -> None:
         self.observation_space = agent.observation
-        self._mask_path = masks.find(agent.observation, agent.action)
+        self.mask_size = masks.size_for(agent.action)
+        self.mask_path = masks.find(agent.observation, agent.action)
         self._space = agent.action
         self._parts = action_parts(agent.action, normalize=False, clip=True)
-        self._counts = [
-            count for part in self._parts if part.is_choice for count in part.leaf.counts
-        ]
+        self._counts = masks.counts_of(agent.action)
 
-    def draw(self, observation: Any, random: np.random.Generator) -> Any:
-        """Uniformly. A real number with no bound is drawn from the standard normal."""
-        choices = iter([random.choice(np.flatnonzero(own)) for own in self._allowed(observation)])
+    def draw(self, observation: Any, random: np.random.Generator, mask: Any = None) -> Any:
+        """Uniformly. A real number with no bound is drawn from the standard normal.
+
+        `mask` is for an observation that holds none.
+        """
+        allowed = self._allowed(observation, mask)
+        choices = iter([random.choice(np.flatnonzero(own)) for own in allowed])
         values = []
         for part in self._parts:
             if part.is_choice:
@@ -56,11 +59,11 @@ class LegalActions:
             values.append(leaf.to_python(array))
         return spaces.join(self._space, values)
 
-    def _allowed(self, observation: Any) -> list[Array]:
+    def _allowed(self, observation: Any, mask: Any = None) -> list[Array]:
         """For each choice of the action, which of its values may be taken."""
-        mask = np.ones(sum(self._counts), bool)
-        if self._mask_path:
-            mask = np.ravel(functools.reduce(operator.getitem, self._mask_path, observation)) > 0
+        mask = np.ones(self.mask_size, bool) if mask is None else mask > 0
+        if self.mask_path:
+            mask = np.ravel(functools.reduce(operator.getitem, self.mask_path, observation)) > 0
         groups = np.split(mask, np.cumsum(self._counts, dtype=int))[:-1]
         return [group if group.any() else ~group for group in groups]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.model import masks
 from sagemaker_rl.model.spaces import Array
 
@@ -33,6 +33,14 @@ def required_method(layers: Iterable[Any]) -> Callable[[], Any]:
     raise UserError(
         f"The policy takes its action mask from the env's `{METHOD}`, and this env has no such "
         "method. Give the env that it was trained in."
+    )
+
+
+def unapplied(reason: str) -> SettingError:
+    return SettingError(
+        f"The env's action mask cannot be applied. {reason} To train without it, set "
+        "`use_action_mask` to false.",
+        "use_action_mask",
     )
 
 

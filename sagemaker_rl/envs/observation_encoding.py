@@ -20,7 +20,7 @@ from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.envs.preprocess import is_channels_first
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model import masks, spaces
-from sagemaker_rl.model.spaces import MASK_KEY, Array, Leaf, Space
+from sagemaker_rl.model.spaces import Array, Leaf, Space
 
 _MIN_IMAGE_SIDE = 8
 
@@ -30,12 +30,6 @@ class Style(Enum):
     MODEL_V2 = "a Box as it is, and anything else as one vector"
     FLAT = "one vector"
     RAW = "the observation as it is"
-
-
-class Masking(Enum):
-    ANYWHERE = "under any of the usual keys, at any depth"
-    TOP_LEVEL = "only the top-level `action_mask`, as in the first release"
-    OFF = "none"
 
 
 @dataclass(frozen=True)
@@ -67,7 +61,7 @@ class ObservationEncoding:
     has_conv_filters: bool = False
     has_encoder: bool = False
     """Whether the network takes the leaves apart again."""
-    masking: Masking = Masking.ANYWHERE
+    applies_mask: bool = True
 
     @cached_property
     def leaves(self) -> list[Leaf]:
@@ -76,18 +70,9 @@ class ObservationEncoding:
     @cached_property
     def mask_path(self) -> masks.Path | None:
         """Where the action mask is, if we are to apply one."""
-        needed = masks.size_for(self.agent.action)
-        if self.style is not Style.DEFAULT or self.masking is Masking.OFF or not needed:
+        if self.style is not Style.DEFAULT or not self.applies_mask:
             return None
-        at_top = dict(spaces.leaves(self.agent.observation)).get((MASK_KEY,))
-        if at_top and at_top.size != needed:
-            raise UserError(
-                f"The observation's '{MASK_KEY}' has {at_top.size} entries, but there are "
-                f"{needed} actions. It needs a 1 (allowed) or a 0 for each."
-            )
-        if at_top or self.masking is Masking.ANYWHERE:
-            return masks.find(self.agent.observation, self.agent.action)
-        return None
+        return masks.find(self.agent.observation, self.agent.action)
 
     @cached_property
     def mask_index(self) -> int | None:

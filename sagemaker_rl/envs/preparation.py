@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from sagemaker_rl.envs import mask_sources
 from sagemaker_rl.envs.adapter import AgentSpaces
+from sagemaker_rl.envs.held_wrappers import Held
 from sagemaker_rl.envs.normalisers import Removal, without_normalisers
 from sagemaker_rl.envs.preprocess import Preprocessor, Steps
-from sagemaker_rl.envs.wrappers import Wrapper, names_in
+from sagemaker_rl.envs.wrappers import Wrapper, names_in, without
 from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.spaces import Array, Space
 
@@ -28,12 +29,28 @@ class Preparation:
     preprocess: Steps | None = None
     skips_present_wrappers: bool = False
     """For an env that is given in the place of training's, which may be wrapped already."""
+    held: Held = field(default_factory=Held)
+    """Those of `wrappers` that the published graph will hold."""
+    unwraps: Sequence[str] = ()
+    """The names of those that a graph holds, which the env that it plays must not have."""
+
+    def for_model(self) -> Preparation:
+        """Without the steps that the published graph holds."""
+        places = self.held.places
+        return replace(
+            self,
+            wrappers=[own for place, own in enumerate(self.wrappers) if place not in places],
+            preprocess=None,
+            held=Held(),
+            unwraps=[self.wrappers[place].name for place in places],
+        )
 
     @property
     def changes_observations(self) -> bool:
         return bool(self.mask_source or self.preprocess)
 
     def wrap(self, env: Any, removal: Removal | None = None) -> Any:
+        env = without(env, self.unwraps)
         present = names_in(env) if self.skips_present_wrappers else set()
         for wrapper in self.wrappers:
             if wrapper.name not in present - _ADDED_BY_GYMNASIUM:

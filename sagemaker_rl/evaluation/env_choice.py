@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +16,15 @@ from typing import TYPE_CHECKING, Any
 from sagemaker_rl.envs import normalisers, wrappers
 from sagemaker_rl.envs.adapter import EnvAdapter
 from sagemaker_rl.envs.creators import EnvConfig, EnvCreator, find_creator
+from sagemaker_rl.envs.held_wrappers import HOLDABLE
 from sagemaker_rl.envs.preparation import Preparation
 from sagemaker_rl.envs.preprocess import Steps
-from sagemaker_rl.envs.wrappers import Wrapper
+from sagemaker_rl.envs.wrappers import Wrapper, require_wrappers
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import user_module
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.secrecy import redaction, references
-from sagemaker_rl.model.manifest import EnvSetup
+from sagemaker_rl.model.manifest import IN_GRAPH, EnvSetup
 
 if TYPE_CHECKING:
     from sagemaker_rl.evaluation.training_script import TrainingScript
@@ -44,6 +47,7 @@ class EnvChoice:
     worker_index: int = 0
     hyperparameters: Mapping[str, Any] | None = None
     """Those of the job that trained the model, which the script gets as it did then."""
+    wrappers_applied: bool = False
 
     @cached_property
     def loaded_script(self) -> TrainingScript | None:
@@ -60,15 +64,22 @@ class ChosenEnv:
     config: EnvConfig
     horizon: int | None
     expected_wrappers: Sequence[str] = ()
+    unmade_wrappers: Sequence[str] = ()
+    """Those of `env_wrappers` that only the script could make."""
 
     def make(self) -> EnvAdapter:
         adapter = self.creator.make_adapter(copy.copy(self.config), self.horizon)
         present = wrappers.names_in(adapter.env)
-        if missing := [name for name in self.expected_wrappers if name not in present]:
-            warn(
-                f"training's env had the wrapper(s) {', '.join(missing)}, which change "
-                "observations or actions, and this env lacks them.",
-                sys.stderr,
+        try:
+            require_wrappers([name for name in self.expected_wrappers if name not in present])
+        except UserError:
+            adapter.close()
+            raise
+        if absent := [name for name in self.unmade_wrappers if name not in present]:
+            print(
+                f"The env is played as it is given, and training's {', '.join(absent)} is not "
+                "added. --script would add it.",
+                file=sys.stderr,
             )
         if normalisers.OBSERVATIONS in present:
             warn(
@@ -84,52 +95,81 @@ def choose_env(
 ) -> ChosenEnv:
     """`name` and `setup` say how training made its env.
 
-    A rollout worker `preprocesses`, since only a published graph holds those steps.
+    A rollout worker `preprocesses`, and keeps every wrapper, since only a published graph holds
+    those steps.
     """
     redaction.learn(choice.config)
-    creator, from_script, stored = _find_env(name, setup, choice)
+    creator, from_script, applies = _find_env(name, setup, choice)
+    stored = setup.config if applies else {}
     config = EnvConfig({**from_script, **stored, **(choice.config or {})})
     named_by_user = references.names_in([from_script, choice.config])
     _announce_variables(references.names_in(config) - named_by_user)
     config.worker_index = choice.worker_index
     if creator.notice:
         print(creator.notice, file=sys.stderr)
-    if missing := [key for key in setup.omitted_config_keys if key not in config]:
-        names = ", ".join(f"`{key}`" for key in missing)
-        warn(
-            f"the model does not store the env_config entries {names}. Give them with "
-            "--env-config or --script.",
-            sys.stderr,
+    if applies:
+        _require_entries(
+            [key for key in setup.omitted_config_keys if key not in config], choice.env
         )
+    elif setup.config or setup.omitted_config_keys:
+        print(
+            f"Training's env_config is not for {creator.name}, so it is left out.", file=sys.stderr
+        )
+    needed = [own for own in setup.wrappers if preprocesses or not own.get(IN_GRAPH)]
+    made = _wrappers(setup, needed, choice)
     preparation = Preparation(
-        wrappers=list(_wrappers(setup, choice)),
+        wrappers=made,
         removes_normalisers=bool(setup.removed_wrappers),
         mask_source=setup.mask_source,
         preprocess=Steps(**setup.preprocess) if setup.preprocess and preprocesses else None,
         skips_present_wrappers=choice.env is not None,
+        unwraps=() if preprocesses else setup.held_wrappers,
     )
+    expected = [] if choice.wrappers_applied else list(setup.expected_wrappers)
+    unmade = [own["name"] for own in needed if own["name"] not in {each.name for each in made}]
+    if preprocesses:
+        expected += [name for name in unmade if name in setup.held_wrappers and name in HOLDABLE]
     creator = replace(creator, preparation=preparation)
-    return ChosenEnv(creator, config, setup.horizon, setup.expected_wrappers)
+    return ChosenEnv(creator, config, setup.horizon, expected, unmade)
 
 
-def _wrappers(setup: EnvSetup, choice: EnvChoice) -> Iterator[Wrapper]:
+def _require_entries(keys: Sequence[str], env: Any) -> None:
+    """The env's defaults would be another problem. A factory may have training's built in."""
+    if keys and isinstance(env, str) and ":" in env:
+        module, _, attribute = env.partition(":")
+        env = getattr(user_module.import_users(module), attribute, None)
+    if keys and callable(env) and not inspect.signature(env).parameters:
+        return
+    if missing := [key for key in keys if key not in getattr(env, "keywords", ())]:
+        raise UserError(
+            f"Training's env_config had {', '.join(f'`{key}`' for key in missing)}, which the "
+            "model does not store: it holds no secret, and only what JSON can. Give that with "
+            "--env-config (`env_config` in Python) or --script, or give --env a factory that "
+            "takes no argument."
+        )
+
+
+def _wrappers(
+    setup: EnvSetup, needed: Sequence[Mapping[str, Any]], choice: EnvChoice
+) -> list[Wrapper]:
     """A name in the model never chooses code to import. The user's own come from the script."""
     script = choice.loaded_script
-    of_script = wrappers.from_setting(script.env_wrappers) if script and setup.wrappers else []
+    of_script = wrappers.from_setting(script.env_wrappers) if script and needed else []
+    made = []
     for stored in setup.wrappers:
         name = stored["name"]
-        wrapper = Wrapper(name, stored.get("arguments", {}))
         if own := next((own for own in of_script if own.name == name), None):
             of_script.remove(own)
-        if "arguments" in stored and wrapper.is_harmless and not references.names_in(stored):
-            yield wrapper
-        elif own:
-            yield own
+        if stored not in needed:
+            continue
+        if wrapper := Wrapper.from_stored(stored) or own:
+            made.append(wrapper)
         elif choice.env is None:
             raise UserError(
                 f"Training's `env_wrappers` has {name}, which the model cannot store. Give a "
                 "script that sets it with --script, or the wrapped env with --env MODULE:FACTORY."
             )
+    return made
 
 
 def _announce_variables(names: set[str]) -> None:
@@ -149,14 +189,14 @@ def _announce_variables(names: set[str]) -> None:
 
 def _find_env(
     name: str, setup: EnvSetup, choice: EnvChoice
-) -> tuple[EnvCreator, Mapping[str, Any], Mapping[str, Any]]:
-    """The creator, the script's `env_config`, and the stored one if it applies."""
+) -> tuple[EnvCreator, Mapping[str, Any], bool]:
+    """The creator, the script's `env_config`, and whether the stored one applies."""
     if not name and choice.env is None:
         raise UserError(
             "The model was trained from logged data, and names no env. Name one with --env."
         )
     if script := choice.loaded_script:
-        return script.creator_of(choice.env or name), script.env_config, setup.config
+        return script.creator_of(choice.env or name), script.env_config, True
     # Training's name for its env is never imported: it is data, and must not choose code to run.
     if choice.env is None and not _is_plain_id(name):
         if setup.custom:
@@ -168,15 +208,13 @@ def _find_env(
             )
         raise UserError(f"The model's env '{name}' is not known here. {_HOW_TO_GIVE_ENV}")
     if choice.env is None and setup.custom:
-        warn(
-            f"training used a custom env creator for '{name}', so the plain env may score "
-            f"differently. {_HOW_TO_GIVE_ENV}",
-            sys.stderr,
+        raise UserError(
+            f"Training used a custom env creator for '{name}', which may differ from the plain "
+            f"env. {_HOW_TO_GIVE_ENV} To play the plain one, give `--env {name}`."
         )
     creator = find_creator(choice.env or name)
     # A custom creator's settings mean nothing to a plain env, nor one plain env's to another.
-    applies = creator.custom or (not setup.custom and creator.name == name)
-    return creator, {}, setup.config if applies else {}
+    return creator, {}, creator.custom or (not setup.custom and creator.name == name)
 
 
 def _is_plain_id(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import random
 import sys
@@ -90,7 +91,8 @@ class EpisodePlayer:
                 if agent not in players:
                     players[agent] = lineup.new_player(adapter, agent, generator)
                 actions[agent] = players[agent].act(step.observations[agent])
-            step = adapter.step(actions)
+            # The env may change an action in place, and the recording or a rule still holds it.
+            step = adapter.step(copy.deepcopy(actions))
             infos.add(step.infos.values())
             for agent, reward in read_rewards(adapter, step).items():
                 totals[lineup.policy_of(agent)] += reward

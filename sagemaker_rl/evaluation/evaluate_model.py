@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sagemaker_rl.config.decoding import decode
 from sagemaker_rl.errors import UserError, suggestion
 from sagemaker_rl.evaluation import parallel
 from sagemaker_rl.evaluation.baseline import BaselineChoice, find_baseline
@@ -24,6 +25,7 @@ from sagemaker_rl.evaluation.progress import Progress
 from sagemaker_rl.evaluation.results import Comparison, Evaluation, evaluation_of
 from sagemaker_rl.job.files import why_not_writable
 from sagemaker_rl.job.log import warn
+from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.job.secrecy.syntax import HIDDEN
 from sagemaker_rl.model.loading import opened_model
 from sagemaker_rl.model.manifest import PARAMS
@@ -47,6 +49,7 @@ def evaluate(
     info: Sequence[str] = (),
     workers: int | None = 1,
     show_progress: bool = False,
+    wrappers_applied: bool = False,
 ) -> Evaluation:
     """Plays `episodes` with the model's deterministic actions.
 
@@ -61,7 +64,8 @@ def evaluate(
     `baseline` plays the same episodes for comparison. It is `"random"`, a function from an
     observation to an action, its name as `module:function`, or a model. `info` names entries of the
     env's `info` to report. `workers` is the number of processes that play. With None, Gymnasium's
-    own envs get one for each CPU if that pays.
+    own envs get one for each CPU if that pays. `wrappers_applied` confirms that `env` does the work
+    of training's wrappers that it lacks.
 
     Ctrl-C raises a `KeyboardInterrupt` whose `evaluation` has the finished episodes, or is None.
     """
@@ -73,7 +77,9 @@ def evaluate(
     with opened_model(model) as (folder, loaded):
         hyperparameters = _hyperparameters_in(folder) if script else None
     setup = loaded.manifest.env_setup
-    choice = EnvChoice(env, env_config, script, hyperparameters=hyperparameters)
+    choice = EnvChoice(
+        env, env_config, script, hyperparameters=hyperparameters, wrappers_applied=wrappers_applied
+    )
     chosen = choose_env(
         loaded.manifest.env, replace(setup, horizon=horizon or setup.horizon), choice
     )
@@ -131,13 +137,22 @@ def evaluate(
 
 
 def _hyperparameters_in(folder: Path) -> dict[str, Any]:
-    """Without those that were hidden as secrets."""
+    """A secret is not stored, and the script's default in its place might make another env."""
     file = folder / PARAMS
     stored = json.loads(file.read_bytes()).get("hyperparameters", {}) if file.exists() else {}
-    hidden = [name for name, value in stored.items() if HIDDEN in json.dumps(value)]
-    if hidden:
-        warn(f"the script does not get the secret hyperparameters {', '.join(hidden)}.", sys.stderr)
-    return {name: value for name, value in stored.items() if name not in hidden}
+    for name in [name for name, value in stored.items() if HIDDEN in json.dumps(value)]:
+        variable = f"SM_HP_{name.upper()}"
+        if variable not in os.environ:
+            raise UserError(
+                f"The script had the secret hyperparameter {name}, which the model does not "
+                f"store. Give it in the variable {variable}. If the env does not depend on it, "
+                "set that to nothing."
+            )
+        del stored[name]
+        if text := os.environ[variable]:
+            stored[name] = decode(text)
+    redaction.learn(stored)
+    return dict(stored)
 
 
 def _check_outputs(

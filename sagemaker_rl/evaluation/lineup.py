@@ -11,7 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
+from sagemaker_rl.envs.held_wrappers import HOLDABLE, Held
 from sagemaker_rl.envs.legal_actions import LegalActions
+from sagemaker_rl.envs.wrappers import Wrapper, names_in, require_wrappers, stack_of
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.exploring_policy import Exploring, ExploringPolicy
 from sagemaker_rl.job.log import warn
@@ -20,6 +22,8 @@ from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Leaf, Space, leaves
+
+_THE_MODEL = "the model"
 
 
 class Player(Protocol):
@@ -40,7 +44,7 @@ class Lineup:
     exploring: Exploring = field(default_factory=Exploring)
     rule: NewPlayer | None = None
     """Plays in the place of the model's networks."""
-    model_name: str = "the model"
+    model_name: str = _THE_MODEL
     _compared: set[str] = field(default_factory=set, compare=False)
 
     @cached_property
@@ -57,13 +61,36 @@ class Lineup:
         policy = self.policy_of(agent)
         if policy not in self.model.graphs:
             return self._scripted_player(adapter, agent, policy)
-        graph = self._graph_for(adapter, agent, policy)
+        held = self._wrappers_to_apply(adapter)
+        graph = self.model.graphs[policy] if held else self._graph_for(adapter, agent, policy)
         if self.rule is None:
-            player = ExploringPolicy(graph, self.exploring, generator)
+            player: Player = ExploringPolicy(graph, self.exploring, generator)
+            if held:
+                player = _BehindWrappers(player, held, graph.entry.observation_space)
             space = _space_with_needless_mask(adapter, agent, graph)
             return player if space is None else _WithoutMask(player, space)
-        legal = LegalActions(AgentSpaces(graph.entry.observation_space, graph.entry.action_space))
+        trained = AgentSpaces(graph.entry.observation_space, graph.entry.action_space)
+        legal = LegalActions((adapter.spaces_of(agent) if held else None) or trained)
         return self.rule(adapter, agent, legal, generator)
+
+    def _wrappers_to_apply(self, adapter: EnvAdapter) -> Held | None:
+        """For a model with wrappers outside its graph, in the env of one that holds them."""
+        setup = self.model.manifest.env_setup
+        present = names_in(adapter.env)
+        classes = [type(layer).__name__ for layer in stack_of(adapter.env)]
+        if twice := [name for name in setup.held_wrappers if name in classes]:
+            raise UserError(
+                f"The env has the wrapper {twice[0]}, whose work {self.model_name} does itself. "
+                "Swap the model and the baseline."
+            )
+        missing = [name for name in setup.expected_wrappers if name not in present]
+        stored = filter(None, map(Wrapper.from_stored, setup.wrappers))
+        ours = [own for own in stored if own.name in missing and own.name in HOLDABLE]
+        others = [name for name in missing if name not in {own.name for own in ours}]
+        if self.model_name == _THE_MODEL:  # Its env is the one that the user has named.
+            others = [own["name"] for own in setup.wrappers if own["name"] in HOLDABLE & {*others}]
+        require_wrappers(others, self.model_name)
+        return Held.around(adapter.env, ours) if ours else None
 
     def _scripted_player(self, adapter: EnvAdapter, agent: Any, policy: str) -> Player:
         if self.script is None:
@@ -103,20 +130,21 @@ class Lineup:
         ):
             for (_, own), (_, leaf) in zip(leaves(found), leaves(trained), strict=True):
                 is_box = leaf.kind == "box"
-                if _has_same_range(own, leaf) or (is_box and what == "observation"):
+                is_inside = _lies_in(leaf, own)
+                if (is_inside and _lies_in(own, leaf)) or (is_box and what == "observation"):
                     continue
                 difference = (
                     f"env's {what}s go from {_range_of(own)}, but {self.model_name} was trained "
                     f"on {_range_of(leaf)}"
                 )
-                if not is_box:
+                if not (is_box and is_inside):
                     raise UserError(f"The {difference}. Give the env that it was trained in.")
                 warn(f"the {difference}, and keeps to those.", sys.stderr)
 
 
-def _has_same_range(one: Leaf, other: Leaf) -> bool:
+def _lies_in(one: Leaf, other: Leaf) -> bool:
     first, second = (ActionPart(leaf, normalize=False, clip=True).bounds for leaf in (one, other))
-    return np.array_equal(first, second)
+    return bool((first[0] >= second[0]).all() and (first[1] <= second[1]).all())
 
 
 def _range_of(leaf: Leaf) -> str:
@@ -128,6 +156,16 @@ def _space_with_needless_mask(adapter: EnvAdapter, agent: Any, graph: Graph) -> 
     if masks.is_added(graph.entry.observation_space) or not (own := adapter.spaces_of(agent)):
         return None
     return own.observation if masks.is_added(own.observation) else None
+
+
+@dataclass(frozen=True)
+class _BehindWrappers:
+    player: Player
+    held: Held
+    space: Space
+
+    def act(self, observation: Any) -> Any:
+        return self.held.action(self.player.act(self.held.observation(self.space, observation)))
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,17 @@ import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
 
+from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.envs.adapter import AgentSpaces
+from sagemaker_rl.envs.legal_actions import LegalActions
+from sagemaker_rl.envs.mask_sources import unapplied
+from sagemaker_rl.envs.observation_encoding import Style
+from sagemaker_rl.errors import InputError
 from sagemaker_rl.export.reference_runner import EPISODE_STEPS, ReferenceRunner
 from sagemaker_rl.export.traceable_policy import Q_VALUES, network_output
-from sagemaker_rl.model import spaces
+from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.graph import Graph, Prediction
+from sagemaker_rl.model.policy import Policy
 from sagemaker_rl.model.same_actions import Mismatch, check_prediction
 from sagemaker_rl.model.spaces import Array
 
@@ -28,13 +35,43 @@ def compare(reference: ReferenceRunner, graphs: Mapping[str, Graph]) -> int:
     for _ in range(math.ceil(count / EPISODE_STEPS)):
         reference.runner.sample(num_episodes=1, explore=False)
         for agent, policy in reference.algorithm_spec.agent_policies.items():
+            held = reference.algorithm_spec.policies[policy].held
             played = [
-                (observations[agent], actions[agent])
+                (observations[agent], held.action(actions[agent]))
                 for observations, actions in reference.replay.played
             ]
             _compare_episode(policy, graphs[policy], played, seen[policy][: len(played)])
             seen[policy].clear()
     return count
+
+
+def check_own_masks(algorithm_spec: AlgorithmSpec, graphs: Mapping[str, Graph]) -> None:
+    """A whole model of the user's must apply the mask itself, so it is given a few to try."""
+    for policy, graph in graphs.items():
+        encoding = algorithm_spec.policies[policy].encoding
+        legal = LegalActions(AgentSpaces(graph.entry.observation_space, graph.entry.action_space))
+        if encoding.style is Style.DEFAULT or not (encoding.applies_mask and legal.mask_path):
+            continue
+        space = graph.entry.observation_space
+        for only in (0, -1):
+            mask = np.concatenate(
+                [np.arange(n) == only % n for n in masks.counts_of(graph.entry.action_space)]
+            )
+            parts = [
+                mask.reshape(leaf.shape).astype(leaf.graph_dtype)
+                if path == legal.mask_path
+                else leaf.example()
+                for path, leaf in spaces.leaves(space)
+            ]
+            observation = spaces.join(space, parts)
+            action = Policy(graph).act(observation)
+            try:
+                legal.checked(observation, action)
+            except InputError as error:
+                raise unapplied(
+                    f"A whole model of your own must apply it itself, and yours does not: {error} "
+                    "Add a very low number to each masked score, or give `model.encoder` instead."
+                ) from None
 
 
 def _record_parameters(module: Any, is_q_network: bool, seen: list[Array | None]) -> None:

@@ -17,8 +17,9 @@ from sagemaker_rl.algorithms.networks.distributions import SquashedGaussian
 from sagemaker_rl.algorithms.rllib.algorithm_spec import PolicyDesign
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding, is_one_hot
 from sagemaker_rl.envs.preprocess import ArrayLibrary
+from sagemaker_rl.export import traceable_wrappers
 from sagemaker_rl.model import spaces
-from sagemaker_rl.model.actions import MASKED_OUT, ActionPart
+from sagemaker_rl.model.actions import MASKED_OUT, ActionMap, ActionPart
 from sagemaker_rl.model.spaces import Array, Leaf
 
 Q_VALUES = "q_values"
@@ -91,7 +92,7 @@ class TraceablePolicy(torch.nn.Module):
         self.state_size = sum(self._past_sizes) + self._memory_size
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        parts = list(inputs[: len(self._design.encoding.leaves)])
+        parts = self._wrapped(inputs)
         sizes = [*self._past_sizes, *filter(None, [self._memory_size])]
         states = _columns(inputs[-1], sizes) if sizes else []
         next_states = self._preprocess(parts, iter(states))
@@ -114,6 +115,9 @@ class TraceablePolicy(torch.nn.Module):
         results = [
             _to_env(part, flat) for part, flat in zip(self._design.actions, flats, strict=True)
         ]
+        if action_map := self._design.action_map:
+            part = action_map.raw_part(self._design.served.action)
+            results = [_to_env(part, _mapped(action_map, results[0]))]
         if parameters is not None:
             results.append(parameters)
         if self._memory_size:
@@ -121,6 +125,16 @@ class TraceablePolicy(torch.nn.Module):
         if next_states:
             results.append(torch.cat(next_states, dim=1) if len(sizes) > 1 else next_states[0])
         return tuple(results)
+
+    def _wrapped(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """The leaves of what training's env would show."""
+        design = self._design
+        if design.held.observations is None:
+            return list(inputs[: len(design.encoding.leaves)])
+        raw = spaces.join(design.served_space, inputs)
+        shown = design.held.observation(design.served_space, raw, traceable_wrappers.observation)
+        pieces = spaces.split(design.wrapped_space, shown, "observation")
+        return [_TORCH.cast(part, leaf.graph_dtype) for leaf, part, _ in pieces]
 
     def _preprocess(
         self, parts: list[torch.Tensor], pasts: Iterator[torch.Tensor]
@@ -233,6 +247,15 @@ def _vector(encoding: ObservationEncoding, leaf: Leaf, part: torch.Tensor) -> to
     ranges = zip(leaf.low.flat, leaf.counts, strict=True)
     values = np.concatenate([int(low) + np.arange(count) for low, count in ranges])
     return (flat.index_select(1, torch.tensor(elements)) == torch.tensor(values)).float()
+
+
+def _mapped(action_map: ActionMap, actions: torch.Tensor) -> torch.Tensor:
+    """The counterpart of `ActionMap.apply`."""
+    if action_map.network_space.kind == "discrete":
+        table = action_map.apply(np.arange(math.prod(action_map.bins)))
+        return torch.tensor(table, dtype=torch.float32).index_select(0, actions)
+    flat = _shaped(actions, action_map.network_space.size).float()
+    return flat * torch.tensor(action_map.scale) + torch.tensor(action_map.shift)
 
 
 def _to_env(part: ActionPart, flat: torch.Tensor) -> torch.Tensor:

@@ -6,12 +6,14 @@ real numbers.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.model.spaces import Array, Leaf, Space, leaves
+from sagemaker_rl.model.spaces import Array, Leaf, Space, leaves, space_from_json
 
 _UNBOUNDED = 1e30
 MASKED_OUT = -1e9
@@ -81,6 +83,36 @@ class ActionPart:
             span = np.where(high > low, high - low, 1)
             flat = (2 * (flat - low) / span - 1).clip(-1, 1)
         return np.asarray(flat, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class ActionMap:
+    """From the action that the network chose for a wrapped env to the raw env's, which is a Box."""
+
+    network_space: Leaf
+    bins: list[int]
+    """If it chose among values: how many each of the Box's has."""
+    scale: list[float]
+    shift: list[float]
+    clips: bool
+
+    def raw_part(self, leaf: Space) -> ActionPart:
+        assert isinstance(leaf, Leaf)
+        return ActionPart(leaf, normalize=False, clip=self.clips)
+
+    def apply(self, actions: Array) -> Array:
+        """On a batch. The result is flat, and not yet clipped."""
+        if self.network_space.kind == "discrete":
+            actions = np.stack(np.unravel_index(actions, self.bins), axis=1)
+        return actions.reshape(len(actions), -1) * np.array(self.scale) + np.array(self.shift)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"network_space": self.network_space.to_json()}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> ActionMap:
+        space: Any = space_from_json(document["network_space"])
+        return cls(space, *(document[key] for key in ("bins", "scale", "shift", "clips")))
 
 
 def action_parts(space: Space, normalize: bool, clip: bool) -> list[ActionPart]:

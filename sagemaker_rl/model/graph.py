@@ -56,7 +56,12 @@ class Graph:
         self._session = open_session(content, f"'{entry.file}'")
         self.entry = entry
         self.content = content
-        self.parts = action_parts(entry.action_space, entry.normalize_actions, entry.clip_actions)
+        self._map = entry.action_map
+        chosen = self._map.network_space if self._map else entry.action_space
+        self.network_parts = action_parts(chosen, entry.normalize_actions, entry.clip_actions)
+        """Those that the parameters describe. `parts` are the env's."""
+        self.parts = [self._map.raw_part(entry.action_space)] if self._map else self.network_parts
+        self._choice_counts = masks.counts_of(entry.action_space)
         self._inputs = entry.observation_inputs
         others = (entry.parameters_output, STATE_OUT if entry.state_size else None)
         self._outputs = [*entry.action_outputs, *filter(None, others)]
@@ -80,14 +85,18 @@ class Graph:
         columns[index] = np.zeros_like(columns[index])
         columns[index].flat[0] = 1
         scores = self._results(columns, self.initial_states(1))[len(self.parts)].ravel()
-        is_masked = len(scores) == columns[index].size > 1 and (scores[1:] <= MASKED_OUT / 2).all()
-        return index if is_masked else None
+        is_choice = mask_guard.choice_columns(self.parts)
+        if not len(scores) == len(is_choice) >= columns[index].size > 1:
+            return None
+        return index if (scores[is_choice][1:] <= MASKED_OUT / 2).all() else None
 
     def check_mask(self, columns: Sequence[Array]) -> None:
         """For a client's observations. An env's own mask is taken as training took it."""
         if self.mask_index is not None:
             _, leaf = spaces.leaves(self.entry.observation_space)[self.mask_index]
-            masks.check(columns[self.mask_index].reshape(len(columns[0]), -1), leaf)
+            rows = columns[self.mask_index].reshape(len(columns[0]), -1)
+            masks.check(rows, leaf)
+            masks.check_allows(rows, self._choice_counts)
 
     def time_one_row(self) -> float:
         """In seconds."""
@@ -98,6 +107,13 @@ class Graph:
             self._results(columns, self.initial_states(1))
             times.append(time.perf_counter() - began)
         return min(times)
+
+    def example(self) -> list[Array]:
+        """The leaves of an observation that a client may send."""
+        parts = [column[0] for column in self._example_columns()]
+        if self.mask_index is not None:
+            parts[self.mask_index] = np.ones_like(parts[self.mask_index])
+        return parts
 
     def _example_columns(self) -> list[Array]:
         leaves = spaces.leaves(self.entry.observation_space)
@@ -161,6 +177,10 @@ class Graph:
                     "known."
                 )
             squashed = self.entry.distribution == "squashed"
-            actions, log_probabilities = sampling.sample(self.parts, parameters, squashed, random)
+            actions, log_probabilities = sampling.sample(
+                self.network_parts, parameters, squashed, random
+            )
+            if self._map:
+                actions = [self.parts[0].to_env(self._map.apply(actions[0]), (len(parameters),))]
         next_state = None if state is None else results[-1]
         return Prediction(actions, parameters, next_state, log_probabilities)

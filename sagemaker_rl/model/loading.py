@@ -8,16 +8,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagemaker_rl.errors import InputError, ModelError
+from sagemaker_rl.errors import InputError, ModelError, UserError
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.location import model_folder
-from sagemaker_rl.model.manifest import Manifest, read_manifest
+from sagemaker_rl.model.manifest import Manifest, expectation, read_manifest
 
 
 @dataclass(frozen=True)
 class Model:
     manifest: Manifest
     graphs: Mapping[str, Graph]
+
+    def for_client(self, wrappers_applied: bool) -> Model:
+        """Refuses a caller who might not know that some steps are its own work."""
+        setup = self.manifest.env_setup
+        if setup.silent_wrappers and not wrappers_applied:
+            raise UserError(
+                f"{expectation(setup.expected_wrappers)} Without {setup.silent_wrappers[0]} it "
+                "would act wrongly and give no error. Confirm that you apply them: give "
+                "`load_policy` the argument `wrappers_applied=True`, or `serve` the flag "
+                "--wrappers-applied or the variable SAGEMAKER_RL_WRAPPERS_APPLIED=1."
+            )
+        return self
 
     def graph(self, policy_id: str | None) -> Graph:
         if policy_id is None and len(self.graphs) == 1:

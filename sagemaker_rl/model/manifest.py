@@ -11,15 +11,17 @@ from typing import Any
 
 from sagemaker_rl.errors import ModelError, UserError
 from sagemaker_rl.job import files
+from sagemaker_rl.model.actions import ActionMap
 from sagemaker_rl.model.spaces import Space, leaves, space_from_json, tensor_names
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 PARAMS = "params.json"
 CHECKPOINT = "checkpoint"
 SAVED_MODEL = "1"
 STATE_IN = "state_in"
 STATE_OUT = "state_out"
+IN_GRAPH = "in_graph"
 _MAX_BYTES = 64 * 2**20
 _FIRST_SETUP_KEYS = ("custom", "config", "omitted_config_keys", "horizon", "agent_policies")
 _NUMBERS = re.compile(r"\d+")
@@ -37,6 +39,8 @@ class PolicyEntry:
     distribution: str | None
     """standard (categorical and Gaussian), squashed (tanh of a Gaussian), or None if custom."""
     state_size: int
+    action_map: ActionMap | None = None
+    """Set if the graph holds wrappers of actions. The parameters are of the action before it."""
 
     @property
     def observation_inputs(self) -> list[str]:
@@ -51,14 +55,19 @@ class PolicyEntry:
             "observation_space": self.observation_space.to_json(),
             "action_space": self.action_space.to_json(),
         }
-        return {**vars(self), **spaces}
+        document = {**vars(self), **spaces}
+        if action_map := document.pop("action_map"):
+            document["action_map"] = action_map.to_json()
+        return document
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> PolicyEntry:
-        spaces = {
+        parsed: dict[str, Any] = {
             key: space_from_json(document[key]) for key in ("observation_space", "action_space")
         }
-        return cls(**{**_known_fields(cls, document), **spaces})
+        if "action_map" in document:
+            parsed["action_map"] = ActionMap.from_json(document["action_map"])
+        return cls(**{**_known_fields(cls, document), **parsed})
 
 
 @dataclass(frozen=True)
@@ -73,14 +82,25 @@ class EnvSetup:
     agent_policies: Mapping[str, str] | None = None
     """None for a single-agent env."""
     wrappers: list[Mapping[str, Any]] = field(default_factory=list)
-    """From `env_wrappers`: each `name`, and its `arguments` unless only the script can make it."""
+    """From `env_wrappers`: each `name`, and its `arguments` unless only the script can make it.
+
+    One that is `in_graph` is for rollout workers alone.
+    """
     removed_wrappers: list[str] = field(default_factory=list)
     """Normalisers, whose work the model or the learner does."""
     expected_wrappers: list[str] = field(default_factory=list)
     """Those that change observations or actions, and that the model does not hold."""
+    silent_wrappers: list[str] = field(default_factory=list)
+    """Those of them that a client could leave out and get no error."""
+    wrapped_space: Mapping[str, Any] | None = None
+    """What the graph's wrappers make of the observations, which further training must keep."""
     mask_source: str | None = None
     preprocess: Mapping[str, Any] | None = None
     """The steps that the graph holds."""
+
+    @property
+    def held_wrappers(self) -> list[str]:
+        return [own["name"] for own in self.wrappers if own.get(IN_GRAPH)]
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out what is empty and newer than format 1, whose workers know no other key."""
@@ -130,12 +150,13 @@ class Manifest:
     warnings: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        """Only a graph that takes float64 needs format 2."""
+        """Only a graph that takes float64 needs format 2, and one that holds wrappers 3."""
         inputs = [
             leaf for own in self.policies.values() for _, leaf in leaves(own.observation_space)
         ]
+        version = 2 if any(leaf.graph_dtype == "float64" for leaf in inputs) else 1
         return {
-            "format_version": 2 if any(leaf.graph_dtype == "float64" for leaf in inputs) else 1,
+            "format_version": 3 if self.env_setup.held_wrappers else version,
             **vars(self),
             "env_setup": self.env_setup.to_json(),
             "policies": {name: entry.to_json() for name, entry in self.policies.items()},

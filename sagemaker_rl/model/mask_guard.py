@@ -15,10 +15,17 @@ from sagemaker_rl.model.actions import LOWEST_ALLOWED, MASKED_OUT, ActionPart
 from sagemaker_rl.model.spaces import Array
 
 
+def choice_columns(parts: Sequence[ActionPart]) -> Array:
+    """Which of the distribution's parameters are scores, which a mask has an entry for."""
+    return np.repeat([part.is_choice for part in parts], [part.width for part in parts])
+
+
 def guarded(
     parts: Sequence[ActionPart], mask: Array, actions: list[Array], scores: Array
 ) -> tuple[list[Array], Array]:
     """The actions and the scores of a batch, with an allowed action on top in each row."""
+    if not all(part.is_choice for part in parts):  # No earlier graph masked such an action.
+        return actions, scores
     counts = [count for part in parts for count in part.leaf.counts]
     starts = [0, *itertools.accumulate(counts)][:-1]
     allowed = mask.reshape(scores.shape) > 0

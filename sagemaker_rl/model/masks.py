@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,13 @@ Path = tuple[Any, ...]
 
 
 def size_for(action: Space) -> int:
-    """How many entries a mask needs. 0 if the action holds real numbers."""
-    parts = [leaf for _, leaf in spaces.leaves(action)]
-    if any(leaf.kind == "box" for leaf in parts):
-        return 0
-    return sum(sum(leaf.counts) for leaf in parts)
+    """How many entries a mask needs: one for each value of each choice. Real numbers have none."""
+    return sum(counts_of(action))
+
+
+def counts_of(action: Space) -> list[int]:
+    leaves = [leaf for _, leaf in spaces.leaves(action) if leaf.kind != "box"]
+    return [count for leaf in leaves for count in leaf.counts]
 
 
 def named_like_masks(observation: Space) -> list[tuple[Path, Leaf]]:
@@ -64,12 +66,25 @@ def check(rows: Array, leaf: Leaf | None = None) -> None:
         )
 
 
+def check_allows(rows: Array, counts: Sequence[int]) -> None:
+    """Each choice needs an allowed value, or any answer would be a forbidden action."""
+    has_one = np.logical_or.reduceat(rows > 0, np.cumsum([0, *counts[:-1]]), axis=1)
+    if not has_one.all():
+        row, choice = np.argwhere(~has_one)[0]
+        of_row = f" of observation {row}" if len(rows) > 1 else ""
+        part = f" for part {choice} of the action" if len(counts) > 1 else ""
+        raise InputError(f"The action mask{of_row} allows no action: it has no 1{part}.")
+
+
 def _joined(mask: Any) -> Array:
-    """Gymnasium gives a MultiDiscrete or a composite action a mask for each of its parts."""
+    """Gymnasium gives a MultiDiscrete or a composite action a mask for each of its parts.
+
+    That of a real part is None.
+    """
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask)]
     if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_joined(part) for part in mask])
+        return np.concatenate([_joined(part) for part in mask if part is not None])
     return np.asarray(mask).ravel()
 
 
@@ -79,6 +94,14 @@ def space_with_mask(observation: Space, size: int, source: str) -> Composite:
         children = dict(observation.children)
     children[MASK_KEY] = Leaf("multi_binary", "int8", np.zeros(size), np.ones(size))
     return spaces.dictionary(children, source)
+
+
+def space_like(other: Space, observation: Space) -> Space:
+    """With the mask that we added to `other`, if we did."""
+    if not (isinstance(other, Composite) and other.mask_source):
+        return observation
+    size = dict(spaces.leaves(other))[MASK_KEY,].size
+    return space_with_mask(observation, size, other.mask_source)
 
 
 def with_mask(observation: Any, mask: Any) -> dict[Any, Any]:

@@ -16,7 +16,7 @@ def describe(model: Model, max_body_bytes: int) -> dict[str, Any]:
     policies = {}
     for name, graph in model.graphs.items():
         entry = graph.entry
-        parts = [leaf.example().tolist() for _, leaf in spaces.leaves(entry.observation_space)]
+        parts = [part.tolist() for part in graph.example()]
         request: dict[str, object] = {"instances": [spaces.join(entry.observation_space, parts)]}
         if len(model.graphs) > 1:
             request["policy"] = name

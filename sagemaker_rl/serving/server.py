@@ -40,10 +40,11 @@ def serve(
     workers: int | None,
     max_body_mb: int,
     logs_requests: bool = False,
+    wrappers_applied: bool = False,
 ) -> None:
     """The model is read once, so what becomes of its folder afterwards changes nothing."""
     count = workers or host_limits.cpu_count()
-    model = load_model(location)
+    model = load_model(location).for_client(wrappers_applied)
     metrics = Metrics(count)
     listener = _listen(host, port)
     closed_output.tolerate()

@@ -11,8 +11,10 @@ from gymnasium import wrappers
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from ray.rllib.env.multi_agent_env import make_multi_agent
 from shop_envs import QUICK, Market, vector_of
+from typer.testing import CliRunner
 
 from sagemaker_rl import load_policy
+from sagemaker_rl.cli.main import app
 from sagemaker_rl.compat.four_value_env import FourValueEnv
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation import evaluate
@@ -102,6 +104,8 @@ def test_a_stack_of_frames_above_the_normaliser_stays_and_is_announced(bench):
     assert evaluate(model, env=lambda: stacked(Market())).rewards == [1] * 10
     names = ["FrameStackObservation", "FlattenObservation"]
     assert manifest_of(model)["env_setup"]["expected_wrappers"] == names
+    with pytest.raises(UserError, match="has shape"):  # So there is nothing to confirm.
+        load_policy(model).act([1000])
 
 
 @pytest.mark.parametrize(
@@ -123,14 +127,20 @@ def test_statistics_that_cannot_move_are_refused(bench, make, message):
         bench.spec(make)
 
 
-def test_the_log_the_manifest_and_evaluate_name_the_wrappers_that_change_things(bench, capsys):
+def test_wrappers_that_change_things_are_named_and_their_absence_is_refused(bench):
     trainer = bench.trained(lambda: Counting(Backwards(InThousands(Market()))))
     model = bench.publish(trainer)
     (warning,) = manifest_of(model)["warnings"]
     assert "wrapper(s) InThousands, Backwards. It does not hold" in warning
     assert warning in trainer.spec.plan.notices
-    evaluate(model, env=lambda: Backwards(Market()))
-    assert "had the wrapper(s) InThousands, which" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"had the wrapper\(s\) InThousands, which"):
+        evaluate(model, env=lambda: Backwards(Market()))
+    assert evaluate(model, env=lambda: Backwards(Market()), wrappers_applied=True).rewards
+    with pytest.raises(UserError, match=r"Without InThousands it would.*wrappers_applied=True"):
+        load_policy(model)
+    assert load_policy(model, wrappers_applied=True).act([1.0]) in (0, 1)
+    refusal = CliRunner().invoke(app, ["serve", str(model)]).exception
+    assert "--wrappers-applied" in str(refusal)
 
 
 def test_env_wrappers_of_gymnasium_are_stored_and_applied_again(bench):

@@ -95,8 +95,8 @@ def edit_manifest(model, **changes):
         (lambda m: (m / "manifest.json").write_text("[" * 100_000), "manifest.json is damaged"),
         (lambda m: edit_manifest(m, files={}), "no SHA-256 for policy.onnx"),
         (
-            lambda m: edit_manifest(m, format_version=3),
-            "manifest.json has format version 3.*Upgrade",
+            lambda m: edit_manifest(m, format_version=4),
+            "manifest.json has format version 4.*Upgrade",
         ),
     ],
 )
@@ -153,11 +153,12 @@ def test_bad_observation_says_what_was_expected(observation, message):
         load_policy(STORED).act(observation)
 
 
-def test_evaluation_says_when_training_used_a_custom_creator(model):
+def test_evaluation_plays_no_plain_env_for_a_custom_creator_unless_it_is_named(model):
     edit_manifest(model, env_setup={"custom": True})
     result = jobs.cli("evaluate", model, "--episodes", 1)
-    assert result.returncode == 0
-    assert "Warning: training used a custom env creator" in result.stderr
+    assert result.returncode == 1
+    assert "To play the plain one, give `--env CartPole-v1`" in result.stderr
+    assert jobs.cli("evaluate", model, "--episodes", 1, "--env", "CartPole-v1").returncode == 0
     edit_manifest(model, env="os:getpid")
     result = jobs.cli("evaluate", model)
     assert result.returncode == 1

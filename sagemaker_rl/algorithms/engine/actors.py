@@ -48,6 +48,9 @@ class Actor:
         self._mask_size = module.model_config.get("action_mask_size") or 0
         self._device = next(module.parameters()).device
         space = module.action_space
+        is_choice = [own.is_choice for own in factors_of(space) for _ in range(own.width)]
+        self._scores = np.array(is_choice) if self._mask_size and not all(is_choice) else None
+        """Which outputs the mask is for, if the action also has a real part."""
         random_steps = module.model_config.get(RANDOM_STEPS, 0)
         self.exploration = self.make_exploration(
             list(space.shape or ()), choice_counts(space), config.explore, random_steps
@@ -77,7 +80,11 @@ class Actor:
         next_states = None
         if self._in_numpy:
             outputs, next_states = self._in_numpy.forward(observations, states)
-            outputs = mask_out(outputs, observations, self._mask_size)
+            if self._scores is None:
+                outputs = mask_out(outputs, observations, self._mask_size)
+            else:
+                scores = outputs[:, self._scores]
+                outputs[:, self._scores] = mask_out(scores, observations, self._mask_size)
         elif states is None:
             with torch.no_grad():
                 outputs = self.run({Columns.OBS: self._tensor(observations)})[0].cpu().numpy()

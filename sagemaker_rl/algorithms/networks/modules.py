@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from ray.rllib.algorithms.appo.torch.default_appo_torch_rl_module import DefaultAPPOTorchRLModule
@@ -33,6 +34,7 @@ from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 from sagemaker_rl.algorithms.networks import heads
 from sagemaker_rl.algorithms.networks.distributions import correct_distribution
 from sagemaker_rl.algorithms.networks.noisy import NoisyLinear, add_noise
+from sagemaker_rl.algorithms.networks.policy_distribution import factors_of
 from sagemaker_rl.algorithms.networks.user_encoder import ENCODER_SPEC, with_user_encoder
 from sagemaker_rl.model.actions import LOWEST_ALLOWED, LOWEST_BEST, MASKED_OUT
 
@@ -97,6 +99,22 @@ def masked(module: Any, scores: torch.Tensor, batch: Any, fill: float) -> torch.
     if not size:
         return scores
     is_masked = batch[Columns.OBS][..., -size:] < 0.5
+    if not isinstance(module.action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        return _filled(scores, is_masked, fill)
+    # The parameters of real parts lie among the scores, and have no entries in the mask.
+    pieces = []
+    column = entry = 0
+    for factor in factors_of(module.action_space):
+        piece = scores[..., column : column + factor.width]
+        if factor.is_choice:
+            piece = _filled(piece, is_masked[..., entry : entry + factor.size], fill)
+            entry += factor.size
+        column += factor.width
+        pieces.append(piece)
+    return torch.cat(pieces, dim=-1)
+
+
+def _filled(scores: torch.Tensor, is_masked: torch.Tensor, fill: float) -> torch.Tensor:
     # A huge observation can push every allowed score below `fill`.
     best = scores.detach().masked_fill(is_masked, -1e38).amax(dim=-1, keepdim=True)
     lifted = scores + (LOWEST_BEST - best).clamp(min=0)

@@ -21,6 +21,11 @@ class Factor(NamedTuple):
     is_choice: bool
     size: int
 
+    @property
+    def width(self) -> int:
+        """How many distribution parameters it has."""
+        return self.size if self.is_choice else 2 * self.size
+
 
 def factors_of(action_space: Any) -> list[Factor]:
     factors = []
@@ -96,7 +101,7 @@ class Product:
     """Of independent factors."""
 
     def __init__(self, outputs: torch.Tensor, factors: Sequence[Factor]) -> None:
-        widths = [factor.size if factor.is_choice else 2 * factor.size for factor in factors]
+        widths = [factor.width for factor in factors]
         pairs = zip(outputs.split(widths, dim=1), factors, strict=True)
         self.parts = [policy_distribution(own, [factor]) for own, factor in pairs]
         self._action_widths = [1 if factor.is_choice else factor.size for factor in factors]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sagemaker_rl.algorithms.networks.user_encoder import EncoderSpec
@@ -12,12 +12,14 @@ from sagemaker_rl.config.display import shown, survives_json
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.envs import normalisers
+from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.envs.creators import EnvCreator
+from sagemaker_rl.envs.held_wrappers import Held
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding
 from sagemaker_rl.envs.preprocess import Preprocessor
 from sagemaker_rl.envs.wrappers import Wrapper
-from sagemaker_rl.model.actions import ActionPart
-from sagemaker_rl.model.manifest import EnvSetup
+from sagemaker_rl.model.actions import ActionMap, ActionPart
+from sagemaker_rl.model.manifest import IN_GRAPH, EnvSetup
 from sagemaker_rl.model.spaces import Space
 
 
@@ -36,10 +38,27 @@ class PolicyDesign:
     """Whether `custom_spec` is a rule, which neither learns nor is published."""
     preprocessor: Preprocessor | None = None
     """It makes what `encoding` takes. In training it runs beside the env."""
+    held: Held = field(default_factory=Held)
+    """The wrappers that the graph has around all that."""
 
     @property
     def served_space(self) -> Space:
         """Of the observations that the published graph takes."""
+        return self.held.raw_observation_space(self.wrapped_space)
+
+    @property
+    def served(self) -> AgentSpaces:
+        return AgentSpaces(
+            self.served_space, self.held.raw_action_space(self.encoding.agent.action)
+        )
+
+    @property
+    def action_map(self) -> ActionMap | None:
+        return self.held.action_map(self.actions[0])
+
+    @property
+    def wrapped_space(self) -> Space:
+        """Of the observations that training's env gives."""
         space = self.encoding.agent.observation
         return self.preprocessor.raw_space(space) if self.preprocessor else space
 
@@ -63,6 +82,7 @@ class AlgorithmSpec:
     most_agents_at_once: int = 1
     removed_wrappers: Sequence[str] = ()
     expected_wrappers: Sequence[str] = ()
+    silent_wrappers: Sequence[str] = ()
 
     @property
     def networks(self) -> dict[str, PolicyDesign]:
@@ -105,15 +125,21 @@ class AlgorithmSpec:
         }
         agent_policies = {str(agent): policy for agent, policy in self.agent_policies.items()}
         preparation = self.creator.preparation
+        design = next(iter(self.policies.values()))
         return EnvSetup(
             custom=self.creator.custom,
             config=kept,
             omitted_config_keys=[str(key) for key in env_config if key not in kept],
             horizon=self.plan.config.get("horizon"),
             agent_policies=agent_policies if self.is_multi_agent else None,
-            wrappers=[_as_json(wrapper) for wrapper in preparation.wrappers],
+            wrappers=[
+                _as_json(wrapper) | ({IN_GRAPH: True} if place in design.held.places else {})
+                for place, wrapper in enumerate(preparation.wrappers)
+            ],
             removed_wrappers=list(self.removed_wrappers),
             expected_wrappers=list(self.expected_wrappers),
+            silent_wrappers=list(self.silent_wrappers),
+            wrapped_space=design.wrapped_space.to_json() if design.held.observations else None,
             mask_source=preparation.mask_source,
             preprocess=asdict(preparation.preprocess) if preparation.preprocess else None,
         )

@@ -36,6 +36,7 @@ from sagemaker_rl.training.checkpoints.store import (
 )
 
 _ENCODER = "the encoder"
+_HELD = "the wrappers in the graph"
 _SUPPORT = {"v_min": -10.0, "v_max": 10.0}
 """The range of a distributional Q-network's atoms, with its defaults in the first release."""
 _NOT_SEEN_IN_SHAPES = (
@@ -65,7 +66,11 @@ def network_of(reference: ReferenceRunner, policies: Iterable[str]) -> dict[str,
         "the policies": sorted(policies),
         "observation_filter": algorithm_spec.filter_clip is not None,
     }
-    preprocessor = next(iter(algorithm_spec.policies.values())).preprocessor
+    first = next(iter(algorithm_spec.policies.values()))
+    chains = filter(None, (first.held.observations, first.held.actions))
+    held = [[own.name, dict(own.arguments)] for chain in chains for own in chain.wrappers]
+    network[_HELD] = shown((), held)
+    preprocessor = first.preprocessor
     network["preprocess"] = shown((), asdict(preprocessor.steps)) if preprocessor else None
     for key in ("normalize_actions", "twin_q", "dueling", "num_atoms"):
         network[key] = plan.option(key)
@@ -125,6 +130,8 @@ def check_same_network(checkpoint: Checkpoint, network: Mapping[str, Any], resum
 def _recorded_network(record: Record) -> dict[str, Any]:
     """The first release recorded the range of the atoms only among the settings."""
     network = dict(record.network)
+    if not network.get(_HELD):  # Wrappers may move into the graph from outside it.
+        network.pop(_HELD, None)
     for key, default in _SUPPORT.items():
         name = dotted((*CONFIG, key))
         if name in record.settings:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -74,10 +75,9 @@ class EnvSample:
             return self._meet(self._adapter.reset())
 
     def _step(self, step: Step) -> Step:
-        actions = {
-            agent: LegalActions(self.agents[agent]).draw(step.observations[agent], self._random)
-            for agent in step.agents_to_act
-        }
+        actions = random_actions(
+            self._adapter, step, lambda agent: LegalActions(self.agents[agent]), self._random
+        )
         with deadline("Training stalled: a step of the env", self._plan.launcher.stall_timeout_s):
             adapter = self._adapter
             return self._meet(adapter.reset() if step.has_ended() else adapter.step(actions))
@@ -109,46 +109,23 @@ class EnvSample:
         return parts
 
     def _find_mask(self, step: Step) -> str | None:
-        """Says why, if there is one that cannot be used."""
-        method = mask_sources.method_of(self._adapter.layers())
+        """Refuses one that cannot be used."""
         for agent in step.agents_to_act:
             own = self.agents[agent]
             size = masks.size_for(own.action)
             if not size or masks.find(own.observation, own.action):
                 continue
-            source = mask_sources.METHOD if method else mask_sources.INFO
-            problem = None
             try:
-                mask = self._mask_from(method, agent) if method else self._mask_in(step, agent)
-                if mask is None:
-                    continue
-                mask_sources.checked(mask, size, source)
+                source, mask = _mask_apart(self._adapter, step, agent, size)
             except UserError as error:
-                problem = str(error)
+                raise mask_sources.unapplied(str(error)) from None
+            if mask is None:
+                continue
+            if obstacle := self._obstacle(agent):
+                raise mask_sources.unapplied(obstacle)
             self._seeks_mask = False
-            if problem := problem or self._obstacle(agent):
-                self.notices.append(f"Warning: the env's action mask is not applied. {problem}")
-                return None
             return source
         return None
-
-    def _mask_from(self, method: Callable[[], Any], agent: Any) -> Any:
-        try:
-            with self._adapter.folder:
-                mask = method()
-        except TypeError as error:
-            raise UserError(f"`{mask_sources.METHOD}` must take no argument: {error}.") from None
-        if self._adapter.is_multi_agent and not isinstance(mask, dict):
-            raise UserError(f"`{mask_sources.METHOD}` must give a dictionary by agent.")
-        if isinstance(self._adapter, VectorAdapter):
-            return mask[0]
-        return mask.get(agent) if self._adapter.is_multi_agent else mask
-
-    def _mask_in(self, step: Step, agent: Any) -> Any:
-        if isinstance(self._adapter, VectorAdapter):
-            rows = mask_sources.in_info(self._adapter.info)
-            return None if rows is None else rows[0]
-        return mask_sources.in_info(step.infos.get(agent))
 
     def _obstacle(self, agent: Any) -> str | None:
         if env_preparation.has_own_network(self._plan):
@@ -169,6 +146,48 @@ class EnvSample:
             f"`{spaces.MASK_KEY}` beside each observation."
         )
         return self._meet(self._adapter.reset())
+
+
+def random_actions(
+    adapter: EnvAdapter,
+    step: Step,
+    legal_of: Callable[[Any], LegalActions],
+    random: np.random.Generator,
+) -> dict[Any, Any]:
+    """They keep to a mask that the env gives apart, even if the policy is not to take it."""
+    actions = {}
+    for agent in step.agents_to_act:
+        legal = legal_of(agent)
+        mask = None
+        if legal.mask_size and not legal.mask_path:
+            with contextlib.suppress(
+                UserError
+            ):  # Then it is no mask, and `use_action_mask` is off.
+                _, mask = _mask_apart(adapter, step, agent, legal.mask_size)
+        actions[agent] = legal.draw(step.observations[agent], random, mask)
+    return actions
+
+
+def _mask_apart(adapter: EnvAdapter, step: Step, agent: Any, size: int) -> tuple[str, Array | None]:
+    """Its source, and the mask if the env gives one."""
+    is_vector = isinstance(adapter, VectorAdapter)
+    if method := mask_sources.method_of(adapter.layers()):
+        source = mask_sources.METHOD
+        try:
+            with adapter.folder:
+                mask = method()
+        except TypeError as error:
+            raise UserError(f"`{source}` must take no argument: {error}.") from None
+        if adapter.is_multi_agent and not isinstance(mask, dict):
+            raise UserError(f"`{source}` must give a dictionary by agent.")
+        mask = mask.get(agent) if adapter.is_multi_agent else mask
+    else:
+        source = mask_sources.INFO
+        info = adapter.info if isinstance(adapter, VectorAdapter) else step.infos.get(agent)
+        mask = mask_sources.in_info(info)
+    if is_vector and mask is not None:
+        mask = mask[0]
+    return source, None if mask is None else mask_sources.checked(mask, size, source)
 
 
 def spaces_of(agent: Any, adapter: EnvAdapter, plan: Plan, mask_source: str | None) -> AgentSpaces:

@@ -22,14 +22,16 @@ from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, EVALUATION, MODEL, REPLAY, AlgorithmSchema
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
-from sagemaker_rl.envs.observation_encoding import Masking, ObservationEncoding, Style, is_pixels
+from sagemaker_rl.envs.held_wrappers import HOLDABLE, Held
+from sagemaker_rl.envs.mask_sources import unapplied
+from sagemaker_rl.envs.observation_encoding import ObservationEncoding, Style, is_pixels
 from sagemaker_rl.envs.preprocess import Preprocessor
 from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
 from sagemaker_rl.model import masks, spaces
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.manifest import expectation
-from sagemaker_rl.model.spaces import Leaf
+from sagemaker_rl.model.spaces import MASK_KEY, Leaf
 from sagemaker_rl.training.prepare import encoder_choice, env_preparation
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, creator_for
 from sagemaker_rl.training.prepare.from_rllib_config import plain_experiment
@@ -69,6 +71,7 @@ def make_algorithm_spec(
 ) -> AlgorithmSpec:
     flattens_images = precedent is not None and precedent.flattens_images
     plan = env_preparation.with_filter_for(probe.removed_wrappers, plan).noted(*probe.notices)
+    _check_units_of_log(plan, probe, precedent)
     if probe.expected_wrappers:
         plan = plan.noted(expectation(probe.expected_wrappers))
     declared = multi_agent.declared_policies(plan)
@@ -129,8 +132,9 @@ def make_algorithm_spec(
             style,
             clip is not None,
             bool(model.get("conv_filters")),
-            masking=_masking(plan, precedent),
+            applies_mask=plan.option("use_action_mask") is not False,
         )
+        _check_mask(name, encoding, probe.creator.preparation.held, precedent)
         design, remarks = _design(own_plan, encoding, model, module_spec, flattens_images)
         changed = {
             p[2]: s.value
@@ -138,9 +142,12 @@ def make_algorithm_spec(
             if len(p) == 3 and plan.settings.get(p) is not s
         }
         designs[name] = replace(
-            design, overrides=changed or None, preprocessor=_preprocessor_of(agent, probe)
+            design,
+            overrides=changed or None,
+            preprocessor=_preprocessor_of(agent, probe),
+            held=probe.creator.preparation.held,
         )
-        notices += [*own_plan.notices[len(plan.notices) :], *remarks, *_unused_masks(encoding)]
+        notices += [*own_plan.notices[len(plan.notices) :], *remarks]
     is_recurrent = any(design.model_config.get("use_lstm") for design in designs.values())
     if (
         is_recurrent
@@ -169,26 +176,58 @@ def make_algorithm_spec(
         most_agents_at_once=probe.most_at_once,
         removed_wrappers=probe.removed_wrappers,
         expected_wrappers=probe.expected_wrappers,
+        silent_wrappers=probe.silent_wrappers,
     )
 
 
-def _masking(plan: Plan, precedent: Precedent | None) -> Masking:
-    if plan.option("use_action_mask") is False:
-        return Masking.OFF
-    return Masking.TOP_LEVEL if precedent and not precedent.applies_a_mask else Masking.ANYWHERE
+def _check_units_of_log(plan: Plan, probe: EnvProbe, precedent: Precedent | None) -> None:
+    """`evaluate --record` writes what the raw env takes, and a worker what the wrapped one does."""
+    earlier = {own["name"] for own in precedent.setup.wrappers} if precedent else set()
+    names = {own.name for own in probe.creator.preparation.wrappers} & HOLDABLE - earlier
+    if names and plan.algorithm.learns_from_logged_data:
+        raise SettingError(
+            f"`env_wrappers` has {min(names)}, which is not applied to logged data. If the log has "
+            "the raw env's observations and actions, leave it out. If it has the wrapped env's, "
+            "wrap the env in its creator.",
+            "env_wrappers",
+        )
 
 
-def _unused_masks(encoding: ObservationEncoding) -> list[str]:
-    needed = masks.size_for(encoding.agent.action)
-    is_ours_to_apply = encoding.style is Style.DEFAULT and encoding.masking is not Masking.OFF
-    unused = masks.named_like_masks(encoding.agent.observation)
-    if encoding.mask_path or not (unused and needed and is_ours_to_apply):
-        return []
-    name = "observation" + "".join(f"[{key!r}]" for key in unused[0][0])
-    reason = f"A mask is one array of {needed} entries, and the only one of its name."
-    if masks.find(encoding.agent.observation, encoding.agent.action):
-        reason = "The checkpoint took it as an input. Train afresh to have it applied."
-    return [f"Warning: {name} is not applied as an action mask. {reason}"]
+def _check_mask(
+    policy: str, encoding: ObservationEncoding, held: Held, precedent: Precedent | None
+) -> None:
+    """One that the observation holds is applied, or the job is refused."""
+    agent = encoding.agent
+    needed = masks.size_for(agent.action)
+    if encoding.style is not Style.DEFAULT or not needed:
+        return
+    named = dict(masks.named_like_masks(held.raw_observation_space(agent.observation)))
+    at_top = named.get((MASK_KEY,))
+    if encoding.applies_mask and at_top and at_top.size != needed:
+        raise unapplied(
+            f"The observation's '{MASK_KEY}' has {at_top.size} entries, but there are {needed} "
+            "actions. It needs a 1 (allowed) or a 0 for each, and none for a real number."
+        )
+    if encoding.applies_mask and named and not encoding.mask_path:
+        name = "observation" + "".join(f"[{key!r}]" for key in next(iter(named)))
+        raise unapplied(
+            f"{name} must be one array of {needed} entries, the only one of its name, and no "
+            "wrapper may flatten it or leave it out."
+        )
+    if precedent is None:
+        return
+    # The first release applied one only at the top, and only to an action of choices alone.
+    has_real_part = any(leaf.kind == "box" for _, leaf in spaces.leaves(agent.action))
+    was_masked = encoding.mask_path == (MASK_KEY,) and not has_real_part
+    was_masked = precedent.masked.get(policy, was_masked)
+    if encoding.mask_path and not was_masked:
+        raise unapplied("The checkpoint took it as an input, so train afresh.")
+    if was_masked and not encoding.applies_mask:
+        raise SettingError(
+            "The checkpoint was trained with its action mask, so it cannot go on without. Leave "
+            "`use_action_mask` out, or train afresh.",
+            "use_action_mask",
+        )
 
 
 def _preprocessor_of(agent: AgentSpaces, probe: EnvProbe) -> Preprocessor | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sagemaker_rl.model import spaces
@@ -16,7 +16,8 @@ from sagemaker_rl.training.checkpoints.store import Checkpoint
 class Precedent:
     setup: EnvSetup
     observation_spaces: Sequence[Space]
-    applies_a_mask: bool
+    masked: Mapping[str, bool]
+    """By policy, whether its network applied a mask. The first release does not say."""
     flattens_images: bool
     """Whether the network gave nested images no convolutions."""
 
@@ -24,13 +25,15 @@ class Precedent:
     def of(cls, checkpoint: Checkpoint) -> Precedent:
         """The first release stored no description, and took every env as it came."""
         stored = checkpoint.record.description or {}
-        models = stored.get("model_configs", {}).values()
+        models = stored.get("model_configs", {}).items()
+        setup = EnvSetup.from_json(stored.get("env_setup", {"custom": True}))
+        served = stored.get("observation_spaces", {}).values()
         return cls(
-            setup=EnvSetup.from_json(stored.get("env_setup", {"custom": True})),
+            setup=setup,
             observation_spaces=[
-                spaces.space_from_json(own) for own in stored.get("observation_spaces", {}).values()
+                spaces.space_from_json(setup.wrapped_space or own) for own in served
             ],
-            applies_a_mask=any(model.get("action_mask_size") for model in models),
+            masked={policy: bool(model.get("action_mask_size")) for policy, model in models},
             flattens_images=not has_encoder(checkpoint),
         )
 

@@ -7,17 +7,19 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tree
 
-from sagemaker_rl.envs.adapter import EnvAdapter, is_pair_with_info
+from sagemaker_rl.envs.adapter import SOLO, AgentSpaces, EnvAdapter, is_pair_with_info
 from sagemaker_rl.envs.gym_spaces import class_names
-from sagemaker_rl.envs.wrappers import stack_of
+from sagemaker_rl.envs.held_wrappers import Held, held_of
+from sagemaker_rl.envs.wrappers import Wrapper, stack_of
 
 _MADE_TO_CHANGE = ("ObservationWrapper", "ActionWrapper")
+_ONLY_REARRANGE = ("FlattenObservation", "ReshapeObservation", "FilterObservation")
 
 
 class WrapperWatch:
@@ -28,6 +30,10 @@ class WrapperWatch:
         self._observations: dict[int, Any] = {}
         self._changing: set[int] = set()
         self._changing_values: set[int] = set()
+        self._changing_actions: set[int] = set()
+        self._shapes: dict[int, list[tuple[int, ...]]] = {}
+        """Of the arrays that each layer shows."""
+        self._held: set[int] = set()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -49,6 +55,7 @@ class WrapperWatch:
             taken = self._actions[inner]
             if given and taken and not _is_same(given, taken):
                 self._changing.add(outer)
+                self._changing_actions.add(outer)
             if outer in self._observations and inner in self._observations:
                 shown = self._observations[outer]
                 seen = self._observations[inner]
@@ -56,19 +63,53 @@ class WrapperWatch:
                     self._changing.add(outer)
                     if not _is_rearranged(shown, seen):
                         self._changing_values.add(outer)
+        for layer, shown in self._observations.items():
+            self._shapes[layer] = [own.shape if own.size > 1 else () for own in _arrays(shown)]
         self._actions.clear()
         self._observations.clear()
+
+    def hold(self, wrappers: Sequence[Wrapper], agents: Mapping[Any, AgentSpaces]) -> Held:
+        """Chooses those of `env_wrappers` that go into the graph. They no longer count here."""
+        if list(agents) != [SOLO]:
+            return Held()
+        held = held_of(wrappers, self._env, agents[SOLO])
+        names = collections.Counter(wrappers[place].name for place in held.places)
+        for name, count in names.items():
+            alike = [id(layer) for layer in stack_of(self._env) if type(layer).__name__ == name]
+            self._held.update(alike[:count])
+        return held
 
     @property
     def changing(self) -> list[str]:
         """Their names, from the innermost."""
-        names = [
-            type(layer).__name__
+        return _names(self._changing_layers())
+
+    @property
+    def silent(self) -> list[str]:
+        """Those of them without which a client would get a wrong action, and no error."""
+        layers = self._changing_layers()
+        taken = self._shapes.get(id(layers[0])) if layers else None
+
+        def is_silent(layer: Any) -> bool:
+            below = self._shapes.get(id(layer.env))
+            if (
+                below is None
+                or id(layer) in self._changing_actions
+                or _is_a(layer, "ActionWrapper")
+            ):
+                return True
+            is_idle = type(layer).__name__ in _ONLY_REARRANGE and id(layer) not in self._changing
+            return below == taken and not is_idle
+
+        return _names(list(filter(is_silent, layers)))
+
+    def _changing_layers(self) -> list[Any]:
+        return [
+            layer
             for layer in stack_of(self._env)
-            if id(layer) in self._changing
-            or any(name.endswith(_MADE_TO_CHANGE) for name in class_names(layer))
+            if (id(layer) in self._changing or _is_a(layer, *_MADE_TO_CHANGE))
+            and id(layer) not in self._held
         ]
-        return list(dict.fromkeys(reversed(names)))
 
     def changing_values(self, layers: Sequence[Any]) -> list[str]:
         """Those of `layers` that do more to observations than to select, join or reshape them."""
@@ -87,6 +128,14 @@ class WrapperWatch:
             return result
 
         return record
+
+
+def _names(layers: Sequence[Any]) -> list[str]:
+    return list(dict.fromkeys(type(layer).__name__ for layer in reversed(layers)))
+
+
+def _is_a(layer: Any, *kinds: str) -> bool:
+    return any(name.endswith(kinds) for name in class_names(layer))
 
 
 def _is_same(first: Any, second: Any) -> bool:

@@ -58,8 +58,16 @@ def probe_without_env(plan: Plan, agent: AgentSpaces, observations: list[Any]) -
         observations = [view.preprocessed(own, None)[0] for own in observations]
     make = functools.partial(_recorded_env, {SOLO: observations})
     creator = EnvCreator(name, make, is_custom, preparation=preparation)
+    # Without the raw env's spaces, the graph can hold no wrapper.
+    expected = [own.name for own in preparation.wrappers if len(own.sides) == 1]
     return EnvProbe(
-        creator, False, {SOLO: view.spaces}, {SOLO: observations}, preprocessors=preprocessors
+        creator,
+        False,
+        {SOLO: view.spaces},
+        {SOLO: observations},
+        preprocessors=preprocessors,
+        expected_wrappers=expected,
+        silent_wrappers=expected,
     )
 
 

@@ -27,6 +27,8 @@ from sagemaker_rl.errors import UserError, import_extra, missing_extra, suggesti
 from sagemaker_rl.job import user_module
 from sagemaker_rl.job.secrecy import references
 
+_MISSING_SETTING = (KeyError, AttributeError, TypeError)
+
 
 class EnvConfig(dict[str, Any]):
     """`env_config` with the attributes that RLlib gives it, for envs made outside RLlib."""
@@ -73,9 +75,7 @@ def find_creator(env: Any, registered_names: Iterable[str] = ()) -> EnvCreator:
         # Each runner, and each evaluation, needs one of its own.
         return EnvCreator(type(env.unwrapped).__name__, lambda _: copy.deepcopy(env), True)
     if not isinstance(env, str):
-        return EnvCreator(
-            getattr(env, "__name__", "custom env"), functools.partial(_call_factory, env), True
-        )
+        return _of_factory(getattr(env, "__name__", "custom env"), env)
     if env.startswith("Roboschool"):
         bullet_id = roboschool.bullet_id(env)
         roboschool.say_once()
@@ -181,18 +181,33 @@ def _from_module(name: str, module_name: str, attribute: str) -> EnvCreator:
     if module is None:
         raise UserError(f"Unknown env '{name}': there is no module '{module_name}' to import.")
     if hasattr(module, attribute):
-        return EnvCreator(name, functools.partial(_call_factory, getattr(module, attribute)), True)
+        return _of_factory(name, getattr(module, attribute))
     if attribute in gymnasium.registry:
         return EnvCreator(name, functools.partial(make_by_id, gymnasium.spec(attribute)), True)
     hint = suggestion(attribute, user_module.public_names(module))
     raise UserError(f"Unknown env '{name}': {module_name} has no '{attribute}'. {hint}")
 
 
-def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any:
-    """RLlib passes `env_config` as one argument. Ordinary classes take its entries as keywords."""
+def _of_factory(name: str, factory: Callable[..., Any]) -> EnvCreator:
+    return EnvCreator(name, functools.partial(_call_factory, factory, {}), True)
+
+
+def _call_factory(
+    factory: Callable[..., Any], found: dict[str, bool], config: Mapping[str, Any]
+) -> Any:
+    """RLlib passes `env_config` as one argument. Ordinary classes take its entries as keywords.
+
+    `found` keeps what the first call finds out, and goes with the creator to the runners.
+    """
     parameters = inspect.signature(factory).parameters
     if _takes_whole_config(parameters, config):
-        return factory(config)
+        default = next(iter(parameters.values())).default
+        if config or default is Parameter.empty:
+            return factory(config)
+        if not found:
+            env, found["takes_default"] = _try_both(factory, config, default)
+            return env
+        return factory() if found["takes_default"] else factory(config)
     # A factory for evaluation may have the training's settings built in.
     if not parameters and isinstance(config, EnvConfig):
         return factory()
@@ -202,6 +217,56 @@ def _call_factory(factory: Callable[..., Any], config: Mapping[str, Any]) -> Any
             name = getattr(factory, "__name__", "The env")
             raise UserError(f"{name} has no argument '{key}', which `env_config` gives. {hint}")
     return factory(**config)
+
+
+def _try_both(factory: Callable[..., Any], empty: Any, default: Any) -> tuple[Any, bool]:
+    """The env, and whether it was made with its own default. It is, unless it needs the config."""
+    signs: list[str] = []
+    watched = _watched(empty, signs)
+    try:
+        env = factory(watched)
+    except _MISSING_SETTING:
+        with contextlib.suppress(*_MISSING_SETTING):
+            return factory(), True
+        raise
+    # One that asks `if not config` takes an empty one for None.
+    if set(signs) - {"truth"} or (signs and default is None):
+        return env, False
+    kept_as = [name for name, value in _attributes(env).items() if value is watched]
+    _close(env)
+    with contextlib.suppress(Exception):
+        env = factory()
+        if all(_attributes(env).get(name) for name in kept_as):
+            return env, True
+        _close(env)
+    return factory(empty), False
+
+
+def _watched(empty: Any, signs: list[str]) -> Any:
+    """A copy that notes when it is asked for an index, or for its truth."""
+
+    class Watched(type(empty)):  # type: ignore[misc]
+        def __getattribute__(self, name: str) -> Any:
+            if name in ("worker_index", "vector_index", "num_workers"):
+                signs.append(name)
+            return super().__getattribute__(name)
+
+        def __bool__(self) -> bool:
+            signs.append("truth")
+            return len(self) > 0
+
+    watched: Any = dict.__new__(Watched)
+    vars(watched).update(getattr(empty, "__dict__", {}))
+    return watched
+
+
+def _attributes(env: Any) -> dict[str, Any]:
+    return getattr(getattr(env, "unwrapped", None), "__dict__", {}) | getattr(env, "__dict__", {})
+
+
+def _close(env: Any) -> None:
+    if hasattr(env, "close"):
+        env.close()
 
 
 def _takes_whole_config(parameters: Mapping[str, Parameter], config: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import gymnasium
@@ -11,6 +12,10 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.model.spaces import Composite, Leaf, Space, dictionary
 
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+MOST_VALUES = 2**25
+"""A 4K frame fits, which `preprocess` can shrink. Each choice of a Discrete counts as one."""
+MOST_FLAT_VALUES = 2**20
+"""Outside images, where each value has its own weights."""
 
 
 def class_names(thing: Any) -> set[str]:
@@ -19,14 +24,39 @@ def class_names(thing: Any) -> set[str]:
 
 
 def from_gym(space: Any, name: str) -> Space:
+    limits = ((MOST_VALUES, "values or choices"), (MOST_FLAT_VALUES, "values outside images"))
+    for count, (most, what) in zip(_sizes(space), limits, strict=True):
+        if count > most:
+            raise UserError(
+                f"{name} has {count:,.0f} {what}, and the limit is {most:,}. Make it smaller in "
+                "the env, or in a wrapper."
+            )
+    return _converted(space, name)
+
+
+def _sizes(space: Any) -> tuple[float, float]:
+    """All values, and those outside images. It copies no array, so that a refusal is quick."""
+    names = class_names(space)
+    if names & {"Dict", "Tuple"}:
+        parts = space.spaces.values() if "Dict" in names else space.spaces
+        sizes = list(map(_sizes, parts))
+        return sum(every for every, _ in sizes), sum(flat for _, flat in sizes)
+    if names & {"Discrete", "MultiDiscrete"}:
+        return np.sum(space.n if "Discrete" in names else space.nvec, dtype=float), 0
+    shape = getattr(space, "shape", None) or ()
+    is_image = len(shape) > 2 or (len(shape) == 2 and space.dtype == np.uint8)
+    return math.prod(shape), 0 if is_image else math.prod(shape)
+
+
+def _converted(space: Any, name: str) -> Space:
     kind = next((kind for kind in _KINDS if kind in class_names(space)), None)
     if kind == "Dict":
         return dictionary(
-            {key: from_gym(own, f"{name}[{key!r}]") for key, own in space.spaces.items()}
+            {key: _converted(own, f"{name}[{key!r}]") for key, own in space.spaces.items()}
         )
     if kind == "Tuple":
         children = [
-            (index, from_gym(part, f"{name}[{index}]")) for index, part in enumerate(space.spaces)
+            (index, _converted(part, f"{name}[{index}]")) for index, part in enumerate(space.spaces)
         ]
         return Composite("tuple", tuple(children))
     if kind == "Box":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -111,7 +111,7 @@ class RLlibAgents(_DictionaryAgents):
 
 class _PettingZoo(EnvAdapter):
     def possible_agents(self) -> list[Any]:
-        return list(self.env.possible_agents)
+        return list(getattr(self.env, "possible_agents", ()))
 
     def spaces_of(self, agent: Any) -> AgentSpaces:
         return AgentSpaces.from_gym(self.env.observation_space(agent), self.env.action_space(agent))
@@ -124,8 +124,18 @@ class _PettingZoo(EnvAdapter):
 
 
 class PettingZooParallel(_PettingZoo, _DictionaryAgents):
+    def _reset(self, seed: int | None) -> Step:
+        return self._only_agents(super()._reset(seed), ())
+
     def _step(self, actions: Mapping[Any, Any]) -> Step:
-        return self._with_episode_end(super()._step(actions))
+        before = list(getattr(self.env, "agents", ()))
+        return self._with_episode_end(self._only_agents(super()._step(actions), before))
+
+    def _only_agents(self, step: Step, before: Iterable[Any]) -> Step:
+        """PettingZoo allows other keys among the observations, such as `common`."""
+        agents = {*before, *getattr(self.env, "agents", ()), *self.possible_agents(), *step.rewards}
+        step.observations = {key: own for key, own in step.observations.items() if key in agents}
+        return step
 
 
 class PettingZooTurns(_PettingZoo):

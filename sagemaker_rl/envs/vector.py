@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from sagemaker_rl.envs import mask_sources
 from sagemaker_rl.envs.adapter import ALL, SOLO, AgentSpaces, EnvAdapter, Step
@@ -50,6 +50,9 @@ class VectorAdapter(EnvAdapter):
         self._own = AgentSpaces.from_gym(env.single_observation_space, env.single_action_space)
         self._own_leaves = spaces.leaves(self._own.observation)
         self._action_leaves = [leaf for _, leaf in spaces.leaves(self._own.action)]
+        if isinstance(inner := env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            # Theirs is that of the copies' class, which the next vector env writes over.
+            inner.metadata = {**inner.metadata, "autoreset_mode": inner.autoreset_mode}
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._expected: Space | None = None
         self.prepare(Preparation())

@@ -14,6 +14,7 @@ from toy_envs import Corridor
 
 from sagemaker_rl import load_policy
 from sagemaker_rl.compat.old_rllib import DefaultCallbacks
+from sagemaker_rl.errors import UserError
 
 
 def reverse_reward(episode):
@@ -126,12 +127,24 @@ def test_a_filtered_observation_that_a_callback_changed_is_replayed_so(bench, wr
     np.testing.assert_allclose(runner.filter.normalised(kept), 0, atol=1e-4)
 
 
-def test_a_changed_log_probability_gets_a_warning(bench, capsys):
+def test_a_changed_log_probability_is_refused(bench):
     def on_episode_step(info):
         info["episode"].set_extra_model_outputs(key="action_logp", new_data=0.0, at_indices=-1)
 
-    bench.trained(Corridor, callbacks={"on_episode_step": on_episode_step})
-    assert capsys.readouterr().out.count("a callback changes `action_logp`") == 1
+    with pytest.raises(UserError, match="A callback changes `action_logp`"):
+        bench.trained(Corridor, callbacks={"on_episode_step": on_episode_step})
+
+
+def test_a_log_probability_that_fits_the_changed_action_is_taken(bench):
+    def on_episode_step(info):
+        episode = info["episode"]
+        logits = episode.get_extra_model_outputs("action_dist_inputs", -1)
+        logp = logits[1] - np.logaddexp.reduce(logits)
+        episode.set_actions(new_data=1, at_indices=-1)
+        episode.set_extra_model_outputs(key="action_logp", new_data=logp, at_indices=-1)
+
+    trainer = bench.trained(Corridor, callbacks={"on_episode_step": on_episode_step})
+    assert set(collect(trainer.algorithm.env_runner).actions.ravel()) == {1}
 
 
 def remake(runner, length):

@@ -13,6 +13,7 @@ import numpy as np
 from ray.rllib.core.columns import Columns
 
 from sagemaker_rl.algorithms.engine.actors import Actor
+from sagemaker_rl.errors import UserError
 from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array, Experience
 from sagemaker_rl.experience.lanes.interface import Acted
 
@@ -31,7 +32,6 @@ class EpisodeViews:
         self._observations: list[list[Array]] = [[] for _ in self._episodes]
         self._closed_observations: list[list[list[Array]]] = [[] for _ in self._episodes]
         self._open_steps = [0] * runner.num_envs
-        self._has_warned = False
 
     def start(self, index: int, observation: Array, info: Any) -> None:
         self._runner._new_episode(index, self._episodes)
@@ -80,16 +80,22 @@ class EpisodeViews:
         self._observations[index] = self._observations[index][-1:]
         shown = self._log_probabilities[index]
         self._log_probabilities[index] = []
-        if shown and not self._has_warned:
-            now = episode.get_extra_model_outputs(Columns.ACTION_LOGP, slice(-length, None))
-            if not np.array_equal(shown, now, equal_nan=True):
-                self._has_warned = True
-                print(
-                    "Warning: a callback changes `action_logp`, which the fast path works out "
-                    "anew from the action and `action_dist_inputs`. Change those, or set "
-                    "`rl.launcher.fast` to false.",
-                    flush=True,
-                )
+        if shown:
+            self._check_log_probabilities(episode, shown)
+
+    def _check_log_probabilities(self, episode: Any, shown: list[float]) -> None:
+        steps = slice(-len(shown), None)
+        left = np.array(episode.get_extra_model_outputs(Columns.ACTION_LOGP, steps))
+        if np.array_equal(shown, left, equal_nan=True):
+            return
+        outputs = np.array(episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS, steps))
+        actions = np.array(episode.get_actions(steps))
+        ours = self._actor_of(DEFAULT_POLICY).described(outputs, actions)[Columns.ACTION_LOGP]
+        if not ((left == shown) | np.isclose(left, ours, atol=1e-4)).all():
+            raise UserError(
+                "A callback changes `action_logp`, which the fast path works out anew from the "
+                "action and `action_dist_inputs`. Change those, or set `rl.launcher.fast` to false."
+            )
 
     def as_left_by_callbacks(self, played: Experience) -> Experience:
         """`played` holds the steps since the last call, env by env."""

@@ -13,8 +13,10 @@ from multiprocessing import connection
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
+from sagemaker_rl.envs import luck
 from sagemaker_rl.envs.adapter import SOLO, AgentSpaces
 from sagemaker_rl.envs.checks import read_observation, read_reward
 from sagemaker_rl.envs.creators import EnvCreator
@@ -38,13 +40,20 @@ class EnvProcesses(AsyncVectorEnv):
         horizon: int | None,
     ) -> None:
         self._stacks = tempfile.TemporaryFile("a+")  # noqa: SIM115 (the processes share it)
+        seeds = np.random.randint(2**31, size=len(configs)).tolist()
         copies = [
-            functools.partial(_Copy, creator, config, agent, horizon, self._stacks)
-            for config in configs
+            functools.partial(_Copy, creator, config, agent, horizon, self._stacks, seed)
+            for config, seed in zip(configs, seeds, strict=True)
         ]
         super().__init__(
             copies, shared_memory=False, context="fork", autoreset_mode=AutoresetMode.SAME_STEP
         )
+        # At once, since `stuck_stack` would kill a process that has no handler for its signal.
+        self.call("handle_signals")
+
+    def make_envs(self) -> None:
+        with self._deaths_reported():
+            self.call("make_env")
 
     def reset_wait(self, timeout: float | None = None) -> Any:
         with self._deaths_reported():
@@ -73,6 +82,8 @@ class EnvProcesses(AsyncVectorEnv):
 
     def stuck_stack(self) -> str:
         """Asks the processes where they are, and returns what they answered the last time."""
+        if self.closed:  # Other processes may have their ids by now.
+            return ""
         self._stacks.seek(0)
         dumps = self._stacks.read().split("(most recent call first):\n")
         self._stacks.truncate(0)
@@ -95,7 +106,7 @@ class EnvProcesses(AsyncVectorEnv):
 
 
 class _Copy(gymnasium.Env[Any, Any]):
-    """It makes the user's env at its first reset, so only in its own process."""
+    """It makes the user's env when it is asked to, so only in its own process."""
 
     def __init__(
         self,
@@ -104,21 +115,28 @@ class _Copy(gymnasium.Env[Any, Any]):
         agent: AgentSpaces,
         horizon: int | None,
         stacks: Any,
+        seed: int,
     ) -> None:
+        self.metadata = {}  # Gymnasium writes into it.
         self.observation_space = to_gymnasium(agent.observation)
         self.action_space = to_gymnasium(agent.action)
         self._agent = agent
         self._make = functools.partial(creator.make_adapter, config, horizon)
         self._stacks = stacks
+        self._seed = seed
         self._adapter: Any = None
+
+    def handle_signals(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler came with the fork.
+        signal_when_parent_dies(signal.SIGKILL)
+        faulthandler.register(signal.SIGUSR2, self._stacks, all_threads=False)
+
+    def make_env(self) -> None:
+        with _reported(), luck.seeded(self._seed):
+            self._adapter = self._make()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         with _reported():
-            if self._adapter is None:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler came with the fork.
-                signal_when_parent_dies(signal.SIGKILL)
-                faulthandler.register(signal.SIGUSR2, self._stacks, all_threads=False)
-                self._adapter = self._make()
             return self._checked(self._adapter.reset(seed).observations[SOLO]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

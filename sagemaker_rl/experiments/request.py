@@ -10,7 +10,7 @@ import cloudpickle
 
 from sagemaker_rl.config.experiment_file import entries
 from sagemaker_rl.errors import UserError
-from sagemaker_rl.job import user_module
+from sagemaker_rl.job import pickling, user_module
 
 _ALGORITHMS = "sagemaker_rl.algorithms.rllib.algorithm_settings"
 _TUNE_CATEGORIES = ("env_creator", "rllib_model", "trainable_class")
@@ -44,6 +44,7 @@ class Request:
 
     def pickled(self) -> bytes:
         """A class goes as the caller has it now, which its module's file may no longer say."""
+        pickling.correct(cloudpickle)
         values = [self.experiment, self.tune_entries]
         values += [spec.entry_point for spec in self.env_specs.values()]
         values += [algorithm.loss for algorithm in self.algorithms]

@@ -279,18 +279,3 @@ def test_what_callbacks_report_in_evaluation_is_kept(bench):
         Corridor, callbacks=Judge, env_config={"pay": 0, "bonus": 1}, **EVALUATED
     ).row
     assert (row["evaluation/double"], row["evaluation/steps_mean"]) == (20, 10)
-
-
-@pytest.mark.parametrize("bonus", [0, 100])
-def test_an_evaluation_function_that_gets_changed_rewards_is_warned(bench, capsys, bonus):
-    def shape(*, episode, **_):
-        episode.set_rewards(new_data=episode.get_rewards(-1) + bonus, at_indices=-1)
-
-    def judge(algorithm, runners):
-        (episodes,) = runners.foreach_env_runner(lambda runner: runner.sample(num_episodes=2))
-        return {"episode_return_mean": episodes[0].get_return()}
-
-    bench.trained(
-        Corridor, evaluation_interval=1, custom_eval_function=judge, callbacks_on_episode_step=shape
-    )
-    assert ("its scores are not the env's own" in capsys.readouterr().out) == bool(bonus)

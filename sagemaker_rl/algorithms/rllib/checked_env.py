@@ -14,18 +14,21 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from ray import cloudpickle
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import PolicyDesign
 from sagemaker_rl.cluster import heartbeat, interruption
+from sagemaker_rl.envs import luck
 from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_reward, read_rewards
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.multi_agent import adapter_for
 from sagemaker_rl.envs.subprocesses import EnvProcesses
 from sagemaker_rl.envs.video import VideoRecorder
-from sagemaker_rl.errors import NotFiniteFault
+from sagemaker_rl.errors import NotFiniteFault, TrainingFault, UserError
+from sagemaker_rl.job import diagnosis, pickling
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.spaces import Array, Leaf
@@ -33,6 +36,9 @@ from sagemaker_rl.model.spaces import Array, Leaf
 RECENT_OBSERVATIONS = 200
 _RECENT_BYTES = 4 * 2**20
 _VIDEO_EVERY_EPISODES = 1000
+
+# Each process that sends an env to Ray's workers imports this module first.
+pickling.correct(cloudpickle)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,14 @@ class EnvRecipe:
     evaluation_seed: int | None = None
     normalises_rewards: bool = False
     """For RLlib's own path, whose learners cannot."""
+    local_index: int = 0
+    """The `worker_index` that the env gets in the trainer's process."""
+    workers_before: int = 0
+    """Added to the `worker_index` in a remote runner."""
+    shares_trainer: bool = False
+    """Whether the trainer's process already holds another env."""
+    for_one_copy: str = ""
+    """The settings to change so that the job holds one copy at a time. Empty if it does."""
 
     def make_adapter(self, context: EnvContext) -> EnvAdapter:
         if self.vector_mode == "vector_entry_point":
@@ -60,9 +74,10 @@ class EnvRecipe:
         if self.vector_mode != "async":
             return self.creator.make_adapter(context, self.horizon)
         contexts = [context.copy_with_overrides(vector_index=index) for index in range(self.copies)]
-        agent = self.agents[SOLO].encoding.agent
+        agent = next(iter(self.agents.values())).encoding.agent
         processes = EnvProcesses(self.creator, contexts, agent, self.horizon)
         heartbeat.env_stack = processes.stuck_stack
+        processes.make_envs()
         return adapter_for(processes)
 
     def _from_entry_point(self, context: EnvContext) -> Any:
@@ -76,12 +91,18 @@ class CheckedEnv:
         context = context if isinstance(context, EnvContext) else EnvContext(context or {}, 0)
         # RLlib hands the same context to each env of a runner, with `vector_index` always 0.
         vector_index = next(vars(context).setdefault("vector_indices", itertools.count()))
-        own = EnvContext(
-            context, context.worker_index or 0, vector_index, False, context.num_workers
-        )
         self.recipe = recipe
-        self._worker_index = own.worker_index
-        self.adapter = self.watched(lambda: recipe.make_adapter(own))
+        self._worker_index = context.worker_index or 0
+        self._vector_index = vector_index
+        self.evaluation_seeds: np.random.Generator | None = None
+        # The same episodes need the same global draws, whatever training and other copies draw.
+        draws_globally = recipe.creator.custom or recipe.creator.preparation.wrappers
+        is_apart = draws_globally and recipe.evaluation_seed is not None
+        self._luck = luck.Luck() if is_apart else luck.PROCESS
+        if is_apart:
+            beyond_jobs = 2**31 + (recipe.evaluation_seed or 0)
+            self._luck.seed(luck.own_seed(beyond_jobs, self._worker_index, vector_index))
+        self.adapter = self._make_adapter(context)
         self._designs = dict(recipe.agents)
         self._first_agents = {id(own): agent for agent, own in reversed(self._designs.items())}
         self.recent: dict[Any, collections.deque[list[Array]]] = {}
@@ -90,11 +111,9 @@ class CheckedEnv:
             self.recent[agent] = collections.deque(
                 maxlen=max(4, min(RECENT_OBSERVATIONS, _RECENT_BYTES // size))
             )
-        films = recipe.video_dir is not None and vector_index == 0 and own.worker_index <= 1
+        films = recipe.video_dir is not None and vector_index == 0 and self._worker_index <= 1
         self._video = VideoRecorder(self.adapter) if films else None
         self._episodes = 0
-        self._vector_index = vector_index
-        self._seeds: np.random.Generator | None = None
         self._return = 0.0
         self.finished: list[tuple[float, int]] = []
         """The return and length of each episode that has not been reported yet."""
@@ -102,11 +121,37 @@ class CheckedEnv:
         self.last_actions: dict[Any, Any] = {}
         self.last_rewards: dict[Any, float] = {}
         self.last_infos: dict[Any, Any] = {}
+        self.unclaimed_rewards: dict[Any, float] | None = None
+        """What each agent has earned since it was last asked, if anyone asks."""
+
+    def _make_adapter(self, context: EnvContext) -> EnvAdapter:
+        recipe = self.recipe
+        shift = recipe.workers_before if self._worker_index else recipe.local_index
+        index = self._worker_index + shift
+        own = EnvContext(
+            context, index, self._vector_index, False, (context.num_workers or 0) + shift
+        )
+        try:
+            adapter: EnvAdapter = self.watched(lambda: recipe.make_adapter(own))
+        except Exception as error:
+            if isinstance(error, UserError) or not recipe.for_one_copy:
+                raise
+            # Where it has just been made in this very process, a restart would not help.
+            is_second = self._vector_index or (recipe.shares_trainer and not self._worker_index)
+            headline, _, stack = diagnosis.report(error).partition("\n\n")
+            raise (UserError if is_second else TrainingFault)(
+                f"{headline}\nThe job holds several copies of the env at once. If there can be "
+                f"only one, set {recipe.for_one_copy}. Or let each copy choose its port or files "
+                f"by its config's `worker_index` and `vector_index`.\n\n{stack}".strip()
+            ) from None
+        return adapter
 
     def reset(self, seed: int | None) -> Step:
         seed = self.first_seed(seed) if self._episodes == 0 else None  # RLlib repeats it later.
-        if self._seeds:
-            seed = int(self._seeds.integers(2**31))
+        if self.evaluation_seeds:
+            seed = int(self.evaluation_seeds.integers(2**31))
+            if self._luck is not luck.PROCESS:
+                self._luck.seed(seed)
         step = self.watched(lambda: self.adapter.reset(seed))
         heartbeat.beat.other_work += 1
         if self._video and self.recipe.video_dir:
@@ -119,19 +164,23 @@ class CheckedEnv:
         self.last_actions = {}
         self.last_rewards = {}
         self.last_infos = {}
+        if self.unclaimed_rewards:
+            self.unclaimed_rewards.clear()
         self._designs = dict(self.recipe.agents)
         return self._encoded(step)
 
     def begin_evaluation(self) -> None:
         """With `evaluation_seed`, the episodes that follow have the same seeds as last time."""
         if (seed := self.recipe.evaluation_seed) is not None:
-            self._seeds = np.random.default_rng([seed, self._worker_index, self._vector_index])
+            stream = [seed, self._worker_index, self._vector_index]
+            self.evaluation_seeds = np.random.default_rng(stream)
 
     def first_seed(self, seed: int | None) -> int | None:
         """RLlib's seeds collide: worker 1's second env gets the same as worker 2's first."""
-        if seed is None:
+        # A vector env may be a copy of one instance, with the state of its generator.
+        if seed is None and self.recipe.vector_mode != "native":
             return None
-        return int(np.random.SeedSequence([seed, self._worker_index]).generate_state(1)[0] >> 1)
+        return luck.own_seed(seed, self._worker_index, self._vector_index)
 
     def start(self, seed: int | None) -> tuple[Any, Any]:
         """`reset` for the only agent."""
@@ -158,6 +207,7 @@ class CheckedEnv:
         """`step` for the only agent. It runs for every step of most jobs, so it makes few calls."""
         adapter = self.adapter
         encoding = self.recipe.agents[SOLO].encoding
+        self._luck.resume()
         heartbeat.env_call_started = time.monotonic()
         try:
             observation, reward, terminated, truncated, info = adapter.play(env_action)
@@ -180,6 +230,7 @@ class CheckedEnv:
         self.adapter.close()
 
     def watched(self, call: Callable[[], Any]) -> Any:
+        self._luck.resume()
         heartbeat.env_call_started = time.monotonic()
         try:
             return call()
@@ -215,6 +266,9 @@ class CheckedEnv:
         if steps > beat.longest_episode:
             beat.longest_episode = steps
         self._return += reward
+        if (unclaimed := self.unclaimed_rewards) is not None:
+            for agent, own in self.last_rewards.items():
+                unclaimed[agent] = unclaimed.get(agent, 0.0) + own
         if self._video:
             self._video.capture()
         if has_ended:

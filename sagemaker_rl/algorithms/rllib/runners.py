@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import ray
 import torch
 from gymnasium.wrappers import NormalizeReward
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -21,9 +23,10 @@ from sagemaker_rl.algorithms.rllib.episode_window import EPISODES_KEY
 from sagemaker_rl.algorithms.rllib.observation_filter import ObservationFilter
 from sagemaker_rl.algorithms.rllib.training_env import learnable_action_space
 from sagemaker_rl.cluster import heartbeat
+from sagemaker_rl.envs import luck
+from sagemaker_rl.envs.adapter import SOLO
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
-from sagemaker_rl.job.log import warn
 from sagemaker_rl.model import spaces
 
 MOST_EXTRA_STEPS = 10_000
@@ -33,8 +36,28 @@ episode ends.
 _STEPS_AT_ONCE = 10
 
 
-def _began_earlier(episode: Any) -> bool:
-    return bool(episode.env_t_started if hasattr(episode, "env_t_started") else episode.t_started)
+def _is_restarted_actor() -> bool:
+    context = ray.get_runtime_context()
+    return bool(context.get_actor_id() and context.was_current_actor_reconstructed)
+
+
+class _OwnRewards(RLlibCallback):
+    """Evaluation scores by the env's rewards, whatever callbacks and connectors make of them."""
+
+    def __init__(self) -> None:
+        self._by_episode: dict[Any, list[float]] = {}
+
+    def on_episode_step(self, *, episode: Any, env_runner: Any, env_index: int, **_: Any) -> None:
+        unclaimed = env_runner.env.unwrapped.envs[env_index].unwrapped.checked.unclaimed_rewards
+        for agent, own in getattr(episode, "agent_episodes", {SOLO: episode}).items():
+            rewards = self._by_episode.setdefault(own, [])
+            if len(rewards) < len(own):
+                rewards.append(unclaimed.pop(agent, 0.0))
+
+    def put_back(self) -> None:
+        for episode, rewards in self._by_episode.items():
+            episode.set_rewards(new_data=np.array(rewards) if episode.is_numpy else rewards)
+        self._by_episode.clear()
 
 
 class _Watched:
@@ -46,7 +69,8 @@ class _Watched:
     _done_episodes_for_metrics: list[Any]
     worker_index: int | None
     num_env_steps_sampled_lifetime: int
-    _has_warned = False
+    _seed: int | None
+    _callbacks: list[Any]
 
     def __init__(self, *, config: Any, **arguments: Any) -> None:
         kind = "evaluation worker" if config.in_evaluation else "worker"
@@ -58,15 +82,30 @@ class _Watched:
             heartbeat.report_fault(error)
             raise
         self._act_in_evaluation_mode()
+        self._own_rewards = _OwnRewards() if config.in_evaluation else None
+        if self._own_rewards:
+            self._callbacks.insert(0, self._own_rewards)
 
     def make_env(self) -> None:
         """A callback may make the envs anew, and the episodes that the old ones finished still
         count.
         """
         before = self.checked_envs()
-        super().make_env()  # type: ignore[misc]
+        self._choose_seed(is_remade=bool(before))
+        with luck.seeded(self._seed):
+            super().make_env()  # type: ignore[misc]
+        for env in self.checked_envs() if self.config.in_evaluation else ():
+            env.unclaimed_rewards = {}
         for old, new in zip(before, self.checked_envs(), strict=False):
             new.finished = old.finished
+            new.evaluation_seeds = old.evaluation_seeds
+
+    def _choose_seed(self, is_remade: bool) -> None:
+        """RLlib's is the same at each start, and is that of the next runner of the next seed."""
+        place = (self.worker_index or 0, self.config.steps_at_start, int(is_remade))
+        if self._seed is not None and any(place):
+            is_restarted = self.worker_index and _is_restarted_actor()
+            self._seed = luck.own_seed(None if is_restarted else self._seed, *place)
 
     def sample(self, **arguments: Any) -> Any:
         with self.faults_reported():
@@ -75,26 +114,9 @@ class _Watched:
         self.num_env_steps_sampled_lifetime += sum(map(len, episodes)) * (
             self.config.num_env_runners or 1
         )
-        if self.config.in_evaluation and self.config.custom_evaluation_function:
-            self._warn_of_changed_rewards(episodes)
+        if self._own_rewards:
+            self._own_rewards.put_back()
         return episodes
-
-    def _warn_of_changed_rewards(self, episodes: list[Any]) -> None:
-        """Our own scores come from the envs, but the user's function reads them from these
-        episodes.
-        """
-        earned = [total for env in self.checked_envs() for total, _ in env.finished]
-        whole = [episode for episode in episodes if episode.is_done and not _began_earlier(episode)]
-        is_changed = any(
-            not np.isclose(episode.get_return(), earned, atol=1e-4).any() for episode in whole
-        )
-        if earned and is_changed and not self._has_warned:
-            self._has_warned = True
-            warn(
-                "a callback changes the rewards of the episodes that the evaluation "
-                "function gets, so its scores are not the env's own. Leave them alone when "
-                "`env_runner.config.in_evaluation` is true."
-            )
 
     @contextlib.contextmanager
     def faults_reported(self) -> Iterator[None]:
@@ -105,6 +127,8 @@ class _Watched:
             if not (self.worker_index and self.config.ignore_env_runner_failures):
                 heartbeat.report_fault(error, while_sampling=True)
             raise
+        finally:
+            luck.PROCESS.resume()
 
     @property
     def filter(self) -> ObservationFilter | None:

@@ -44,6 +44,7 @@ from sagemaker_rl.config.schema import (
     HEAT_UP_KINDS,
     OWN_CONFIG_KINDS,
 )
+from sagemaker_rl.envs import luck
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.envs.observation_encoding import Style
@@ -67,8 +68,12 @@ _SET_BY_US = (
 
 
 def build_config(
-    algorithm_spec: AlgorithmSpec, video_dir: Path | None = None, update_filter: bool = True
+    algorithm_spec: AlgorithmSpec,
+    video_dir: Path | None = None,
+    update_filter: bool = True,
+    steps_at_start: int = 0,
 ) -> AlgorithmConfig:
+    """`steps_at_start` gives a resumed job other luck than its earlier starts had."""
     plan = algorithm_spec.effective_plan
     placement = algorithm_spec.placement
     settings = plan.config
@@ -84,6 +89,7 @@ def build_config(
         config._train_batch_size_per_learner = None
     config.num_learners = placement.num_learners
     config.num_gpus_per_learner = placement.num_gpus_per_learner
+    config.steps_at_start = steps_at_start
     config.disable_env_checking = True
     config.log_sys_usage = bool(settings.get("log_sys_usage"))
     config._learner_class = guarded(config.learner_class)
@@ -124,7 +130,7 @@ def build_config(
     evaluation = settings.get("evaluation_config") or {}
     evaluation_creator = algorithm_spec.evaluation_creator or algorithm_spec.creator
     evaluation_recipe = _recipe(algorithm_spec, evaluation_creator, settings | evaluation, None)
-    evaluation_recipe = replace(evaluation_recipe, evaluation_seed=settings.get("evaluation_seed"))
+    evaluation_recipe = _for_evaluation(evaluation_recipe, algorithm_spec)
     config.evaluates_on_engine = _evaluates_on_engine(algorithm_spec, evaluation)
     config.evaluation_config = {
         **(config.evaluation_config or {}),
@@ -145,7 +151,10 @@ def build_algorithm(
 ) -> Any:
     parts = _engine_parts(algorithm_spec)
     cls = parts.loop if parts else class_for(algorithm_spec.plan)
-    return corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
+    algorithm = corrected(cls, algorithm_spec.plan)(config=config, storage=tune_storage)
+    if config.steps_at_start:  # RLlib's learner has just set the job's seed again.
+        luck.PROCESS.seed(luck.own_seed(config.seed, config.steps_at_start))
+    return algorithm
 
 
 def _lengthen_fragments_to_n_step(config: AlgorithmConfig) -> None:
@@ -220,6 +229,35 @@ def _recipe(
         settings.get("horizon"),
         bool(settings.get("no_done_at_end")),
         video_dir,
+        for_one_copy=_for_one_copy(algorithm_spec),
+    )
+
+
+def _for_one_copy(algorithm_spec: AlgorithmSpec) -> str:
+    placement = algorithm_spec.placement
+    changes = {
+        "`evaluation_interval` to null": algorithm_spec.plan.option("evaluation_interval"),
+        "`evaluation_num_env_runners` to 0": placement.evaluation_num_env_runners,
+        "`num_env_runners` to 0": placement.num_env_runners > 1,
+        "`num_envs_per_env_runner` to 1": placement.num_envs_per_env_runner > 1
+        and algorithm_spec.vector_mode in (None, "async"),
+    }
+    return " and ".join(change for change, is_needed in changes.items() if is_needed)
+
+
+def _for_evaluation(recipe: EnvRecipe, algorithm_spec: AlgorithmSpec) -> EnvRecipe:
+    """RLlib counts its runners from 0 again, so two envs would take the same port."""
+    plan = algorithm_spec.plan
+    placement = algorithm_spec.placement
+    runners = placement.num_env_runners
+    plays = not (plan.launcher.uses_rollout_workers or plan.algorithm.learns_from_logged_data)
+    shares_trainer = plays and bool(not runners or plan.config.get("create_env_on_local_worker"))
+    return replace(
+        recipe,
+        evaluation_seed=plan.config.get("evaluation_seed"),
+        local_index=runners + placement.evaluation_num_env_runners + 1 if shares_trainer else 0,
+        workers_before=runners,
+        shares_trainer=shares_trainer,
     )
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from sagemaker_rl.envs import luck
 from sagemaker_rl.envs.adapter import EnvAdapter
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.experience.rollout.agents_player import AgentsPlayer
@@ -98,7 +99,7 @@ class Worker:
                 raise UserError(
                     "Only an env with a single agent can be recorded. Leave --record out."
                 )
-            with self._guard.at_most(self._timeout_s, "--timeout"):
+            with self._guard.at_most(self._timeout_s, "--timeout"), luck.seeded(None):
                 adapter = self._make_env(task)
             if task.is_multi_agent:
                 self._player = AgentsPlayer(task, adapter)

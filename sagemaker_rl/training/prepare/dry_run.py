@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import statistics
 import time
@@ -9,8 +10,10 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 import ray
+from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.algorithms.rllib.checked_env import CheckedEnv
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.layer import DEFAULT
 from sagemaker_rl.config.plan import Adjustment
@@ -37,11 +40,39 @@ def forbid_ray() -> None:
     ray.init = refuse
 
 
+def _hold_copies(algorithm_spec: AlgorithmSpec) -> None:
+    """Two of each kind that the job would hold at once. This process is its first runner."""
+    config = build_config(algorithm_spec)
+    training = config.env.recipe
+    evaluation = config.evaluation_config["env"].recipe
+    if not (training.for_one_copy and (training.creator.custom or evaluation.creator.custom)):
+        return
+    runners = config.num_env_runners
+    here = [(training, EnvContext(config.env_config, min(runners, 1), num_workers=runners))]
+    if config.num_envs_per_env_runner > 1 and not training.vector_mode:
+        here *= 2
+    apart = (
+        [(training, EnvContext(config.env_config, 2, num_workers=runners))] if runners > 1 else []
+    )
+    if config.evaluation_interval or config.evaluation_num_env_runners:
+        own = config.get_evaluation_config_object()
+        for index in range(1, min(own.num_env_runners, 2) + 1) or [0]:
+            context = EnvContext(own.env_config, index, num_workers=own.num_env_runners)
+            (apart if runners or index else here).append((evaluation, context))
+    forked = [(replace(recipe, vector_mode="async", copies=1), own) for recipe, own in apart]
+    with contextlib.ExitStack() as held:
+        # Those first, or they would inherit what the others hold.
+        for recipe, context in forked + here:
+            held.callback(CheckedEnv(recipe, context).close)
+
+
 def play(algorithm_spec: AlgorithmSpec) -> str:
     """Returns what it saw."""
     plan = algorithm_spec.plan.adjusted(*_STEP_BY_STEP)
     placement = algorithm_spec.placement.in_one_process()
     settings = plan.launcher
+    with deadline("Making copies of the env", settings.startup_timeout_s):
+        _hold_copies(algorithm_spec)
     creator = (
         settings.uses_rollout_workers and algorithm_spec.evaluation_creator
     ) or algorithm_spec.creator

@@ -5,9 +5,12 @@ import random
 import gymnasium
 import numpy as np
 import pytest
+import ray
 import torch
 from gymnasium.spaces import Box, Discrete
 from ray import cloudpickle
+
+from sagemaker_rl.evaluation import evaluate
 
 ASYNC = {"gym_env_vectorize_mode": "async", "num_envs_per_env_runner": 3}
 SHORT = {"train_batch_size": 60, "minibatch_size": 60, "num_epochs": 1}
@@ -82,6 +85,18 @@ def test_remote_runners_differ(bench):
     assert_all_differ(played(bench, seed=None, num_workers=2))
 
 
+@pytest.mark.slow
+def test_a_runner_that_ray_restarts_meets_new_episodes(bench):
+    trainer = bench.trainer(dice_in(bench.folder), num_workers=1, **SHORT)
+    (runner,) = trainer.algorithm.env_runner_group._worker_manager.actors().values()
+    taken(bench.folder)
+    ray.get(runner.sample.remote(num_timesteps=20))
+    ray.kill(runner, no_restart=False)
+    first = taken(bench.folder)
+    ray.get(runner.sample.options(max_task_retries=-1).remote(num_timesteps=20))
+    assert_all_differ(first, taken(bench.folder))
+
+
 def test_jobs_with_neighbouring_seeds_share_no_luck(bench):
     assert_all_differ(*(played(bench, seed=seed, num_envs_per_env_runner=2) for seed in (1, 2)))
 
@@ -123,6 +138,22 @@ def test_evaluation_repeats_the_global_draws_and_training_does_not(bench, copies
             evaluations.append(taken(bench.folder, "evaluation"))
         assert_all_differ(taken(bench.folder), evaluations[-1])
     assert all(own.tolist() == evaluations[0].tolist() for own in evaluations)
+
+
+def test_the_final_test_meets_no_episode_of_training_or_of_its_evaluation(bench):
+    env = dice_in(bench.folder)
+    config = {"evaluation_interval": 1, "evaluation_duration": 4, "evaluation_seed": 0}
+    trainer = bench.trainer(env, seed=0, num_envs_per_env_runner=2, **config, **SHORT)
+    taken(bench.folder)
+    trainer.iterate()
+    in_training = taken(bench.folder)
+    model = bench.publish(trainer)
+    tests = []
+    for _ in range(2):
+        evaluate(model, env=env, seed=0)
+        tests.append(taken(bench.folder))
+    assert_all_differ(in_training, tests[0])
+    assert tests[0].tolist() == tests[1].tolist()
 
 
 def test_other_generators_are_still_copied():

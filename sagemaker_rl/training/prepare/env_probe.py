@@ -76,6 +76,8 @@ def _probe(plan: Plan, num_workers: int, precedent: Precedent | None, adds_mask:
         sample = EnvSample(plan, adapter, watch, adds_mask)
     with deadline("Closing the env", plan.launcher.startup_timeout_s):
         adapter.close()
+    if not preparation.removes_normalisers:
+        _refuse_kept_normalisers(adapter.env)
     if culprits := watch.changing_values(removal.left_above):
         raise UserError(
             f"The wrapper {culprits[0]} changes the values that {normalisers.OBSERVATIONS} gives, "
@@ -94,18 +96,25 @@ def _probe(plan: Plan, num_workers: int, precedent: Precedent | None, adds_mask:
         most_at_once=len(adapter.possible_agents()) or sample.most_at_once,
         removed_wrappers=list(dict.fromkeys(removal.names)),
         expected_wrappers=watch.changing,
-        notices=[*sample.notices, *_kept_normalisers(adapter.env)],
+        notices=sample.notices,
     )
     return _with_observations(probe, sample, plan, precedent)
 
 
-def _kept_normalisers(env: Any) -> list[str]:
-    kept = wrappers.names_in(env) & {normalisers.OBSERVATIONS, normalisers.REWARDS}
-    return [
-        f"Warning: the env keeps its {name}, as it did for the checkpoint, and the model does not "
-        "get its statistics. Train afresh to have them moved there."
-        for name in sorted(kept)
-    ]
+def _refuse_kept_normalisers(env: Any) -> None:
+    """They stay only if the checkpoint's job did not take them out."""
+    names = wrappers.names_in(env)
+    if normalisers.OBSERVATIONS in names:
+        raise UserError(
+            f"The env has {normalisers.OBSERVATIONS}, and the checkpoint has no place for its "
+            "statistics, so the model would act wrongly. Train afresh, in a new output folder and "
+            "with no `restore`, to have them moved into the model."
+        )
+    if normalisers.REWARDS in names:
+        raise UserError(
+            f"The env has {normalisers.REWARDS}, which the checkpoint's job did not take out, so "
+            "no score would be the env's own. Take it out, and set `normalize_rewards` to true."
+        )
 
 
 def _with_observations(

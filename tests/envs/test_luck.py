@@ -97,6 +97,16 @@ def test_a_runner_that_ray_restarts_meets_new_episodes(bench):
     assert_all_differ(first, taken(bench.folder))
 
 
+def test_a_rollout_worker_does_not_keep_the_envs_fixed_seed(bench, run):
+    env = dice_in(bench.folder)
+    trainer = run.trainer(env, **SHORT)
+    taken(bench.folder)
+    run.worker(env)
+    trainer.iterate()
+    run.end()
+    assert not set(taken(bench.folder)[:, 2]) & set(np.random.RandomState(0).normal(size=1000))
+
+
 def test_jobs_with_neighbouring_seeds_share_no_luck(bench):
     assert_all_differ(*(played(bench, seed=seed, num_envs_per_env_runner=2) for seed in (1, 2)))
 

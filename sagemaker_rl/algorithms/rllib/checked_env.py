@@ -60,11 +60,9 @@ class EnvRecipe:
     normalises_rewards: bool = False
     """For RLlib's own path, whose learners cannot."""
     local_index: int = 0
-    """The `worker_index` that the env gets in the trainer's process."""
+    """The `worker_index` in the trainer's process. It is not 0 if another env is there."""
     workers_before: int = 0
     """Added to the `worker_index` in a remote runner."""
-    shares_trainer: bool = False
-    """Whether the trainer's process already holds another env."""
     for_one_copy: str = ""
     """The settings to change so that the job holds one copy at a time. Empty if it does."""
 
@@ -137,7 +135,7 @@ class CheckedEnv:
             if isinstance(error, UserError) or not recipe.for_one_copy:
                 raise
             # Where it has just been made in this very process, a restart would not help.
-            is_second = self._vector_index or (recipe.shares_trainer and not self._worker_index)
+            is_second = self._vector_index or (recipe.local_index and not self._worker_index)
             headline, _, stack = diagnosis.report(error).partition("\n\n")
             raise (UserError if is_second else TrainingFault)(
                 f"{headline}\nThe job holds several copies of the env at once. If there can be "

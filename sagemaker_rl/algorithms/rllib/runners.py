@@ -56,7 +56,8 @@ class _OwnRewards(RLlibCallback):
 
     def put_back(self) -> None:
         for episode, rewards in self._by_episode.items():
-            episode.set_rewards(new_data=np.array(rewards) if episode.is_numpy else rewards)
+            for index, reward in enumerate(rewards):
+                episode.set_rewards(new_data=reward, at_indices=index)
         self._by_episode.clear()
 
 

@@ -257,7 +257,6 @@ def _for_evaluation(recipe: EnvRecipe, algorithm_spec: AlgorithmSpec) -> EnvReci
         evaluation_seed=plan.config.get("evaluation_seed"),
         local_index=runners + placement.evaluation_num_env_runners + 1 if shares_trainer else 0,
         workers_before=runners,
-        shares_trainer=shares_trainer,
     )
 
 

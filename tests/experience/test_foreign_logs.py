@@ -5,6 +5,7 @@ import gzip
 import itertools
 import json
 import pickle
+import re
 import zipfile
 
 import gymnasium
@@ -24,6 +25,7 @@ from sagemaker_rl.envs.adapter import AgentSpaces
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.experience.logged import packed, rows
 from sagemaker_rl.experience.logged.inventory import Inventory
+from sagemaker_rl.experience.logged.layout import choices_from
 from sagemaker_rl.experience.logged.source import Source
 
 RLLIB = jobs.FIXTURES / "rllib_logs"
@@ -168,6 +170,44 @@ def test_a_minari_data_set(tmp_path, data_format):
         story(tmp_path)
 
 
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_minaris_text_can_be_left_out(tmp_path, data_format):
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
+    space = gymnasium.spaces.Dict(mission=gymnasium.spaces.Text(9), x=gymnasium.spaces.Box(0, 9))
+    actions = gymnasium.spaces.Discrete(5)
+    storage = MinariStorage.new(tmp_path / "data", space, actions, None, data_format)
+    seen = {"mission": ["go", "go"], "x": np.float32([[1], [2]])}
+    steps = {"actions": np.array([3]), "rewards": [4], "infos": {}}
+    ends = {"terminations": [True], "truncations": [False]}
+    storage.update_episodes([EpisodeBuffer(observations=seen, **steps, **ends)])
+    with pytest.raises(UserError, match=r"is Text.*logged_columns.observation.*observations\.x"):
+        story(tmp_path)
+    assert story(tmp_path, observation="observations.x") == [([[1], [2]], [3], [4], "terminated")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mark"),
+    [
+        ("Delta Lake", "_delta_log/00000000000000000001.json"),
+        ("Iceberg", "metadata/00001-becbf333.metadata.json"),
+        ("Iceberg", "metadata/v2.metadata.json"),
+        ("Hudi", ".hoodie/hoodie.properties"),
+    ],
+)
+def test_a_table_that_keeps_its_deleted_rows_is_refused(tmp_path, kind, mark):
+    file = tmp_path / "sales/data/part-0.parquet"
+    file.parent.mkdir(parents=True)
+    parquet.write_table(pa.table(STEPS), file)
+    assert story(tmp_path) == STORY
+    (tmp_path / "sales" / mark).parent.mkdir()
+    written(tmp_path / "sales", "{}", mark)
+    for location in (tmp_path, tmp_path / "sales", file.parent, file):
+        with pytest.raises(UserError, match=f"sales is a table of {kind}.* Export its current"):
+            story(location)
+
+
 @pytest.mark.parametrize("name", ["pendulum_episode.parquet", "pendulum_steps.parquet"])
 def test_what_rllib_recorded_is_what_the_env_did(name):
     env = gymnasium.make("Pendulum-v1").unwrapped
@@ -260,6 +300,13 @@ def test_episodes_go_on_from_one_days_file_to_the_next(tmp_path, column, by_day)
     assert [own[0] for own in story(tmp_path)] == [[[9], [10], [11]]] * 2
 
 
+def test_daily_files_are_not_taken_for_episodes_of_one_step(tmp_path):
+    for day in (1, 2):
+        written(tmp_path, "episode,obs,action,reward\na,0,0,0\nb,0,0,0\n", f"day{day}.csv")
+    with pytest.raises(UserError, match=r"day2.csv, line 2: the episode 'a' is also in day1.csv"):
+        story(tmp_path)
+
+
 def test_a_partition_is_a_column(tmp_path):
     parquet.write_to_dataset(pa.table(STEPS), tmp_path, partition_cols=["eps_id", "truncateds"])
     assert story(tmp_path) == STORY
@@ -276,9 +323,13 @@ def test_a_table_that_was_cut_into_files_keeps_its_episodes(tmp_path):
     [
         (";", ["1,5", "1.234,5", "1.234", "2 000 €"], [1.5, 1234.5, 1234, 2000]),
         (";", ["1,234", "7"], [1.234, 7]),
-        (";", ["1.234", "7"], [1.234, 7]),
+        (";", ["7", "1.234"], "line 3: reward is '1.234', and no number shows whether"),
+        (";", ["1.234", "0.125"], [1.234, 0.125]),
+        (",", ["1.500", "7"], [1.5, 7]),
+        ("\t", ["1.234", "7"], [1.234, 7]),
+        ("\t", ["1.500", "750"], "line 2: reward is '1.500', and no number shows whether"),
         (";", ["1.500", "750", "2.251"], [1500, 750, 2251]),
-        (";", ["1.500", "750.000"], [1.5, 750]),
+        (";", ["1.500", "750.000"], "with no separator of thousands"),
         (";", ["-46,5 %", "3%"], [-0.465, 0.03]),
         (",", ['"1,234"', "0.5", '"$1,234.50"', "\N{MINUS SIGN}2"], [1234, 0.5, 1234.5, -2]),
         ("\t", ["0,125", "1,234"], [0.125, 1.234]),
@@ -312,6 +363,42 @@ def test_the_action_space_follows_the_data(tmp_path, actions, expected):
     path = written(tmp_path, "action,obs,reward,done\n" + "".join(f"{a},0,0,1\n" for a in actions))
     space = Inventory.of(Source.at(path)).source.agent.action.to_json()
     assert (space["type"], space["low"], space["high"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("actions", "high"),
+    [(range(400), 399), ([10, 30], 30), ([50_000, 7], 50_000), (["[0 1]", "[1 300]"], [1, 300])],
+)
+def test_whole_numbers_that_may_be_amounts_need_the_users_word(tmp_path, actions, high):
+    path = written(tmp_path, "order,obs,reward,done\n" + "".join(f"{a},0,0,1\n" for a in actions))
+
+    def space(**columns):
+        return Source.at(path, None, choices_from(columns)).agent.action.to_json()
+
+    with pytest.raises(UserError, match=r"\{'amount': 'order'\} or \{'choice': 'order'\}"):
+        space(action="order")
+    assert (space(amount="order")["type"], space(amount="order")["high"]) == ("box", high)
+    assert space(choice="order")["type"].endswith("discrete")
+    with pytest.raises(UserError, match="names the action twice"):
+        space(action="order", amount="order")
+
+
+@given(
+    st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=4),
+    st.sampled_from([(";", ".", ","), (";", "", ","), ("\t", ",", "."), ("|", " ", ",")]),
+    st.sampled_from([0, 2, 3]),
+)
+def test_a_formatted_number_is_never_misread(tmp_path_factory, amounts, style, decimals):
+    delimiter, grouping, mark = style
+    values = [amount / 10**decimals for amount in amounts]
+    marks = str.maketrans({",": grouping, ".": mark})
+    cells = [f"{value:,.{decimals}f}".translate(marks) for value in values]
+    text = "episode\0obs\0action\0reward\n" + "".join(f"a\0 0\0 0\0{cell}\n" for cell in cells)
+    path = written(tmp_path_factory.getbasetemp(), text.replace("\0", delimiter))
+    try:
+        assert story(path)[0][2] == pytest.approx(values)
+    except UserError as error:
+        assert re.search(r"line \d: reward is '-?\d+([., ]\d{3})+'", str(error))
 
 
 @pytest.mark.parametrize(

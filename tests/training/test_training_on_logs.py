@@ -3,6 +3,7 @@
 import jobs
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from logged_toys import record_noise, written
 from noise_envs import VECTOR, Discrete, noise_env
 
@@ -61,8 +62,11 @@ def test_rllibs_settings_for_a_data_set(bench):
         table = np.concatenate(list(trainer.spec.logged_data.source.chunks()))
         return table["action"], "\n".join(trainer.spec.plan.notices)
 
-    logged, said = actions_and_notices()
-    assert "Set `actions_in_input_normalized` to true" in said
+    with pytest.raises(UserError, match="set `actions_in_input_normalized` to true"):
+        actions_and_notices(env="Pendulum-v1")
+    logged, said = actions_and_notices(actions_in_input_normalized=False)
+    of_2019, _ = actions_and_notices(launcher={"old_meanings": True})
+    assert of_2019.tolist() == logged.tolist()
     assert "keep to the data's range" in said
     evaluation = {"evaluation_interval": 1, "evaluation_config": {"input": "sampler"}}
     for config in ({}, evaluation):
@@ -75,13 +79,28 @@ def test_rllibs_settings_for_a_data_set(bench):
         actions_and_notices(actions_in_input_normalized=True)
 
 
-def test_whole_amounts_are_real_actions_for_cql_and_doubtful_choices_for_bc(bench, tmp_path):
+def test_rllibs_format_is_taken_where_its_units_are_plain(bench, tmp_path):
+    def spec(*actions, **config):
+        text = "eps_id,obs,actions,rewards\n" + "".join(f"1,0,{own},0\n" for own in actions)
+        data = str(written(tmp_path, text))
+        return bench.spec(None, "BC", logged_data=data, holdout_fraction=0, **config)
+
+    assert "range: from 0.5 to 30.5" in " ".join(spec(0.5, 20, 30.5).plan.notices)
+    spaces = {"observation_space": Box(0, 1), "action_space": Box(-1, 1)}
+    assert spec(0.5, -1, **spaces).logged_data.steps == 2
+    with pytest.raises(UserError, match="set `actions_in_input_normalized` to true"):
+        spec(0.5, -1, **spaces | {"action_space": Box(-9, 9)})
+
+
+def test_whole_amounts_are_real_actions_for_cql_and_on_request_for_bc(bench, tmp_path):
     data = written(tmp_path, "obs,action,reward,done\n0,10,0,1\n0,30,0,1\n")
     config = {"logged_data": str(data), "holdout_fraction": 0}
     assert "range: from 10 to 30" in " ".join(bench.spec(None, "CQL", **config).plan.notices)
-    assert "31 choices from 0 on, of which 2 occur" in " ".join(
-        bench.spec(None, "BC", **config).plan.notices
-    )
+    with pytest.raises(UserError, match="could be amounts or 31 separate choices"):
+        bench.spec(None, "BC", **config)
+    for key, said in (("amount", "range: from 10 to 30"), ("choice", "31 choices from 0 on")):
+        plan = bench.spec(None, "BC", logged_columns={key: "action"}, **config).plan
+        assert said in " ".join(plan.notices)
 
 
 def test_recorded_files_take_no_column_names(bench, tmp_path):

@@ -14,7 +14,7 @@ from typing import IO
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.experience.logged import rows
 from sagemaker_rl.experience.logged.layout import AGENT, EPISODE, Choices, Layout, key_of, roles_in
-from sagemaker_rl.experience.logged.number_style import NumberStyle
+from sagemaker_rl.experience.logged.number_style import AmbiguousNumber, NumberStyle
 from sagemaker_rl.experience.logged.table import Table, layout_at
 from sagemaker_rl.job.csv_rows import DELIMITERS, BadRow, read_rows
 from sagemaker_rl.job.text import encoding_of
@@ -69,7 +69,15 @@ def _tables(path: Path, text: Iterator[str], choices: Choices) -> Iterator[Table
     indices = {name: names.index(name) for name in layout.used}
     for block in _blocks(_without_total(_filled(path, body, layout))):
         columns = {name: [row[at].strip() for _, row in block] for name, at in indices.items()}
-        columns |= style.plain({name: own for name, own in columns.items() if name not in labels})
+        try:
+            columns |= style.plain({name: columns[name] for name in columns if name not in labels})
+        except AmbiguousNumber as at:
+            raise UserError(
+                f"{_place_in(path, block, at.index)}: {at.name} is {columns[at.name][at.index]!r}, "
+                "and no number shows whether the point stands before decimals or between "
+                "thousands. Save the file with no separator of thousands, or if it is a decimal "
+                "point, with commas between the cells."
+            ) from None
         yield Table(path, layout, columns, functools.partial(_place_in, path, block))
 
 

@@ -27,6 +27,8 @@ class Inventory:
     steps_with_probability: int
     steps_by_chance: int
     """Those whose action had a probability below 1."""
+    steps_within_one: int
+    """Those whose action lies between -1 and 1."""
     choices_taken: int
     """How many different ones occur, if the actions are Discrete."""
     episodes: int
@@ -40,7 +42,7 @@ class Inventory:
 
     @classmethod
     def of(cls, source: Source) -> Inventory:
-        rows = steps = with_probability = by_chance = 0
+        rows = steps = with_probability = by_chance = within_one = 0
         observations: list[Any] = []
         layouts: dict[tuple[str, ...], Layout] = {}
         ends = []
@@ -52,8 +54,10 @@ class Inventory:
 
         for chunk in source.chunks(noted):
             logged = chunk["log_probability"][chunk["is_step"]]
+            actions = chunk["action"][chunk["is_step"]]
             if action_leaf(source.agent).kind == "discrete":
-                choices.update(chunk["action"][chunk["is_step"]].tolist())
+                choices.update(actions.tolist())
+            within_one += int((abs(actions) <= 1).all(axis=tuple(range(1, actions.ndim))).sum())
             rows += len(chunk)
             steps += len(logged)
             with_probability += int(np.isfinite(logged).sum())
@@ -73,6 +77,7 @@ class Inventory:
             steps=steps,
             steps_with_probability=with_probability,
             steps_by_chance=by_chance,
+            steps_within_one=within_one,
             choices_taken=len(choices),
             episodes=len(is_step),
             terminated_episodes=int(terminated.sum()),

@@ -24,6 +24,9 @@ DONE = "done"
 PROBABILITIES = "all_action_probabilities"
 PROBABILITY = "action_probability"
 LOG_PROBABILITY = "action_log_probability"
+AMOUNT = "amount"
+CHOICE = "choice"
+"""In `logged_columns`, these two name the action's columns, and say what whole numbers mean."""
 FLAGS = (TERMINATED, TRUNCATED, DONE)
 OF_THE_LOGGED_POLICY = (PROBABILITIES, LOG_PROBABILITY, PROBABILITY)
 
@@ -71,14 +74,22 @@ _USUAL_KEYS = {role: list(map(key_of, names.split())) for role, names in _USUAL_
 
 
 def choices_from(setting: Mapping[Any, Any] | None) -> Choices:
-    choices = {}
+    choices: dict[str, tuple[str, ...]] = {}
     for given, value in (setting or {}).items():
         roles = [role for role, keys in _USUAL_KEYS.items() if key_of(str(given)) in keys]
+        if given in (AMOUNT, CHOICE):
+            choices[given], roles = (), [ACTION]
         role = given if given in _USUAL_KEYS else next(iter(roles), None)
         if role is None:
             raise SettingError(
                 f"`logged_columns` has the unknown key '{given}'. "
-                f"{suggestion(str(given), _USUAL_KEYS)}",
+                f"{suggestion(str(given), [*ROLES, AMOUNT, CHOICE])}",
+                "logged_columns",
+            )
+        if role in choices:
+            raise SettingError(
+                f"`logged_columns` names the {role} twice, the second time as '{given}'. Remove "
+                "one of them.",
                 "logged_columns",
             )
         if not isinstance(value, list | tuple):

@@ -70,6 +70,7 @@ class Linker:
         self._by_id: dict[str, _Episode] = {}
         self._latest: _Episode | None = None
         self._episodes_in_file: dict[Path, int] = {}
+        self._files_with_sequences: set[Path] = set()
 
     def link(self, table: Table, chunk: Array, seen: Array, following: Array | None) -> None:
         """Fills in the episodes and their ends. The arrays are the flat observations."""
@@ -98,6 +99,8 @@ class Linker:
                     )
                 episode = self._by_id[name] = self._episode_of(episode, row, follows)
             episode.rows += 1
+            if episode.rows > 1:
+                self._files_with_sequences.add(table.path)
             episode.path = table.path
             episode.step = row.step
             episode.terminated |= terminated[index]
@@ -157,6 +160,13 @@ class Linker:
             return False
         is_unfinished = _meaning_of_an_unflagged_end(row.table) is None
         is_split = earlier is self._latest and self._episodes_in_file.get(earlier.path, 0) > 1
+        has_sequences = self._files_with_sequences & {earlier.path, row.table.path}
+        if not (is_unfinished or is_split or has_sequences):
+            raise row.error(
+                f"{row.episode} is also in {earlier.path.name}, where each id has one row. If it "
+                "goes on here, add a column `step` that counts on by 1. If each row is an episode, "
+                "add a column `terminated` that is true."
+            )
         return is_unfinished or is_split
 
     def _begin(self, row: _Row, is_after_gap: bool = False) -> _Episode:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from sagemaker_rl.envs.adapter import AgentSpaces
+from sagemaker_rl.envs.gym_spaces import from_gym
 from sagemaker_rl.errors import UserError, import_extra
-from sagemaker_rl.experience.logged.layout import Choices
+from sagemaker_rl.experience.logged.layout import OBSERVATION, Choices
 from sagemaker_rl.experience.logged.table import Table, episode_table, unnested
+from sagemaker_rl.model.spaces import Space
 
 METADATA = "metadata.json"
 _MAX_METADATA_BYTES = 2**26
@@ -48,7 +50,10 @@ def _tables(folder: Path, choices: Choices) -> Iterator[Table]:
             "current Minari."
         )
     storage = MinariStorage.read(folder)
-    agent = AgentSpaces.from_gym(storage.observation_space, storage.action_space)
+    stated = (
+        None if OBSERVATION in choices else _observation_space(folder, storage.observation_space),
+        from_gym(storage.action_space, f"The action space of {folder}"),
+    )
     for episode in storage.get_episodes(range(storage.total_episodes)):
         columns = {
             "episode_id": [episode["id"]] * len(episode["rewards"]),
@@ -58,5 +63,16 @@ def _tables(folder: Path, choices: Choices) -> Iterator[Table]:
         observations = dict(unnested("observations", episode["observations"]))
         place = f"{folder}, episode {episode['id']}"
         if len(episode["rewards"]):
-            stated = (agent.observation, agent.action)
             yield episode_table(folder, place, observations, columns, choices, stated)
+
+
+def _observation_space(folder: Path, space: Any) -> Space:
+    """Minari also stores text, such as a mission, which no network of ours takes."""
+    try:
+        return from_gym(space, "observations")
+    except UserError as error:
+        fields = ", ".join(name for name, _ in unnested("observations", space.sample()))
+        raise UserError(
+            f"{folder}: {str(error).partition(', which is')[0]}, which no network takes. Name the "
+            f"fields to keep in `logged_columns.{OBSERVATION}`. The data set has {fields}."
+        ) from None

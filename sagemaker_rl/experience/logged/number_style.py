@@ -14,6 +14,11 @@ _WITH_MARK = {".": re.compile(_NUMBER.format(",", ".")), ",": re.compile(_NUMBER
 _DIGITS = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 
 
+class AmbiguousNumber(Exception):
+    def __init__(self, name: str, index: int) -> None:
+        self.name, self.index = name, index
+
+
 class NumberStyle:
     """A file has one decimal mark. A number that does not fit it is left to be refused."""
 
@@ -29,22 +34,34 @@ class NumberStyle:
         texts = [
             cell.translate(_SIGNS).strip("()% ") for cells in columns.values() for cell in cells
         ]
-        for is_sure in (True, False):
-            for mark, pattern in _WITH_MARK.items():
-                if (is_sure or mark == "." or self._delimiter == ";") and any(
-                    mark in text and pattern.fullmatch(text)
-                    for text in texts
-                    if not (is_sure and _EITHER.fullmatch(text))
-                ):
-                    is_grouped = not is_sure and self._has_thousands(columns)
-                    return "," if is_grouped else mark
+        for mark, other in ((".", ","), (",", ".")):
+            telling = (text for text in texts if mark in text or text.count(other) > 1)
+            if any(_WITH_MARK[mark].fullmatch(t) and not _EITHER.fullmatch(t) for t in telling):
+                return mark
+        for mark in ".," if self._delimiter == ";" else ".":
+            if any(mark in text and _EITHER.fullmatch(text) for text in texts):
+                return self._likely(mark, columns)
         return None
+
+    def _likely(self, mark: str, columns: Mapping[str, list[str]]) -> str:
+        """Where every number with a mark looks like 1.234."""
+        # Semicolons come mostly from countries that put a point between thousands.
+        hints = [self._delimiter == ";", self._has_thousands(columns)]
+        if mark == "," or all(hints):
+            return ","
+        for name, cells in columns.items() if any(hints) else ():
+            for index, cell in enumerate(cells):
+                if "." in cell and _EITHER.fullmatch(cell.translate(_SIGNS).strip("()% ")):
+                    raise AmbiguousNumber(name, index)
+        return mark
 
     def _has_thousands(self, columns: Mapping[str, list[str]]) -> bool:
         """No program that writes one and a half as 1.500 writes two as 2."""
-        for cells in columns.values() if self._delimiter == ";" else ():
+        for cells in columns.values() if self._delimiter != "," else ():
             texts = [cell.translate(_SIGNS).strip().lstrip("-") for cell in cells]
-            is_padded = any(text.endswith("0") and _EITHER.fullmatch(text) for text in texts)
+            is_padded = any(
+                "." in text and text.endswith("0") and _EITHER.fullmatch(text) for text in texts
+            )
             if is_padded and any(text.isdecimal() for text in texts):
                 return True
         return False

@@ -19,7 +19,7 @@ from sagemaker_rl.experience.logged import (
     parquet_table,
     table_reader,
 )
-from sagemaker_rl.experience.logged.layout import OBSERVATION, Choices
+from sagemaker_rl.experience.logged.layout import AMOUNT, CHOICE, OBSERVATION, Choices
 from sagemaker_rl.experience.logged.table import Table
 from sagemaker_rl.job.files import TRANSIENT_SUFFIXES
 from sagemaker_rl.model.spaces import Array
@@ -27,6 +27,11 @@ from sagemaker_rl.model.spaces import Array
 _PARQUET = (".parquet", ".pq")
 _CSV = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _JSON = (*json_table.SUFFIXES, *(f"{suffix}.gz" for suffix in json_table.SUFFIXES))
+_MARKS_OF_TABLES = {
+    "Delta Lake": "_delta_log/[0-9]*",
+    "Iceberg": "metadata/[v0-9]*.metadata.json*",
+    "Hudi": ".hoodie/*",
+}
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 2000, 2**20
 
 
@@ -43,6 +48,7 @@ class Files:
     def at(cls, locations: Sequence[Path], choices: Choices) -> Files:
         found = [file for location in locations for file in sorted(_files_in(location))]
         found = list(dict.fromkeys(map(_as_its_owner_knows_it, found)))
+        _refuse_versioned_tables(_ending(found, _PARQUET))
         recorded = [file for file in _ending(found, _PARQUET) if parquet_reader.is_recorded(file)]
         logs = {
             *(set(_ending(found, _PARQUET + _CSV)) - set(recorded)),
@@ -85,7 +91,8 @@ class Files:
         tables = self.tables()
         if (first := next(tables, None)) is None:
             raise UserError(f"{self.logs[0]} has no rows. Give the job logged steps.")
-        agent = inferred_spaces.spaces_of(first, tables, has_real_actions)
+        is_real = AMOUNT in self.choices or (has_real_actions and CHOICE not in self.choices)
+        agent = inferred_spaces.spaces_of(first, tables, is_real)
         return agent, first.action_space is not None
 
 
@@ -126,6 +133,18 @@ class Source:
             if len(table) >= room:
                 break
         return found
+
+
+def _refuse_versioned_tables(files: Sequence[Path]) -> None:
+    """A pattern or a partition may be named, so any folder above a file can be the table."""
+    for folder in sorted({folder for file in files for folder in file.absolute().parents}):
+        for kind, mark in _MARKS_OF_TABLES.items():
+            if any(folder.glob(mark)):
+                raise UserError(
+                    f"{folder} is a table of {kind}, whose files also hold the rows that were "
+                    "deleted or replaced. Export its current rows, sorted by episode and step, to "
+                    "another folder as Parquet or CSV, and give the job that folder."
+                )
 
 
 def _by_numbers(path: Path) -> tuple[list[str | int], Path]:

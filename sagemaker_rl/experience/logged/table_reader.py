@@ -25,7 +25,10 @@ from sagemaker_rl.experience.logged.table import Table
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.spaces import Array, Leaf, Space
 
-DECLARE = "For other actions, set `observation_space` and `action_space`."
+DECLARE = (
+    "For other actions, set `observation_space` and `action_space`, or name a column of amounts "
+    "as `logged_columns.amount`."
+)
 _ROUNDING = 0.02
 """How far probabilities may be from adding up to 1."""
 

@@ -60,7 +60,10 @@ def read(
     if plan.option(NORMALISED):
         source = _with_normalised_actions(source)
     inventory = Inventory.of(source)
-    notices += [*_of_columns(inventory), *_of_episodes(inventory), *_of_actions(plan, inventory)]
+    # The RLlib of 2019 logged actions in the env's units.
+    if NORMALISED not in plan.config and not plan.launcher.old_meanings:
+        _refuse_actions_of_unknown_units(inventory)
+    notices += [*_of_columns(inventory), *_of_episodes(inventory), *_of_actions(inventory)]
     if files.others:
         notices.append(
             f"Skipped {len(files.others)} file(s) of another format, such as {files.others[0]}."
@@ -127,6 +130,25 @@ def _with_normalised_actions(source: Source) -> Source:
     return replace(source, has_normalised_actions=True)
 
 
+def _refuse_actions_of_unknown_units(inventory: Inventory) -> None:
+    """RLlib's format does not say. Users write it too, with actions in the env's units."""
+    source = inventory.source
+    action = action_leaf(source.agent)
+    is_either = source.has_stated_actions and (action.low == -1).all() and (action.high == 1).all()
+    is_near_zero = inventory.steps_within_one >= inventory.steps / 2
+    may_be_unscaled = any(
+        "action_dist_inputs" in own.names or (own.is_rllibs and is_near_zero)
+        for own in inventory.layouts
+    )
+    if action.is_float and may_be_unscaled and not is_either:
+        raise SettingError(
+            "The log is in RLlib's format, and RLlib logs real actions from -1 to 1, before they "
+            f"are scaled to the env's bounds. For such a log, set `{NORMALISED}` to true, and give "
+            "the bounds with `env` or the spaces. For one in the env's units, set it to false.",
+            NORMALISED,
+        )
+
+
 def _of_columns(inventory: Inventory) -> list[str]:
     if not inventory.layouts:
         return []
@@ -186,7 +208,7 @@ def _of_episodes(inventory: Inventory) -> list[str]:
     return notices
 
 
-def _of_actions(plan: Plan, inventory: Inventory) -> list[str]:
+def _of_actions(inventory: Inventory) -> list[str]:
     source = inventory.source
     action = action_leaf(source.agent)
     if not action.is_float:
@@ -195,20 +217,13 @@ def _of_actions(plan: Plan, inventory: Inventory) -> list[str]:
         return [
             f"Warning: the actions are taken as {action.counts[0]:,} choices from "
             f"{action.low:.0f} on, of which {inventory.choices_taken:,} occur. For other "
-            "choices or for real numbers, set `observation_space` and `action_space`."
+            "choices, set `observation_space` and `action_space`. If they are amounts, name their "
+            "column as `logged_columns.amount`."
         ]
-    notices = []
-    if not source.has_stated_actions:
-        bounds = action.to_json()
-        notices.append(
-            f"The actions are real numbers, and keep to the data's range: from {bounds['low']} to "
-            f"{bounds['high']}. For other bounds, set `observation_space` and `action_space`."
-        )
-    is_rllibs = any(own.is_rllibs for own in inventory.layouts)
-    if is_rllibs and NORMALISED not in plan.config:
-        notices.append(
-            "Warning: RLlib's env runners log real actions from -1 to 1, before they are scaled to "
-            f"the env's bounds. Set `{NORMALISED}` to true for such a log, and to false for one "
-            "in the env's units."
-        )
-    return notices
+    if source.has_stated_actions:
+        return []
+    bounds = action.to_json()
+    return [
+        f"The actions are real numbers, and keep to the data's range: from {bounds['low']} to "
+        f"{bounds['high']}. For other bounds, set `observation_space` and `action_space`."
+    ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sagemaker_rl.errors import InputError, suggestion
 from sagemaker_rl.model import spaces
@@ -25,6 +26,25 @@ def column_names(graph: Graph) -> list[str] | None:
         stem = ".".join(map(str, path if is_named else ("observations", *path)))
         names += [stem] if leaf.size == 1 else [f"{stem}_{index}" for index in range(leaf.size)]
     return names
+
+
+def check_order_is_known(graph: Graph, options: Mapping[str, Any]) -> None:
+    """A model sorts a Dict's keys, and a client would write them in the env's order."""
+    if options.get("column_order") != "sorted" and _has_keys(graph.entry.observation_space):
+        names = ",".join(column_names(graph) or ["too many to name"])
+        raise InputError(
+            "This policy's observation has named parts, and the request does not say which column "
+            f"is which. Send JSON Lines, or CSV with a header of the columns ({names:.300}). If "
+            "the parts come in the sorted order of their keys, give column_order=sorted in the "
+            "query string or in X-Amzn-SageMaker-Custom-Attributes."
+        )
+
+
+def _has_keys(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Leaf):
+        return False
+    parts = [part for _, part in space.children]
+    return (space.kind == "dict" and len(parts) > 1) or any(map(_has_keys, parts))
 
 
 def order_in(header: Sequence[str], graph: Graph, line: int) -> list[int]:

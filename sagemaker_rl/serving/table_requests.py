@@ -35,6 +35,7 @@ _WORDS = {"true": 1.0, "false": 0.0}
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_POINT_OF_THOUSANDS = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}(?!\d)")
 _NPY_HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
@@ -42,14 +43,18 @@ _NPY_HEADERS = {
 
 
 def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    graph = graph_named_in_headers(model, options)
+    graph = _stateless_graph(model, options)
     width = row_width(graph)
     lines = _data_lines(body, width)
     order: list[int] | slice = slice(None)
     if lines and (header := _header_in(*lines[0])):
         order = columns.order_in(header, graph, lines.pop(0)[0])
+    else:
+        columns.check_order_is_known(graph, options)
     check_count(len(lines), graph)
     delimiter = _delimiter(lines[0][1])
+    if delimiter != "," and any("," in line for _, line in lines):
+        _refuse_points_between_thousands(lines)
     table = np.empty((len(lines), width)) if len(lines) * width <= len(body) else None
     for index, (number, line) in enumerate(lines):
         cells = _cells(line, delimiter, number)
@@ -60,6 +65,17 @@ def read_csv(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
             table[index] = row
     assert table is not None, "a body that is too short for the table has a short line"
     return _query(table[:, order], lambda index: f"Line {lines[index][0]}", graph, options)
+
+
+def _stateless_graph(model: Model, options: Mapping[str, Any]) -> Graph:
+    graph = graph_named_in_headers(model, options)
+    if graph.entry.state_size:
+        raise InputError(
+            "This policy remembers earlier steps, and a row of CSV or .npy has no place for that "
+            'memory. Send JSON or JSON Lines, as {"observations": ..., "state": ...} with the '
+            "state from the episode's last prediction. Leave the state out at an episode's start."
+        )
+    return graph
 
 
 def _data_lines(body: bytes, width: int) -> list[tuple[int, str]]:
@@ -75,6 +91,15 @@ def _data_lines(body: bytes, width: int) -> list[tuple[int, str]]:
         if len(gaps) > 1:
             raise InputError(f"Line {gaps[max(gaps)] - 1} has 0 values; expected 1.")
     return lines
+
+
+def _refuse_points_between_thousands(lines: list[tuple[int, str]]) -> None:
+    for number, line in lines:
+        if found := _POINT_OF_THOUSANDS.search(line):
+            raise InputError(
+                f"Line {number} has {found[0]}, and other numbers have a decimal comma. Use one "
+                "decimal mark, and no separator of thousands."
+            )
 
 
 def _header_in(number: int, line: str) -> list[str] | None:
@@ -125,7 +150,8 @@ def _number(cell: str, line: int, column: int, delimiter: str) -> float:
 
 
 def read_npy(body: bytes, model: Model, options: Mapping[str, Any]) -> Query:
-    graph = graph_named_in_headers(model, options)
+    graph = _stateless_graph(model, options)
+    columns.check_order_is_known(graph, options)
     array = _parse_npy(body)
     space = graph.entry.observation_space
     width = row_width(graph)

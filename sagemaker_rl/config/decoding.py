@@ -58,7 +58,7 @@ def decode_once(text: str) -> Any:
                 value = parse(bare)
         except RecursionError:
             raise UserError(f"A value is nested more than {MAX_DEPTH} levels deep.") from None
-        except (ValueError, SyntaxError, TypeError, MemoryError):
+        except (ValueError, SyntaxError, TypeError, OverflowError, MemoryError):
             continue
         check_size(value, "A value")
         return value

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sagemaker_rl.config.decoding import MAX_DEPTH, MAX_TEXT_BYTES, check_size
+from sagemaker_rl.config.decoding import MAX_DEPTH, MAX_ITEMS, MAX_TEXT_BYTES, check_size
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.text import UNICODE_OR_WINDOWS, decode_text
 
@@ -28,10 +28,10 @@ _SCALARS = {
     "merge": r"<<",
 }
 _NO_BREAK_SPACES = re.compile(r"^[ \xa0]+|(?<=[:,-])\xa0", re.MULTILINE)
-_TYPOGRAPHIC_QUOTE = re.compile(r"(^|[:{,\[])\s*[\u201c\u201d\u2018\u2019]", re.MULTILINE)
-_COMMENT = re.compile(r"(^\s*|[,{]\s+)(//|/\*\s)", re.MULTILINE)
+_TYPOGRAPHIC_QUOTE = re.compile(r"(^[ \t]*|[:{,\[]\s*)[\u201c\u201d\u2018\u2019]", re.MULTILINE)
+_COMMENT = re.compile(r"(^[ \t]*|[,{]\s+)(//|/\*\s)", re.MULTILINE)
 # With no space after it, `/*` starts a pattern such as `/*.csv`, unless a `*/` closes it.
-_COMMENT_OR_PATTERN = re.compile(r"(^\s*|[,{]\s+)/\*", re.MULTILINE)
+_COMMENT_OR_PATTERN = re.compile(r"(^[ \t]*|[,{]\s+)/\*", re.MULTILINE)
 _QUOTED_OR_COMMENTED = re.compile(r"""(?<![\w"'\\])("(\\.|[^"\\\n])*+"|'[^'\n]*+')|(?<!\S)#.*""")
 _COMMENT_END = re.compile(r"\*/(?![\w*.])")
 
@@ -40,10 +40,37 @@ class _RepeatedKey(Exception):
     pass
 
 
+class _TooLarge(Exception):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        _without_repeats((key.value, None) for key, _ in node.value if isinstance(key.value, str))
-        return super().construct_mapping(node, deep)
+    """Checks the nodes as they are written, since merging rewrites and multiplies them."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values = self._characters = 0
+        self._sizes: dict[yaml.Node, tuple[int, int]] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        before = self._values, self._characters
+        node: Any = super().compose_node(parent, index)
+        if is_alias and node not in self._sizes:
+            raise RecursionError  # It stands within its own anchor.
+        length = len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        values, characters = self._sizes[node] if is_alias else (1, length)
+        self._values += values
+        self._characters += characters
+        if self._values > MAX_ITEMS:
+            raise _TooLarge(f"{MAX_ITEMS:,} values")
+        if self._characters > MAX_TEXT_BYTES:
+            raise _TooLarge(f"{MAX_TEXT_BYTES:,} characters")
+        self._sizes[node] = self._values - before[0], self._characters - before[1]
+        if isinstance(node, yaml.MappingNode) and not is_alias:
+            keys = [key.value for key, _ in node.value if isinstance(key.value, str)]
+            _without_repeats((key, None) for key in keys)
+        return node
 
 
 class _Dumper(yaml.SafeDumper):
@@ -86,6 +113,12 @@ def _mapping_in(text: str, path: Path, what: str) -> dict[str, Any]:
         raise UserError(f"{path} is empty. Write the {what} in it, as in `{_EXAMPLES[what]}`.")
     try:
         document = _parse(text, path)
+        if isinstance(document, dict):
+            document = _without_repeats((str(key).strip(), own) for key, own in document.items())
+    except _TooLarge as limit:
+        raise UserError(
+            f"{path} holds more than {limit}, with each alias written out. Pass data in a channel."
+        ) from None
     except RecursionError:
         raise UserError(f"{path} is nested more than {MAX_DEPTH} levels deep.") from None
     except _RepeatedKey as key:
@@ -97,7 +130,7 @@ def _mapping_in(text: str, path: Path, what: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold a mapping such as `{_EXAMPLES[what]}`.")
     check_size(document, str(path))
-    return {str(key).strip(): value for key, value in document.items()}
+    return document
 
 
 def _read_text(path: Path, what: str) -> str:
@@ -117,7 +150,7 @@ def _read_text(path: Path, what: str) -> str:
 def _lines_of_keys(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
     """In the order of the file. What an alias brings counts as written at the alias."""
     try:
-        root = yaml.compose(_with_plain_spaces(text).replace("\t", " "), _Loader)
+        root = yaml.compose(_with_plain_spaces(text).replace("\t", " "), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError):
         return  # It is JSON of a kind that YAML does not take.
     seen = set()
@@ -184,7 +217,8 @@ def _parse_yaml(text: str, path: Path) -> object:
         text = text.replace("\t", " ")  # JSON allows tabs where the parser does not.
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    # The last two come from a value that does not fit its tag, as in `!!bool 2`.
+    except (yaml.YAMLError, ValueError, OverflowError, LookupError, AttributeError) as error:
         # The library's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""

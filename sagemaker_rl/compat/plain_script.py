@@ -19,6 +19,7 @@ from sagemaker_rl.compat.restored_agent import RestoredAgent
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import exit_codes, script_exit
 from sagemaker_rl.job.context import current_job
+from sagemaker_rl.job.user_script import is_only_loading
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.manifest import MANIFEST
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
@@ -102,6 +103,8 @@ def _never(*_: Any) -> bool:
 
 def _claim_the_job() -> None:
     global _has_trained
+    if is_only_loading():
+        return
     if _has_trained:
         raise UserError(
             "The script begins a second experiment, and a job publishes one model. Start a job "
@@ -192,7 +195,7 @@ class OldTrainer(RestoredAgent):
                 )
             _claim_the_job()
             launcher = _Launcher(self._training)
-            if current_job().is_only_checking:
+            if current_job().is_only_checking or is_only_loading():
                 launcher.train_main()
             start_ray(None, {})
             ending = script_exit.ending

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -30,6 +31,63 @@ _OPSET = 17
 _TRACED_BATCH = 3
 
 
+def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
+    axes = list(range(-len(normalized_shape), 0))
+    eps = torch.finfo(input.dtype).eps if eps is None else eps
+    normalised = input * ((input * input).mean(axes, keepdim=True) + eps).rsqrt()
+    return normalised if weight is None else normalised * weight
+
+
+def _adaptive_pool(reduce: Any, rank: int, input: Any, output_size: Any, **_: Any) -> Any:
+    """One axis at a time. ONNX pools only with windows of one size, and these may differ."""
+    counts = [output_size] * rank if isinstance(output_size, int) else output_size
+    for axis, count in enumerate(counts, input.dim() - rank):
+        size = int(input.shape[axis])
+        count = int(count or size)
+        ends = [(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
+        windows = [input.narrow(axis, start, stop - start) for start, stop in ends]
+        input = torch.cat([reduce(window, axis, keepdim=True) for window in windows], axis)
+    return input
+
+
+def _convolution(
+    convolve: Any,
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    """onnxruntime refuses the padding "same" together with a dilation."""
+    if padding == "same":
+        totals = (np.array([int(size) - 1 for size in weight.shape[2:]]) * dilation).tolist()
+        sides = [side for total in totals[::-1] for side in (total // 2, total - total // 2)]
+        input, padding = torch.nn.functional.pad(input, sides), 0
+    return convolve(input, weight, bias, stride, padding, dilation, groups)
+
+
+def _bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
+    pairs = (input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2)
+    return torch.nn.functional.linear(pairs, weight.flatten(1), bias)
+
+
+# By the name of torch's function, and with its names for the parameters.
+_DECOMPOSED: dict[str, Callable[..., Any]] = {
+    "rms_norm": _rms_norm,
+    "bilinear": _bilinear,
+    "_threshold": lambda input, threshold, value, **_: input.masked_fill(input <= threshold, value),
+    "vdot": lambda input, other: (input * other).sum(),  # For `spectral_norm`.
+}
+for _rank in (1, 2, 3):
+    _DECOMPOSED |= {
+        f"adaptive_avg_pool{_rank}d": functools.partial(_adaptive_pool, torch.mean, _rank),
+        f"adaptive_max_pool{_rank}d": functools.partial(_adaptive_pool, torch.amax, _rank),
+        f"conv{_rank}d": functools.partial(_convolution, getattr(torch, f"conv{_rank}d")),
+    }
+
+
 class _SimplerOperations(torch.overrides.TorchFunctionMode):
     """Swaps operations that export badly for ones that give the same values."""
 
@@ -47,7 +105,7 @@ class _SimplerOperations(torch.overrides.TorchFunctionMode):
         axis = arguments[1] if len(arguments) == 2 else options.get("dim")
         if function in (torch.squeeze, torch.Tensor.squeeze) and isinstance(axis, int):
             return arguments[0].select(axis, 0) if arguments[0].shape[axis] == 1 else arguments[0]
-        return function(*arguments, **options)
+        return _DECOMPOSED.get(function.__name__, function)(*arguments, **options)
 
 
 class _Traced(torch.nn.Module):

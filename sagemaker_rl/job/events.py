@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,10 @@ class EventLog:
     def note(self, event: str, **fields: Any) -> None:
         # Scrubbing the finished line could break its JSON.
         line = json.dumps({"event": event, "timestamp": time.time(), **scrub_strings(fields)})
-        # A full disk is for the trial to report. A killed job may have left half a line, so a start
-        # begins a new one.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # A full disk is for the trial to report.
             if event == "start" and files.has_content(self._file):
-                line = f"\n{line}"
+                with self._file.open("rb") as file:
+                    file.seek(-1, os.SEEK_END)
+                    if file.read() != b"\n":  # A killed job has left half a line.
+                        line = f"\n{line}"
             growing_files.append(self._file, f"{line}\n".encode())

@@ -79,15 +79,17 @@ class S3Folder:
         self._client: Client | None = None
 
     def names(self, start: str = "") -> list[str]:
+        """A directory bucket takes only a prefix that ends in a slash, and does not sort."""
+
         def list_all(client: Client) -> list[str]:
             paginator = client.get_paginator("list_objects_v2")
             names = []
-            for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + start):
+            for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix):
                 for entry in page.get("Contents", ()):
                     names.append(entry["Key"].removeprefix(self._prefix))
-            return names
+            return sorted(name for name in names if name.startswith(start))
 
-        return self._request("list", start, list_all)
+        return self._request("list", "", list_all)
 
     def read(self, name: str) -> bytes:
         content = io.BytesIO()
@@ -142,6 +144,7 @@ class S3Folder:
 
     def _request(self, verb: str, name: str, send: Callable[[Client], _T]) -> _T:
         from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+        from urllib3.exceptions import HTTPError
 
         failing_since = None
         pause_s = _FIRST_PAUSE_S
@@ -150,8 +153,8 @@ class S3Folder:
                 self._client = self._client or self._connect()
                 return send(self._client)
             # botocore raises RuntimeError when credentials that it has just refreshed are expired
-            # too.
-            except (BotoCoreError, ClientError, RuntimeError) as error:
+            # too. While it reads a body, it lets some of urllib3's errors through, as those of TLS.
+            except (BotoCoreError, ClientError, RuntimeError, HTTPError) as error:
                 self._client = None
                 code = None
                 if isinstance(error, ClientError):

@@ -4,13 +4,16 @@ requests.
 
 import io
 import json
+import ssl
 import tarfile
 import threading
 import time
 from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qs, urlsplit
 
 import jobs
 import pytest
+import urllib3
 
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.config.schema import LauncherSettings
@@ -214,6 +217,34 @@ def test_lasting_error_is_reported_when_patience_ends(gate):
     gate.refuse = lambda *_: (400, "ExpiredToken")
     with pytest.raises(S3Error, match=r"Cannot write s3://jobs/run-1/x: .*ExpiredToken"):
         S3Folder(URI, patience_s=0.2).write("x", b"")
+
+
+def test_a_tls_error_in_the_middle_of_a_body_is_outlasted(gate, monkeypatch):
+    S3Folder(URI).write("x", b"content")
+    errors = [ssl.SSLError("decryption failed or bad record mac")]
+    read = urllib3.HTTPResponse._fp_read
+
+    def read_or_fail(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(urllib3.HTTPResponse, "_fp_read", read_or_fail)
+    assert S3Folder(URI).read("x") == b"content"
+    assert not errors
+
+
+def test_only_whole_folders_are_listed_as_a_directory_bucket_demands(gate, tmp_path):
+    def refuse(_method, path, _key):
+        (prefix,) = parse_qs(urlsplit(path).query).get("prefix", ["/"])
+        return None if prefix.endswith("/") else (400, "InvalidRequest")
+
+    gate.refuse = refuse
+    save(tmp_path / "a", 1)
+    mirror_of(tmp_path / "a").push()
+    mirror_of(tmp_path / "b")
+    assert tree(tmp_path / "b") == tree(tmp_path / "a")
+    assert S3Folder(URI).names("trial_000/m") == ["trial_000/metrics.jsonl"]
 
 
 def test_a_model_is_downloaded_in_spite_of_a_passing_error(gate):

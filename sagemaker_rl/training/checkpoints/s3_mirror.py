@@ -43,12 +43,12 @@ class S3Mirror:
 
         Returns the number of checkpoints fetched.
         """
-        names = self._remote.names("trial_")
+        names = self._remote.names()
         ours = [name for name in names if _OURS.fullmatch(name) and files.stays_inside(name)]
         self._there = dict.fromkeys(ours)
         self._history_names = list(filter(_OF_A_HISTORY.fullmatch, names))
         has_local_checkpoint = any(self._folder.glob(f"trial_*/*/{RECORD}"))
-        if SEED_FILE in self._remote.names(SEED_FILE) and not has_local_checkpoint:
+        if SEED_FILE in names and not has_local_checkpoint:
             self._fetch(SEED_FILE)
         trials: dict[int, dict[int, str]] = {}
         for name in sorted(self._there):

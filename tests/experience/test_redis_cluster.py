@@ -1,12 +1,13 @@
-"""A real Redis in cluster mode, of two nodes."""
+"""Two real Redis servers: a cluster, and a primary with its successor."""
 
 import contextlib
+import socket
 
 import jobs
 import pytest
 from redis_server import RedisServer
 
-from sagemaker_rl.experience.rollout.stream import Stream
+from sagemaker_rl.experience.rollout.stream import RedisDown, Stream
 
 
 @pytest.mark.slow
@@ -41,3 +42,20 @@ def test_every_run_finds_its_node(tmp_path, request):
         assert answers[2:4] == [True, {b"steps": b"data"}]
         assert list(answers[-1].values()) == [True, 3, 100, 0, 1, 1]
     assert all(client.dbsize() for client in clients)
+
+
+def test_a_failover_is_followed(redis, tmp_path, request, monkeypatch):
+    successor = RedisServer(tmp_path).start()
+    request.addfinalizer(successor.kill)
+    stream = Stream(redis.server, "run")
+    stream.beat()
+    redis.server.connect().replicaof("127.0.0.1", successor.port)
+    # As a managed service does, by pointing the primary's name at the other server.
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, _, *more: look_up(host, successor.port, *more)
+    )
+    with pytest.raises(RedisDown, match="read only"):
+        stream.beat()
+    stream.beat()
+    assert Stream(successor.server, "run").has_trainer()

@@ -215,7 +215,11 @@ class Stream:
                 f"{PASSWORD_VARIABLE}."
             ) from None
         except (redis.RedisError, OSError) as error:
-            self._client = self._first_client  # After a failover, it knows the keys' new node.
+            # After a failover the name leads to another server, while an open connection stays with
+            # the one that is now read-only. In a cluster, the first node knows the keys' new one.
+            for client in (self._client, self._first_client):
+                client.connection_pool.disconnect(inuse_connections=False)
+            self._client = self._first_client
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise UserError(
                     f"The certificate of {name} is not trusted, or is for another host. If your "

@@ -7,13 +7,14 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'VERSION = "(.+)"', (HERE / "sagemaker_rl/job/version.py").read_text())[0]
 
 EXTRAS = {
-    "atari": ["ale-py>=0.10"],
+    "atari": ["ale-py>=0.10", "opencv-python-headless>=4.10.0.84"],
     "box2d": ["box2d>=2.3.10"],
     # The last release with the four-value API that runs on NumPy 2.
     "gym": ["gym==0.23.1"],
     "roboschool": ["gym==0.23.1", "pybullet>=3.2.7", "pybullet-envs-gymnasium>=0.6"],
     "minari": ["minari[arrow,hdf5]>=0.5"],
-    "mlflow": ["mlflow-skinny>=3"],
+    # The plug-in imports importlib-metadata without declaring it.
+    "mlflow": ["importlib-metadata", "mlflow-skinny>=3.7", "sagemaker-mlflow>=0.5"],
     "mujoco": ["imageio>=2.14", "mujoco>=3.1"],
     "optuna": ["optuna>=4"],
     "pettingzoo": ["pettingzoo>=1.24"],
@@ -100,7 +101,7 @@ setup(
         "starlette>=0.40",
         "tensorboardX>=2.6",
         "torch>=2.9,<2.15",  # We use its tracing ONNX exporter, which is deprecated.
-        "typer>=0.15",
+        "typer>=0.18",
         "uvicorn>=0.30",
         "uvloop>=0.21",
     ],

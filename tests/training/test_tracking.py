@@ -1,8 +1,11 @@
 """MLflow against a real server on loopback, and Tune's logger callbacks."""
 
+import http.server
 import json
+import shutil
 import socket
 import sys
+import threading
 from types import SimpleNamespace
 
 import httpx
@@ -13,6 +16,7 @@ import pytest
 import sagemaker_rl
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job import files
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.stop_signal import StopSignal
 from sagemaker_rl.training.checkpoints.store import CheckpointStore, TrialIdentity
@@ -145,6 +149,89 @@ def test_a_server_that_never_answers_does_not_keep_the_job(
         with tracker_for(mlflow_uri=uri) as tracker:
             tracker.specs = [SimpleNamespace(index=0, store=store, identity=TrialIdentity())]
     assert "MLflow did not get all of this job. It did not answer" in capsys.readouterr().out
+
+
+@pytest.fixture
+def track_two_trials(tracker_for, tmp_path, monkeypatch):
+    """Into a folder, which needs no server. Gives the client, and the runs by their trial."""
+    from mlflow import MlflowClient
+
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    uri = (tmp_path / "mlruns").as_uri()
+    shutil.copytree(jobs.FIXTURES / "format_1/model", tmp_path / "model")
+
+    def track():
+        with tracker_for(mlflow_uri=uri) as tracker:
+            tracker.specs = [spec_with_a_row(tmp_path, index) for index in (0, 1)]
+            tracker.published_trial = 0
+        client = MlflowClient(uri)
+        runs = client.search_runs([client.get_experiment_by_name("sagemaker_rl").experiment_id])
+        return client, sorted(runs, key=lambda run: run.info.run_name)
+
+    return track
+
+
+def spec_with_a_row(folder, index):
+    store = CheckpointStore(folder, index)
+    store.write_history([{"timestamp": 1, "timesteps_total": 1}])
+    algorithm_spec = SimpleNamespace(effective_plan=SimpleNamespace(flat_json=dict))
+    return SimpleNamespace(
+        index=index, store=store, identity=TrialIdentity(), algorithm_spec=algorithm_spec
+    )
+
+
+def test_mlflow_gets_only_the_files_of_the_manifest(track_two_trials, tmp_path):
+    (tmp_path / "model/.env").write_text("mine")
+    (tmp_path / "model/link").symlink_to(__file__)
+    client, runs = track_two_trials()
+    (tmp_path / "copy").mkdir()
+    client.download_artifacts(runs[0].info.run_id, "model", str(tmp_path / "copy"))
+    listed = json.loads((tmp_path / "model/manifest.json").read_text())["files"]
+    assert set(files.stamps(tmp_path / "copy/model")) == {"manifest.json", *listed}
+
+
+@pytest.mark.parametrize("failing", ["log_artifact", "log_batch"])
+def test_runs_end_though_an_upload_fails(track_two_trials, monkeypatch, capsys, failing):
+    def fail(*_, **__):
+        raise OSError("The disk is full")
+
+    monkeypatch.setattr(f"mlflow.MlflowClient.{failing}", fail)
+    assert {run.info.status for run in track_two_trials()[1]} == {"FINISHED"}
+    assert "MLflow did not get all of this job" in capsys.readouterr().out
+
+
+def test_requests_to_sagemakers_mlflow_are_signed_and_name_the_server(
+    tracker_for, tmp_path, monkeypatch
+):
+    arn = "arn:aws:sagemaker:eu-west-1:123456789012:mlflow-tracking-server/mine"
+    seen = []
+
+    class Refusing(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers)
+            self.send_error(400)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", arn)  # So that it is unset again after the test.
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)
+    with http.server.HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("SAGEMAKER_MLFLOW_CUSTOM_ENDPOINT", endpoint)
+        with tracker_for(mlflow_uri=arn) as tracker:
+            tracker.specs = [spec_with_a_row(tmp_path, 0)]
+        server.shutdown()
+    assert seen[-1]["x-mlflow-sm-tracking-server-arn"] == arn
+    assert "/eu-west-1/sagemaker-mlflow/" in seen[-1]["Authorization"]
+
+
+@pytest.mark.parametrize(
+    "uri", ["mlruns", "localhost:5000", "http://", "http://127.0.0.1:port", "arn:aws:s3:::bucket"]
+)
+def test_a_uri_that_cannot_work_is_refused_before_training(tracker_for, tmp_path, monkeypatch, uri):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="MLflow cannot track to"):
+        tracker_for(mlflow_uri=uri)
 
 
 def test_mistakes_are_named_before_training(tracker_for, monkeypatch):

@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from sagemaker_rl.algorithms.rllib.results import flat_numbers
+from sagemaker_rl.model.manifest import MANIFEST, read_manifest
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 
 _TRIAL_TAG = "sagemaker_rl.trial"
@@ -70,7 +71,9 @@ class MlflowRun:
                 metrics = []
 
     def send_model(self, folder: Path) -> None:
-        self._client.log_artifacts(self.id, str(folder), "model")
+        """Only what the manifest lists, since the folder may also hold the user's own files."""
+        for name in (*read_manifest(folder).files, MANIFEST):
+            self._client.log_artifact(self.id, str(folder / name), str(Path("model", name).parent))
 
     def end(self, status: str) -> None:
         self._client.set_terminated(self.id, status)

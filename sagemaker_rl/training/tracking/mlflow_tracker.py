@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from sagemaker_rl.config.schema import LauncherSettings
 from sagemaker_rl.errors import UserError, import_extra
 from sagemaker_rl.job import diagnosis, exit_codes
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.log import warn
+from sagemaker_rl.job.secrecy.redaction import scrub
 from sagemaker_rl.job.stop_signal import StopSignal
 from sagemaker_rl.training.checkpoints.store import HISTORY
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
@@ -28,6 +32,9 @@ if TYPE_CHECKING:
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 _DEFAULT_EXPERIMENT = "sagemaker_rl"
+_SAGEMAKER_ARN = re.compile(
+    r"arn:[\w-]+:sagemaker:[\w-]+:\d{12}:mlflow-(tracking-server|app)/[^/]+"
+)
 _POLL_S = 5.0
 _LAST_WAIT_S = 120.0
 _LAST_WAIT_AFTER_A_SIGNAL_S = 15.0
@@ -44,15 +51,15 @@ class MlflowTracker:
     """Leaving its context sends the rest, and ends the runs as the job has ended."""
 
     def __init__(self, job: Job, settings: LauncherSettings, stop_signal: StopSignal) -> None:
-        self._uri = settings.mlflow_uri or os.environ.get(URI_VARIABLE)
-        if not self._uri:
+        uri = settings.mlflow_uri or os.environ.get(URI_VARIABLE)
+        if not uri:
             raise UserError(
                 "`rl.launcher.mlflow_experiment` needs a server. Set `rl.launcher.mlflow_uri`, or "
                 f"the variable {URI_VARIABLE}."
             )
         for name, value in _CLIENT_DEFAULTS.items():
             os.environ.setdefault(name, value)
-        self._mlflow = import_extra("mlflow", "mlflow", "Tracking with MLflow")
+        self._client = _client_for(uri)
         self._job = job
         self._experiment = settings.mlflow_experiment or _DEFAULT_EXPERIMENT
         self._stop_signal = stop_signal
@@ -97,14 +104,24 @@ class MlflowTracker:
                     print("MLflow is up to date again.", flush=True)
                 is_failing = False
         try:
-            self._send()
-            for index, run in self._runs.items():
-                if index == self.published_trial:
-                    run.send_model(self._job.model_dir)
-                run.end(self._status)
+            # Each of these steps is taken even if another fails, in the reverse of this order.
+            with contextlib.ExitStack() as steps:
+                steps.callback(self._send_model)
+                steps.callback(self._end_runs)
+                self._send()
             self._has_all = True
         except Exception as error:
             self._problem = _brief(error)
+
+    def _end_runs(self) -> None:
+        with contextlib.ExitStack() as endings:
+            for run in self._runs.values():
+                endings.callback(run.end, self._status)
+
+    def _send_model(self) -> None:
+        """It comes last, since the job may not wait until a large one has arrived."""
+        if self.published_trial in self._runs:
+            self._runs[self.published_trial].send_model(self._job.model_dir)
 
     def _send(self) -> None:
         for spec in list(self.specs):
@@ -119,7 +136,7 @@ class MlflowTracker:
     def _open_run(self, spec: TrialSpec) -> MlflowRun:
         from sagemaker_rl.training.tracking.mlflow_run import MlflowRun
 
-        client = self._mlflow.MlflowClient(self._uri)
+        client = self._client
         known = client.get_experiment_by_name(self._experiment)
         experiment_id = known.experiment_id if known else client.create_experiment(self._experiment)
         name = os.environ.get("TRAINING_JOB_NAME") or self._job.base_dir.name
@@ -128,6 +145,30 @@ class MlflowTracker:
         run = self._runs[spec.index] = MlflowRun(client, experiment_id, spec, name)
         print(f"MLflow tracks '{name}' as the run {run.id} of '{self._experiment}'.", flush=True)
         return run
+
+
+def _client_for(uri: str) -> Any:
+    """Refuses a URI that can never work. No server is asked, since one that is down may return."""
+    mlflow = import_extra("mlflow", "mlflow", "Tracking with MLflow")
+    if uri.startswith("arn:"):
+        import_extra("sagemaker_mlflow", "mlflow", "Tracking with SageMaker's MLflow")
+    try:
+        parts = urlsplit(uri)
+        if parts.scheme in ("http", "https") and (not parts.hostname or parts.port == 0):
+            raise ValueError("It names no host and port.")
+        if parts.scheme != "arn":
+            # SageMaker's plug-in takes any URI for an ARN, and MLflow would warn at each request.
+            logging.getLogger("mlflow.tracking.request_header.registry").setLevel(logging.ERROR)
+        elif _SAGEMAKER_ARN.fullmatch(uri):
+            mlflow.set_tracking_uri(uri)  # The plug-in signs for this one, not for the client's.
+        else:
+            raise ValueError("It is not the ARN of a tracking server or of an MLflow app.")
+        return mlflow.MlflowClient(uri)
+    except Exception as error:
+        raise UserError(
+            f"MLflow cannot track to '{scrub(uri)}'. Set `rl.launcher.mlflow_uri` to a server's "
+            f"URL, as in http://127.0.0.1:5000, or to its ARN on SageMaker. {_brief(error)}"
+        ) from None
 
 
 def _rows_after(

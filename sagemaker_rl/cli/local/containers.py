@@ -13,9 +13,8 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
-from sagemaker_rl.cli.local import docker, job_folder, relay
+from sagemaker_rl.cli.local import docker, job_folder
 from sagemaker_rl.cli.local.job_folder import LocalJob
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files, host_limits
@@ -65,17 +64,18 @@ def train(job: LocalJob, image: str, run_options: Sequence[str], only_check: boo
         options += [f"--env={CHECK_VARIABLE}=1", "--env=PYTHONDONTWRITEBYTECODE=1"]
     else:
         print(f"Output goes to {job.output}, which is /opt/ml in the container.", flush=True)
+    # Docker's client dies if its output is closed, before the container has saved. The relay stays.
+    redaction.protect_output()
     received = _collect_signals()
     # Secrets go by the environment, since anyone may read a command line.
     environment = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex(32)} | secret_variables
     with contextlib.ExitStack() as cleanup:
-        outputs = [cleanup.enter_context(relay.to(descriptor)) for descriptor in (1, 2)]
         if len(job.hosts) > 1:
             options.append(f"--network={_own_network(name, cleanup)}")
         clients = []
         for host in job.hosts:
             arguments = [*options, *_host_options(job, host, only_check, cleanup), image, "train"]
-            clients.append(_start(f"{name}-{host}", arguments, environment, outputs, cleanup))
+            clients.append(_start(f"{name}-{host}", arguments, environment, cleanup))
         code = _wait(clients[0], f"{name}-{job.hosts[0]}", received)
     if code in _DOCKER_FAILED:
         raise UserError(f"Docker could not run `train` in '{image}'. Its reason is above.")
@@ -196,7 +196,6 @@ def _start(
     name: str,
     arguments: list[str],
     environment: dict[str, str],
-    outputs: Sequence[IO[bytes] | None],
     cleanup: contextlib.ExitStack,
 ) -> subprocess.Popen[bytes]:
     # If we are killed, Docker's client gets SIGTERM and passes it on, so the job still saves and
@@ -205,8 +204,6 @@ def _start(
         ["docker", "run", "--rm", f"--name={name}", *arguments],
         env=environment,
         stdin=subprocess.DEVNULL,
-        stdout=outputs[0],
-        stderr=outputs[1],
         start_new_session=True,
         preexec_fn=lambda: signal_when_parent_dies(signal.SIGTERM),
     )

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 
 from sagemaker_rl.job import clock, diagnosis
+from sagemaker_rl.job.secrecy import descriptors
 
 _POLL_S = 0.5
 _STANDARD_ERROR = 2
@@ -62,4 +63,5 @@ class StallGuard:
         )
         print(f"Error: {text}", file=sys.stderr, flush=True)
         self._report(text)
+        descriptors.drain()
         os._exit(1)

@@ -10,10 +10,11 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
 from urllib.parse import quote, quote_plus, unquote
 
+from sagemaker_rl.job.secrecy import descriptors
 from sagemaker_rl.job.secrecy.keys import Keys, entries, is_secret, looks_random
 from sagemaker_rl.job.secrecy.patterns import Span, secret_spans
 from sagemaker_rl.job.secrecy.syntax import (
@@ -106,7 +107,27 @@ def remember(secret: str) -> None:
     parts |= set(filter(looks_random, _PART.findall(secret)))
     for part in parts | set(map(unquote, parts)):
         if len(part.strip()) >= _SHORTEST and part.lower() not in _NOT_SECRETS:
-            _known.update(_spellings(part))
+            hide(_spellings(part))
+
+
+def hide(spellings: Iterable[str]) -> None:
+    if new := set(spellings) - _known:
+        _known.update(new)
+        descriptors.tell(new)
+
+
+def before_unfinished_secret(text: str) -> str:
+    """`text` without an end that the next text could make into a secret."""
+    end = len(text)
+    for secret in _known:
+        start = max(0, len(text) - len(secret) + 1)
+        while 0 <= (start := text.find(secret[0], start)) < end:
+            if secret.startswith(text[start:]):
+                end = start
+            start += 1
+    # A secret that is whole may end as another begins.
+    cut = [start for start, stop in _known_spans(text, short_words=True) if start < end < stop]
+    return text[: min(cut, default=end)]
 
 
 def _spellings(secret: str) -> set[str]:
@@ -224,7 +245,10 @@ def _map_tree(
 
 
 def protect_output(*streams: TextIO) -> None:
-    """From now on, scrubs what Python code writes to these, by default stdout and stderr."""
+    """From now on, scrubs what Python code writes to these.
+
+    By default it scrubs stdout and stderr, and all that native code and child processes write.
+    """
     for name, value in os.environ.items():
         if name == "SM_HPS":
             learn(value)
@@ -234,6 +258,8 @@ def protect_output(*streams: TextIO) -> None:
             and is_secret((name,), value)
         ):
             remember(value)
+    if not streams:
+        descriptors.lead_through_relay(_known)
     for stream in streams or (sys.stdout, sys.stderr):
         # On the stream itself and not on a wrapper, since logging handlers hold it already.
         if stream is not None and not isinstance(stream.write, _ScrubbingWrite):

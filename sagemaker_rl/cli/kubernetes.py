@@ -176,7 +176,6 @@ class Deployment:
             f"--hyperparameters={_SETTINGS}/hyperparameters.json",
         ]
         volumes = {
-            _SETTINGS: {"secret": {"secretName": f"{self.name}-settings"}},
             "/opt/ml": {"emptyDir": {}},
             "/dev/shm": {"emptyDir": {"medium": "Memory"}},
         }
@@ -194,6 +193,7 @@ class Deployment:
             "worker",
             f"--redis={self._redis_url}",
             f"--policy-store={self._uri('policies')}",
+            f"--hyperparameters={_SETTINGS}/hyperparameters.json",
             "--wait-for-resume",
         ]
         if self.env:
@@ -227,7 +227,8 @@ class Deployment:
             code = {"secret": {"secretName": name}}
         else:
             code = {"configMap": {"name": name}}
-        pod = self._pod(role, container, {_CODE: code, **volumes})
+        settings = {"secret": {"secretName": f"{self.name}-settings"}}
+        pod = self._pod(role, container, {_CODE: code, _SETTINGS: settings, **volumes})
         pod["spec"] |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_S}
         return pod
 

@@ -48,6 +48,13 @@ def worker(
             help="Entries to add to the trainer's env_config.",
         ),
     ] = None,
+    hyperparameters: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The trainer's, in JSON or YAML. The policy store has all but the secret ones.",
+        ),
+    ] = None,
     index: Annotated[
         int,
         Option(
@@ -78,9 +85,11 @@ def worker(
     ] = None,
 ) -> None:
     """Make experience for a trainer. It plays the newest policy until training ends."""
+    from sagemaker_rl.cli.worker_env import make_env
     from sagemaker_rl.compat import activation
+    from sagemaker_rl.config.documents import read_file
     from sagemaker_rl.envs.creators import find_creator
-    from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
+    from sagemaker_rl.evaluation.env_choice import EnvChoice
     from sagemaker_rl.experience.rollout.link import Patience
     from sagemaker_rl.experience.rollout.stream import PASSWORD_VARIABLE, Server
     from sagemaker_rl.experience.rollout.worker import Worker
@@ -90,6 +99,8 @@ def worker(
     choice = EnvChoice(
         env, options.read_env_config(env_config), script, script_arguments or (), index
     )
+    given = read_file(hyperparameters) if hyperparameters else {}
+    redaction.learn(given)
     references.require(choice.config, "--env-config")
     if script and not script.is_file():
         raise typer.BadParameter(f"There is no script at {script}.", param_hint="--script")
@@ -103,9 +114,7 @@ def worker(
         server,
         policy_store,
         patience,
-        make_env=lambda task: choose_env(
-            task.env, task.env_setup, choice, preprocesses=True
-        ).make(),
+        make_env=lambda task: make_env(choice, given, task),
         record_dir=record,
     )
     raise typer.Exit(rollout_worker.run())

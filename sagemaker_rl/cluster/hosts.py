@@ -47,17 +47,19 @@ def wait_for_hosts(
         time.sleep(_POLL_S)
 
 
-def wait_for_head(name: str, find_address: Callable[[], str | None], timeout_s: float) -> str:
-    """Asks for the address each time, since it may be unknown yet, or an earlier job's."""
+def wait_for_head(
+    name: str, ask: Callable[[], str | None], timeout_s: float, expected: str = "answer"
+) -> str:
+    """Returns the first answer that `ask` gets."""
     deadline = clock.awake_s() + timeout_s
     print(f"Waiting for the head, {name}.", flush=True)
-    while not ((ip := find_address()) and answers(ip)):
+    while not (answer := ask()):
         if clock.awake_s() > deadline:
             raise SageMakerRLError(
-                f"The head, {name}, did not answer within {timeout_s:g} s. {_ADVICE}"
+                f"The head, {name}, did not {expected} within {timeout_s:g} s. {_ADVICE}"
             )
         time.sleep(2 * _POLL_S)
-    return ip
+    return answer
 
 
 def announce_end(head_ip: str, others: int) -> None:

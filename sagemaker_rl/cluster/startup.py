@@ -97,6 +97,8 @@ def leave_out_extras() -> None:
     node.Node.start_api_server = lambda *_, **__: None
     # The autoscaler has nothing to do among a job's fixed hosts.
     node.Node.start_monitor = lambda *_: None
+    # `ray start --head` would open a port for remote drivers, of which a job has none.
+    node.Node.start_ray_client_server = lambda *_: None
     # A signal to the whole process group must reach only us, or Ray would be gone before we have
     # saved.
     services.ConsolePopen = functools.partial(subprocess.Popen, start_new_session=True)

@@ -5,37 +5,48 @@ It never comes from a hyperparameter, since those are logged.
 
 from __future__ import annotations
 
+import contextlib
 import os
+from pathlib import Path
 
 from ray._raylet import AuthenticationTokenLoader, Config
 
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.aws_region import region_for
-from sagemaker_rl.job.log import warn
+from sagemaker_rl.job.secrecy import redaction
 
 SECRET_VARIABLE = "SAGEMAKER_RL_TOKEN_SECRET"
-_GIVEN = os.environ.get("RAY_AUTH_TOKEN")
+_token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
 """A Ray on loopback later makes up a token of its own, which the other hosts do not know."""
 
 
-def read() -> str | None:
-    secret_id = os.environ.get(SECRET_VARIABLE)
-    return _read_secret(secret_id) if secret_id else _GIVEN
+def read() -> str:
+    """The user's token, or the one that the hosts have agreed on. Empty if there is none."""
+    if secret_id := os.environ.get(SECRET_VARIABLE):
+        return _read_secret(secret_id)
+    if not _token and (path := os.environ.get("RAY_AUTH_TOKEN_PATH")):
+        with contextlib.suppress(OSError):
+            if content := Path(path).read_text().strip():
+                return content
+        raise UserError(f"RAY_AUTH_TOKEN_PATH names {path}, which holds no token that can be read.")
+    return _token
+
+
+def keep(agreed: str) -> None:
+    global _token
+    redaction.remember(agreed)
+    _token = agreed
 
 
 def set_up() -> None:
-    if secret_id := os.environ.get(SECRET_VARIABLE):
-        os.environ["RAY_AUTH_TOKEN"] = _read_secret(secret_id)
-    has_token = bool(os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"))
-    os.environ["RAY_AUTH_MODE"] = "token" if has_token else "disabled"
+    """Makes Ray demand the token, in this process and in those that it starts."""
+    token = read()
+    assert token
+    redaction.remember(token)
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token)
     # Ray read both when it was imported.
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
-    if not has_token:
-        warn(
-            "the hosts share no token, so whoever can reach their ports can run code on "
-            f"them. Set {SECRET_VARIABLE} or RAY_AUTH_TOKEN in the job's environment."
-        )
 
 
 def _read_secret(secret_id: str) -> str:

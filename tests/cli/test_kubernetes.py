@@ -62,6 +62,8 @@ def test_secrets_are_only_in_secrets_and_users_text_stays_text():
     workers = by_name["Job", "pole-workers"]["spec"]
     assert workers["parallelism"] == 5
     for spec in (workers, by_name["Job", "pole-trainer"]["spec"]):
+        pod = spec["template"]["spec"]
+        assert {"name": "settings", "secret": {"secretName": "pole-settings"}} in pod["volumes"]
         (rule,) = spec["podFailurePolicy"]["rules"]
         assert rule["action"] == "Ignore"
         assert rule["onPodConditions"] == [{"type": "DisruptionTarget", "status": "True"}]
@@ -70,6 +72,7 @@ def test_secrets_are_only_in_secrets_and_users_text_stays_text():
         "worker",
         f"--redis={settings.redis_url}",
         f"--policy-store={settings.policy_store}",
+        "--hyperparameters=/opt/settings/hyperparameters.json",
         *("--wait-for-resume", f"--env={env.replace('$', '$$')}"),
     ]
     assert settings.model_uri == "s3://bucket/runs/pole/model"

@@ -89,7 +89,6 @@ def test_two_containers_share_a_token_and_the_second_samples(tmp_path):
         settings=settings,
     )
     assert job.finish().column("episode_reward_mean") == [20]
-    assert "share no token" not in job.log
     assert not containers_of(job)
     assert (
         set(docker("network", "ls", "--quiet", "--filter=name=sagemaker-rl-").split()) == networks

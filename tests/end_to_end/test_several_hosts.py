@@ -50,13 +50,20 @@ def host(tmp_path):
         job.process.wait()
 
 
-def socket_folders(base):
-    return {
-        argument.rpartition("/")[0]
+def raylets(base):
+    return [
+        process.info
         for process in psutil.process_iter(["name", "cmdline", "environ"])
         if process.info["name"] == "raylet"
         and (process.info["environ"] or {}).get("SAGEMAKER_BASE_DIR", "").startswith(str(base))
-        for argument in process.info["cmdline"]
+    ]
+
+
+def socket_folders(base):
+    return {
+        argument.rpartition("/")[0]
+        for raylet in raylets(base)
+        for argument in raylet["cmdline"]
         if argument.startswith("--raylet_socket_name=")
     }
 
@@ -70,18 +77,41 @@ def test_local_mode_samples_on_the_second_host_and_leaves_nothing_behind(tmp_pat
     job.wait_for("Published")
     children = psutil.Process(job.process.pid).children(recursive=True)
     assert job.finish().column("episode_reward_mean") == [20]
-    assert "share no token" not in job.log
     assert not list((job.folder / "hosts/algo-2/model").iterdir())
     jobs.assert_all_gone(children)
 
 
 @slow
-def test_late_head_without_a_token_and_the_worker_outlasts_publishing(host):
+def test_late_head_makes_the_token_and_the_worker_outlasts_publishing(host):
     worker = host("algo-2").wait_for("Waiting for the head, algo-1")
     head = host("algo-1", stop={"training_iteration": 2})
+    worker.wait_for("has joined the head")
+    ((mode, token),) = {
+        (variables["RAY_AUTH_MODE"], variables["RAY_AUTH_TOKEN"])
+        for variables in (raylet["environ"] for raylet in raylets(head.folder.parent))
+    }
+    assert (mode, len(token)) == ("token", 64)
     worker.finish()
     assert head.manifest["timesteps_total"] == 200
-    assert "the hosts share no token" in head.finish().log
+    head.finish()
+    written = [path for path in head.folder.parent.rglob("*") if path.is_file()]
+    assert not [path for path in written if token.encode() in path.read_bytes()]
+
+
+@slow
+def test_hosts_of_rollout_workers_need_no_password_from_the_user(host, tmp_path):
+    workers = {
+        "rl.launcher.rollout_workers": 1,
+        "rl.launcher.policy_store": str(tmp_path / "store"),
+    }
+    head, worker = (
+        host(name, stop={"training_iteration": 1}, hyperparameters=workers | {"level": "hard"})
+        for name in ADDRESSES
+    )
+    assert head.finish().metrics[0]["rollouts"]["workers"] == 1
+    worker.finish()
+    task = json.loads((tmp_path / "store/current.json").read_text())["task"]
+    assert task["hyperparameters"]["level"] == "hard"
 
 
 @slow
@@ -118,9 +148,8 @@ def test_wrong_token_is_refused_and_the_missing_host_is_named(host):
 
 
 @slow
-def test_two_jobs_meet_over_s3_despite_a_stale_signal_with_a_token_from_secrets_manager(
-    host, s3_endpoint
-):
+@pytest.mark.parametrize("has_token", [True, False], ids=["secrets-manager", "no-token"])
+def test_two_jobs_meet_over_s3_despite_a_stale_signal(host, s3_endpoint, has_token):
     s3 = boto3.client("s3")
     s3.create_bucket(Bucket="meet", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
     stale = json.dumps({"IP": "127.0.0.9", "HOST_NAME": "primary:algo-1"})
@@ -132,13 +161,12 @@ def test_two_jobs_meet_over_s3_despite_a_stale_signal_with_a_token_from_secrets_
         "algo-1",
         ["algo-1"],
         hyperparameters=place | {"rl_cluster_type": "secondary"},
-        RAY_AUTH_TOKEN="kept-secret",
+        RAY_AUTH_TOKEN="kept-secret" if has_token else "",
         SAGEMAKER_RL_HOST_ADDRESSES=json.dumps({"algo-1": "127.0.0.3"}),
     ).wait_for("Waiting for the head")
     two_jobs = place | {"rl_num_instances_secondary": 1}
-    primary = host(
-        "algo-1", ["algo-1"], stop, hyperparameters=two_jobs, SAGEMAKER_RL_TOKEN_SECRET="ray"
-    )
+    variables = {"SAGEMAKER_RL_TOKEN_SECRET": "ray"} if has_token else {}
+    primary = host("algo-1", ["algo-1"], stop, hyperparameters=two_jobs, **variables)
     assert "secondary:algo-1 has joined the head at 127.0.0.2" in secondary.finish().log
     assert primary.finish().manifest["timesteps_total"] == 100
     assert "Scaled" not in primary.log

@@ -6,9 +6,9 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.experience.rollout.store import TRAINING, Pointer, PolicyStore, StoreError
@@ -30,6 +30,8 @@ class Rendezvous:
     server: Server
     store: str
     run: str
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    """The job's, with the secrets hidden."""
 
 
 class Claim:

@@ -21,7 +21,7 @@ from sagemaker_rl.experience.rollout.stream import PASSWORD_VARIABLE, URL_VARIAB
 from sagemaker_rl.job.user_script import arguments_in
 
 _ENV_CONFIG_VARIABLE = "SAGEMAKER_RL_ENV_CONFIG"
-_ARGUMENTS_VARIABLE = "SAGEMAKER_RL_SCRIPT_ARGUMENTS"
+ARGUMENTS_VARIABLE = "SAGEMAKER_RL_SCRIPT_ARGUMENTS"
 _POLL_S = 0.2
 _STABLE_AFTER_S = 60
 """A process that has lived this long has its earlier deaths forgiven."""
@@ -99,8 +99,8 @@ class Fleet:
         variables[_ENV_CONFIG_VARIABLE] = json.dumps(env_config)
         if "--" in options:  # The script's arguments follow, and may hold secrets.
             first = options.index("--") + 1
-            variables[_ARGUMENTS_VARIABLE] = json.dumps(options[first:])
-            options = [*options[:first], arguments_in(_ARGUMENTS_VARIABLE)]
+            variables[ARGUMENTS_VARIABLE] = json.dumps(options[first:])
+            options = [*options[:first], arguments_in(ARGUMENTS_VARIABLE)]
         for index in indices:
             command = [
                 sys.executable,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sagemaker_rl.experience.batch import DEFAULT_POLICY
@@ -52,6 +52,8 @@ class Task:
     """A message ends once it holds this many actions."""
     stream_length: int
     stall_timeout_s: float
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    """The job's, with the secrets hidden, for a worker that loads the script."""
 
     @property
     def is_multi_agent(self) -> bool:
@@ -60,6 +62,8 @@ class Task:
     def to_json(self) -> dict[str, Any]:
         """A single agent's policy lies at the top level."""
         document = vars(self) | {"env_setup": self.env_setup.to_json()}
+        if not self.hyperparameters:
+            del document["hyperparameters"]
         policies = {name: own.to_json() for name, own in document.pop("policies").items()}
         return document | (
             {"policies": policies} if self.is_multi_agent else policies[DEFAULT_POLICY]

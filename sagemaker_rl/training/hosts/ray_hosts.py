@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,11 +12,14 @@ from sagemaker_rl.config.merge import launcher_hyperparameters
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.job.addresses import get_ip_from_host
+from sagemaker_rl.job.context import current_job
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.stop_signal import StopSignal
-from sagemaker_rl.training.hosts import resources
+from sagemaker_rl.training.hosts import job_token, resources
 from sagemaker_rl.training.hosts.room import Host, Room
 from sagemaker_rl.training.hosts.topology import Launcher, Topology
+
+_is_prepared = False
 
 
 class RayHosts(Topology):
@@ -27,7 +28,7 @@ class RayHosts(Topology):
     """Set on the head, once its node runs."""
 
     def prepare(self) -> None:
-        _prepare()
+        _prepare(self._launcher)
 
     def init_arguments(self) -> dict[str, Any]:
         if not self._launcher.is_master_node:
@@ -69,8 +70,8 @@ class RayHosts(Topology):
     def _follow(self) -> NoReturn:
         """Lends this host to the head for as long as the head runs."""
         launcher = self._launcher
-        head = "of the primary job" if self._is_secondary else self._job.head_host
-        head_ip = hosts.wait_for_head(head, self._find_head, self._timeout_s)
+        head = job_token.head_name(self._job, launcher)
+        head_ip = hosts.wait_for_head(head, self._answering_head, self._timeout_s)
         launcher.join_ray_cluster(head_ip, get_ip_from_host(self._timeout_s, launcher.host_name))
         print(f"{_node_name(launcher)} has joined the head at {head_ip}.", flush=True)
         signal = StopSignal()
@@ -78,17 +79,9 @@ class RayHosts(Topology):
         hosts.stay_until_head_ends(_node_name(launcher), head_ip, signal.is_received)
         raise SystemExit(exit_code(signal.number) if signal.number else 0)
 
-    def _find_head(self) -> str | None:
-        with contextlib.suppress(TimeoutError, RuntimeError):
-            if self._is_secondary:
-                ip, _ = self._launcher.sage_cluster_communicator.get_master_config(0)
-                return ip
-            return get_ip_from_host(0, self._job.head_host)
-        return None
-
-    @property
-    def _is_secondary(self) -> bool:
-        return bool(self._launcher.cluster_type.value == "secondary")
+    def _answering_head(self) -> str | None:
+        ip = job_token.find_head(self._job, self._launcher)
+        return ip if ip and hosts.answers(ip) else None
 
     @property
     def _timeout_s(self) -> float:
@@ -97,14 +90,17 @@ class RayHosts(Topology):
 
 def start_node(launcher: Launcher, ip: str, head_ip: str | None) -> None:
     """The head has no `head_ip`."""
-    _prepare()
+    _prepare(launcher)
     node.start(_node_name(launcher), ip, head_ip, launcher.num_cpus, launcher.num_gpus)
 
 
-@functools.cache
-def _prepare() -> None:
-    startup.prepare(loopback_only=False)
-    token.set_up()
+def _prepare(launcher: Launcher) -> None:
+    global _is_prepared
+    if not _is_prepared:
+        startup.prepare(loopback_only=False)
+        job_token.agree(current_job(), launcher)
+        token.set_up()
+        _is_prepared = True
 
 
 def _node_name(launcher: Launcher) -> str:

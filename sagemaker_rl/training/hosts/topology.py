@@ -7,18 +7,11 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from sagemaker_rl.cluster import startup
+from sagemaker_rl.cluster.handover import Signals
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.training.hosts.room import Room
-
-
-class Signals(Protocol):
-    """How the two jobs of one cluster find each other."""
-
-    def write_host_config(self, ip: str, host_name: str) -> None: ...
-
-    def get_master_config(self, timeout: float) -> tuple[str, str]: ...
 
 
 class Launcher(Protocol):

@@ -20,6 +20,7 @@ from sagemaker_rl.job.addresses import get_ip_from_host
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.stop_signal import StopSignal
+from sagemaker_rl.training.hosts import job_token
 from sagemaker_rl.training.hosts.topology import Topology
 from sagemaker_rl.training.sources import worker_services
 
@@ -28,6 +29,12 @@ _HEAD_EXIT_S = 10
 
 
 class WorkerHosts(Topology):
+    def prepare(self) -> None:
+        super().prepare()
+        has_redis = launcher_hyperparameters(self._job.hyperparameters).redis_url
+        if not has_redis and not os.environ.get(PASSWORD_VARIABLE):
+            job_token.agree(self._job, self._launcher)  # The password is made from it.
+
     def init_arguments(self) -> dict[str, Any]:
         if not self._launcher.is_master_node:
             _serve(self._job)

@@ -70,7 +70,7 @@ class WorkerFeed:
             actor = self._runner.make_actor(name, 0)
             self._graphs[name] = WorkerGraph(name, design.encoding, actor, self._runner.filter)
             policies[name] = _policy_task(design, actor, self._graphs[name])
-        self._task = self._make_task(policies)
+        self._task = self._make_task(policies, rendezvous)
         self._store = PolicyStore(rendezvous.store, self._settings.stall_timeout_s / 2)
         # A restarted trainer goes on with its job's numbers, so what was played for its earlier
         # weights is stale.
@@ -104,7 +104,7 @@ class WorkerFeed:
             with self._runner.faults_reported():
                 self._publish(steps)
 
-    def _make_task(self, policies: Mapping[str, PolicyTask]) -> Task:
+    def _make_task(self, policies: Mapping[str, PolicyTask], rendezvous: Rendezvous) -> Task:
         task = Task(
             env=self._spec.creator.name,
             env_setup=self._spec.env_setup,
@@ -116,6 +116,7 @@ class WorkerFeed:
             else self._max_staleness // _BATCHES_IN_STALENESS,
             stream_length=_STREAM_LENGTH,
             stall_timeout_s=self._settings.stall_timeout_s,
+            hyperparameters=rendezvous.hyperparameters,
         )
         if not (most := Codec(task).most_steps):
             raise UserError(

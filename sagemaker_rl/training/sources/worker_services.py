@@ -9,6 +9,7 @@ import os
 import secrets
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
@@ -22,9 +23,10 @@ from sagemaker_rl.experience.rollout.claim import Claim
 from sagemaker_rl.experience.rollout.fleet import Fleet, redis_program
 from sagemaker_rl.experience.rollout.store import FAILED
 from sagemaker_rl.experience.rollout.stream import PASSWORD_VARIABLE, Server
+from sagemaker_rl.job import script_inputs
 from sagemaker_rl.job.addresses import get_ip_from_host
 from sagemaker_rl.job.context import Job
-from sagemaker_rl.job.secrecy import references
+from sagemaker_rl.job.secrecy import redaction, references
 from sagemaker_rl.job.user_script import running_script
 
 NEEDS_STORE = (
@@ -43,12 +45,9 @@ def shared_password() -> str:
     """For a Redis that listens on the hosts' network."""
     if password := os.environ.get(PASSWORD_VARIABLE):
         return password
-    if secret := token.read():
-        return hashlib.sha256(f"redis:{secret}".encode()).hexdigest()
-    raise UserError(
-        f"The hosts need a password for their Redis. Set {token.SECRET_VARIABLE} or "
-        f"{PASSWORD_VARIABLE} in the job's environment."
-    )
+    secret = token.read()
+    assert secret  # The hosts have agreed on it.
+    return hashlib.sha256(f"redis:{secret}".encode()).hexdigest()
 
 
 def store_location(job: Job, setting: str) -> str:
@@ -115,7 +114,8 @@ class WorkerServices:
             lambda: stop_requested() or self._fleet.has_failed,
         )
         cleanup.callback(self.end, FAILED)
-        self.rendezvous = self._claim.rendezvous
+        hyperparameters = redaction.scrub_settings(script_inputs.for_script(job.hyperparameters))
+        self.rendezvous = replace(self._claim.rendezvous, hyperparameters=hyperparameters)
         print(f"Rollout workers use {server.name} and the policy store {store}.", flush=True)
 
     def start_own_workers(self, algorithm_spec: AlgorithmSpec) -> None:

@@ -3,8 +3,8 @@
 import contextlib
 import importlib
 import json
+import os
 import shutil
-import sys
 from collections import namedtuple
 from pathlib import Path
 
@@ -116,12 +116,14 @@ def test_a_ray_worker_hides_a_value_that_only_its_host_has(shared_ray):
     @ray.remote(runtime_env={"env_vars": {"SIM_LOGIN": LOGIN}})
     def own_log():
         importlib.import_module("sagemaker_rl.cluster.quiet")
-        find_creator(lambda config: print("Got", config["a"], flush=True)).make(
+        find_creator(lambda config: os.write(1, f"Got {config['a']}\n".encode())).make(
             {"a": "${env:SIM_LOGIN}"}
         )
-        return Path(f"/proc/self/fd/{sys.stdout.fileno()}").read_text()
+        return ray._private.worker.global_worker.get_out_file_path()
 
-    assert "Got <hidden>" in ray.get(own_log.remote())
+    log = Path(ray.get(own_log.remote()))
+    jobs.wait_until(lambda: "Got" in log.read_text())
+    assert "Got <hidden>" in log.read_text()
 
 
 def test_only_the_user_can_give_an_env_their_cloud_credentials():
@@ -147,6 +149,7 @@ def test_evaluate_hides_what_the_env_prints_and_raises():
     )
     result = jobs.cli(*arguments, cwd=jobs.SCRIPTS, env=jobs.user_environment(SIM_LOGIN=LOGIN))
     assert "Connecting with" in result.stderr
+    assert "The native library got <hidden>" in result.stderr
     assert "Zq7" not in result.stdout + result.stderr
 
 
@@ -238,6 +241,7 @@ def test_a_job_whose_env_quotes_its_config_writes_no_secret(tmp_path, sampling):
     assert "Zq7" not in "\n".join(commands)
     assert "The key <hidden> has 12 letters." in job.log
     assert "Connecting with" in job.log
+    assert "The native library got <hidden>" in job.log
     assert "ConnectionError: Refused <hidden> of {" in job.failure
     assert "Zq7" not in job.log
     assert job.manifest["env_setup"]["config"]["db"] == {"password": "${env:SIM_LOGIN}"}

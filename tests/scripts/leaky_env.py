@@ -13,6 +13,7 @@ class Leaky(Corridor):
         super().__init__(config)
         assert hashlib.sha256(config["db"]["password"].encode()).hexdigest() == config["digest"]
         print("Connecting with", list(config.values()), config["db"]["password"], flush=True)
+        os.write(2, f"The native library got {config['db']['password']}\n".encode())
         logging.getLogger("ray.rllib").warning("Connected with %s", json.dumps(config))
 
     def step(self, action):

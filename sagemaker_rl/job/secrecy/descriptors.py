@@ -37,7 +37,7 @@ def lead_through_relay(secrets: Iterable[str]) -> None:
         subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.relay", *map(str, readers)],
             env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])},
-            stdin=its_end,
+            stdin=its_end.fileno(),
             pass_fds=readers,
             start_new_session=True,
         )
@@ -49,7 +49,8 @@ def lead_through_relay(secrets: Iterable[str]) -> None:
         os.close(writer)
     for stream in (sys.__stdout__, sys.__stderr__):
         # Python remembers that a file had a position, and asks for it when the encoding changes.
-        stream.buffer.tell = lambda: 0  # type: ignore[method-assign]
+        if stream.buffer:  # A script may have detached it.
+            vars(stream.buffer)["tell"] = lambda: 0
     atexit.register(drain)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
+from sagemaker_rl.job import pickling
 from sagemaker_rl.job.version import VERSION
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ __all__ = ["__version__", "load_policy", "register_algorithm", "train"]
 
 # onnxruntime reports to its maker unless this is set before it loads. Child processes inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+if "ray.tune.registry" in sys.modules:  # Its `register_env` pickles at once.
+    pickling.correct(sys.modules["ray.cloudpickle"])
 
 
 def train(experiment: Any, output: str | PathLike[str] | None = None) -> Result:

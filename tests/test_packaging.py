@@ -49,12 +49,12 @@ FLAGS = {
     "report": "--output --watch --port",
     "evaluate": (
         "--episodes --seed --script --env --env-config --horizon --video --json --record "
-        "--sample --epsilon --baseline --info --workers"
+        "--sample --epsilon --baseline --info --workers --wrappers-applied"
     ),
-    "serve": "--host --port --workers --max-body-mb --log-requests",
+    "serve": "--host --port --workers --max-body-mb --log-requests --wrappers-applied",
     "worker": (
-        "--redis --policy-store --script --env --env-config --index --timeout --wait-for-resume "
-        "--record"
+        "--redis --policy-store --script --env --env-config --hyperparameters --index --timeout "
+        "--wait-for-resume --record"
     ),
     "kubernetes": (
         "--name --storage --image --workers --worker-image --redis-image --env --file --secret "

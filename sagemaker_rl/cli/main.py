@@ -205,11 +205,11 @@ def evaluate(
     from sagemaker_rl.evaluation.interruption import until_stopped
     from sagemaker_rl.evaluation.results import episode_line
 
-    redaction.protect_output()
     config = options.read_env_config(env_config)
     activation.activate()
     sys.path.append(os.getcwd())
     with _only_our_output() as out:
+        redaction.protect_output()  # Only now, so that the result's JSON stays whole.
 
         def print_episode(reward: float, steps: int) -> None:
             print(episode_line(reward, steps), file=out, flush=True)

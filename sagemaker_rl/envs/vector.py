@@ -115,6 +115,8 @@ class VectorAdapter(EnvAdapter):
             paths = [own for own, _ in spaces.leaves(self._spaces.observation)]
             allowed = self.observations[paths.index(path)].reshape(self.size, -1) > 0
             for column, leaf in zip(actions, self._action_leaves, strict=True):
+                if leaf.kind == "box":
+                    continue
                 for place, count in zip(np.ndindex(leaf.shape), leaf.counts, strict=True):
                     column[:, *place] = allowed[:, :count].argmax(axis=1) + int(leaf.low[place])
                     allowed = allowed[:, count:]

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
-import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sagemaker_rl.envs import luck
 from sagemaker_rl.envs.adapter import SOLO, EnvAdapter, Step
 from sagemaker_rl.envs.checks import read_observation, read_rewards
 from sagemaker_rl.envs.video import VideoRecorder
@@ -61,7 +60,7 @@ class EpisodePlayer:
         self._series = series
         self._recorder: Recorder | None = None
         self._may_be_endless = True
-        _seed_globally(series.seed)
+        luck.PROCESS.seed(series.seed)
         self._adapter = series.make_env()
         self._first_video = _first_free_number(series.video_dir) if series.video_dir else 0
 
@@ -71,8 +70,10 @@ class EpisodePlayer:
         lineup = series.lineup
         if series.record_dir and self._recorder is None:
             self._recorder = self._open_recorder(series.record_dir)
-        episode_seed = int(np.random.SeedSequence([series.seed, index]).generate_state(1)[0] >> 1)
-        _seed_globally(episode_seed)
+        # With 0, it would be the first episode of a job with this seed.
+        sequence = np.random.SeedSequence([series.seed, index or 2**32 - 1])
+        episode_seed = int(sequence.generate_state(1)[0] >> 1)
+        luck.PROCESS.seed(episode_seed)
         step = adapter.reset(episode_seed)
         video = None
         if series.video_dir:
@@ -138,24 +139,6 @@ def _first_free_number(video_dir: Path) -> int:
     """Videos that are there already are kept."""
     numbers = (file.stem.removeprefix("episode-") for file in video_dir.glob("episode-*.mp4"))
     return 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
-
-
-@contextlib.contextmanager
-def global_generators_kept() -> Iterator[None]:
-    """Playing seeds them, and a caller's own draws must go on as if it had not."""
-    of_python = random.getstate()
-    of_numpy = np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
-
-
-def _seed_globally(seed: int) -> None:
-    """Many envs draw from the global generators."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
 
 
 def _record(

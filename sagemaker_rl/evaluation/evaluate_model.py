@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.config.decoding import decode
+from sagemaker_rl.envs import luck
 from sagemaker_rl.errors import UserError, suggestion
 from sagemaker_rl.evaluation import parallel
 from sagemaker_rl.evaluation.baseline import BaselineChoice, find_baseline
 from sagemaker_rl.evaluation.env_choice import EnvChoice, choose_env
-from sagemaker_rl.evaluation.episodes import Episode, Series, global_generators_kept
+from sagemaker_rl.evaluation.episodes import Episode, Series
 from sagemaker_rl.evaluation.exploring_policy import Exploring
 from sagemaker_rl.evaluation.interruption import Interrupted
 from sagemaker_rl.evaluation.lineup import Lineup
@@ -120,7 +121,7 @@ def evaluate(
     played: list[Episode] = []
     rivals: list[Episode] = []
     try:
-        with global_generators_kept():
+        with luck.kept():
             if of_rival:  # It is the likelier to fail, so it is tried before the long wait.
                 list(parallel.play(of_rival, 1, 1))
             play(recorded, played, on_episode)

@@ -52,7 +52,7 @@ class Requirements:
                     design = self._spec.networks.get(self._spec.agent_policies.get(agent, ""))
                     if baseline and design:
                         observation = step.observations[agent]
-                        baseline.try_out(adapter, agent, design.encoding.agent, observation)
+                        baseline.try_out(adapter, agent, design.served, observation)
 
     def test_published_model(self) -> None:
         model_dir = self._workspace.job.model_dir

@@ -44,7 +44,7 @@ class Result:
                 f"The model has the policies {', '.join(self._model.graphs)}. Get one with "
                 "`sagemaker_rl.load_policy(result.model_dir, NAME)`."
             )
-        return Policy(self._model.graph(None))
+        return Policy(self._model.for_client(wrappers_applied=False).graph(None))
 
 
 def train(experiment: Any, output: str | os.PathLike[str] | None) -> Result:

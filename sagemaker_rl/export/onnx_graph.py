@@ -140,11 +140,11 @@ def _export(reference: ReferenceRunner, policy: str, file: str) -> Graph:
         shift, scale = statistics.shift_and_scale(policy, design.encoding.space.shape or ())
         filtering = (shift, scale, statistics.clip)
     traceable = TraceablePolicy(design, module, is_q_network, filtering).eval()
-    agent = design.encoding.agent
     entry = PolicyEntry(
         file=file,
         observation_space=design.served_space,
-        action_space=agent.action,
+        action_space=design.served.action,
+        action_map=design.action_map,
         normalize_actions=design.actions[0].normalize,
         clip_actions=design.actions[0].clip,
         parameters_output=Q_VALUES if is_q_network else DISTRIBUTION_INPUTS,

@@ -21,9 +21,7 @@ from sagemaker_rl.config.schema import CONFIG, TRAINING
 from sagemaker_rl.config.schema import Path as SettingPath
 from sagemaker_rl.envs.adapter import ALL, SOLO, AgentSpaces, EnvAdapter, Step
 from sagemaker_rl.envs.creators import EnvCreator
-from sagemaker_rl.envs.multi_agent import prepared
-from sagemaker_rl.envs.preparation import Preparation
-from sagemaker_rl.export.raw_frames import raw_observations
+from sagemaker_rl.export.raw_frames import as_in_training, raw_observations
 from sagemaker_rl.model import spaces
 
 EPISODE_STEPS = 25
@@ -157,9 +155,7 @@ class ReferenceRunner:
                 designs[policy].encoding.agent, observation=designs[policy].served_space
             )
         self.replay = RecordedEnv(observations, agents)
-        preprocessor = next(iter(designs.values())).preprocessor
-        steps = preprocessor.steps if preprocessor else None
-        env = prepared(self.replay, Preparation(preprocess=steps))
+        env = as_in_training(self.replay, next(iter(designs.values())))
         creator = replace(algorithm_spec.creator, make=lambda _: env)
         self.algorithm_spec = replace(algorithm_spec, creator=creator)
         self._config = build_config(self.algorithm_spec, update_filter=False)

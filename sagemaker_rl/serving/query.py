@@ -14,7 +14,7 @@ from sagemaker_rl.model.graph import Graph, Prediction
 from sagemaker_rl.model.loading import Model
 from sagemaker_rl.model.spaces import Array, Leaf
 
-OPTIONS = ("policy", "deterministic", "seed")
+OPTIONS = ("policy", "deterministic", "seed", "column_order")
 MEGABYTE = 2**20
 MAX_OBSERVATIONS = 1_000_000
 MAX_STATE_NUMBERS = 4_000_000

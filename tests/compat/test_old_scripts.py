@@ -50,7 +50,7 @@ def test_2019_script_beside_its_own_copy_of_the_toolkit_runs_unchanged(tmp_path,
     assert all(re.search(rf"\bfuel_{name}: \d", job.log) for name in ("mean", "min", "max"))
     assert job.checkpoints == [2]
     assert_playable(next(job.folder.glob("output/intermediate/**/*.mp4")))
-    assert jobs.evaluate(job.model)["episodes"] == 2
+    assert jobs.evaluate(job.model, "--env", "LunarLander-v2")["episodes"] == 2
     assert (
         jobs.evaluate(job.model, "--script", script, "--video", tmp_path / "videos")["episodes"]
         == 2
@@ -70,7 +70,7 @@ def test_script_with_its_own_init_launch_and_export(tmp_path):
     assert "action shape (1,)" in job.log
     assert "1/saved_model.pb" in job.manifest["files"]
     assert "episode_reward_mean: -" in job.log
-    assert jobs.evaluate(job.model)["mean_reward"] < 0
+    assert jobs.evaluate(job.model, "--env", "Pendulum-v0")["mean_reward"] < 0
 
 
 def run_python(code, hooked=True, **options):

@@ -295,7 +295,7 @@ def test_lunar_lander_under_the_real_train_command(tmp_path):
     job = jobs.toolkit_train(tmp_path / "ml", script, hyperparameters).finish()
     assert job.checkpoints == [2, 3]
     assert (job.folder / "output/success").exists()
-    assert jobs.evaluate(job.model)["episodes"] == 2
+    assert jobs.evaluate(job.model, "--env", "LunarLander-v3")["episodes"] == 2
 
 
 def test_terminal_shows_progress_and_tensorboard_reads_the_events(tmp_path):

@@ -188,9 +188,8 @@ def test_mistakes_in_env_wrappers_are_explained(bench, named, message):
         bench.spec("CartPole-v1", env_wrappers=named)
 
 
-def test_a_checkpoint_from_under_a_normaliser_goes_on_under_it(bench):
+def test_a_checkpoint_from_under_a_normaliser_is_refused(bench):
     """As those of the first release do."""
     checkpoint = bench.trained(Market).save()
-    spec = bench.spec(NORMALISED["outermost"], restore=checkpoint)
-    assert spec.algorithm_spec.filter_clip is None
-    assert any("the env keeps its NormalizeObservation" in own for own in spec.plan.notices)
+    with pytest.raises(UserError, match=r"NormalizeObservation.*Train afresh"):
+        bench.spec(NORMALISED["outermost"], restore=checkpoint)

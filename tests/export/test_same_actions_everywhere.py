@@ -155,7 +155,8 @@ def test_dict_observations_in_every_form_and_order(bench):
         assert actions(json=document) == [0, 1, 2, 3, 4]
     assert actions(json=rows[3]) == [3]
     csv = {"Content-Type": "text/csv", "Accept": "application/json"}
-    assert actions(content="0,0,1,0,0,100,100,100", headers=csv) == [2]
+    order = {"column_order": "sorted"}
+    assert actions(content="0,0,1,0,0,100,100,100", headers=csv, params=order) == [2]
     assert len(actions(json=client.get("/metadata").json()["example_request"])) == 1
     error = client.post("/invocations", json={"instances": [{"state": states[0]}]}).json()["error"]
     assert "its space has the keys ['action_mask', 'state']" in error

@@ -35,9 +35,9 @@ def test_a_recurrent_model_answers_the_advertised_size_in_every_format(bench, mo
     assert client.get("/execution-parameters").json()["MaxPayloadInMB"] == 1
     rows = [[1, 0], [0, 1]]
     actions = [load_policy(folder).act(row) for row in rows]
-    pairs = 2**20 // 8
+    pairs = 2**20 // 12
     assert 2 * pairs * 64 > query.MAX_STATE_NUMBERS
-    answer = ask(client, "1,0\n0,1\n" * pairs, "text/csv")
+    answer = ask(client, "[1,0]\n[0,1]\n" * pairs, "application/jsonlines", Accept="text/csv")
     assert list(map(int, answer.text.split())) == actions * pairs
 
     # An answer in pieces is the one that would have come whole.

@@ -111,7 +111,9 @@ def test_what_would_be_misread_is_refused_and_a_header_gives_any_order(bench):
     names = client.get("/metadata").json()["policies"]["default_policy"]["csv_column_names"]
     assert names == [*(f"action_mask_{index}" for index in range(4)), "count", "stock_0", "stock_1"]
     reply = client.post(
-        "/invocations", content="1,1,1,1,0.5,2,2", headers={"Content-Type": "text/csv"}
+        "/invocations?column_order=sorted",
+        content="1,1,1,1,0.5,2,2",
+        headers={"Content-Type": "text/csv"},
     )
     assert reply.json()["error"].startswith("Line 1 (count) holds 0.5")
     rows = np.hstack([np.eye(4), np.arange(12).reshape(4, 3) % 7]).astype(int)

@@ -17,6 +17,9 @@ def assert_same_actions(trainer, policies):
             policy = policies[agent] if isinstance(policies, dict) else policies
             policy.reset()
             for observation, expected in played:
+                mask = observation.get("action_mask") if isinstance(observation, dict) else None
+                if mask is not None and not np.any(mask):  # Training takes that as all ones.
+                    observation = observation | {"action_mask": np.ones_like(mask)}
                 actions.append(policy.act(observation))
                 assert_close(actions[-1], expected)
     return actions

@@ -86,6 +86,24 @@ def test_neither_the_name_nor_the_units_count_and_each_choice_has_a_reason(plann
     assert "[auto: the network has 4 input(s)]" in plain.describe()
 
 
+def test_an_env_that_can_be_made_only_once_gets_one_copy(tmp_path):
+    class Licensed(Corridor):
+        def __init__(self):
+            super().__init__()
+            (tmp_path / "licence").touch(exist_ok=False)
+
+        def close(self):
+            (tmp_path / "licence").unlink()
+
+    workspace = Workspace(Job.from_variables({"SAGEMAKER_BASE_DIR": str(tmp_path)}))
+    state = HookState(workspace, False, revise=lambda plan, _: plan)
+    room = Room(8, 0)
+    experiment = {"training": {"env": Licensed, "stop": {"timesteps_total": 200_000}}}
+    plan = state.final_plan(state.customize(experiment, {}, room, False), room)
+    spec = Preflight(room, tmp_path, tmp_path).check(0, plan, None).algorithm_spec
+    assert (spec.placement.num_env_runners, plan.option("evaluation_interval")) == (0, None)
+
+
 def test_it_names_what_it_cannot_choose_for(planned):
     with pytest.raises(UserError, match="BC, MARWIL, BCQ or CQL"):
         planned("CartPole-v1", logged_data="logs")

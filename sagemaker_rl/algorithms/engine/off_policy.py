@@ -50,7 +50,10 @@ class OffPolicy(EngineAlgorithm):
         """From an env of their own, since the runners' may be elsewhere."""
         # Beside rollout workers, only evaluation has the real env.
         env = self.config.evaluation_config["env"] if self.feed else self.config.env
-        self._goal_env = env.recipe.creator.make_adapter(EnvContext(self.config.env_config, 0))
+        # An index that no other copy has.
+        index = self.config.num_env_runners + self.config.evaluation_num_env_runners + 2
+        context = EnvContext(self.config.env_config, 0 if self.feed else index)
+        self._goal_env = env.recipe.creator.make_adapter(context)
         return GoalRules(self._goal_env)
 
     def cleanup(self) -> None:

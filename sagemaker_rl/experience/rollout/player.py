@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from pathlib import Path
@@ -53,7 +54,10 @@ class Player:
             (state,) = self._policy.states_of(_LANES)
             action, log_probability, outputs = self._choose(observation, steps)
             env_action = self._policy.env_action(action)
-            self._observation, reward, terminated, truncated = self._step(env_action)
+            self._observation, reward, terminated, truncated = self._step(
+                # The env may change it in place.
+                copy.deepcopy(env_action) if self._recorder else env_action
+            )
             rows.append((observation, action, log_probability, outputs, reward, state))
             if self._recorder:
                 outcome = (reward, terminated, truncated, self._observation)

@@ -180,6 +180,12 @@ def _batch_norm(tf: Any, attrs: Attributes, x: Any, *statistics: Any) -> Any:
     return (x - mean) * tf.math.rsqrt(variance + attrs.get("epsilon", 1e-5)) * scale + bias
 
 
+def _instance_norm(tf: Any, attrs: Attributes, x: Any, scale: Any, bias: Any) -> Any:
+    mean, variance = tf.nn.moments(x, list(range(2, len(x.shape))), keepdims=True)
+    scale, bias = (tf.reshape(part, [-1] + [1] * (len(x.shape) - 2)) for part in (scale, bias))
+    return (x - mean) * tf.math.rsqrt(variance + attrs.get("epsilon", 1e-5)) * scale + bias
+
+
 def _gate_inputs(
     tf: Any, x: Any, weights: Any, recurrence: Any, bias: Any, hidden: Any
 ) -> tuple[Any, Any]:
@@ -278,6 +284,11 @@ OPERATORS: dict[str, Callable[..., Any]] = {
         x, list(range(2, len(x.shape))), keepdims=True
     ),
     "GRU": _gru,
+    "HardSigmoid": lambda tf, attrs, x: tf.clip_by_value(
+        attrs.get("alpha", 0.2) * x + attrs.get("beta", 0.5), 0, 1
+    ),
+    "HardSwish": lambda tf, _, x: x * tf.nn.relu6(x + 3) / 6,
+    "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda tf, attrs, x: tf.nn.leaky_relu(x, attrs.get("alpha", 0.01)),
     "LogSoftmax": lambda tf, attrs, x: tf.nn.log_softmax(x, attrs.get("axis", -1)),
@@ -288,6 +299,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Min": _folded("minimum"),
     "Pad": _pad,
     "Pow": lambda tf, _, x, exponent: tf.pow(x, tf.cast(exponent, x.dtype)),
+    "PRelu": lambda tf, _, x, slope: tf.where(x > 0, x, slope * x),
     "Reshape": _reshape,
     "Shape": lambda tf, attrs, x: tf.shape(x, tf.int64)[attrs.get("start", 0) : attrs.get("end")],
     "Slice": _slice,

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
@@ -19,7 +19,7 @@ from sagemaker_rl.envs.legal_actions import LegalActions
 from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.training.prepare.env_preparation import with_atari_defaults
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
-from sagemaker_rl.training.prepare.env_sample import spaces_of
+from sagemaker_rl.training.prepare.env_sample import random_actions, spaces_of
 
 ENDLESS_AFTER_STEPS = 10_000
 _ENOUGH_STEPS = 2000
@@ -35,6 +35,8 @@ class RandomPlay:
     paying_steps: int
     """Those with a reward that is not 0."""
     judges_goals: bool
+    has_one_copy: bool = False
+    """Whether the env can be made only once at a time."""
 
     @property
     def agents(self) -> list[AgentSpaces]:
@@ -65,7 +67,17 @@ def play_at_random(plan: Plan) -> RandomPlay:
     with deadline("Making the env", plan.launcher.startup_timeout_s):
         adapter = probe.creator.make_adapter(context, plan.option("horizon"))
     with contextlib.closing(adapter):
-        return _play(plan, probe, adapter)
+        play = _play(plan, probe, adapter)
+        fails_beside_it = probe.creator.custom and not _can_make_another(plan, probe)
+    return replace(play, has_one_copy=fails_beside_it and _can_make_another(plan, probe))
+
+
+def _can_make_another(plan: Plan, probe: EnvProbe) -> bool:
+    context = EnvContext(plan.config.get("env_config", {}), 1, num_workers=1)
+    with contextlib.suppress(Exception), deadline("A copy", plan.launcher.startup_timeout_s):
+        probe.creator.make_adapter(context).close()
+        return True
+    return False
 
 
 def _play(plan: Plan, probe: EnvProbe, adapter: EnvAdapter) -> RandomPlay:
@@ -79,7 +91,7 @@ def _play(plan: Plan, probe: EnvProbe, adapter: EnvAdapter) -> RandomPlay:
         step = adapter.reset(0)
     ends_at = time.monotonic() + _MOST_S
     for steps in range(1, ENDLESS_AFTER_STEPS + 1):
-        actions = {a: legal(a).draw(step.observations[a], random) for a in step.agents_to_act}
+        actions = random_actions(adapter, step, legal, random)
         with deadline("Training stalled: a step of the env", timeout_s):
             step = adapter.step(actions)
             paying_steps += any(read_rewards(adapter, step).values())

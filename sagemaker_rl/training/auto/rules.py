@@ -108,6 +108,7 @@ def _has_own_model(plan: Plan) -> bool:
 
 def _takes_hindsight(plan: Plan, play: RandomPlay) -> bool:
     is_possible = not play.probe.is_multi_agent and not plan.get(*MODEL, "use_lstm")
+    is_possible &= not play.has_one_copy  # Relabelling takes a copy of its own.
     return is_possible and play.judges_goals and has_goals(play.agents[0])
 
 
@@ -228,7 +229,9 @@ def _evaluation(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     is_off = plan.is_set_by_user(*CONFIG, "evaluation_interval") and not plan.option(
         "evaluation_interval"
     )
-    if is_off or not knows_ends:
+    if play.has_one_copy:
+        yield from _config("the env can be made only once", num_env_runners=0)
+    if is_off or play.has_one_copy or not knows_ends:
         return
     length = _trained_length(plan, play)
     episodes = _within(steps / 2 / length, 10, 500)

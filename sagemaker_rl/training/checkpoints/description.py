@@ -19,6 +19,8 @@ from sagemaker_rl.config.layer import Setting
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, dotted
+from sagemaker_rl.envs.held_wrappers import Held
+from sagemaker_rl.model.manifest import EnvSetup
 from sagemaker_rl.training.checkpoints import setting_changes
 from sagemaker_rl.training.checkpoints.store import Record
 
@@ -77,7 +79,10 @@ def as_trained(algorithm_spec: AlgorithmSpec, record: Record) -> AlgorithmSpec:
     config_keys = [key for key in changed if key.startswith(f"{dotted(CONFIG)}.")]
     keys = [key for key in config_keys if _is_plain(record.settings.get(key))]
     policies = dict(with_lineage(algorithm_spec, record.lineage).policies)
-    for policy, recorded in description_of(record, algorithm_spec).model_configs.items():
+    description = description_of(record, algorithm_spec)
+    if not EnvSetup.from_json(description.env_setup).held_wrappers:
+        policies = {name: replace(design, held=Held()) for name, design in policies.items()}
+    for policy, recorded in description.model_configs.items():
         model_config = dict(policies[policy].model_config)
         for key in setting_changes.differing(recorded, shown((), model_config)):
             if key not in recorded:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sagemaker_rl.algorithms.rllib.algorithm_settings import record_for
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.config.layer import AUTO
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, LAUNCHER
@@ -85,7 +86,9 @@ def _with_samplers(plan: Plan, placement: Placement, cpus: int, is_custom_env: b
         return placement
     batch = plan.option("train_batch_size_per_learner") or plan.option("train_batch_size")
     fragments = max(1, batch // _SHORTEST_FRAGMENT)
-    if placement.is_open("num_env_runners"):
+    runners_set = plan.settings.get((*CONFIG, "num_env_runners"))
+    is_by_auto = runners_set is not None and runners_set.source.startswith(AUTO)
+    if placement.is_open("num_env_runners") and not is_by_auto:
         count = min(cpus - 1, fragments // placement.num_envs_per_env_runner)
         # The trainer would only wait for a single worker.
         placement = _with_count(placement, "num_env_runners", count if count > 1 else 0)

@@ -45,6 +45,7 @@ class EnvProbe:
     removed_wrappers: Sequence[str] = ()
     expected_wrappers: Sequence[str] = ()
     """Those that change observations or actions, and that the model cannot hold."""
+    silent_wrappers: Sequence[str] = ()
     notices: Sequence[str] = ()
 
 
@@ -87,6 +88,7 @@ def _probe(plan: Plan, num_workers: int, precedent: Precedent | None, adds_mask:
     preparation = replace(
         preparation, removes_normalisers=bool(removal.names), mask_source=sample.mask_source
     )
+    preparation = replace(preparation, held=watch.hold(preparation.wrappers, sample.agents))
     probe = EnvProbe(
         creator=replace(creator, preparation=preparation),
         is_multi_agent=adapter.is_multi_agent,
@@ -96,6 +98,7 @@ def _probe(plan: Plan, num_workers: int, precedent: Precedent | None, adds_mask:
         most_at_once=len(adapter.possible_agents()) or sample.most_at_once,
         removed_wrappers=list(dict.fromkeys(removal.names)),
         expected_wrappers=watch.changing,
+        silent_wrappers=watch.silent,
         notices=sample.notices,
     )
     return _with_observations(probe, sample, plan, precedent)

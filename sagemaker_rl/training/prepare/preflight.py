@@ -18,7 +18,7 @@ from sagemaker_rl.config.schema import EVALUATION, MODEL, TRAINING
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import saved_model
-from sagemaker_rl.export.comparison import compare
+from sagemaker_rl.export.comparison import check_own_masks, compare
 from sagemaker_rl.export.onnx_graph import export_graphs
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner, recording_by_policy
 from sagemaker_rl.job import diagnosis
@@ -178,9 +178,8 @@ def _test_creator(plan: Plan, probe: EnvProbe) -> EnvCreator | None:
             "`required_reward` and `must_beat` need an env to test the model in. Set "
             "'rl.training.env'."
         )
-    # The published graph holds the preprocessing.
     preparation = replace(
-        probe.creator.preparation, preprocess=None, skips_present_wrappers=env != plan.option("env")
+        probe.creator.preparation.for_model(), skips_present_wrappers=env != plan.option("env")
     )
     return replace(creator_for(env), preparation=preparation)
 
@@ -209,6 +208,7 @@ def _rehearse_export(algorithm_spec: AlgorithmSpec, recording: Recording) -> Map
         raise UserError(
             f"The policy cannot be run or exported.{suspects} {diagnosis.report(error)}"
         ) from None
+    check_own_masks(algorithm_spec, graphs)
     if algorithm_spec.plan.launcher.saved_model is True:
         saved_model.check_possible(graphs.values())
     return network_of(reference, algorithm_spec.policies)

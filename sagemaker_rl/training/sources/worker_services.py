@@ -121,8 +121,12 @@ class WorkerServices:
     def start_own_workers(self, algorithm_spec: AlgorithmSpec) -> None:
         settings = algorithm_spec.plan.launcher
         if settings.rollout_workers:
+            omitted = set(algorithm_spec.env_setup.omitted_config_keys)
+            needs_script = bool(omitted - set(_left_out_of_task(algorithm_spec)))
             options = worker_options(
-                self.rendezvous.store, settings.startup_timeout_s, algorithm_spec.creator.custom
+                self.rendezvous.store,
+                settings.startup_timeout_s,
+                algorithm_spec.creator.custom or needs_script,
             )
             indices = range(1, settings.rollout_workers + 1)
             self._fleet.start_workers(

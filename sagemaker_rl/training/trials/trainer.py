@@ -80,7 +80,8 @@ class Trainer:
         )
         replay_source = self._replay_source() if is_same_env else None
 
-        config = build_config(spec.algorithm_spec, spec.video_dir)
+        steps = self.row["timesteps_total"]
+        config = build_config(spec.algorithm_spec, spec.video_dir, steps_at_start=steps)
         if (
             start
             and not replay_source

@@ -18,8 +18,9 @@ from sagemaker_rl.compat.coach import agents, parameters  # noqa: F401 (it defin
 from sagemaker_rl.compat.configuration_list import ConfigurationList
 from sagemaker_rl.config.hyperparameters import OUR_PREFIXES
 from sagemaker_rl.errors import UserError, suggestion
-from sagemaker_rl.job import exit_codes, script_exit
+from sagemaker_rl.job import exit_codes, files, script_exit
 from sagemaker_rl.job.context import current_job
+from sagemaker_rl.model.manifest import MANIFEST, read_manifest
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 
 if TYPE_CHECKING:
@@ -201,7 +202,8 @@ class SageMakerCoachPresetLauncher(SageMakerRayLauncher):
             shutil.rmtree(folder / "model", ignore_errors=True)
             folder.mkdir(exist_ok=True)
             index.write_bytes(_INDEX)
-            shutil.copytree(job.model_dir, folder / "model")
+            names = [MANIFEST, *read_manifest(job.model_dir).files]
+            files.copy(job.model_dir, folder / "model", names)
 
     def _evaluate(self) -> None:
         from sagemaker_rl.evaluation.coach_evaluation import EvaluatingManager

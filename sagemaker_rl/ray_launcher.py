@@ -205,10 +205,10 @@ class SageMakerRayLauncher:
         training = config.get("training") if isinstance(config, dict) else None
         if not isinstance(training, dict):
             return config
-        if self._state.is_resuming:
-            training.pop("restore", None)
-        elif checkpoint := self._state.workspace.restore_point(training.get("restore")):
+        if checkpoint := self._state.restore_point(training.get("restore")):
             training["restore"] = str(checkpoint.folder)
+        else:
+            training.pop("restore", None)
         return config
 
     def ray_init_config(self) -> dict[str, Any]:
@@ -236,15 +236,15 @@ class SageMakerRayLauncher:
     def save_checkpoint_and_serving_model(
         self, algorithm: str | None = None, env_string: str | None = None, use_pytorch: bool = False
     ) -> None:
-        """Writes the model folder through the next three hooks, and validates it."""
+        """Writes the model folder through the next three hooks, and validates and tests it."""
         self.save_experiment_config()
         self.copy_checkpoints_to_model_output()
         self.create_tf_serving_model(algorithm, env_string)
-        self._state.publish()
+        self._publish()
 
     def save_experiment_config(self) -> None:
         """Writes `params.json`."""
-        self._state.publisher.write_params(current_job().hyperparameters)
+        self._state.publisher.write_params()
 
     def copy_checkpoints_to_model_output(self) -> None:
         """Copies the last checkpoint, or the best, to `checkpoint/`."""
@@ -292,11 +292,12 @@ class SageMakerRayLauncher:
             script_exit.without_a_model(
                 "The script's own `launch` trained nothing that we can publish.", written_before
             )
-        if self._state.is_published:
-            if not self._is_in_our_launch:
-                self._write_repeat_file(self._state.result.specs)
-            if requirements := self._requirements_of(self._state.publisher.spec):
-                requirements.test_published_model()
+        if self._state.is_published and not self._is_in_our_launch:
+            self._write_repeat_file(self._state.result.specs)
+
+    def _publish(self) -> None:
+        requirements = self._requirements_of(self._state.publisher.spec)
+        self._state.publish(requirements.test if requirements else None)
 
     def _requirements_of(self, spec: TrialSpec) -> Requirements | None:
         if not spec.plan.launcher.has_requirements:
@@ -349,7 +350,7 @@ class SageMakerRayLauncher:
             arguments["use_pytorch"] = True
         hook(**arguments)
         if not self._state.is_published:
-            self._state.publish()
+            self._publish()
 
     def _start_node(self, ip: str, head_ip: str | None) -> None:
         from sagemaker_rl.training.hosts.ray_hosts import start_node

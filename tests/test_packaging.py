@@ -88,7 +88,8 @@ def test_settings_algorithms_presets_and_hooks_that_users_name():
     settings = (
         "checkpoint_interval_s max_restarts stall_timeout_s startup_timeout_s saved_model fast "
         "preset checkpoint_uri model_uri rollout_workers redis_url policy_store "
-        "max_staleness_steps required_reward must_beat test_episodes old_meanings mlflow_uri "
+        "max_staleness_steps required_reward must_beat test_episodes test_env_config "
+        "old_meanings mlflow_uri "
         "mlflow_experiment"
     )
     assert set(schema.LAUNCHER_KINDS) == set(settings.split())

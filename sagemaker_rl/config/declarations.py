@@ -68,6 +68,7 @@ LAUNCHER: Table = {
     **_each("required_reward", k.optional(_REAL)),
     **_each("must_beat", k.optional(k.name_or_object)),
     **_each("test_episodes", k.optional(k.integer(2)), when.REQUIRES),
+    **_each("test_env_config", k.optional(k.dictionary), when.REQUIRES),
 }
 
 TRAINING: Table = {

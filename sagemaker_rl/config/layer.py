@@ -32,6 +32,7 @@ SCRIPT = "script"
 HYPERPARAMETER = "hyperparameter"
 HOOK = "a launcher hook"
 SEARCH = "the search space"
+GIVEN = (SCRIPT, HYPERPARAMETER, HOOK, SEARCH)
 PRESET = "the preset "
 """Begins the source of a preset's setting. Its name follows."""
 AUTO = "auto: "
@@ -90,7 +91,7 @@ class Setting:
     @property
     def is_given(self) -> bool:
         """Whether the user wrote it, and not we or a preset."""
-        return self.source in (SCRIPT, HYPERPARAMETER, HOOK, SEARCH)
+        return self.source in GIVEN
 
     def over(self, other: Setting | None) -> Setting:
         if other is None or not isinstance(self.value, list):

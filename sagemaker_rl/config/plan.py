@@ -11,6 +11,7 @@ from sagemaker_rl.config.display import shown
 from sagemaker_rl.config.layer import Setting
 from sagemaker_rl.config.schema import (
     CONFIG,
+    EVALUATION,
     LAUNCHER,
     REPLAY,
     STOP,
@@ -155,6 +156,17 @@ class Plan:
     @property
     def searched_paths(self) -> list[Path]:
         return [path for path, setting in self.settings.items() if is_search(setting.value)]
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.searched_paths) or self.get(*TRAINING, "num_samples", default=1) > 1
+
+    @property
+    def tests_on_evaluation_data(self) -> bool:
+        """Whether the job's test plays what `evaluation_config` has set apart from training."""
+        launcher = self.launcher
+        is_apart = self.get(*EVALUATION, "env") or self.section(*EVALUATION, "env_config")
+        return launcher.has_requirements and bool(is_apart) and launcher.test_env_config is None
 
     def flat_json(self) -> dict[str, Any]:
         """What a checkpoint stores, and a resumed job compares.

@@ -7,7 +7,12 @@ from sagemaker_rl.config.schema import CONFIG, EVALUATION, LAUNCHER, dotted
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.secrecy import redaction, references
 
-_TAKE_REFERENCES = ((*CONFIG, "env_config"), (*EVALUATION, "env_config"), (*LAUNCHER, "redis_url"))
+_TAKE_REFERENCES = (
+    (*CONFIG, "env_config"),
+    (*EVALUATION, "env_config"),
+    (*LAUNCHER, "test_env_config"),
+    (*LAUNCHER, "redis_url"),
+)
 
 
 def learn(plan: Plan) -> None:

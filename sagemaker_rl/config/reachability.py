@@ -12,8 +12,6 @@ from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import CONFIG, EVALUATION, STOP, TRAINING
 from sagemaker_rl.errors import suggestion
 
-_LEARNING_STARTS = "num_steps_sampled_before_learning_starts"
-
 
 @dataclass(frozen=True)
 class Reach:
@@ -100,14 +98,6 @@ def _beyond_the_budget(plan: Plan, reach: Reach) -> Iterator[str]:
         yield (
             f"Warning: {interval.origin} is {interval.value:,}, but the job ends within "
             f"{_most_iterations(plan):,} iteration(s), so it never evaluates."
-        )
-    budget = plan.limits.get("timesteps_total", math.inf)
-    if plan.algorithm.fills_a_buffer_first and plan.option(_LEARNING_STARTS) > budget:
-        given = plan.settings.get((*CONFIG, _LEARNING_STARTS))
-        yield (
-            f"Warning: {given.origin if given else '`learning_starts`'} is "
-            f"{plan.option(_LEARNING_STARTS):,}, but the job's budget is {budget:,} steps, so it "
-            "may end before it learns."
         )
 
 

@@ -76,6 +76,7 @@ class LauncherSettings:
     required_reward: float | None = None
     must_beat: str | Callable[..., Any] | None = None
     test_episodes: int | None = None
+    test_env_config: Mapping[str, Any] | None = None
     mlflow_uri: str | None = None
     mlflow_experiment: str | None = None
 

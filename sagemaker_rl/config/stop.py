@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sagemaker_rl.config import value_types
@@ -43,6 +44,7 @@ _ALIASES = {path: name for name, path in RESULT_PATHS.items()} | {
     "evaluation/episode_reward_mean": "evaluation_return_mean",
     "evaluation/sampler_results/episode_reward_mean": "evaluation_return_mean",
 }
+EVALUATION_SCORE = "evaluation_return_mean"
 ESTIMATES = "estimates"
 _WITH_INTERVALS = (
     "logged_return",
@@ -64,6 +66,7 @@ LOSSES = "learners/"
 POLICY_RETURNS = "env_runners/module_episode_returns_mean/"
 AGENT_RETURNS = "env_runners/agent_episode_returns_mean/"
 _COUNTED_IN_ONES = ("training_iteration", "episodes_total")
+_NAME_OF_A_LIMIT = re.compile("step|iter|epoch|episode|budget|stop|time|total", re.IGNORECASE)
 
 
 def result_name(key: str, has_callbacks: bool, has_own_evaluation: bool = False) -> str | None:
@@ -102,6 +105,16 @@ def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | No
         if metrics.get(key) is not None and metrics[key] >= limit:
             return f"{key} reached {limit:.10g}"
     return None
+
+
+def holds_a_limit(name: Any, value: Any, limits: Collection[Any]) -> bool:
+    """Whether an argument or a variable of a script is where its stop rule comes from."""
+    if not isinstance(value, int | float | str) or not _NAME_OF_A_LIMIT.search(str(name)):
+        return False
+    try:
+        return float(value) in limits
+    except ValueError:
+        return False
 
 
 def fraction_done(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> float | None:

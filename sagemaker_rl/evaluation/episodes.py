@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
+import hashlib
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,8 @@ class Episode:
     """Without that of scripted opponents."""
     length: int
     infos: InfoValues
+    digest: bytes
+    """Of its observations and rewards, which tells an episode that repeats."""
 
     @property
     def reward(self) -> float:
@@ -83,6 +86,7 @@ class EpisodePlayer:
         generator = np.random.default_rng([series.seed, index, 1])
         totals = dict.fromkeys(lineup.policies, 0.0)
         infos = InfoValues({key: [] for key in series.info_keys})
+        digest = hashlib.sha256(_bytes_of(step.observations))
         began = time.monotonic()
         while not step.has_ended():
             if self._may_be_endless:
@@ -95,6 +99,7 @@ class EpisodePlayer:
             # The env may change an action in place, and the recording or a rule still holds it.
             step = adapter.step(copy.deepcopy(actions))
             infos.add(step.infos.values())
+            digest.update(_bytes_of((step.observations, step.rewards)))
             for agent, reward in read_rewards(adapter, step).items():
                 totals[lineup.policy_of(agent)] += reward
                 if self._recorder and isinstance(player := players[agent], ExploringPolicy):
@@ -105,7 +110,7 @@ class EpisodePlayer:
             video.finish()
         self._may_be_endless = False
         own_reward = sum(totals[policy] for policy in lineup.model.graphs)
-        return Episode(totals, own_reward, adapter.episode_steps, infos)
+        return Episode(totals, own_reward, adapter.episode_steps, infos, digest.digest())
 
     def close(self) -> None:
         try:
@@ -133,6 +138,14 @@ class EpisodePlayer:
             raise UserError("Only an env with a single agent can be recorded. Leave --record out.")
         entry = self._series.lineup.model.graph(None).entry
         return Recorder(folder, entry.observation_space, entry.action_space)
+
+
+def _bytes_of(value: Any) -> bytes:
+    if isinstance(value, Mapping):
+        value = tuple(value.values())
+    if isinstance(value, tuple | list):
+        return b"".join(map(_bytes_of, value))
+    return value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()
 
 
 def _first_free_number(video_dir: Path) -> int:

@@ -1,4 +1,4 @@
-"""Holds a job's published model to `required_reward` and `must_beat`."""
+"""Holds a job's staged model to `required_reward` and `must_beat`."""
 
 from __future__ import annotations
 
@@ -12,25 +12,28 @@ from pathlib import Path
 from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.rllib import scripted
-from sagemaker_rl.config.schema import EVALUATION
+from sagemaker_rl.config.schema import CONFIG, EVALUATION
 from sagemaker_rl.envs.adapter import AgentSpaces, EnvAdapter
-from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.errors import UserError
 from sagemaker_rl.evaluation.baseline import RANDOM, Baseline, find_baseline
 from sagemaker_rl.evaluation.episodes import Episode, EpisodePlayer, Series
 from sagemaker_rl.evaluation.lineup import Lineup
 from sagemaker_rl.evaluation.progress import Progress
-from sagemaker_rl.evaluation.results import Comparison
-from sagemaker_rl.job import diagnosis, files
+from sagemaker_rl.evaluation.results import Comparison, count_distinct
+from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.deadline import deadline
-from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.intervals import interval_of_mean
-from sagemaker_rl.model.loading import load_model
-from sagemaker_rl.model.manifest import MANIFEST
+from sagemaker_rl.model.loading import Model
+from sagemaker_rl.training.auto.rules import WHOLE_EPISODE_STEPS
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
+from sagemaker_rl.training.publishing.standing import MISSED, UNTESTED
 from sagemaker_rl.training.workspace import Workspace
 
 DEFAULT_EPISODES = 100
-_MISSED = "The model misses a requirement."
+
+
+class _Interrupted(Exception):
+    pass
 
 
 class Requirements:
@@ -54,16 +57,16 @@ class Requirements:
                         observation = step.observations[agent]
                         baseline.try_out(adapter, agent, design.served, observation)
 
-    def test_published_model(self) -> None:
-        model_dir = self._workspace.job.model_dir
-        kept = f"The model is kept in {model_dir}."
-        print(f"Testing the published model on {self._count:,} episodes.", flush=True)
+    def test(self, model: Model) -> str | None:
+        """Says why the model does not pass, if it does not."""
+        print(f"Testing the model on {self._count:,} episodes.", flush=True)
         try:
-            episodes, comparison = self._play_both(model_dir)
+            episodes, comparison = self._play_both(model)
+        except _Interrupted:
+            return f"{UNTESTED}, since the test was interrupted."
         except Exception as error:
-            raise SageMakerRLError(
-                f"The published model could not be tested. {diagnosis.report(error)}\n\n{kept}"
-            ) from None
+            print(diagnosis.report(error), flush=True)
+            return f"{UNTESTED}. {diagnosis.headline(error)}"
         verdicts = list(self._verdicts(episodes, comparison))
         missed = [sentence for is_met, sentence in verdicts if not is_met]
         sentences = [sentence for _, sentence in verdicts]
@@ -71,18 +74,16 @@ class Requirements:
             "tested", passed=not missed, text=" ".join(sentences), **_figures(episodes, comparison)
         )
         print(*sentences, sep="\n", flush=True)
-        _note_in_manifest(model_dir, missed)
-        if missed:
-            raise SageMakerRLError(" ".join([_MISSED, *missed, kept]))
+        return " ".join([MISSED, *missed]) if missed else None
 
     def rule_of(self, policy: str, agent: AgentSpaces | None) -> scripted.Rule:
         design = self._spec.policies[policy]
         return scripted.Rule(design.custom_spec, agent or design.encoding.agent)
 
-    def _play_both(self, model_dir: Path) -> tuple[list[Episode], Comparison | None]:
+    def _play_both(self, model: Model) -> tuple[list[Episode], Comparison | None]:
         # Not a fresh seed, or starting the job again would be another try.
         seed = self._spec.plan.option("seed") or 0
-        series = Series(self._make_env, Lineup(load_model(model_dir), script=self), seed)
+        series = Series(self._make_env, Lineup(model, script=self), seed)
         progress = Progress(self._count * (2 if self._baseline else 1))
         episodes = self._play(series, progress)
         if not (baseline := self._baseline):
@@ -108,9 +109,8 @@ class Requirements:
             player = EpisodePlayer(series)
         with contextlib.closing(player):
             for index in range(self._count):
-                if number := self._workspace.stop_signal.number:
-                    print("The test was interrupted. The same command again repeats it.")
-                    raise SystemExit(exit_code(number))
+                if self._workspace.stop_signal.number:
+                    raise _Interrupted
                 with deadline("An episode", self._settings.stall_timeout_s):
                     episodes.append(player.play(index))
                 progress.count_episode()
@@ -132,26 +132,22 @@ class Requirements:
     def _make_env(self) -> EnvAdapter:
         """That of `evaluation_config`, which may hold data that training never saw."""
         plan = self._spec.plan
-        settings = plan.config | plan.section(*EVALUATION)
-        config = {**plan.config.get("env_config", {}), **settings.get("env_config", {})}
-        return self._creator.make_adapter(EnvContext(config, 0), settings.get("horizon"))
-
-
-def _note_in_manifest(model_dir: Path, missed: list[str]) -> None:
-    """So that whoever serves the model is told. A later test replaces the verdict."""
-    manifest = files.read_json_object(model_dir / MANIFEST)
-    earlier = manifest.get("warnings", [])
-    warnings = [warning for warning in earlier if not warning.startswith(_MISSED)]
-    if missed:
-        warnings.append(" ".join([_MISSED, *missed]))
-    if warnings != earlier:
-        files.write_json(model_dir / MANIFEST, manifest | {"warnings": warnings})
+        config = {
+            **plan.section(*CONFIG, "env_config"),
+            **plan.section(*EVALUATION, "env_config"),
+            **(self._settings.test_env_config or {}),
+        }
+        horizon = plan.get(*EVALUATION, "horizon", default=plan.option("horizon"))
+        cut = plan.settings.get((*EVALUATION, "horizon"))
+        if cut and cut.is_by_auto:  # It saves steps in training, and is no part of the problem.
+            horizon = max(horizon, WHOLE_EPISODE_STEPS)
+        return self._creator.make_adapter(EnvContext(config, 0), horizon)
 
 
 def _figures(episodes: list[Episode], comparison: Comparison | None) -> dict[str, object]:
     """For the report."""
     rewards = [episode.own_reward for episode in episodes]
-    low, high = interval_of_mean(rewards) or (None, None)
+    low, high = interval_of_mean(rewards, count_distinct(episodes)) or (None, None)
     figures: dict[str, object] = {
         "mean_reward": statistics.fmean(rewards),
         "low": low,

@@ -23,6 +23,8 @@ class Comparison:
     differences: list[float]
     """The model's reward less the baseline's. Scripted opponents count in neither."""
     info: InfoSummary = field(default_factory=dict)
+    distinct: int | None = None
+    """How many of the pairs differ from each other."""
 
     @classmethod
     def of(cls, name: str, models: Sequence[Episode], baselines: Sequence[Episode]) -> Comparison:
@@ -32,19 +34,24 @@ class Comparison:
             [episode.own_reward for episode in baselines],
             [model.own_reward - baseline.own_reward for model, baseline in pairs],
             infos.summary([episode.infos for episode in baselines]),
+            count_distinct(models, baselines),
         )
 
     @property
+    def interval(self) -> list[float] | None:
+        return interval_of_mean(self.differences, self.distinct)
+
+    @property
     def is_beaten(self) -> bool:
-        interval = interval_of_mean(self.differences)
-        return interval is not None and interval[0] > 0
+        return self.interval is not None and self.interval[0] > 0
 
     def to_json(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "mean_reward": statistics.fmean(self.rewards),
             "difference": statistics.fmean(self.differences),
-            "difference_ci95": interval_of_mean(self.differences),
+            "difference_ci95": self.interval,
+            "distinct_episodes": self.distinct,
             "rewards": self.rewards,
             **({"info": self.info} if self.info else {}),
         }
@@ -56,7 +63,13 @@ class Comparison:
             f"It earns {_short(abs(difference))} {'less' if difference < 0 else 'more'} an episode "
             f"than the baseline's {_short(statistics.fmean(self.rewards))}"
         )
-        interval = interval_of_mean(self.differences)
+        interval = self.interval
+        count = len(self.rewards)
+        if interval is None and count > 1:
+            return (
+                f"These {count:,} episodes are all the same one, which cannot tell the model from "
+                f"{baseline}. {figures}. For a proof, let `reset` draw its start or its data."
+            )
         if interval is None:
             return f"One episode cannot tell the model from {baseline}. {figures}."
         if interval[0] > 0:
@@ -64,8 +77,8 @@ class Comparison:
         elif interval[1] < 0:
             verdict = f"The model is worse than {baseline}."
         else:
-            verdict = f"These {len(self.rewards):,} episodes cannot tell the model from {baseline}."
-        span = _span(interval)
+            verdict = f"These {count:,} episodes cannot tell the model from {baseline}."
+        span = _span(interval) + _of_distinct(self.distinct, count)
         return f"{verdict} {figures}. The difference has a 95% interval of {span}."
 
 
@@ -80,12 +93,15 @@ class Evaluation:
     info: InfoSummary = field(default_factory=dict)
     baseline: Comparison | None = None
     is_interrupted: bool = False
+    distinct: int | None = None
+    """How many of the episodes differ from each other."""
 
     def to_json(self) -> dict[str, Any]:
         summary: dict[str, Any] = {
             "episodes": len(self.rewards),
             "mean_reward": statistics.fmean(self.rewards),
-            "mean_reward_ci95": interval_of_mean(self.rewards),
+            "mean_reward_ci95": interval_of_mean(self.rewards, self.distinct),
+            "distinct_episodes": self.distinct,
             "std_reward": statistics.pstdev(self.rewards),
             "min_reward": min(self.rewards),
             "max_reward": max(self.rewards),
@@ -117,7 +133,10 @@ class Evaluation:
         for policy, mean in summary.get("policy_mean_rewards", {}).items():
             lines.append(f"Policy {policy}: {_rounded(mean)} an episode")
         if interval := summary["mean_reward_ci95"]:
-            lines.append(f"The mean has a 95% interval of {_span(interval)}.")
+            span = _span(interval) + _of_distinct(self.distinct, len(self.rewards))
+            lines.append(f"The mean has a 95% interval of {span}.")
+        elif len(self.rewards) > 1:
+            lines.append("The episodes are all the same one, so the mean has no interval.")
         lines += _info_lines("Info", self.info)
         if self.baseline:
             lines += _info_lines("The baseline's info", self.baseline.info)
@@ -138,7 +157,13 @@ def evaluation_of(
         },
         infos.summary([episode.infos for episode in episodes]),
         baseline,
+        distinct=count_distinct(episodes),
     )
+
+
+def count_distinct(*series: Sequence[Episode]) -> int:
+    """Seeds count as one if each player met the same observations and rewards with both."""
+    return len({tuple(own.digest for own in same_seed) for same_seed in zip(*series, strict=True)})
 
 
 def episode_line(reward: float, steps: int) -> str:
@@ -152,6 +177,10 @@ def _info_lines(title: str, info: InfoSummary) -> list[str]:
         for key, own in info.items()
         if own
     ]
+
+
+def _of_distinct(distinct: int | None, count: int) -> str:
+    return "" if distinct in (None, count) else f", from the {distinct:,} episodes that differ"
 
 
 def _span(interval: Sequence[float]) -> str:

@@ -7,12 +7,18 @@ import statistics
 from collections.abc import Sequence
 
 
-def interval_of_mean(values: Sequence[float]) -> list[float] | None:
-    """Student's, at 95%. One value gives none."""
-    if len(values) < 2:
+def interval_of_mean(
+    values: Sequence[float], distinct: int | None = None, confidence: float = 0.95
+) -> list[float] | None:
+    """Student's. Values that come from only so many `distinct` episodes count as that many.
+
+    One gives none.
+    """
+    count = len(values) if distinct is None else distinct
+    if count < 2:
         return None
     from scipy.special import stdtrit
 
-    standard_error = statistics.stdev(values) / math.sqrt(len(values))
-    margin = float(stdtrit(len(values) - 1, 0.975)) * standard_error
+    standard_error = statistics.pstdev(values) / math.sqrt(count - 1)
+    margin = float(stdtrit(count - 1, (1 + confidence) / 2)) * standard_error
     return [statistics.fmean(values) - margin, statistics.fmean(values) + margin]

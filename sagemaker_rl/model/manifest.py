@@ -148,6 +148,8 @@ class Manifest:
     num_steps_trained: int | None = None
     """0 if no update has touched the model. None in a model of the first release."""
     warnings: list[str] = field(default_factory=list)
+    passed_test: bool | None = None
+    """None if its job had no requirements, or if the model is older than this field."""
 
     def to_json(self) -> dict[str, Any]:
         """Only a graph that takes float64 needs format 2, and one that holds wrappers 3."""

@@ -147,6 +147,8 @@ class _RunReader:
         watchdog_events = self._events["watchdog"][-_MOST_WATCHDOG_LINES:]
         plans = {number_in(event, "trial"): event for event in self._events["plan"]}
         published = self._published()
+        if held_back := self._latest.get("held_back"):
+            self._warnings.append(str(held_back.get("text")))
         outcome = self.outcome()
         trials = [
             self._trial(index, curves[index], plans.get(index), published, outcome["status"])
@@ -229,7 +231,7 @@ class _RunReader:
     def _test(self) -> dict[str, Any] | None:
         """How the published model did against the job's requirements."""
         event = self._latest.get("tested", {})
-        if number_in(event, "mean_reward", None) is None:
+        if number_in(event, "mean_reward", None) is None or "held_back" in self._latest:
             return None
         keys = ("mean_reward", "low", "high", "baseline_reward", "difference")
         figures = {key: number_in(event, key, None) for key in keys}

@@ -10,11 +10,13 @@ from sagemaker_rl.cluster import startup
 from sagemaker_rl.config import plan_secrets
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare import experiment_dict
 from sagemaker_rl.training.prepare.first_plan import first_plan
-from sagemaker_rl.training.prepare.step import is_resuming
+from sagemaker_rl.training.prepare.step import restore_point
 from sagemaker_rl.training.publishing import step as publishing
+from sagemaker_rl.training.publishing.choice import choose_checkpoint
 from sagemaker_rl.training.publishing.publisher import Publisher
 from sagemaker_rl.training.trials import run_trials
 from sagemaker_rl.training.trials.script_runs_tune import ScriptRunsTune
@@ -40,7 +42,7 @@ class HookState:
         self._revise = revise
         self.workspace = workspace
         self.result = TrainingResult(specs=[])
-        self.is_published = False
+        self.model: publishing.PublishedModel | None = None
         self.plan_as_given: Plan | None = None
         """The merged layers, before any hook or old meaning has changed them."""
         self._publishes_in_place = publishes_in_place
@@ -73,20 +75,21 @@ class HookState:
         handed_out = _as_dictionary(self._plan)
         return experiment_dict.with_changes(self._plan, handed_out, experiment, room.cpus)
 
-    @property
-    def is_resuming(self) -> bool:
-        if self._plan is None:
-            return bool(self.workspace.earlier_trials().trials)
-        return is_resuming(self.workspace, self._plan)
+    def restore_point(self, location: str | None) -> Checkpoint | None:
+        return restore_point(self.workspace, self._plan, location)
 
     @property
     def has_checkpoint(self) -> bool:
-        return publishing.checkpoint_to_publish(self.workspace, self._training()) is not None
+        return choose_checkpoint(self._training().specs) is not None
+
+    @property
+    def is_published(self) -> bool:
+        return self.model is not None
 
     @property
     def publisher(self) -> Publisher:
         if self._publisher is None:
-            chosen = publishing.checkpoint_to_publish(self.workspace, self._training())
+            chosen = choose_checkpoint(self._training().specs)
             if chosen is None:
                 raise UserError(
                     "There is no checkpoint to publish. A script that runs Tune itself must give "
@@ -97,10 +100,9 @@ class HookState:
             )
         return self._publisher
 
-    def publish(self) -> None:
+    def publish(self, test: publishing.Test | None) -> None:
         publisher = self.publisher
-        publishing.publish(self.workspace, self.result, publisher)
-        self.is_published = True
+        self.model = publishing.publish(self.workspace, self.result, publisher, test)
 
     @contextlib.contextmanager
     def ending(self) -> Iterator[None]:
@@ -112,7 +114,7 @@ class HookState:
             if self._publisher:
                 self._publisher.close()
             failure = publishing.publishing_failure(self.workspace, error, self.is_published)
-        publishing.end_job(self.workspace, self.result, self.is_published, failure)
+        publishing.end_job(self.workspace, self.result, self.model, failure)
 
     def _training(self) -> TrainingResult:
         """A script that runs Tune itself does not tell us when its trials have ended."""

@@ -14,6 +14,7 @@ from sagemaker_rl.job.events import EventLog
 from sagemaker_rl.job.stop_signal import StopSignal
 from sagemaker_rl.training.checkpoints import starting_point
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
+from sagemaker_rl.training.checkpoints.fingerprint import Fingerprints
 from sagemaker_rl.training.checkpoints.s3_sync import S3Sync
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.publishing import model_swap
@@ -31,7 +32,8 @@ class Workspace:
         self.job = job
         self.event_log = EventLog(job.intermediate_dir)
         self.stop_signal = StopSignal()
-        self.s3 = S3Sync(job.checkpoint_dir, job.model_dir)
+        self.s3 = S3Sync(job.checkpoint_dir)
+        self.fingerprints = Fingerprints(job)
         self.cleanup = contextlib.ExitStack()
         """Close it when the job ends."""
         self.cleanup.callback(self.s3.close)

@@ -47,7 +47,12 @@ COVERED_BY = {
     **dict.fromkeys(("launcher.saved_model", "training.keep_checkpoints_num"), "test_jobs.py"),
     "training.checkpoint_freq": "test_jobs.py",
     **dict.fromkeys(
-        ("launcher.required_reward", "launcher.must_beat", "launcher.test_episodes"),
+        (
+            "launcher.required_reward",
+            "launcher.must_beat",
+            "launcher.test_episodes",
+            "launcher.test_env_config",
+        ),
         "test_requirements.py",
     ),
     **dict.fromkeys(

@@ -139,7 +139,8 @@ class Bench:
         publisher.copy_checkpoint()
         if saved_model:
             publisher.write_saved_model()
-        assert publisher.commit("completed") > 0
+        assert publisher.validate("completed") > 0
+        assert publisher.commit(apart=folder.with_name("held_back")) is None
         publisher.close()
         return folder
 

@@ -4,11 +4,13 @@ import json
 
 from bench import InProcessValidator
 
+from sagemaker_rl.evaluation.requirements import Requirements
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare.first_plan import first_plan
 from sagemaker_rl.training.prepare.step import prepare
-from sagemaker_rl.training.publishing.step import checkpoint_to_publish, open_publisher, publish
+from sagemaker_rl.training.publishing.choice import choose_checkpoint
+from sagemaker_rl.training.publishing.step import end_job, open_publisher, publish
 from sagemaker_rl.training.trials import run_trials
 from sagemaker_rl.training.trials.step import TrainingResult
 from sagemaker_rl.training.trials.trainer import Trainer
@@ -29,10 +31,12 @@ class Output:
         self.model = folder / "model"
         self.checkpoints = folder / "checkpoints"
         self.is_interrupted_at_once = False
+        self.failure = None
+        """What the next start's training is given up for."""
         self.trained = []
         """The trials that the latest start trained."""
 
-    def start(self, env, stop, run="PPO", training=None, variables=None, **config):
+    def start(self, env, stop, run="PPO", training=None, variables=None, launcher=None, **config):
         small = PPO if run == "PPO" else OFF_POLICY
         config = {"num_workers": 0, "model": {"fcnet_hiddens": [4]}, **small, **config}
         stop = stop if isinstance(stop, dict) else {"training_iteration": stop}
@@ -44,7 +48,7 @@ class Output:
                 "config": config,
                 **(training or {}),
             },
-            "launcher": {"saved_model": False},
+            "launcher": {"saved_model": False, **(launcher or {})},
         }
         return self.start_experiment(experiment, variables)
 
@@ -62,12 +66,14 @@ class Output:
                     self._train(spec)
             run_trials.rewrite_metrics(specs, workspace.metrics_log(), only_saved=False)
             status = "interrupted" if self.is_interrupted_at_once else "completed"
-            result = TrainingResult(specs, status)
-            if chosen := checkpoint_to_publish(workspace, result):
-                publisher = open_publisher(workspace, *chosen)
-                publisher.write_params()
-                publisher.copy_checkpoint()
-                publish(workspace, result, publisher)
+            result = TrainingResult(specs, "failed" if self.failure else status, self.failure)
+            publisher = open_publisher(workspace, *choose_checkpoint(specs))
+            publisher.write_params()
+            publisher.copy_checkpoint()
+            test = None
+            if publisher.spec.plan.launcher.has_requirements:
+                test = Requirements(workspace, publisher.spec).test
+            end_job(workspace, result, publish(workspace, result, publisher, test))
         return self
 
     def _train(self, spec):

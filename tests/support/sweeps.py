@@ -10,7 +10,7 @@ from sagemaker_rl.job.context import Job
 from sagemaker_rl.training.hosts.room import Room
 from sagemaker_rl.training.prepare.experiment_dict import make_plan
 from sagemaker_rl.training.prepare.step import prepare
-from sagemaker_rl.training.publishing.step import checkpoint_to_publish
+from sagemaker_rl.training.publishing.choice import choose_checkpoint
 from sagemaker_rl.training.trials.step import has_work, train
 from sagemaker_rl.training.trials.trainer import Trainer
 from sagemaker_rl.training.workspace import Workspace
@@ -63,5 +63,5 @@ def start(folder, plan):
             had_work=had_work,
             specs=result.specs,
             iterations=[getattr(spec.store.latest(), "iteration", 0) for spec in result.specs],
-            best=checkpoint_to_publish(workspace, result)[0].index,
+            best=choose_checkpoint(result.specs)[0].index,
         )

@@ -279,7 +279,7 @@ def test_signals_of_2019_scripts_outlast_a_passing_error(gate, tmp_path, monkeyp
 
 
 def test_access_is_checked_at_the_start(gate, tmp_path):
-    kept = s3_sync.S3Sync(tmp_path, tmp_path)
+    kept = s3_sync.S3Sync(tmp_path)
     with pytest.raises(UserError, match=r"`rl.launcher.model_uri` cannot be used.*NoSuchBucket"):
         kept.open(LauncherSettings(model_uri="s3://absent/run"))
     gate.refuse = lambda method, *_: method == "DELETE" and (403, "AccessDenied")
@@ -308,8 +308,8 @@ def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(
     monkeypatch.setattr(s3_sync, "_POLL_S", 0.05)
     monkeypatch.setattr(s3_sync, "_BRIEF_PATIENCE_S", 0)
     (tmp_path / "model").mkdir()
-    (tmp_path / "model/manifest.json").write_text("{}")
-    kept = s3_sync.S3Sync(tmp_path / "checkpoints", tmp_path / "model")
+    (tmp_path / "model/manifest.json").write_text('{"status": "completed", "files": {}}')
+    kept = s3_sync.S3Sync(tmp_path / "checkpoints")
     kept.open(LauncherSettings(checkpoint_uri=URI, model_uri=f"{URI}/best.tar.gz"))
     gate.refuse = lambda *_: (503, "SlowDown")
     save(tmp_path / "checkpoints", 1)
@@ -318,13 +318,13 @@ def test_outage_is_outlasted_and_what_is_missing_at_the_end_is_a_failure(
     wait_for("up to date again")
 
     save(tmp_path / "checkpoints", 2)
-    (failure,) = kept.flush(with_model=True, in_a_hurry=False)
+    (failure,) = kept.flush(tmp_path / "model", in_a_hurry=False)
     assert failure.startswith(
         f"S3 did not get all of {tmp_path}/model. Cannot write {URI}/best.tar.gz"
     )
     assert "trial_000/checkpoint_000002/checkpoint.json" in S3Folder(URI).names()
     gate.refuse = lambda *_: None
-    assert kept.flush(with_model=True, in_a_hurry=False) == []
+    assert kept.flush(tmp_path / "model", in_a_hurry=False) == []
     S3Folder(URI).download("best.tar.gz", tmp_path / "copy")
     with tarfile.open(tmp_path / "copy") as archive:
         assert archive.getnames() == ["manifest.json"]

@@ -20,7 +20,7 @@ from starts import Output, contents
 from toy_envs import Corridor
 
 from sagemaker_rl import load_policy
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import SageMakerRLError, UserError
 from sagemaker_rl.job.context import CHECK_VARIABLE, FolderInUse, Job
 from sagemaker_rl.report.run_folder import RunFolder
 from sagemaker_rl.training.checkpoints.store import REPLAY_BUFFER, read_checkpoint
@@ -55,6 +55,9 @@ def as_the_first_release_wrote_them(output):
     for file in output.checkpoints.rglob("checkpoint.json"):
         record = json.loads(file.read_text())
         del record["description"], record["identity"]
+        record["settings"] = {
+            key: value for key, value in record["settings"].items() if key.startswith("rl.")
+        }
         stored = read_checkpoint(jobs.FIXTURES / "format_1/model/checkpoint").record.network
         record["network"] = {
             key: value for key, value in record["network"].items() if key in stored
@@ -64,23 +67,24 @@ def as_the_first_release_wrote_them(output):
 
 
 @pytest.mark.parametrize("is_old", [False, True])
-def test_a_finished_job_with_other_settings_keeps_the_description_of_what_trained_it(
-    output, capsys, is_old
-):
-    output.start(Corridor, 1, lr=0.01, env_config={"bonus": 3}, horizon=8)
+def test_a_finished_job_is_published_again_as_it_was_and_refuses_other_settings(output, is_old):
+    settings = {"lr": 0.01, "env_config": {"bonus": 3}, "horizon": 8}
+    output.start(Corridor, 1, **settings)
     manifest = output.manifest
     config = output.params["training"]["config"]
     graph = output.graph
     if is_old:
         as_the_first_release_wrote_them(output)
-    output.start(Hallway, 1, lr=0.5, env_config={"pay": 2})
+    for change, message in (
+        ({"lr": 0.5}, r"has finished.*lr was 0\.01 and is now 0\.5.*Raise the stop rule"),
+        ({"env_config": {"pay": 2}}, "bonus was 3 and is now not set"),
+    ):
+        with pytest.raises(UserError, match=message):
+            output.start(Corridor, 1, **settings | change)
+    output.start(Corridor, 1, **settings)
     assert (output.trained, output.graph) == ([], graph)
     assert {**output.manifest, "files": None} == {**manifest, "files": None}
     assert output.params["training"]["config"] == config
-    assert (
-        "Warning: nothing is left to train, so these changes have no effect."
-        in capsys.readouterr().out
-    )
 
 
 def test_a_setting_that_is_part_of_the_graph_is_the_checkpoints_too(output):
@@ -88,7 +92,9 @@ def test_a_setting_that_is_part_of_the_graph_is_the_checkpoints_too(output):
         Dial, 1, env_config={"reach": 2}, model={"fcnet_hiddens": [4], "log_std_clip_param": 0.001}
     )
     graph = first.graph
-    assert output.start(Dial, 1, env_config={"reach": 2}).graph == graph
+    shutil.rmtree(output.model)
+    output.is_interrupted_at_once = True
+    assert output.start(Dial, 2, env_config={"reach": 2}).graph == graph
 
 
 def test_training_on_with_other_settings_records_the_earlier_ones(output):
@@ -295,8 +301,10 @@ def test_training_goes_on_from_the_published_model_when_the_checkpoints_are_gone
 def test_a_model_of_the_first_release_is_resumed_from(output):
     shutil.copytree(jobs.FIXTURES / "format_1/model", output.model)
     config = {"model": {"fcnet_hiddens": [16]}, "observation_filter": "MeanStdFilter"}
-    output.start("CartPole-v1", {"timesteps_total": 100}, **config)
-    assert output.trained == []
+    with pytest.raises(UserError, match="has finished"):
+        output.start("CartPole-v1", {"timesteps_total": 100}, **config)
+    output.is_interrupted_at_once = True
+    output.start("CartPole-v1", {"timesteps_total": 30_000}, **config)
     assert output.manifest["timesteps_total"] == 28707
     assert output.params["lr"] == 0.01
     assert load_policy(output.model).act([0, 0, 0.1, 1]) == 1
@@ -396,18 +404,25 @@ def test_a_stop_right_after_a_best_score_still_saves_the_replay_buffer(bench):
     )
 
 
-def test_an_untrained_model_says_so_in_the_log_the_manifest_and_the_report(output, capsys):
-    output.start(Corridor, 1, "DQN", learning_starts=1000)
+def test_an_untrained_model_fails_its_job_and_says_so_in_the_manifest_and_the_report(output):
+    with pytest.raises(SageMakerRLError, match="untrained: no update was made in its 40 steps"):
+        output.start(Corridor, 1, "DQN", learning_starts=1000)
     (warning,) = output.manifest["warnings"]
-    assert warning.startswith("The model is untrained: no update was made in its 40 steps")
+    assert warning.startswith("The model is untrained")
     assert output.manifest["num_steps_trained"] == 0
-    assert f"Warning: {warning}" in capsys.readouterr().out
     assert warning in RunFolder.at(output.folder).read()["warnings"]
     assert output.start(Corridor, 2, "DQN").manifest["warnings"] == []
 
 
+def test_a_budget_that_ends_before_learning_starts_is_refused(output):
+    with pytest.raises(UserError, match=r"leaves 500 steps.*after 1,000"):
+        output.start(Corridor, {"timesteps_total": 500}, "DQN", learning_starts=1000)
+    assert output.trained == []
+
+
 def test_a_model_is_untrained_only_if_its_learning_rate_was_always_0(output):
-    assert "its learning rate was 0" in output.start(Corridor, 1, lr=0).manifest["warnings"][0]
+    with pytest.raises(SageMakerRLError, match="its learning rate was 0"):
+        output.start(Corridor, 1, lr=0)
     assert output.start(Corridor, 2, lr=0.1).start(Corridor, 3, lr=0).manifest["warnings"] == []
 
 

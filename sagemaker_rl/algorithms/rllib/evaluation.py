@@ -6,13 +6,17 @@ Its score is that of the policy which this iteration's checkpoint would serve.
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import ray
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR, COMPONENT_LEARNER, COMPONENT_RL_MODULE
-from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
+from ray.rllib.utils.metrics import (
+    ENV_RUNNER_RESULTS,
+    EVALUATION_RESULTS,
+    NUM_ENV_STEPS_SAMPLED_LIFETIME,
+)
 from ray.rllib.utils.metrics.stats.base import StatsBase
 
 from sagemaker_rl.algorithms.rllib.results import (
@@ -35,12 +39,15 @@ else:
 
 _SOURCE = "evaluation follows training"
 _DEFAULT_EPISODES = 10
+_MOST_EPISODES = 500
 _MEAN_RETURN = "episode_return_mean"
 _SCORES = {
     **{f"episode_return_{name}": f"episode_reward_{name}" for name in ("mean", "min", "max")},
     "episode_len_mean": "episode_len_mean",
 }
 """RLlib's name for each score, and its old one."""
+_Answer = tuple[list[tuple[float, int]], Any]
+"""A runner's returns and lengths of episodes, and its metrics."""
 
 
 def adjustments(plan: Plan) -> Iterator[Adjustment]:
@@ -83,6 +90,10 @@ class Evaluating(Algorithm):
 
     needs_score: ClassVar[bool] = False
     """Whether the job stops or ranks by the mean return of evaluation."""
+    plays_more_episodes = False
+    """Whether `evaluation_duration` is only the least number, since the job ranks by them."""
+    steps_at_iteration_start = 0
+    _episodes: Sequence[tuple[float, int]] = ()
     _has_warned = False
     _has_endless_episodes = False
 
@@ -91,8 +102,13 @@ class Evaluating(Algorithm):
         # First in line, so that the user's callbacks see the true scores.
         self.callbacks.insert(0, _OnEvaluateEnd(self._complete))
 
+    @property
+    def evaluation_returns(self) -> list[float]:
+        """Of the latest evaluation, in the order of play."""
+        return [float(total) for total, _ in self._episodes]
+
     def evaluate(self, parallel_train_future: Any = None) -> Any:
-        self._episodes: list[tuple[float, int]] = []
+        self._episodes = []
         self._own_results: dict[str, Any] = {}
         if self.eval_env_runner_group is not None:
             self._hand_over_policy()
@@ -123,18 +139,16 @@ class Evaluating(Algorithm):
         # A callback asks for it, in a job with no evaluation runners.
         if env_runner is self.env_runner:
             return super()._evaluate_on_local_env_runner(env_runner)
-        config = self.config
-        played = env_runner.play_for_score(
-            config.evaluation_duration,
-            config.evaluation_duration_unit,
-            not self._has_endless_episodes,
-        )
-        return self._take([played])
+        unit = self.config.evaluation_duration_unit
+        may_overrun = not self._has_endless_episodes
+        return self._score(lambda count: [env_runner.play_for_score(count, unit, may_overrun)])
 
     def _evaluate_with_fixed_duration(self) -> Any:
+        return self._score(self._play_on_runners)
+
+    def _play_on_runners(self, left: int) -> list[_Answer]:
         config = self.config
         group = self.eval_env_runner_group
-        left = config.evaluation_duration
         answers = []
         # The share of a runner that dies goes to the others.
         while left and (runners := group.healthy_worker_ids()[:left]):
@@ -156,19 +170,35 @@ class Evaluating(Algorithm):
                 break
             left -= sum(share for share, _ in new)
             answers += [answer for _, answer in new]
-        return self._take(answers)
+        return answers
 
-    def _take(
-        self, answers: list[tuple[list[tuple[float, int]], Any]]
-    ) -> tuple[None, int, int, list[Any]]:
+    def _score(self, play: Callable[[int], list[_Answer]]) -> tuple[None, int, int, list[Any]]:
         """Returns what RLlib expects of its own ways to evaluate, and then does not read."""
-        self._episodes = [episode for episodes, _ in answers for episode in episodes]
-        if answers and not self._episodes and self.config.evaluation_duration_unit == "timesteps":
+        in_steps = self.config.evaluation_duration_unit == "timesteps"
+        answers: list[_Answer] = []
+        count = self.config.evaluation_duration
+        while count > 0:
+            answers += (new := play(count))
+            episodes = [episode for own, _ in new for episode in own]
+            self._episodes = [*self._episodes, *episodes]
+            count = self._more_episodes() if episodes and not in_steps else 0
+        if answers and not self._episodes and in_steps:
             self._has_endless_episodes = True
         self.metrics.aggregate(
             [metrics for _, metrics in answers], key=(EVALUATION_RESULTS, ENV_RUNNER_RESULTS)
         )
         return None, 0, 0, []
+
+    def _more_episodes(self) -> int:
+        """As many as fit into half of the steps that were trained since the last evaluation."""
+        if not self.plays_more_episodes:
+            return 0
+        sampled = self.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
+        trained = (sampled - self.steps_at_iteration_start) * self.config.evaluation_interval
+        lengths = [length for _, length in self._episodes]
+        fitting = int((trained / 2 - sum(lengths)) // max(1, *lengths))
+        # In small rounds, since the next episodes may be longer than any so far.
+        return min(fitting, len(lengths), _MOST_EPISODES - len(lengths))
 
     def _evaluate_with_custom_eval_function(self) -> tuple[Any, int, int]:
         answer = self.config.custom_evaluation_function(self, self.eval_env_runner_group)
@@ -205,7 +235,8 @@ class Evaluating(Algorithm):
                 statistics.fmean(lengths),
             )
             runners |= dict(zip(_SCORES, scores, strict=True))
-            runners |= dict(zip(INTERVAL, interval_of_mean(returns) or (), strict=False))
+            if len(set(self._episodes)) > 1:  # Or else they may all be one episode.
+                runners |= dict(zip(INTERVAL, interval_of_mean(returns) or (), strict=False))
         results |= {
             old_name: runners[name] for name, old_name in _SCORES.items() if name in runners
         }

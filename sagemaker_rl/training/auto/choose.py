@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from sagemaker_rl.config.layer import AUTO, Layer
 from sagemaker_rl.config.plan import Plan
@@ -11,18 +13,29 @@ from sagemaker_rl.errors import SettingError
 from sagemaker_rl.training.auto import rules
 from sagemaker_rl.training.auto.random_play import play_at_random
 from sagemaker_rl.training.auto.rules import Choice
+from sagemaker_rl.training.checkpoints.setting_changes import Settings, in_problem
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.prepare.sweep import trial_plans
 
 Resolve = Callable[[Sequence[Layer]], Plan]
 """Merges the user's layers with those of `auto`."""
 _RUN = (*TRAINING, "run")
+_OF_THE_NETWORK = ("model_config", "observation_filter")
 
 
-def chosen_plan(provisional: Plan, resolve: Resolve, start: Checkpoint | None) -> Plan:
-    """`start` is the checkpoint that training goes on from, whose choices are kept."""
-    if start and (kept := _choices_of(start)):
-        return resolve(_layers(kept)).noted("`auto` keeps the choices that the checkpoint has.")
+def chosen_plan(
+    provisional: Plan, resolve: Resolve, start: Checkpoint | None, fingerprint: Settings
+) -> Plan:
+    """`start` is the checkpoint that training goes on from.
+
+    Its choices are kept, but if the problem has changed, only those that its network needs.
+    """
+    kept = _choices_of(start) if start else []
+    if start and kept:
+        plan = resolve(_layers(kept))
+        present = {**start.record.settings, **plan.flat_json(), **fingerprint}
+        if plan.searched_paths or not in_problem(start.record.settings, present):
+            return plan.noted("`auto` keeps the choices that the checkpoint has.")
     if provisional.get(*CONFIG, "observation_space") is not None:
         raise SettingError(
             "`auto` must try the env, which declared spaces replace. Name an algorithm in "
@@ -39,12 +52,33 @@ def chosen_plan(provisional: Plan, resolve: Resolve, start: Checkpoint | None) -
         settings = with_only(algorithm).settings.values()
         return len({setting.spelled for setting in settings if setting.is_given})
 
+    options = [own for own in kept if own.path == _RUN]
     # Of equals, `max` takes the first.
-    algorithm = max(rules.algorithms(_first_trial(provisional), play), key=settings_taken)
+    algorithm = max(
+        options or rules.algorithms(_first_trial(provisional), play), key=settings_taken
+    )
     given = with_only(algorithm)
     choices = rules.settings(_first_trial(given), play)
+    if start and kept:
+        budget = given.limits.get("timesteps_total", 0)
+        done = start.record.metrics["timesteps_total"]
+        choices = [_begun_at(done, budget, own) for own in choices if not _is_of_network(own)]
+        choices += filter(_is_of_network, kept)
     open_choices = [choice for choice in choices if not given.is_set_by_user(*choice.path)]
     return resolve(_layers([algorithm, *open_choices]))
+
+
+def _is_of_network(choice: Choice) -> bool:
+    return any(key in choice.path for key in _OF_THE_NETWORK)
+
+
+def _begun_at(done: int, budget: float, choice: Choice) -> Choice:
+    """A schedule that has run out would leave a policy no way to learn a changed problem."""
+    if not isinstance(choice.value, list) or not 0 < done < budget:
+        return choice
+    (_, first), (end, last) = choice.value
+    end = done + math.ceil(end * (budget - done) / budget)
+    return replace(choice, value=[[0, first], [done, first], [end, last]])
 
 
 def _first_trial(plan: Plan) -> Plan:

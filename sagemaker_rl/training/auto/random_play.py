@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
+import itertools
 import statistics
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
@@ -21,10 +24,17 @@ from sagemaker_rl.training.prepare.env_preparation import with_atari_defaults
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
 from sagemaker_rl.training.prepare.env_sample import random_actions, spaces_of
 
-ENDLESS_AFTER_STEPS = 10_000
+ENDLESS_AFTER_STEPS = 600_000
+"""More than a year of minutes."""
+_MOST_STEPS = 10_000
+_STEPS_AT_ONCE = 100
 _ENOUGH_STEPS = 2000
 _ENOUGH_EPISODES = 3
 _MOST_S = 10.0
+_MOST_S_FOR_AN_END = 60.0
+_LEAST_EPISODES_TO_CORRELATE = 3
+_RIVALRY = -0.3
+"""Rewards that correlate below it, by more than chance explains, are those of rivals."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,10 @@ class RandomPlay:
     paying_steps: int
     """Those with a reward that is not 0."""
     judges_goals: bool
+    returns: list[dict[Any, float]]
+    """Of each episode, by agent."""
+    step_limit: int | None
+    """Where the env says that it ends every episode."""
     has_one_copy: bool = False
     """Whether the env can be made only once at a time."""
 
@@ -58,6 +72,26 @@ class RandomPlay:
     @property
     def is_sparse(self) -> bool:
         return self.paying_steps < 0.2 * self.steps
+
+    @property
+    def is_one_team(self) -> bool:
+        """Whether all agents were seen to earn alike, so that their sum is what each one wants."""
+        earn_alike = all(np.ptp(list(own.values()) or [0]) == 0 for own in self.returns)
+        return not self.probe.is_multi_agent or (earn_alike and self.paying_steps > 0)
+
+    @property
+    def rivals(self) -> list[tuple[Any, Any]]:
+        """The pairs of agents of which one does well when the other does badly."""
+        count = len(self.returns)
+        if count < _LEAST_EPISODES_TO_CORRELATE:
+            return []
+        agents = list(self.probe.agents)
+        table = [[own.get(agent, 0.0) for own in self.returns] for agent in agents]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            correlations = np.atleast_2d(np.corrcoef(table))
+        limit = min(_RIVALRY, max(-4 / count**0.5, -0.999))
+        pairs = itertools.combinations(range(len(agents)), 2)
+        return [(agents[i], agents[j]) for i, j in pairs if correlations[i, j] < limit]
 
 
 def play_at_random(plan: Plan) -> RandomPlay:
@@ -86,19 +120,36 @@ def _play(plan: Plan, probe: EnvProbe, adapter: EnvAdapter) -> RandomPlay:
     legal = functools.cache(lambda agent: LegalActions(spaces_of(agent, adapter, plan, source)))
     timeout_s = plan.launcher.stall_timeout_s
     lengths: list[int] = []
+    returns: list[dict[Any, float]] = []
+    earned: dict[Any, float] = collections.defaultdict(float)
     paying_steps = 0
     with deadline("The env's first reset", plan.launcher.startup_timeout_s):
         step = adapter.reset(0)
-    ends_at = time.monotonic() + _MOST_S
-    for steps in range(1, ENDLESS_AFTER_STEPS + 1):
-        actions = random_actions(adapter, step, legal, random)
+    began = time.monotonic()
+    steps = 0
+    while not _has_seen_enough(steps, len(lengths), time.monotonic() - began):
+        # An env that has come this far is fast, and the deadline would take most of the time.
         with deadline("Training stalled: a step of the env", timeout_s):
-            step = adapter.step(actions)
-            paying_steps += any(read_rewards(adapter, step).values())
-            if step.has_ended():
-                lengths.append(adapter.episode_steps)
-                step = adapter.reset()
-        has_enough = steps >= _ENOUGH_STEPS and len(lengths) >= _ENOUGH_EPISODES
-        if has_enough or time.monotonic() > ends_at:
-            break
-    return RandomPlay(probe, steps, lengths, paying_steps, judges_goals(adapter))
+            for _ in range(1 if steps < _MOST_STEPS else _STEPS_AT_ONCE):
+                step = adapter.step(random_actions(adapter, step, legal, random))
+                steps += 1
+                rewards = read_rewards(adapter, step)
+                paying_steps += any(rewards.values())
+                for agent, reward in rewards.items():
+                    earned[agent] += reward
+                if step.has_ended():
+                    lengths.append(adapter.episode_steps)
+                    returns.append(dict(earned))
+                    earned.clear()
+                    step = adapter.reset()
+    limit = getattr(getattr(adapter.env, "spec", None), "max_episode_steps", None)
+    return RandomPlay(probe, steps, lengths, paying_steps, judges_goals(adapter), returns, limit)
+
+
+def _has_seen_enough(steps: int, episodes: int, seconds: float) -> bool:
+    if episodes:
+        has_enough = steps >= _ENOUGH_STEPS and episodes >= _ENOUGH_EPISODES
+        return has_enough or steps >= _MOST_STEPS or seconds > _MOST_S
+    # A long episode must not be taken for an endless one, so we wait for its end if that is quick.
+    is_too_slow = seconds > max(_MOST_S, _MOST_S_FOR_AN_END * steps / ENDLESS_AFTER_STEPS)
+    return is_too_slow or steps >= ENDLESS_AFTER_STEPS

@@ -20,7 +20,13 @@ _ASSUMED_BUDGET = 200_000
 _SMALL_BUDGET = 100_000
 _MOST_UPDATES = 25_000
 """Of an algorithm with replay, up to a budget of ten times as many steps."""
+WHOLE_EPISODE_STEPS = 10_000
+"""Where an episode that only a failure would end counts as whole."""
 _HORIZON = 1000
+_EVALUATION_SHARE = 2
+"""An evaluation takes at most so many times the steps of its iteration."""
+_EPISODES, _FEWEST_EPISODES = 10, 4
+_MOST_COPIES = 64
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ def settings(plan: Plan, play: RandomPlay) -> list[Choice]:
     learning = _ppo if plan.algorithm.family == "PPO" else _with_replay
     return [
         *_normalisation(plan, play),
-        *_horizon(play),
+        *_horizon(plan, play, budget),
         *_network(plan, play),
         *learning(plan, play, budget),
         *_evaluation(plan, play, budget),
@@ -87,7 +93,11 @@ def _trained_length(plan: Plan, play: RandomPlay) -> float:
     if play.is_endless:
         return _HORIZON
     length = play.episode_length * (1 if play.has_fixed_length else 10)
-    return min(length, plan.option("horizon") or math.inf)
+    return min(length, _step_limit(plan, play))
+
+
+def _step_limit(plan: Plan, play: RandomPlay) -> float:
+    return min(plan.option("horizon") or math.inf, play.step_limit or math.inf)
 
 
 def _ends_by_chance(play: RandomPlay) -> bool:
@@ -127,10 +137,14 @@ def _normalisation(plan: Plan, play: RandomPlay) -> Iterator[Choice]:
         yield from _config(reason, observation_filter="MeanStdFilter")
 
 
-def _horizon(play: RandomPlay) -> Iterator[Choice]:
+def _horizon(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     if play.is_endless and not play.probe.vector_size:
         reason = f"no episode ended in {ENDLESS_AFTER_STEPS:,} random steps"
         yield from _config(reason, horizon=_HORIZON)
+    is_long = max(play.episode_lengths, default=0) > max(_HORIZON, budget / _MOST_COPIES)
+    if is_long and not play.probe.vector_size and not plan.launcher.uses_rollout_workers:
+        reason = "several copies of the env would each see few episodes to their end"
+        yield from _config(reason, num_env_runners=0, num_envs_per_env_runner=1)
     if play.is_sparse:
         reach = _within(2 * play.episode_length, 50, 1000)
         reason = "rewards are rare, so they must reach far back"
@@ -231,23 +245,34 @@ def _evaluation(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     )
     if play.has_one_copy:
         yield from _config("the env can be made only once", num_env_runners=0)
-    if is_off or play.has_one_copy or not knows_ends:
+    # The sum over rivals may fall as they get better.
+    if is_off or play.has_one_copy or not knows_ends or not play.is_one_team:
         return
-    length = _trained_length(plan, play)
-    episodes = _within(steps / 2 / length, 10, 500)
-    if episodes * length > 2 * steps:
-        # Fewer episodes would not be fair, so the last policy is published, and not the best.
+    allowed = _EVALUATION_SHARE * steps
+    limit = _step_limit(plan, play)
+    episodes = _EPISODES
+    if limit < math.inf and _ends_by_chance(play):
+        episodes = min(_EPISODES, int(allowed // limit))
+    if episodes < _FEWEST_EPISODES or episodes * _trained_length(plan, play) > allowed:
         return
     reason = "the best policy is published, judged on the same episodes each time"
     yield from _config(
         reason, evaluation_interval=1, evaluation_seed=0, evaluation_duration=episodes
     )
-    if not plan.option("custom_evaluation_function"):
+    if not plan.option("custom_evaluation_function") and not plan.tests_on_evaluation_data:
         yield Choice((*TRAINING, "checkpoint_score_attr"), "evaluation_return_mean", reason)
-    if _ends_by_chance(play) and not plan.option("horizon"):
-        limit = max(ENDLESS_AFTER_STEPS, 10 * max(play.episode_lengths))
+    if _ends_by_chance(play) and limit == math.inf:
         path = (*CONFIG, "evaluation_config", "horizon")
-        yield Choice(path, limit, "a policy that does not explore may never end an episode")
+        reason = "a policy that does not explore may never end an episode"
+        yield Choice(path, _evaluation_horizon(plan, play, allowed // episodes), reason)
+
+
+def _evaluation_horizon(plan: Plan, play: RandomPlay, affordable: int) -> int:
+    """Whoever asks for evaluation, or stops by its score, needs whole episodes."""
+    is_asked_for = _given(plan, "evaluation_interval") or _given(plan, "evaluation_duration")
+    if is_asked_for or any(key.startswith("evaluation") for key in plan.result_keys):
+        return max(WHOLE_EPISODE_STEPS, 10 * max(play.episode_lengths))
+    return affordable
 
 
 def _given(plan: Plan, key: str) -> Any:

@@ -16,7 +16,6 @@ from sagemaker_rl.config.schema import dotted
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.model.manifest import CHECKPOINT
 from sagemaker_rl.training.checkpoints import setting_changes
-from sagemaker_rl.training.checkpoints.ranking import is_trained
 from sagemaker_rl.training.checkpoints.setting_changes import Settings
 from sagemaker_rl.training.checkpoints.store import (
     Checkpoint,
@@ -58,11 +57,6 @@ class EarlierTrials:
     def sweep_seed(self) -> int | None:
         seeds = (trial.latest.record.identity.sweep_seed for trial in self.trials.values())
         return next((seed for seed in seeds if seed is not None), None)
-
-    @property
-    def has_trained_model(self) -> bool:
-        published = [trial.published for trial in self.trials.values() if trial.published]
-        return any(is_trained(checkpoint.record.metrics) for checkpoint in published)
 
     def matches(self, settings: Settings, searched: Collection[str]) -> list[EarlierTrial]:
         """The trials that agree on all that either sweep chose, the closest in the rest first."""

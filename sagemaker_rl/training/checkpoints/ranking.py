@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.plan import Score
+from sagemaker_rl.job.intervals import interval_of_mean
 from sagemaker_rl.training.checkpoints import setting_changes
+
+_CONFIDENCE = 0.99
+"""More than the usual, since the top score is the luckiest of many."""
 
 
 class Rank(NamedTuple):
@@ -25,6 +29,14 @@ class Rank(NamedTuple):
 
 def is_trained(metrics: Mapping[str, Any]) -> bool:
     return bool(metrics.get("num_steps_trained") != 0)
+
+
+def is_clearly_worse(score: Score, returns: Sequence[float], top: Sequence[float]) -> bool:
+    """Than the evaluation with the top score. Both have their episodes in the order of play."""
+    sign = 1 if score.higher_is_better else -1
+    leads = [sign * (theirs - ours) for ours, theirs in zip(returns, top, strict=False)]
+    interval = interval_of_mean(leads, confidence=_CONFIDENCE)
+    return interval is None or interval[0] > 0
 
 
 def rank(

@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sagemaker_rl.config.schema import LauncherSettings
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import ModelError, UserError
 from sagemaker_rl.job import files
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.job.s3 import S3Error, S3Folder
-from sagemaker_rl.model.location import ARCHIVE
+from sagemaker_rl.model.location import ARCHIVE, unpack
+from sagemaker_rl.model.manifest import MANIFEST
 from sagemaker_rl.training.checkpoints.s3_mirror import S3Mirror
+from sagemaker_rl.training.publishing import standing
 
 _CHECKPOINT_RIGHTS = "list, read, write and delete"
 _POLL_S = 2.0
@@ -25,9 +27,8 @@ _BRIEF_PATIENCE_S = 30.0
 
 
 class S3Sync:
-    def __init__(self, checkpoint_dir: Path, model_dir: Path) -> None:
+    def __init__(self, checkpoint_dir: Path) -> None:
         self._checkpoint_dir = checkpoint_dir
-        self._model_dir = model_dir
         self._checkpoints: _Checkpoints | None = None
         self._model: _Model | None = None
 
@@ -38,7 +39,7 @@ class S3Sync:
         """
         uri = settings.model_uri
         if uri != (self._model and self._model.uri):
-            self._model = _Model(uri, self._model_dir) if uri else None
+            self._model = _Model(uri) if uri else None
         uri = settings.checkpoint_uri
         if uri != (self._checkpoints and self._checkpoints.uri):
             self.close()
@@ -47,22 +48,20 @@ class S3Sync:
     def check(self, settings: LauncherSettings) -> None:
         """Only the access."""
         if settings.model_uri:
-            _Model(settings.model_uri, self._model_dir)
+            _Model(settings.model_uri)
         if settings.checkpoint_uri:
             _usable_for_checkpoints(settings.checkpoint_uri)
 
-    def flush(self, with_model: bool, in_a_hurry: bool) -> list[str]:
+    def flush(self, model_dir: Path | None, in_a_hurry: bool) -> list[str]:
         """Returns what went wrong. One part's failure does not keep the other from being tried."""
-        failures = []
-        parts: list[_Checkpoints | _Model | None] = [
-            self._checkpoints,
-            self._model if with_model else None,
-        ]
-        for part in filter(None, parts):
-            try:
-                part.flush(_BRIEF_PATIENCE_S if in_a_hurry else _PATIENCE_S)
-            except S3Error as error:
-                failures.append(f"S3 did not get all of {part.folder}. {error}")
+        patience_s = _BRIEF_PATIENCE_S if in_a_hurry else _PATIENCE_S
+        failures: list[str] = []
+        if self._checkpoints:
+            with _noting(failures, self._checkpoint_dir):
+                self._checkpoints.flush(patience_s)
+        if self._model and model_dir:
+            with _noting(failures, model_dir):
+                self._model.upload(model_dir, patience_s)
         return failures
 
     def close(self) -> None:
@@ -75,7 +74,6 @@ class _Checkpoints:
 
     def __init__(self, uri: str, folder: Path) -> None:
         self.uri = uri
-        self.folder = folder
         self._remote = _usable_for_checkpoints(uri)
         self._mirror = S3Mirror(folder, self._remote)
         with _blaming("checkpoint_uri", _CHECKPOINT_RIGHTS):
@@ -115,32 +113,58 @@ class _Checkpoints:
 class _Model:
     """The URI names the archive, or the folder that gets it."""
 
-    def __init__(self, uri: str, folder: Path) -> None:
+    def __init__(self, uri: str) -> None:
         names_archive = uri.endswith(".tar.gz") and uri.count("/") > 2
         parent, self._name = uri.rsplit("/", 1) if names_archive else (uri, ARCHIVE)
         self.uri = uri
-        self.folder = folder
         self._remote = S3Folder(parent)
-        self._sent: dict[str, str] | None = None
+        self._sent: standing.Document | None = None
         with _blaming("model_uri", "write"):
             self._remote.check_access(only_writing=True)
 
-    def flush(self, patience_s: float) -> None:
-        """Does nothing if the folder is as it was at the last upload."""
-        content = files.hash_tree(self.folder)
-        if content == self._sent:
+    def upload(self, folder: Path, patience_s: float) -> None:
+        """Only the manifest's files, and only once. Any others in the folder are the user's."""
+        manifest = files.read_json_object(folder / MANIFEST)
+        if manifest == self._sent:
             return
         self._remote.patience_s = patience_s
+        name = self._name
+        reason = None if standing.is_sound(manifest) else self._why_held_back(manifest)
+        if reason:
+            name = name.removesuffix(".tar.gz") + ".held-back.tar.gz"
         with tempfile.TemporaryFile() as archive:
             with tarfile.open(
                 fileobj=archive, mode="w:gz", compresslevel=1, dereference=True
             ) as tar:
-                for name in content:
-                    tar.add(self.folder / name, name)
+                for file in (MANIFEST, *manifest["files"]):
+                    tar.add(folder / file, file)
             archive.flush()
-            self._remote.upload(self._name, archive)
-        self._sent = content
-        print(f"Uploaded the model to {self._remote.uri}{self._name}.", flush=True)
+            self._remote.upload(name, archive)
+        self._sent = manifest
+        apart = f", and not to {self._name}, since {reason}" if reason else ""
+        print(f"Uploaded the model to {self._remote.uri}{name}{apart}.", flush=True)
+
+    def _why_held_back(self, manifest: standing.Document) -> str | None:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                self._remote.download(self._name, archive := Path(scratch, ARCHIVE))
+                unpack(archive, folder := Path(scratch, "model"))
+            except (S3Error, ModelError) as error:
+                if isinstance(error, S3Error) and error.code == "NoSuchKey":
+                    return None
+                return "it is not sound, and what lies there cannot be read"
+            earlier = files.read_json_object(folder / MANIFEST)
+        if not {"status", "timesteps_total"} <= earlier.keys():
+            return "it is not sound, and what lies there is no model of ours"
+        return standing.why_held_back(manifest, earlier)
+
+
+@contextlib.contextmanager
+def _noting(failures: list[str], folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except S3Error as error:
+        failures.append(f"S3 did not get all of {folder}. {error}")
 
 
 def _usable_for_checkpoints(uri: str) -> S3Folder:

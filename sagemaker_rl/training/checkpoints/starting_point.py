@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +17,7 @@ from sagemaker_rl.config.schema import CONFIG, dotted
 from sagemaker_rl.envs.observation_encoding import is_one_hot
 from sagemaker_rl.errors import ModelError, UserError
 from sagemaker_rl.export.comparison import compare
-from sagemaker_rl.export.reference_runner import EPISODE_STEPS, ReferenceRunner
+from sagemaker_rl.export.reference_runner import EPISODE_STEPS, Recording, ReferenceRunner
 from sagemaker_rl.model import spaces
 from sagemaker_rl.model.loading import open_model
 from sagemaker_rl.model.location import model_folder
@@ -26,7 +25,6 @@ from sagemaker_rl.model.manifest import CHECKPOINT, read_manifest
 from sagemaker_rl.model.same_actions import Mismatch
 from sagemaker_rl.training.checkpoints.description import as_trained
 from sagemaker_rl.training.checkpoints.store import (
-    OBSERVATIONS,
     RECORD,
     Checkpoint,
     CheckpointStore,
@@ -149,7 +147,9 @@ def refusal(problem: str, resuming: bool) -> UserError:
     return UserError(f"{problem} Undo the change, or {fix}.")
 
 
-def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str | None:
+def acts_otherwise(
+    checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec, probed: Recording
+) -> str | None:
     """Says how a model's weights now act unlike its graph, as after a change to the code."""
     folder = checkpoint.folder.parent
     try:
@@ -159,7 +159,7 @@ def acts_otherwise(checkpoint: Checkpoint, algorithm_spec: AlgorithmSpec) -> str
     algorithm_spec = as_trained(algorithm_spec, checkpoint.record)
     if checkpoint.folder.name != CHECKPOINT or set(model.graphs) != set(algorithm_spec.networks):
         return None
-    recording = pickle.loads((checkpoint.folder / OBSERVATIONS).read_bytes())
+    recording = checkpoint.recording(probed)
     first_episode = {
         policy: observations[:EPISODE_STEPS] for policy, observations in recording.items()
     }

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import os
+import pickle
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
@@ -14,12 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.config.plan import Score
+from sagemaker_rl.config.stop import EVALUATION_SCORE
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import files
 from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.training.checkpoints import ranking
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "checkpoint.json"
 REPLAY_BUFFER = "replay_buffer.pkl"
 OBSERVATIONS = "observations.pkl"
@@ -47,6 +50,10 @@ class TrialIdentity:
     """The settings that `pbt` has since put in the place of `choices`."""
     evolved_at: float = 0.0
     """How far the population had trained when it did."""
+    restored_from: str | None = None
+    """The `Checkpoint.origin` that it began from, or empty. None if that is not known."""
+    changed_at: Mapping[str, int] = field(default_factory=dict)
+    """The counters when the problem last changed."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class Record:
     identity: TrialIdentity = field(default_factory=TrialIdentity)
     lineage: Mapping[str, str] | None = None
     """If callbacks changed the policies: for each, the declared one whose network it has."""
+    evaluation_returns: list[float] = field(default_factory=list)
+    """Of the episodes behind `evaluation_return_mean`."""
     files: Mapping[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
@@ -81,6 +90,22 @@ class Checkpoint:
     def has_replay_buffer(self) -> bool:
         return REPLAY_BUFFER in self.record.files
 
+    @property
+    def origin(self) -> str:
+        """The same for a checkpoint and for the model that was published from it."""
+        metrics = self.record.metrics
+        return f"{self.record.identity.run_id}-{self.iteration}-{metrics['timesteps_total']}"
+
+    def rank(self, score: Score, present: Mapping[str, Any]) -> ranking.Rank:
+        return ranking.rank(score, self.record.metrics, self.record.settings, present)
+
+    def recording(self, otherwise: Mapping[str, list[Any]]) -> Mapping[str, list[Any]]:
+        """Its observations by policy. A model holds none, so then they are those of `otherwise`."""
+        if OBSERVATIONS in self.record.files:
+            return dict(pickle.loads((self.folder / OBSERVATIONS).read_bytes()))
+        lineage = self.record.lineage or {name: name for name in otherwise}
+        return {name: otherwise[own] for name, own in lineage.items()}
+
     def damage(self) -> str | None:
         """The replay buffer does not count, since the weights are good without it."""
         return files.first_damage(self.folder, self.without_replay_buffer().files)
@@ -89,16 +114,20 @@ class Checkpoint:
         return files.first_damage(self.folder, {REPLAY_BUFFER: self.record.files[REPLAY_BUFFER]})
 
     def without_replay_buffer(self) -> Record:
-        kept = {name: digest for name, digest in self.record.files.items() if name != REPLAY_BUFFER}
-        return replace(self.record, files=kept)
+        return self._without(REPLAY_BUFFER)
 
     def copy_files_to(self, folder: Path) -> None:
         files.copy(self.folder, folder, self.without_replay_buffer().files)
 
     def copy_to(self, folder: Path) -> None:
-        """Copies only the recorded files, and leaves the replay buffer out."""
-        self.copy_files_to(folder)
-        _write_record(folder, self.without_replay_buffer())
+        """For a model, which is handed around, so it gets no real observation."""
+        record = self._without(REPLAY_BUFFER, OBSERVATIONS)
+        files.copy(self.folder, folder, record.files)
+        _write_record(folder, record)
+
+    def _without(self, *names: str) -> Record:
+        kept = {name: digest for name, digest in self.record.files.items() if name not in names}
+        return replace(self.record, files=kept)
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
@@ -126,6 +155,7 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
             description=document.get("description"),
             identity=TrialIdentity(**known),
             lineage=document.get("lineage"),
+            evaluation_returns=document.get("evaluation_returns", []),
             files=dict(document["files"]),
         )
         return Checkpoint(folder, record)
@@ -166,11 +196,13 @@ class CheckpointStore:
         return None
 
     def best(self, score: Score | None) -> Checkpoint | None:
-        """The best one that is whole, or with no score the newest."""
-        for checkpoint in _best_first(self.recorded(), score):
-            if checkpoint.damage() is None:
-                return checkpoint
-        return None
+        """The one to publish, of those that are whole. With no score it is the newest."""
+        whole = (own for own in _best_first(self.recorded(), score) if own.damage() is None)
+        return next(whole, None)
+
+    def top(self, score: Score) -> Checkpoint | None:
+        """The one with the top score, which may have been lucky."""
+        return next(iter(_by_score(self.recorded(), score)), None)
 
     def holds(self, iteration: int) -> bool:
         folder = self._folders().get(iteration)
@@ -204,7 +236,7 @@ class CheckpointStore:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         (folder / _UNFINISHED).unlink()
-        return Checkpoint(folder, record)
+        return self._noted(Checkpoint(folder, record))
 
     def add_replay_buffer(
         self, checkpoint: Checkpoint, write: Callable[[Path], object]
@@ -219,7 +251,7 @@ class CheckpointStore:
         except BaseException:
             file.unlink(missing_ok=True)
             raise
-        return Checkpoint(checkpoint.folder, record)
+        return self._noted(Checkpoint(checkpoint.folder, record))
 
     def discard(self, checkpoint: Checkpoint) -> None:
         _remove(checkpoint)
@@ -229,21 +261,33 @@ class CheckpointStore:
 
         The newest, the best and the one with the newest replay buffer stay, whatever `keep` says.
         """
-        recorded = self.recorded()
-        newest_first = recorded[::-1]
-        with_buffer = [checkpoint for checkpoint in newest_first if checkpoint.has_replay_buffer]
-        needed = [*newest_first[:1], *_best_first(recorded, score)[:1], *with_buffer[:1]]
-        kept = {checkpoint.folder for checkpoint in needed}
-        for checkpoint in newest_first:
-            if keep is None or len(kept) < keep:
-                kept.add(checkpoint.folder)
-        for checkpoint in newest_first:
-            if checkpoint.folder not in kept and not _is_uploading(checkpoint.folder):
-                _remove(checkpoint)
-        for checkpoint in with_buffer[_BUFFERS_KEPT:]:
-            if checkpoint.folder in kept and not _is_uploading(checkpoint.folder):
-                _write_record(checkpoint.folder, checkpoint.without_replay_buffer())
-                (checkpoint.folder / REPLAY_BUFFER).unlink(missing_ok=True)
+        with_buffer = [self._with_buffer[number] for number in sorted(self._with_buffer)]
+        if keep is not None:
+            recorded = self.recorded()
+            needed = [*recorded[-1:], *with_buffer[-1:], *_best_first(recorded, score)[:1]]
+            needed += _by_score(recorded, score)[:1] if score else []
+            kept = {checkpoint.folder for checkpoint in needed}
+            for checkpoint in reversed(recorded):
+                if len(kept) < keep:
+                    kept.add(checkpoint.folder)
+                if checkpoint.folder not in kept and not _is_uploading(checkpoint.folder):
+                    _remove(checkpoint)
+        for checkpoint in with_buffer[:-_BUFFERS_KEPT]:
+            if not _is_uploading(checkpoint.folder):
+                del self._with_buffer[checkpoint.iteration]
+                if (checkpoint.folder / RECORD).exists():
+                    _write_record(checkpoint.folder, checkpoint.without_replay_buffer())
+                    (checkpoint.folder / REPLAY_BUFFER).unlink(missing_ok=True)
+
+    @functools.cached_property
+    def _with_buffer(self) -> dict[int, Checkpoint]:
+        """Read once, or keeping all checkpoints would read them all at each save."""
+        return {own.iteration: own for own in self.recorded() if own.has_replay_buffer}
+
+    def _noted(self, checkpoint: Checkpoint) -> Checkpoint:
+        if checkpoint.has_replay_buffer:
+            self._with_buffer[checkpoint.iteration] = checkpoint
+        return checkpoint
 
     def recover(self) -> Checkpoint | None:
         """Clears away what is damaged, and returns the checkpoint to go on from.
@@ -312,12 +356,26 @@ class CheckpointStore:
 
 
 def _best_first(oldest_first: list[Checkpoint], score: Score | None) -> list[Checkpoint]:
+    """Evaluation is noisy, so the newest that it cannot tell from the top score comes first."""
     if score is None or not oldest_first:
         return oldest_first[::-1]
+    ranked = _by_score(oldest_first, score)
+    top = ranked[0]
+    if score.key != EVALUATION_SCORE or not top.record.evaluation_returns:
+        return ranked
     present = oldest_first[-1].record.settings
+    for checkpoint in reversed(oldest_first[oldest_first.index(top) + 1 :]):
+        returns = checkpoint.record.evaluation_returns
+        if checkpoint.rank(score, present).is_of_present_env and not ranking.is_clearly_worse(
+            score, returns, top.record.evaluation_returns
+        ):
+            return [checkpoint, *ranked]
+    return ranked
 
+
+def _by_score(oldest_first: list[Checkpoint], score: Score) -> list[Checkpoint]:
     def rank(checkpoint: Checkpoint) -> ranking.Rank:
-        return ranking.rank(score, checkpoint.record.metrics, checkpoint.record.settings, present)
+        return checkpoint.rank(score, oldest_first[-1].record.settings)
 
     return sorted(oldest_first, key=rank, reverse=True)
 

@@ -160,9 +160,8 @@ def random_actions(
         legal = legal_of(agent)
         mask = None
         if legal.mask_size and not legal.mask_path:
-            with contextlib.suppress(
-                UserError
-            ):  # Then it is no mask, and `use_action_mask` is off.
+            # After an error it is no mask, and `use_action_mask` is off.
+            with contextlib.suppress(UserError):
                 _, mask = _mask_apart(adapter, step, agent, legal.mask_size)
         actions[agent] = legal.draw(step.observations[agent], random, mask)
     return actions

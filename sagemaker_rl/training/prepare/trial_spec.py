@@ -54,6 +54,11 @@ class TrialSpec:
     def store(self) -> CheckpointStore:
         return CheckpointStore(self.checkpoint_dir, self.index)
 
+    def history(self) -> list[dict[str, Any]]:
+        """The rows whose scores still count."""
+        since = self.identity.changed_at.get("training_iteration", 0)
+        return [row for row in self.store.history() if row["training_iteration"] > since]
+
     def results_of(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Less the scores that were earned on another env."""
         return setting_changes.results_that_hold(

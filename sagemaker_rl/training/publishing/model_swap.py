@@ -7,6 +7,7 @@ files change places, an interim manifest names copies of the old graphs.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 from collections.abc import Iterable
@@ -33,6 +34,8 @@ class ModelSwap:
     def __init__(self, model_dir: Path) -> None:
         recover(model_dir)
         self._model_dir = model_dir
+        self.earlier = _manifest_in(model_dir) if holds_a_policy(model_dir) else None
+        """The manifest of the model that is there."""
         self._work = model_dir / WORK_DIR
         self.folder = self._work / "new"
         self.folder.mkdir(parents=True)
@@ -75,14 +78,25 @@ class ModelSwap:
 
     def commit(self) -> None:
         """Call this when `pending_manifest` is written."""
-        listed = json.loads(self.pending_manifest.read_bytes())["files"]
-        files.flush_to_disk(self.folder / name for name in listed)
+        files.flush_to_disk(self.folder / name for name in self._pending_files())
         self.move_in()
         self.pending_manifest.replace(self._model_dir / MANIFEST)
         self.close()
 
+    def set_aside(self, folder: Path) -> None:
+        """In the place of `commit`. It replaces the model in `folder`, and the old one stays."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(ModelSwap(folder)) as apart:
+            files.copy(self.folder, apart.folder, self._pending_files())
+            shutil.copyfile(self.pending_manifest, apart.pending_manifest)
+            apart.commit()
+        self.close()
+
     def close(self) -> None:
         recover(self._model_dir)
+
+    def _pending_files(self) -> list[str]:
+        return list(json.loads(self.pending_manifest.read_bytes())["files"])
 
     def _write_interim_manifest(self) -> None:
         manifest = self._model_dir / MANIFEST

@@ -8,25 +8,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.metadata
-import pickle
 import platform
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
-from sagemaker_rl.config.hyperparameters import OUR_PREFIXES
 from sagemaker_rl.export import saved_model
 from sagemaker_rl.export.onnx_graph import export_graphs, graph_files
 from sagemaker_rl.export.reference_runner import Recording, ReferenceRunner, raw_recording
 from sagemaker_rl.export.validation import Validator
-from sagemaker_rl.job import files, script_inputs
-from sagemaker_rl.job.secrecy import redaction
+from sagemaker_rl.job import files
 from sagemaker_rl.job.version import VERSION
 from sagemaker_rl.model.graph import Graph
+from sagemaker_rl.model.loading import Model, open_model
 from sagemaker_rl.model.manifest import (
     CHECKPOINT,
     MANIFEST,
@@ -44,25 +41,11 @@ from sagemaker_rl.training.checkpoints.description import (
     description_of,
 )
 from sagemaker_rl.training.checkpoints.starting_point import check_same_network
-from sagemaker_rl.training.checkpoints.store import OBSERVATIONS, RECORD, Checkpoint
+from sagemaker_rl.training.checkpoints.store import RECORD, Checkpoint
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
-from sagemaker_rl.training.publishing import model_swap
+from sagemaker_rl.training.publishing import model_swap, standing
 
 _LIBRARIES = ("ray", "torch", "gymnasium", "numpy", "onnx", "onnxruntime")
-
-
-def choose_checkpoint(specs: Sequence[TrialSpec]) -> tuple[TrialSpec, Checkpoint] | None:
-    """Each trial's last or best checkpoint, and of those the best."""
-    score = specs[0].plan.score
-
-    def worth(candidate: tuple[TrialSpec, Checkpoint]) -> tuple[bool, bool, float]:
-        spec = candidate[0]
-        record = candidate[1].record
-        rank = ranking.rank(spec.plan.trial_score, record.metrics, record.settings, spec.settings)
-        return rank.without_tie_break
-
-    candidates = [(spec, checkpoint) for spec in specs if (checkpoint := spec.store.best(score))]
-    return max(candidates, key=worth, default=None)
 
 
 def check_room(spec: TrialSpec, model_dir: Path) -> None:
@@ -96,6 +79,8 @@ class Publisher:
 
     active: ClassVar[Publisher | None] = None
     """For the 2019 helpers that a hook may call, which get no launcher."""
+    manifest: Manifest
+    """From `validate` on."""
 
     def __init__(
         self,
@@ -122,14 +107,13 @@ class Publisher:
                 self.close()
                 raise
 
-    def write_params(self, hyperparameters: Mapping[str, Any] | None = None) -> None:
-        """With the hyperparameters that the script itself reads, for `evaluate --script`."""
-        own = {
-            name: value
-            for name, value in script_inputs.for_script(hyperparameters or {}).items()
-            if not name.startswith(OUR_PREFIXES)
-        }
-        more = {"hyperparameters": redaction.scrub_data(own)} if own else {}
+    def write_params(self) -> None:
+        """With the hyperparameters that the script itself read, for `evaluate --script`."""
+        settings = self.checkpoint.record.settings
+        if not setting_changes.has_fingerprint(settings):
+            settings = self.spec.settings
+        own = setting_changes.hyperparameters_in(settings)
+        more = {"hyperparameters": own} if own else {}
         self._swap.check_free([PARAMS])
         files.write_json(self._swap.folder / PARAMS, {**self._description.params, **more})
 
@@ -153,48 +137,74 @@ class Publisher:
                 converted, target or self._swap.folder / SAVED_MODEL, files.stamps(converted)
             )
 
-    def commit(self, status: str) -> int:
-        """Validates the model and swaps it in. Returns the number of observations compared."""
+    def validate(self, status: str) -> int:
+        """Returns the number of observations compared."""
         folder = self._swap.folder
-        pending = self._swap.pending_manifest
-        manifest = self._manifest(status)
-        files.write_json(pending, replace(manifest, files=self._swap.new_files()).to_json())
+        self.manifest = replace(self._manifest(status), files=self._swap.new_files())
+        files.write_json(self._swap.pending_manifest, self.manifest.to_json())
         checkpoint = (
             folder / CHECKPOINT
             if (folder / CHECKPOINT / RECORD).exists()
             else self.checkpoint.folder
         )
-        count = self._validator.validate(
-            folder, pending, checkpoint, self._algorithm_spec, self._recording
+        return self._validator.validate(
+            folder, self._swap.pending_manifest, checkpoint, self._algorithm_spec, self._recording
         )
+
+    def staged_model(self) -> Model:
+        return open_model(self._swap.folder, self.manifest)
+
+    def note_test(self, failure: str | None) -> None:
+        """So that whoever serves the model is told."""
+        warnings = [*self.manifest.warnings, *filter(None, [failure])]
+        self.manifest = replace(self.manifest, warnings=warnings, passed_test=failure is None)
+        files.write_json(self._swap.pending_manifest, self.manifest.to_json())
+
+    def commit(self, apart: Path) -> str | None:
+        """Swaps the validated model in, or else puts it in `apart` and returns why."""
+        earlier = self._swap.earlier
+        if reason := earlier and standing.why_held_back(self.manifest.to_json(), earlier):
+            self._swap.set_aside(apart)
+            return reason
         self._swap.commit()
-        return count
+        return None
 
     def close(self) -> None:
         """Puts the earlier model back, unless the new one is committed."""
         Publisher.active = None
         self._swap.close()
 
+    @functools.cached_property
+    def why_untrained(self) -> str | None:
+        metrics = self.checkpoint.record.metrics
+        if ranking.is_trained(metrics) and self._never_had_a_learning_rate:
+            return (
+                f"{standing.UNTRAINED}: its learning rate was 0, so it has its first, random "
+                "weights. Raise it."
+            )
+        advice = "Raise the stop rule"
+        if self.spec.plan.algorithm.fills_a_buffer_first:
+            advice += ", or lower `learning_starts`"
+        if not ranking.is_trained(metrics):
+            return (
+                f"{standing.UNTRAINED}: no update was made in its {metrics['timesteps_total']:,} "
+                f"steps, so it has its first, random weights. {advice}."
+            )
+        latest = self.spec.store.latest() or self.checkpoint
+        updates = self.spec.identity.changed_at.get("num_steps_trained")
+        if latest.record.metrics["num_steps_trained"] == updates:
+            return (
+                f"{standing.UNTRAINED} on the problem as it is now: no update followed its "
+                f"change. {advice}."
+            )
+        return None
+
     @property
-    def warnings(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         """What a user would not expect of a published model."""
         record = self.checkpoint.record
         score = self.spec.plan.score
-        found = []
-        if not ranking.is_trained(record.metrics):
-            advice = "Raise the stop rule"
-            if self.spec.plan.algorithm.fills_a_buffer_first:
-                advice += ", or lower `learning_starts`"
-            found.append(
-                "The model is untrained: no update was made in its "
-                f"{record.metrics['timesteps_total']:,} steps, so it has its first, random "
-                f"weights. {advice}."
-            )
-        elif self._never_had_a_learning_rate:
-            found.append(
-                "The model is untrained: its learning rate was 0, so it has its first, random "
-                "weights."
-            )
+        found = [self.why_untrained] if self.why_untrained else []
         if score and record.metrics.get(score.key) is None:
             found.append(
                 f"No checkpoint has a value for {score.key}, so the last one is published and not "
@@ -222,8 +232,7 @@ class Publisher:
 
     @functools.cached_property
     def _recording(self) -> Recording:
-        recording: Recording = pickle.loads((self.checkpoint.folder / OBSERVATIONS).read_bytes())
-        return recording
+        return self.checkpoint.recording(self.spec.recording)
 
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
@@ -259,5 +268,5 @@ class Publisher:
             versions=versions,
             files={},
             num_steps_trained=metrics["num_steps_trained"],
-            warnings=self.warnings,
+            warnings=self._warnings,
         )

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sagemaker_rl.config.plan import Plan
+from sagemaker_rl.config.schema import EVALUATION
+from sagemaker_rl.config.stop import EVALUATION_SCORE
 from sagemaker_rl.errors import SageMakerRLError
 from sagemaker_rl.job import diagnosis
 from sagemaker_rl.job.exit_codes import exit_code
 from sagemaker_rl.job.log import warn
+from sagemaker_rl.model.loading import Model
 from sagemaker_rl.training.checkpoints import sagemaker_sync
-from sagemaker_rl.training.checkpoints.ranking import is_trained
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
-from sagemaker_rl.training.publishing import model_swap
-from sagemaker_rl.training.publishing.publisher import Publisher, choose_checkpoint
+from sagemaker_rl.training.publishing import model_swap, standing
+from sagemaker_rl.training.publishing.publisher import Publisher
 from sagemaker_rl.training.trials.step import TrainingResult
 from sagemaker_rl.training.workspace import Workspace
 
+Test = Callable[[Model], str | None]
+"""Returns the warning that the model gets, or None if it passes."""
+HELD_BACK = "held_back_model"
 _COUNTERS = ("training_iteration", "timesteps_total", "episode_reward_mean")
 _KEPT_FOR_EXIT_S = 25.0
 """For the report, and for the toolkit's last uploads."""
@@ -30,16 +37,8 @@ class PublishedModel:
     trial: int
     checkpoint: Checkpoint
     validated_observations: int
-
-
-def checkpoint_to_publish(
-    workspace: Workspace, result: TrainingResult
-) -> tuple[TrialSpec, Checkpoint] | None:
-    chosen = choose_checkpoint(result.specs) if result.specs else None
-    if chosen is None or result.status == "completed" or is_trained(chosen[1].record.metrics):
-        return chosen
-    # A new trial that was broken off at once must not replace a trained model.
-    return None if workspace.earlier_trials().has_trained_model else chosen
+    failure: str | None
+    """Why the job must fail all the same."""
 
 
 def open_publisher(
@@ -53,22 +52,44 @@ def open_publisher(
     return publisher
 
 
-def publish(workspace: Workspace, result: TrainingResult, publisher: Publisher) -> PublishedModel:
-    """Validates what the publisher holds, and puts it in the earlier model's place."""
-    count = publisher.commit(result.status)
+def publish(
+    workspace: Workspace, result: TrainingResult, publisher: Publisher, test: Test | None = None
+) -> PublishedModel:
+    """Validates and tests the staged model. It replaces the earlier one unless that is sounder."""
+    job = workspace.job
+    count = publisher.validate(result.status)
+    seconds = time.monotonic() - publisher.began_at
+    failure = publisher.why_untrained if result.status == "completed" else None
+    if test and result.status == "completed" and not failure:
+        publisher.note_test(failure := test(publisher.staged_model()))
+    elif test:
+        publisher.note_test(f"{standing.UNTESTED}, since its training did not complete.")
+    apart = job.output_data_dir / HELD_BACK
+    reason = publisher.commit(apart)
+    folder = apart if reason else job.model_dir
+    where = f"The model is kept in {folder}."
+    if reason:
+        where = (
+            f"The new model is kept apart in {folder}, since {reason}. The earlier model stays in "
+            f"{job.model_dir}."
+        )
     model = PublishedModel(
-        workspace.job.model_dir, publisher.spec.index, publisher.checkpoint, count
+        folder, publisher.spec.index, publisher.checkpoint, count, failure and f"{failure} {where}"
     )
-    _record(workspace, publisher)
+    for warning in publisher.manifest.warnings:
+        if warning != failure:
+            warn(warning)
+    if reason:
+        print(where, flush=True)
+        workspace.event_log.note("held_back", text=where)
+        return model
+    _record(workspace, publisher, seconds)
     if workspace.tracker:
         workspace.tracker.published_trial = model.trial
-    for warning in publisher.warnings:
-        warn(warning)
     if keys := ", ".join(publisher.outdated_settings):
         print(f"The model was trained with the earlier {keys}, and its files say so.", flush=True)
-    if score := publisher.spec.plan.score:
-        if (value := model.checkpoint.record.metrics.get(score.key)) is not None:
-            print(f"The checkpoint was chosen by its {score.key} of {value:.7g}.", flush=True)
+    if choice := _how_chosen(publisher.spec.plan, model.checkpoint):
+        print(choice, flush=True)
     print(_announcement(model, is_sweep=len(result.specs) > 1), flush=True)
     return model
 
@@ -82,18 +103,24 @@ def publishing_failure(workspace: Workspace, error: Exception, is_published: boo
 
 
 def end_job(
-    workspace: Workspace, result: TrainingResult, is_published: bool, failure: str | None = None
+    workspace: Workspace,
+    result: TrainingResult,
+    model: PublishedModel | None,
+    failure: str | None = None,
 ) -> None:
     """Brings S3 up to date. Returns only if the job has done all that exit code 0 promises."""
     signal_number = workspace.stop_signal.number
-    failures = [text for text in (result.failure, failure) if text]
-    failures += workspace.s3.flush(with_model=is_published, in_a_hurry=bool(signal_number))
+    # A signal may also come during the test.
+    is_untested = bool(model and standing.UNTESTED in (model.failure or "") and signal_number)
+    of_model = model.failure if model and not is_untested else None
+    failures = [text for text in (result.failure, of_model, failure) if text]
+    failures += workspace.s3.flush(model.folder if model else None, in_a_hurry=bool(signal_number))
     if workspace.job.has_checkpoint_sync:
         limit_s = workspace.stop_signal.seconds_left - _KEPT_FOR_EXIT_S
         sagemaker_sync.wait_for(workspace.job.checkpoint_dir, limit_s)
     if failures:
         raise SageMakerRLError("\n\n".join(failures))
-    if result.status == "interrupted" and signal_number:
+    if (result.status == "interrupted" or is_untested) and signal_number:
         where = f"on the same folder, {workspace.job.base_dir}"
         if result.specs[0].plan.launcher.checkpoint_uri:
             where = "with the same `checkpoint_uri`"
@@ -101,7 +128,7 @@ def end_job(
         raise SystemExit(exit_code(signal_number))
 
 
-def _record(workspace: Workspace, publisher: Publisher) -> None:
+def _record(workspace: Workspace, publisher: Publisher, seconds: float) -> None:
     metrics = publisher.checkpoint.record.metrics
     fields = {key: metrics[key] for key in _COUNTERS}
     if score := publisher.spec.plan.score:
@@ -109,10 +136,18 @@ def _record(workspace: Workspace, publisher: Publisher) -> None:
     workspace.event_log.note(
         "published",
         trial=publisher.spec.index,
-        seconds=time.monotonic() - publisher.began_at,
+        seconds=seconds,
         **fields,
-        warnings=publisher.warnings,
+        warnings=publisher.manifest.warnings,
     )
+
+
+def _how_chosen(plan: Plan, checkpoint: Checkpoint) -> str | None:
+    if not plan.score or (value := checkpoint.record.metrics.get(plan.score.key)) is None:
+        return None
+    horizon = plan.get(*EVALUATION, "horizon") if plan.score.key == EVALUATION_SCORE else None
+    cut = f", in episodes of at most {horizon:,} steps" if horizon else ""
+    return f"The checkpoint was chosen by its {plan.score.key} of {value:.7g}{cut}."
 
 
 def _announcement(model: PublishedModel, is_sweep: bool) -> str:

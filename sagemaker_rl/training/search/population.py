@@ -91,7 +91,7 @@ class Population:
     def _score(self, spec: TrialSpec) -> float | None:
         """Its newest since the last change, as not every iteration has an evaluation."""
         score = self._sweep.trial_score
-        for row in reversed(spec.store.history()):
+        for row in reversed(spec.history()):
             is_new = (row.get(self._settings.time_key) or 0) > spec.identity.evolved_at
             if is_new and row.get(score.key) is not None:
                 return score.of(row)

@@ -104,7 +104,7 @@ class EarlierResults(tune.Callback):
 
     def _replay(self, spec: TrialSpec, trial: Any) -> None:
         saved = spec.store.latest()
-        for row in spec.store.history():
+        for row in spec.history():
             if saved and row["training_iteration"] <= saved.iteration:
                 known = {key: value for key, value in row.items() if value is not None}
                 self._scheduler.on_trial_result(None, trial, known)

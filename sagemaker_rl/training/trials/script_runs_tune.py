@@ -15,15 +15,17 @@ from ray import cloudpickle, tune
 
 from sagemaker_rl.algorithms.rllib.algorithm_settings import class_for
 from sagemaker_rl.cluster import startup
-from sagemaker_rl.config import merge
+from sagemaker_rl.config import merge, stop
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment, Plan
 from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
 from sagemaker_rl.errors import UserError
+from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.events import EventLog
 from sagemaker_rl.training.checkpoints import resume
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials, searched_names
+from sagemaker_rl.training.checkpoints.fingerprint import Fingerprints
 from sagemaker_rl.training.checkpoints.store import Checkpoint, read_checkpoint
 from sagemaker_rl.training.hosts import resources
 from sagemaker_rl.training.hosts.room import Room
@@ -45,6 +47,7 @@ class ScriptRunsTune:
     intermediate_dir: Path
     scratch_dir: Path
     earlier: EarlierTrials
+    job: Job
 
     @classmethod
     def register(cls, workspace: Workspace, plan: Plan, room: Room) -> ScriptRunsTune:
@@ -78,6 +81,7 @@ class ScriptRunsTune:
             scratch_dir=startup.scratch_dir(),
             # Read again, now that the published checkpoint is back among its trial's.
             earlier=EarlierTrials(job.checkpoint_dir, job.model_dir),
+            job=job,
         )
         name = plan.algorithm.name
         trainable = type(name, (ScriptTrial,), {"launch": launch, "__module__": __name__})
@@ -144,7 +148,16 @@ class ScriptTrial(Trial):
         for folder in (launch.intermediate_dir, launch.checkpoint_dir):
             folder.mkdir(parents=True, exist_ok=True)
         preflight = Preflight(launch.room, launch.checkpoint_dir, launch.intermediate_dir)
-        spec = preflight.check(index, plan, self._restore, launch.earlier.latest(index))
+        latest = launch.earlier.latest(index)
+        # The fingerprint leaves the budget out, so it must know the stop rule.
+        limits = {path: own for path, own in launch.plan.settings.items() if path[:2] == STOP}
+        with_limits = replace(plan, settings={**plan.settings, **limits})
+        spec = Fingerprints(launch.job).checked(
+            with_limits, lambda: preflight.check(index, plan, self._restore, latest)
+        )
+        spec = replace(spec, settings={**with_limits.flat_json(), **spec.settings})
+        if latest and stop.reached(launch.plan.limits, spec.results_of(latest)):
+            resume.check_finished_as_asked(spec, latest)
         launch.earlier.check_not_shared(index, spec.settings)
         publisher.check_room(spec, launch.earlier.model_dir)
         # The script may have added search spaces that we have not seen, so its trials' choices are

@@ -39,15 +39,14 @@ def _resuming(spec: TrialSpec, start: Checkpoint, is_published: bool) -> Iterato
             "The published model is further along than any checkpoint that is left, so it takes "
             "their place."
         )
-    is_finished = spec.is_finished_at(start)
-    if is_finished:
+    if spec.is_finished_at(start):
         yield (
             f"Training already finished at {_position(start)}: "
             f"{spec.limit_reached_at(start) or _by_tune(spec)}."
         )
     else:
         yield f"Resuming from {_position(start)} in {start.folder}."
-    yield from _changes(spec, start, trains_on=not is_finished)
+    yield from _changes(spec, start)
 
 
 def _training_on(spec: TrialSpec, start: Checkpoint) -> Iterator[str]:
@@ -60,20 +59,15 @@ def _training_on(spec: TrialSpec, start: Checkpoint) -> Iterator[str]:
             f"Warning: {reason} in that job already, so only one more iteration runs. Raise the "
             "stop rule."
         )
-    yield from _changes(spec, start, trains_on=True)
+    yield from _changes(spec, start)
 
 
-def _changes(spec: TrialSpec, start: Checkpoint, trains_on: bool) -> Iterator[str]:
+def _changes(spec: TrialSpec, start: Checkpoint) -> Iterator[str]:
     old = start.record.settings
     yield from setting_changes.change_lines(old, spec.settings)
-    if trains_on and not setting_changes.is_same_env(old, spec.settings):
+    if setting_changes.in_problem(old, spec.settings):
         replay = ", and the replay buffer starts empty" if start.has_replay_buffer else ""
-        yield f"The env has changed, so the scores so far no longer count{replay}."
-    if not trains_on and setting_changes.in_learning(old, spec.settings):
-        yield (
-            "Warning: nothing is left to train, so these changes have no effect. Raise the stop "
-            "rule to train on with them, or use a new output folder to start afresh."
-        )
+        yield f"The problem has changed, so the scores so far no longer count{replay}."
 
 
 def _position(checkpoint: Checkpoint) -> str:
@@ -108,7 +102,7 @@ def seed_summaries(specs: Sequence[TrialSpec]) -> list[str]:
         best = spec.store.best(spec.plan.score)
         if latest and best and spec.limit_reached_at(latest):
             if (value := best.record.metrics.get(score.key)) is not None:
-                others = {key: own for key, own in spec.settings.items() if key != _SEED}
+                others = {key: own for key, own in spec.plan.flat_json().items() if key != _SEED}
                 groups.setdefault(json.dumps(others, sort_keys=True), {})[spec.index] = value
     repeated = [group for group in groups.values() if len(group) > 1]
     repeated.sort(key=lambda own: statistics.fmean(own.values()), reverse=score.higher_is_better)

@@ -24,7 +24,7 @@ from sagemaker_rl.algorithms.rllib.time_split import TimeSplit
 from sagemaker_rl.algorithms.rllib.to_rllib_config import build_algorithm, build_config
 from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.config import stop
-from sagemaker_rl.config.schema import LAUNCHER, TRAINING
+from sagemaker_rl.config.schema import CONFIG, LAUNCHER, TRAINING
 from sagemaker_rl.errors import NotFiniteFault, UserError, suggestion
 from sagemaker_rl.export.reference_runner import recording_by_policy
 from sagemaker_rl.job.log import warn
@@ -70,12 +70,13 @@ class Trainer:
             self.row |= spec.results_of(start)
         self._recording = spec.recording
         self._has_warned = False
-        self._troubles = Troubles(spec.algorithm_spec, self._store.history())
+        self._troubles = Troubles(spec.algorithm_spec, spec.history())
         self._iterations_run = 0
         self._saved_at = time.monotonic()
         self._owes_replay_buffer = False
-        self._best_rank = self._rank_of_best()
-        is_same_env = start is not None and setting_changes.is_same_env(
+        self._top = self._store.top(self._plan.score) if self._plan.score else None
+        self._evaluation_returns: list[float] = []
+        is_same_env = start is not None and not setting_changes.in_problem(
             start.record.settings, spec.settings
         )
         replay_source = self._replay_source() if is_same_env else None
@@ -96,6 +97,9 @@ class Trainer:
             self.algorithm.local_replay_buffer.rng = np.random.default_rng(
                 [config.seed, self.row["timesteps_total"]]
             )
+        self.algorithm.plays_more_episodes = self._ranks_by_evaluation and not (
+            self._plan.is_set_by_user(*CONFIG, "evaluation_duration") or spec.logged_data
+        )
         self._time_split = TimeSplit(self.algorithm)
         window = self._plan.option("metrics_num_episodes_for_smoothing")
         recent_episodes = start.record.recent_episodes if start and is_same_env else ()
@@ -105,7 +109,7 @@ class Trainer:
         if start:
             league_file.restore(self.algorithm, start)
             self.algorithm.load_checkpoint(str(start.folder))
-            recorded = pickle.loads((start.folder / OBSERVATIONS).read_bytes())
+            recorded = start.recording(spec.recording)
             self._recording = {
                 name: recorded.get(name, own) for name, own in spec.recording.items()
             }
@@ -139,7 +143,7 @@ class Trainer:
                 return None
             return start if start and start.has_replay_buffer else None
         source = self._store.with_replay_buffer(on_skip=print)
-        if source and not setting_changes.is_same_env(source.record.settings, self.spec.settings):
+        if source and setting_changes.in_problem(source.record.settings, self.spec.settings):
             source = None
         if source and source.iteration != self.saved.iteration:
             print(f"The replay buffer is that of iteration {source.iteration}.")
@@ -161,6 +165,7 @@ class Trainer:
         try:
             with interruption.allowed():
                 self._end_on_budget()
+                algorithm.steps_at_iteration_start = self.row["timesteps_total"]
                 # While a dead worker is being replaced, RLlib returns iterations in which nothing
                 # happened.
                 while result is None or self._steps_sampled() == self.row["timesteps_total"]:
@@ -212,17 +217,29 @@ class Trainer:
         )
 
     @property
-    def _is_best_so_far(self) -> bool:
+    def _ranks_by_evaluation(self) -> bool:
+        return self._plan.trial_score.key == stop.EVALUATION_SCORE
+
+    @property
+    def _has_top_score(self) -> bool:
         score = self._plan.score
         if score is None or self.row.get(score.key) is None:
             return False
-        rank = ranking.rank(score, self.row, self.spec.settings, self.spec.settings)
-        return self._best_rank is None or rank.without_tie_break > self._best_rank.without_tie_break
+        present = self.spec.settings
+        rank = ranking.rank(score, self.row, present, present).without_tie_break
+        return self._top is None or rank > self._top.rank(score, present).without_tie_break
+
+    @property
+    def _may_be_published(self) -> bool:
+        if self._has_top_score or not (self._top and self._ranks_by_evaluation):
+            return self._has_top_score
+        top = self._top.record.evaluation_returns
+        return not ranking.is_clearly_worse(self._plan.trial_score, self._evaluation_returns, top)
 
     def save_if_due(self) -> None:
         if self.is_finished or self.is_checkpoint_due:
             self.save()
-        elif self._is_best_so_far:
+        elif self._may_be_published:
             self.save(only_weights=True)
 
     def save(self, ask_workers: bool = True, only_weights: bool = False) -> Checkpoint:
@@ -251,7 +268,8 @@ class Trainer:
             return saved
         self.saved = saved
         self._store.prune(self._plan.get(*TRAINING, "keep_checkpoints_num"), self._plan.score)
-        self._best_rank = self._rank_of_best()
+        if self._has_top_score:
+            self._top = saved
         if not self._owes_replay_buffer:
             self._saved_at = time.monotonic()
         heartbeat.beat.other_work += 1
@@ -268,16 +286,16 @@ class Trainer:
             )
         lineage = dict(self.algorithm.lineage) if self.algorithm.has_changed_policies else None
         description = asdict(describe(with_lineage(spec.algorithm_spec, lineage), start))
-        episodes = self._window.episodes
         return Record(
-            self.row, spec.settings, spec.network, episodes, description, spec.identity, lineage
+            metrics=self.row,
+            settings=spec.settings,
+            network=spec.network,
+            recent_episodes=self._window.episodes,
+            description=description,
+            identity=spec.identity,
+            lineage=lineage,
+            evaluation_returns=self._evaluation_returns,
         )
-
-    def _rank_of_best(self) -> ranking.Rank | None:
-        score = self._plan.score
-        if score is None or (best := self._store.best(score)) is None:
-            return None
-        return ranking.rank(score, best.record.metrics, best.record.settings, self.spec.settings)
 
     def _write(self, only_weights: bool, folder: Path) -> None:
         self.algorithm._iteration = self.row["training_iteration"]
@@ -299,6 +317,8 @@ class Trainer:
         if not every or counters["training_iteration"] % every:
             result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
+        is_evaluated = stop.EVALUATION_SCORE in row
+        self._evaluation_returns = self.algorithm.evaluation_returns if is_evaluated else []
         if self._plan.algorithm.built_in == "PPO" and row["num_steps_trained"]:
             # RLlib counts a step again in each epoch.
             row["num_steps_trained"] = row["timesteps_total"]

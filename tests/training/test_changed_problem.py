@@ -1,0 +1,223 @@
+"""A model is of the problem as it is now: its code, its data and its hyperparameters."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from starts import Output, contents
+from toy_envs import Corridor
+
+from sagemaker_rl import load_policy
+from sagemaker_rl.errors import SageMakerRLError, UserError
+
+SCRIPT = '''
+import argparse, logging, os, random, threading
+import gymnasium, numpy as np, pyarrow
+from sagemaker_rl.ray_launcher import SageMakerRayLauncher
+
+STEPS = 40
+FEE = 1
+PRICES = np.array([10.0, 0.0])
+TABLE = pyarrow.array([1, 2])
+ARGUMENTS = argparse.Namespace(num_steps=STEPS, tax=0)
+DB_PASSWORD = "made-up-1"
+RANDOM, LOG, SEEN = random.Random(), logging.getLogger("shop"), []
+
+def cost(kind):
+    """What a sale costs."""
+    return FEE + ARGUMENTS.tax if kind in {"cash", "card", "cheque"} else len(TABLE)
+
+class Pick(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+    made = 0
+
+    def __init__(self, config):
+        Pick.made += 1
+        self.links = DB_PASSWORD, RANDOM, LOG, os.environ.get("HOME"), config
+
+    def reset(self, *, seed=None, options=None):
+        SEEN.append(RANDOM.random())
+        return np.float32([0.5]), {}
+
+    def step(self, action):
+        return np.float32([0.5]), PRICES[action] - cost("cash"), True, False, {}
+
+class Launcher(SageMakerRayLauncher):
+    def make(self, config):
+        return Pick(self.completed(config))
+
+    def completed(self, config):
+        return {"shop": "north", **config}
+
+    def get_experiment_config(self):
+        return {"stop": {"timesteps_total": STEPS}, "lr": 0.1}
+
+launcher = Launcher.__new__(Launcher)
+create = lambda config: launcher.make(config)
+'''
+DIGEST = """
+from sagemaker_rl.training.checkpoints.digests import ObjectDigests
+digest = ObjectDigests([STEPS]).of(create)
+"""
+
+
+def loaded(folder, text):
+    (folder / "train.py").write_text(text)
+    return runpy.run_path(str(folder / "train.py"), run_name="the_script")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("PRICES[action] -", "PRICES[action] +", True),
+        ("FEE = 1", "FEE = 2", True),
+        ("[10.0, 0.0]", "[10.0, 0.5]", True),
+        ("array([1, 2])", "array([1, 3])", True),
+        ("tax=0", "tax=1", True),
+        ('"cheque"', '"credit"', True),
+        ('"north"', '"south"', True),
+        ("STEPS = 40", "STEPS = 4000", False),
+        ('"lr": 0.1', '"lr": 0.2', False),
+        ("class Pick", "# A comment.\n\n\nclass Pick", False),
+        ("What a sale costs.", "The cost of a sale.", False),
+        ("made-up-1", "made-up-2", False),
+    ],
+)
+def test_which_edits_change_the_fingerprint(tmp_path, old, new, counts):
+    assert old in SCRIPT
+    before = loaded(tmp_path, SCRIPT + DIGEST)["digest"]
+    assert (loaded(tmp_path, SCRIPT.replace(old, new) + DIGEST)["digest"] != before) == counts
+
+
+def test_it_is_the_same_in_another_process_and_folder(tmp_path):
+    (tmp_path / "other.py").write_text(SCRIPT + DIGEST + "print(digest)")
+    other = subprocess.check_output([sys.executable, tmp_path / "other.py"], text=True)
+    assert other.strip() == loaded(tmp_path, SCRIPT + DIGEST)["digest"]
+
+
+@pytest.fixture
+def output(shared_ray, tmp_path):
+    return Output(tmp_path / "ml")
+
+
+def test_an_edited_reward_is_refused_or_learned_but_a_comment_changes_nothing(output, tmp_path):
+    def start(text, steps):
+        env = loaded(tmp_path, text)["create"]
+        training = {"env": env, "stop": {"timesteps_total": steps}, "config": {"seed": 0}}
+        output.start_experiment({"training": training, "launcher": {"saved_model": False}})
+        return load_policy(output.model).act([0.5])
+
+    edited = SCRIPT.replace("[10.0, 0.0]", "[0.0, 2.0]")
+    assert start(SCRIPT, 500) == 0
+    assert start("# A comment.\n" + SCRIPT, 500) == 0 and output.trained == []
+    before = contents(output.model), contents(output.checkpoints)
+    with pytest.raises(UserError, match=r"the code or data of `env`.*Raise the stop rule"):
+        start(edited, 500)
+    assert (contents(output.model), contents(output.checkpoints)) == before
+    assert start(edited, 2000) == 1
+    assert output.manifest["timesteps_total"] > 512
+
+
+class Priced(Corridor):
+    def __init__(self, config):
+        super().__init__({})
+        if "name" in config:
+            with open(f"{config['name']}.csv") as file:
+                file.read()
+        self.notes = config.get("notes")
+
+    def reset(self, **options):
+        if self.notes:
+            with open(self.notes, "a") as file:
+                file.write("An episode.\n")
+        return super().reset(**options)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"name": "data/prices"}, "the content of data/prices.csv"),
+        ({"file": "data/prices.csv"}, "the content of data/prices.csv"),
+        ({"folders": ["data"]}, "/data"),
+    ],
+)
+def test_changed_data_counts_but_what_the_env_writes_does_not(
+    output, tmp_path, monkeypatch, config, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "notes").write_text("Of another job.\n")
+    config = config | {"notes": "notes"}
+    for _ in range(2):
+        (tmp_path / "data/prices.csv").write_text("1,2\n")
+        output.start(Priced, 1, env_config=config)
+    assert output.trained == []
+    (tmp_path / "data/prices.csv").write_text("1,3\n")
+    with pytest.raises(UserError, match=message):
+        output.start(Priced, 1, env_config=config)
+
+
+def test_after_a_change_to_an_array_no_score_or_step_counts(output):
+    def start(iterations, prices, **config):
+        best = {"checkpoint_score_attr": "training_iteration", "checkpoint_score_order": "min"}
+        config["env_config"] = {"prices": np.array(prices)}
+        return output.start(Priced, iterations, "DQN", best, **config)
+
+    start(1, [1, 2])
+    assert start(2, [1, 2]).buffer_at_start == 40
+    assert output.manifest["training_iteration"] == 1
+    assert start(3, [1, 3]).buffer_at_start == 0
+    assert output.manifest["training_iteration"] == 3
+    with pytest.raises(SageMakerRLError, match="untrained on the problem as it is now"):
+        start(4, [1, 4], learning_starts=100)
+
+
+def test_a_changed_log_counts(output, tmp_path):
+    def start(action):
+        rows = [f"{n // 5},{n % 7},{(n + action) % 2},1" for n in range(100)]
+        (tmp_path / "log.csv").write_text("\n".join(["episode_id,obs_a,action,reward", *rows]))
+        config = {"logged_data": str(tmp_path / "log.csv"), "timesteps_per_iteration": 100}
+        training = {"run": "BC", "stop": {"training_iteration": 1}, "config": config}
+        output.start_experiment({"training": training, "launcher": {"saved_model": False}})
+
+    start(0)
+    start(0)
+    with pytest.raises(UserError, match="`logged_data`"):
+        start(1)
+
+
+def test_a_hyperparameter_counts_unless_it_is_the_budget(output, capsys):
+    def start(stop, **own):
+        return output.start(Corridor, stop, variables={"SM_HPS": json.dumps(own)})
+
+    start(1, fee=1, iterations=1)
+    with pytest.raises(UserError, match="the hyperparameter fee was 1 and is now 5"):
+        start(1, fee=5, iterations=1)
+    start(2, fee=1, iterations=2)
+    assert "The problem has changed" not in capsys.readouterr().out
+    shutil.rmtree(output.model)
+    output.is_interrupted_at_once = True
+    assert start(3, fee=5, iterations=3).params["hyperparameters"] == {"fee": 1, "iterations": 2}
+
+
+def test_a_new_restore_is_refused_and_the_first_one_may_stay_or_be_gone(output, tmp_path):
+    first, second = (Output(tmp_path / name).start(Corridor, 1) for name in "ab")
+    output.start(Corridor, 2, training={"restore": str(first.model)})
+    with pytest.raises(UserError, match="did not begin from it"):
+        output.start(Corridor, 3, training={"restore": str(second.model)})
+    output.start(Corridor, 3, training={"restore": str(first.model)})
+    shutil.rmtree(first.folder)
+    output.start(Corridor, 4, training={"restore": str(first.model)})
+    assert output.column("training_iteration") == [2, 3, 4]
+    with pytest.raises(UserError, match="Raise the stop rule"):
+        Output(tmp_path / "c").start(Priced, 1, training={"restore": str(second.model)})
+
+
+def test_a_submitted_job_must_put_its_model_where_it_lasts(shared_ray, tmp_path):
+    with pytest.raises(UserError, match="which Ray may delete"):
+        Output(tmp_path / "_ray_pkg_1f/runs/1").start(Corridor, 1)

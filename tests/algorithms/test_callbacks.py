@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from toy_envs import Corridor
@@ -71,6 +72,18 @@ def test_each_generation_reports_custom_metrics_and_can_stop_training(bench, cal
     line = log_line(trainer.row, with_trial=False)
     assert all(f"clock_{name}: 55.0" in line for name in ("mean", "min", "max"))
     assert (trainer.row["seen"], trainer.is_finished) == (10, True)
+
+
+def test_what_on_train_result_adds_is_reported(bench):
+    def on_train_result(info):
+        info["result"].update(phase=2, stage="hard", wins={"left": 0.5}, trial=7)
+        info["result"]["info"]["gap"] = np.float32(1.5)
+
+    row = bench.trained(Corridor, callbacks={"on_train_result": on_train_result}).row
+    keys = ("phase", "stage", "wins/left", "info/gap", "trial")
+    assert [row[key] for key in keys] == [2, "hard", 0.5, 1.5, 0]
+    assert set(row["custom_metrics"]) == {*keys} - {"stage"}
+    assert "phase: 2" in log_line(row, with_trial=False)
 
 
 def test_unknown_hook_is_refused_and_a_lost_one_is_dropped(bench):

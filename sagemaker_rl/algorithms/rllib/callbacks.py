@@ -4,8 +4,7 @@ metrics.
 
 from __future__ import annotations
 
-import collections
-import copy
+import contextlib
 import functools
 import numbers
 from collections.abc import Callable, Mapping
@@ -15,6 +14,7 @@ import numpy as np
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
+from sagemaker_rl.algorithms.rllib.callback_state import CallbackState
 from sagemaker_rl.algorithms.rllib.old_stack import old_callbacks
 from sagemaker_rl.algorithms.rllib.old_stack.old_callbacks import OldEpisode
 from sagemaker_rl.algorithms.rllib.old_stack.old_trainer import (
@@ -23,7 +23,7 @@ from sagemaker_rl.algorithms.rllib.old_stack.old_trainer import (
     OldTrainer,
     OldWorker,
 )
-from sagemaker_rl.algorithms.rllib.results import CUSTOM_METRICS, with_old_names
+from sagemaker_rl.algorithms.rllib.results import CUSTOM_METRICS, shown_to_callbacks
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.errors import SettingError, suggestion
 
@@ -97,19 +97,6 @@ def follows_episodes(callback: Any) -> bool:
     return isinstance(callback, CallbackBridge) and callback.has_episode_hooks
 
 
-def _plain_attributes(instance: Any) -> dict[str, Any]:
-    attributes = getattr(instance, "__dict__", {})
-    return {name: value for name, value in attributes.items() if _is_plain(value)}
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return _is_plain(list(value.items()))
-    if isinstance(value, list | tuple | set | collections.deque):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, str | numbers.Number)
-
-
 class CustomMetrics:
     """RLlib's metrics logger, which also files each number under `custom_metrics` with its mean,
     min and max.
@@ -165,7 +152,7 @@ class CallbackBridge(RLlibCallback):
             self.instances = [own if isinstance(own, Mapping) else own() for own in self.given]
         for instance in self.instances:
             self._add(instance)
-        self._first_attributes = copy.deepcopy(list(map(_plain_attributes, self.instances)))
+        self.state = CallbackState([*self.instances, self.functions])
         self._used = {
             hook
             for hook in _HOOKS
@@ -174,20 +161,6 @@ class CallbackBridge(RLlibCallback):
         self.has_episode_hooks = any(hook.startswith("on_episode") for hook in self._used)
         for hook in _HOOKS:
             setattr(self, hook, functools.partial(self._dispatch, hook))
-
-    def changed_attributes(self) -> list[dict[str, Any]]:
-        """For each of the user's callbacks, the plain data that it has changed since it
-        was made.
-        """
-        changes = []
-        for instance, first in zip(self.instances, self._first_attributes, strict=True):
-            now = _plain_attributes(instance).items()
-            changes.append({name: value for name, value in now if first.get(name, ...) != value})
-        return changes
-
-    def set_attributes(self, changes: list[dict[str, Any]]) -> None:
-        for instance, attributes in zip(self.instances, changes, strict=False):
-            getattr(instance, "__dict__", {}).update(attributes)
 
     def _add(self, given: Any) -> None:
         if isinstance(given, Mapping):
@@ -210,9 +183,13 @@ class CallbackBridge(RLlibCallback):
     def _dispatch(self, hook: str, **arguments: Any) -> None:
         if arguments.get("metrics_logger") is not None:
             arguments["metrics_logger"] = CustomMetrics(arguments["metrics_logger"], self.window)
-        if hook == "on_train_result":
-            with_old_names(arguments["result"])
-        with ExitsAsFaults():
+        with (
+            shown_to_callbacks(arguments["result"])
+            if hook == "on_train_result"
+            else contextlib.nullcontext(),
+            self.state.following(hook, arguments, is_used=hook in self._used),
+            ExitsAsFaults(),
+        ):
             if self.has_episode_hooks and hook in _STEP_HOOKS:
                 self._dispatch_episode(hook, arguments)
             elif hook in self._used:

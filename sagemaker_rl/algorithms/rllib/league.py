@@ -9,7 +9,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.config.display import shown
-from sagemaker_rl.job.log import warn
+from sagemaker_rl.errors import UserError
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm
@@ -42,15 +42,14 @@ class League(Algorithm):
         # A spec that is taken from a runner's module has no critic, which a checkpoint needs.
         module_spec = copy.copy(module_spec)
         module_spec.inference_only = False
-        spec = super().add_module(module_id, module_spec, **options)
         network = _network(module_spec)
         alike = [name for name, own in self.declared_specs.items() if _network(own) == network]
         if not alike:
-            warn(
-                f"the added policy '{module_id}' has a network that no policy in `policies` has, "
-                "so it is neither published nor resumed. Declare one like it."
+            raise UserError(
+                f"A callback adds the policy '{module_id}' with a network that no policy in "
+                "`policies` has, so it could be neither published nor resumed. Declare one like it."
             )
-            return spec
+        spec = super().add_module(module_id, module_spec, **options)
         self.lineage[module_id] = original = alike[0]
         if self.env_runner.filter:
             self.gather_filter()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sagemaker_rl.config.stop import BUDGET_KEYS, ESTIMATES, RESULT_PATHS
@@ -12,7 +13,7 @@ from sagemaker_rl.job.secrecy.redaction import scrub
 
 CUSTOM_METRICS = "custom_metrics"
 OWN_RESULTS = "own_results"
-"""Where an evaluation lists the paths of the results that came from the user's code."""
+"""Where an evaluation or an iteration lists the results that came from the user's code."""
 EVALUATION_PREFIX = "evaluation/"
 INTERVAL = {
     "episode_return_low": "evaluation_return_low",
@@ -64,9 +65,14 @@ def _own_evaluation(result: Mapping[str, Any], flat: Mapping[str, float]) -> dic
     return own
 
 
-def with_old_names(result: dict[str, Any]) -> None:
-    """Adds the names that old `on_train_result` callbacks read."""
-    flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
+def _flat_result(result: Mapping[str, Any]) -> dict[str, float]:
+    return flat_numbers({key: value for key, value in result.items() if key != "config"})
+
+
+@contextlib.contextmanager
+def shown_to_callbacks(result: dict[str, Any]) -> Iterator[None]:
+    """Adds the names that old `on_train_result` callbacks read, and notes what they add."""
+    flat = _flat_result(result)
     for name, path in RESULT_PATHS.items():
         result.setdefault(name, flat.get(path, 0 if name in BUDGET_KEYS else math.nan))
     result.setdefault("episodes_this_iter", flat.get("env_runners/num_episodes", 0))
@@ -77,6 +83,14 @@ def with_old_names(result: dict[str, Any]) -> None:
         "num_steps_trained": result["num_steps_trained"],
     }
     result.setdefault("info", {"learner": result.get("learners", {}), **counts})
+    known = {*result, *_flat_result(result)}
+    yield
+    texts = {str(key): scrub(value) for key, value in result.items() if isinstance(value, str)}
+    result[OWN_RESULTS] = {
+        scrub(key, short_words=False): value
+        for key, value in (_flat_result(result) | texts).items()
+        if key not in known and not key.startswith(f"{CUSTOM_METRICS}/")
+    }
 
 
 def metrics_row(
@@ -91,7 +105,7 @@ def metrics_row(
         for key, value in previous.items()
         if not key.startswith(("evaluation", ESTIMATES))
     }
-    flat = flat_numbers({key: value for key, value in result.items() if key != "config"})
+    flat = _flat_result(result)
     row: dict[str, Any] = {}
     for name, path in RESULT_PATHS.items():
         value = flat.get(path, previous.get(name))
@@ -115,6 +129,7 @@ def metrics_row(
     custom = {
         **_below(flat, f"env_runners/{CUSTOM_METRICS}/"),
         **_below(flat, f"{CUSTOM_METRICS}/"),
+        **_below(flat, f"{OWN_RESULTS}/"),
     }
     custom = {scrub(name, short_words=False): value for name, value in custom.items()}
     row[CUSTOM_METRICS] = {**previous.get(CUSTOM_METRICS, {}), **custom}
@@ -125,6 +140,7 @@ def metrics_row(
     row |= _own_evaluation(result, flat)
     if usage := flat_numbers(result.get("perf", {})):
         row["perf"] = usage
+    row |= {key: value for key, value in result.get(OWN_RESULTS, {}).items() if key not in row}
     flat |= row[CUSTOM_METRICS] | {
         f"{CUSTOM_METRICS}/{key}": value for key, value in row[CUSTOM_METRICS].items()
     }

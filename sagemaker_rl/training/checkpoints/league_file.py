@@ -1,4 +1,4 @@
-"""Saves and restores what callbacks have made of the policies: who they are, and who plays whom."""
+"""Saves and restores the callbacks' work: their state, the policies, and who plays whom."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from ray import cloudpickle
 
 from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.algorithms.rllib.callbacks import CallbackBridge
-from sagemaker_rl.job.log import warn
+from sagemaker_rl.errors import UserError
+from sagemaker_rl.training.checkpoints import callbacks_file
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 
 LEAGUE = "league.pkl"
@@ -36,30 +37,33 @@ class _Unpickler(pickle.Unpickler):
 
 
 def save(algorithm: Any, folder: Path) -> None:
+    callbacks_file.save(algorithm, folder)
     if not algorithm.has_changed_policies:
         return
     config = algorithm.config
     settings = {}
     for key in _SETTINGS:
         if not multi_agent.is_policy_mapping(value := getattr(config, key)):
-            settings[key] = _pickled(key, value, algorithm)
+            settings[key] = _pickled(value, algorithm)
     state = {
         "format_version": FORMAT_VERSION,
-        "settings": {key: content for key, content in settings.items() if content},
+        "settings": settings,
         "overrides": config.algorithm_config_overrides_per_module,
-        "callbacks": [bridge.changed_attributes() for bridge in _bridges(algorithm)],
     }
     (folder / LEAGUE).write_bytes(cloudpickle.dumps(state))
 
 
 def restore(algorithm: Any, checkpoint: Checkpoint) -> None:
     """Comes before the weights, which only the policies that exist can take."""
+    callbacks_file.restore(algorithm, checkpoint)
     lineage = checkpoint.record.lineage
     if lineage is None:
         return
     state = pickle.loads((checkpoint.folder / LEAGUE).read_bytes())
-    for bridge, attributes in zip(_bridges(algorithm), state["callbacks"], strict=False):
-        bridge.set_attributes(attributes)
+    # Checkpoints with no callbacks.json hold the callbacks' attributes here.
+    for bridge, saved in zip(_bridges(algorithm), state.get("callbacks", ()), strict=False):
+        for instance, attributes in zip(bridge.instances, saved, strict=False):
+            getattr(instance, "__dict__", {}).update(attributes)
     settings = {key: _unpickled(key, own, algorithm) for key, own in state["settings"].items()}
     changes = {
         "new_agent_to_module_mapping_fn": settings.get("policy_mapping_fn"),
@@ -82,15 +86,11 @@ def _live_objects(algorithm: Any) -> list[Any]:
     return [algorithm, *(own for bridge in _bridges(algorithm) for own in bridge.instances)]
 
 
-def _pickled(key: str, value: Any, algorithm: Any) -> bytes | None:
+def _pickled(value: Any, algorithm: Any) -> bytes:
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.live = _live_objects(algorithm)
-    try:
-        pickler.dump(value)
-    except Exception as error:
-        warn(f"the callback's `{key}` cannot be saved ({error}). A resume gets the script's.")
-        return None
+    pickler.dump(value)
     return file.getvalue()
 
 
@@ -100,5 +100,7 @@ def _unpickled(key: str, content: bytes, algorithm: Any) -> Any:
     try:
         return unpickler.load()
     except Exception as error:
-        warn(f"the saved `{key}` cannot be loaded ({error}), so the script's is used.")
-        return None
+        raise UserError(
+            f"The `{key}` that a callback had set cannot be loaded from the checkpoint ({error}). "
+            "Go on with the Python version and the modules that it was saved with."
+        ) from None

@@ -1,0 +1,40 @@
+"""Saves and restores what the user's callbacks have changed in themselves and in the envs."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from sagemaker_rl.algorithms.rllib.callback_state import state_in
+from sagemaker_rl.job import files
+from sagemaker_rl.training.checkpoints.store import Checkpoint
+
+_NAME = "callbacks.json"
+_FORMAT_VERSION = 1
+
+
+def save(algorithm: Any, folder: Path) -> None:
+    if state := state_in(algorithm.callbacks):
+        document = {
+            "format_version": _FORMAT_VERSION,
+            "checksum": state.checksum,
+            "callbacks": state.changes(),
+            "runners": state.runners,
+        }
+        # Not `write_json`, since a best score so far is often minus infinity.
+        files.write_atomically(folder / _NAME, json.dumps(document).encode())
+
+
+def restore(algorithm: Any, checkpoint: Checkpoint) -> None:
+    state = state_in(algorithm.callbacks)
+    if state is None or not (checkpoint.folder / _NAME).exists():
+        return
+    saved = json.loads((checkpoint.folder / _NAME).read_bytes())
+    is_same = saved["checksum"] == state.checksum
+    if is_same or checkpoint.record.lineage:  # A league's callback must know who is in it.
+        state.restore(saved["callbacks"])
+    if is_same:
+        state.restore_runners(saved["runners"])
+    else:
+        print("The callbacks or the env's settings have changed, so a curriculum begins anew.")

@@ -54,6 +54,36 @@ def test_old_defaults_yield_to_the_script():
     assert "[as in 2019]" in revised("PPO").describe()
 
 
+@pytest.mark.parametrize(
+    ("run", "steps", "seconds"),
+    [
+        *[(run, 1000, None) for run in ("DDPG", "TD3", "DQN")],
+        *[(run, 25_000, None) for run in ("APEX", "APEX_DDPG")],
+        *[(run, 0, 10) for run in ("APPO", "IMPALA")],
+        *[(run, 0, None) for run in ("PPO", "PG")],
+        ("SAC", 100, None),
+        ("A2C", 1000, 10),
+        ("A3C", 1000, 5),
+    ],
+)
+def test_an_iteration_is_as_long_as_it_was(run, steps, seconds):
+    assert iteration_of(revised(run)) == (steps, seconds)
+
+
+def iteration_of(plan):
+    return plan.option("min_sample_timesteps_per_iteration"), plan.option(
+        "min_time_s_per_iteration"
+    )
+
+
+def test_the_script_or_a_stored_job_keeps_its_own_iterations():
+    assert iteration_of(revised("A2C", {"timesteps_per_iteration": 50})) == (50, None)
+    stored = {"rl.launcher.old_meanings": True}
+    assert iteration_of(revised("DDPG", checkpoint_settings=stored)) == (100, None)
+    stored = revised("DDPG").flat_json()
+    assert iteration_of(revised("DDPG", checkpoint_settings=stored)) == (1000, None)
+
+
 def test_a_stored_job_keeps_the_meanings_that_it_began_with():
     first = revised("PPO")
     assert revised("PPO", checkpoint_settings=first.flat_json()).flat_json() == first.flat_json()

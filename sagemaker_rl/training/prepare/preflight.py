@@ -110,7 +110,7 @@ class Preflight:
             rehearse_loss(config, design)
         _check_can_be_sent(algorithm_spec)
         recording = recording_by_policy(algorithm_spec, probe.observations)
-        replay_memory.check(algorithm_spec, recording)
+        replay_memory.check(algorithm_spec, recording, self._room, at_once)
         models = [design.model_config for design in algorithm_spec.policies.values()]
         network_key = repr([env_key, models, *map(plan.option, _SHAPING_SETTINGS)])
         if network_key not in self._networks:

@@ -1,4 +1,4 @@
-"""Refuses a replay buffer that would outgrow the host's memory."""
+"""Refuses replay buffers that would outgrow the host's memory."""
 
 from __future__ import annotations
 
@@ -9,19 +9,23 @@ import tree
 
 from sagemaker_rl.algorithms.engine.replay_frames import frame_channels
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
+from sagemaker_rl.cluster.startup import logical_cpus
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.schema import REPLAY
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export.reference_runner import Recording
 from sagemaker_rl.job.host_limits import memory_bytes, readable_size
 from sagemaker_rl.model import spaces
+from sagemaker_rl.training.hosts.resources import resource_request
+from sagemaker_rl.training.hosts.room import Room
 
 _STEP_OVERHEAD_BYTES = 200
 _PRIORITY_BYTES = 40
 """For each row of the capacity, since the trees of priorities are allocated in full at once."""
 
 
-def check(algorithm_spec: AlgorithmSpec, recording: Recording) -> None:
+def check(algorithm_spec: AlgorithmSpec, recording: Recording, room: Room, trials: int) -> None:
+    """`trials` is how many the job would run at once, if the hosts had CPUs for all."""
     plan = algorithm_spec.plan
     defaults = plan.algorithm.defaults.get("replay_buffer_config")
     if defaults is None:
@@ -32,11 +36,20 @@ def check(algorithm_spec: AlgorithmSpec, recording: Recording) -> None:
     may_end_early = any(key in plan.limits for key in stop.BUDGET_KEYS if key != "timesteps_total")
     if may_end_early and not plan.is_set_by_user(*REPLAY, "capacity"):
         return
-    if needed > memory_bytes():
+    if needed * trials <= memory_bytes():
+        return
+    request = resource_request(plan, algorithm_spec.placement)
+    # Every trainer runs on the head, and workers may go to other hosts.
+    bundles = request.bundles if room.is_one_host else request.bundles[:1]
+    if cpus := sum(bundle.get("CPU", 0) for bundle in bundles):
+        trials = min(trials, max(1, int(logical_cpus(room.cpus) / cpus)))
+    if needed * trials > memory_bytes():
+        each = f" in each of the {trials} trials that run at once" if trials > 1 else ""
+        fewer = " or `max_concurrent_trials`" if needed <= memory_bytes() else ""
         raise UserError(
-            f"A replay buffer of {capacity:,} steps needs about {readable_size(needed)} of memory, "
-            f"but this host has {readable_size(memory_bytes())}. Lower `buffer_size`, or use a "
-            "larger instance."
+            f"A replay buffer of {capacity:,} steps needs about {readable_size(needed)} of memory"
+            f"{each}, but this host has {readable_size(memory_bytes())}. Lower `buffer_size`"
+            f"{fewer}, or use a larger instance."
         )
 
 

@@ -79,8 +79,10 @@ class BatchReplay:
         return {"batches": [vars(batch) for batch in self._batches]}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self._batches = collections.deque(Experience(**columns) for columns in state["batches"])
-        self._steps = sum(map(len, self._batches))
+        self._batches.clear()
+        self._steps = 0
+        for columns in state["batches"]:
+            self.add(Experience(**columns))
 
 
 class ACER(EnginePPO):

@@ -149,6 +149,8 @@ class SACLearner(ActorCriticLearner):
             q_values = self.least_q(observations, None, critics)
         logits = masked(self.module, outputs, {Columns.OBS: observations}, MASKED_OUT)
         log_probabilities = logits.log_softmax(dim=1)
+        if not critics:
+            self.host.aim_entropy(self.name, log_probabilities)
         probabilities = log_probabilities.exp()
         logp = (probabilities * log_probabilities).sum(dim=1)
         return (probabilities * q_values).sum(dim=1) - self._alpha * logp, logp

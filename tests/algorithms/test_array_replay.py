@@ -44,12 +44,13 @@ def played(fragments):
 @given(
     st.lists(FRAGMENTS, min_size=1, max_size=20),
     st.integers(1, 30),
+    st.integers(1, 40),
     st.integers(1, 4),
     st.integers(1, 4),
     st.booleans(),
 )
 def test_n_step_samples_come_from_the_newest_steps(
-    fragments, capacity, n_step, at_once, is_prioritised
+    fragments, capacity, later_capacity, n_step, at_once, is_prioritised
 ):
     *_, (episodes, _) = everything = list(played(fragments))
     parts = [part for _, part in everything]
@@ -57,11 +58,14 @@ def test_n_step_samples_come_from_the_newest_steps(
     for start in range(0, len(parts), at_once):
         buffer.add(Experience.joined(parts[start : start + at_once]))
     state = pickle.loads(pickle.dumps(buffer.get_state()))
-    buffer = ArrayReplay(capacity, buffer._alpha)
+    buffer = ArrayReplay(later_capacity, buffer._alpha)
     buffer.set_state(state)
+    state = buffer.get_state()
     buffer.rng = np.random.default_rng(0)
 
-    newest = set(map(tuple, Experience.joined(parts).observations[-capacity:]))
+    newest = set(
+        map(tuple, Experience.joined(parts).observations[-min(capacity, later_capacity) :])
+    )
     assert {
         tuple(row) for columns, _ in episodes_in(state) for row in columns["observations"]
     } == newest
@@ -90,6 +94,15 @@ def test_draws_and_weights_follow_the_priorities():
     assert np.mean(buffer.sample(50_000, 1, 0.9, beta=0.5).observations[:, 0]) == pytest.approx(
         0.5, abs=0.01
     )
+
+
+def test_one_small_priority_does_not_shrink_the_weights_of_a_batch_without_it():
+    buffer = ArrayReplay(5000, alpha=0.6)
+    buffer.rng = np.random.default_rng(0)
+    buffer.add(next(played([(0, 2000, "cut")]))[1])
+    buffer.sample(1, 1, 0.9, beta=0.4)
+    buffer.update_priorities(np.zeros(1))
+    assert set(buffer.sample(32, 1, 0.9, beta=0.4).weights) == {1}
 
 
 def test_a_range_of_n_steps_and_clipped_rewards():

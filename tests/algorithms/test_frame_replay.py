@@ -68,6 +68,11 @@ def test_samples_are_the_same_as_it_fills_wraps_round_and_is_restored(channels, 
     ):
         restored.set_state(given)
         assert_same_samples(restored, whole)
+    for capacity in (17, 45):
+        resized, expected = FrameReplay(capacity, None), ArrayReplay(capacity, None)
+        resized.set_state(state)
+        expected.set_state(whole.get_state())
+        assert_same_samples(resized, expected)
 
 
 def test_a_step_of_84_by_84_by_4_takes_under_8_kb():

@@ -74,9 +74,12 @@ def test_a_new_goal_is_one_that_the_same_episode_reached_later(fragments, capaci
         buffer.add(Experience.joined(parts[start : start + at_once]))
     assert_goals_lie_ahead(buffer, lengths)
     assert len(buffer._episode_rows) <= capacity
-    restored = new_replay(capacity)
-    restored.set_state(pickle.loads(pickle.dumps(buffer.get_state())))
-    assert_goals_lie_ahead(restored, lengths)
+    for later_capacity in (capacity, capacity + 7, capacity // 2 + 1):
+        restored = new_replay(later_capacity)
+        restored.set_state(pickle.loads(pickle.dumps(buffer.get_state())))
+        assert_goals_lie_ahead(restored, lengths)
+        restored.add(fragment(100, 0, 3, True))
+        assert_goals_lie_ahead(restored, lengths | {100: 3})
 
 
 def test_the_stored_buffer_opens():

@@ -4,7 +4,7 @@ import jobs
 import numpy as np
 import pytest
 import torch
-from bench import learner_of
+from bench import learner_of, policy_learner_of
 from known_envs import Cues
 from toy_envs import Corridor
 
@@ -36,6 +36,18 @@ def test_rewards_that_never_vary_stay_finite():
     assert scale_of((0, [50, 50], True), gamma=0) == 5
 
 
+def test_a_lone_outlier_is_clipped_and_a_rare_reward_that_recurs_keeps_its_size(bench):
+    learner = policy_learner_of(bench.trainer(Corridor, normalize_rewards=True))
+    calm = [1, 0] * 5000
+
+    def seen(*rare):
+        learner.reward_scale = scale_of((0, [*calm, *rare], True), gamma=0)
+        return learner.scaled_rewards(np.float32([1, -1000]))
+
+    assert seen(-1000) == pytest.approx([0.1, -10], rel=0.01)
+    assert seen(-1000, -1000) == pytest.approx([0.01, -10])
+
+
 @pytest.mark.parametrize("run", ["PPO", "ACER", "DQN", "SAC"])
 def test_rewards_in_other_units_learn_the_same_and_are_reported_in_theirs(bench, run):
     def trained(pay):
@@ -54,17 +66,18 @@ def test_each_policy_has_its_own_and_a_resume_keeps_them(bench):
     trainer = bench.trained(Cues, policies=["first", "second"], normalize_rewards=True)
     trainer.save()
     before, after = (
-        {policy: own.moments for policy, own in one.algorithm.reward_scales.items()}
+        {policy: (own.moments, own.largest) for policy, own in one.algorithm.reward_scales.items()}
         for one in (trainer, bench.keep(Trainer(trainer.spec)))
     )
     assert before == after and before["first"] != before["second"]
 
 
-def test_the_stored_statistics_open(bench, tmp_path):
-    shutil.copy(jobs.FIXTURES / "reward_scale_1.json", tmp_path / "reward_scale.json")
+@pytest.mark.parametrize(("version", "scale"), [(1, 30), (2, 40)])
+def test_the_stored_statistics_open(bench, tmp_path, version, scale):
+    shutil.copy(jobs.FIXTURES / f"reward_scale_{version}.json", tmp_path / "reward_scale.json")
     algorithm = bench.trainer(Corridor, normalize_rewards=True).algorithm
     reward_scale_file.restore(algorithm, tmp_path)
-    assert algorithm.reward_scales[DEFAULT_POLICY].value == 30
+    assert algorithm.reward_scales[DEFAULT_POLICY].value == scale
 
 
 @pytest.mark.parametrize(("run", "message"), [("APPO", "needs the fast path"), ("NEC", "DQN can")])

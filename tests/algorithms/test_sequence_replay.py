@@ -36,10 +36,10 @@ def filled(capacity, length, burn_in):
     return replay
 
 
-@pytest.mark.parametrize("capacity", [30, 1000])
+@pytest.mark.parametrize(("before", "capacity"), [(30, 30), (1000, 1000), (30, 50), (50, 30)])
 @pytest.mark.parametrize(("burn_in", "n_step"), [(0, 1), (2, 3)])
-def test_each_step_has_its_history_its_return_and_what_follows(capacity, burn_in, n_step):
-    saved = filled(capacity, 4, burn_in).get_state()
+def test_each_step_has_its_history_its_return_and_what_follows(before, capacity, burn_in, n_step):
+    saved = filled(before, 4, burn_in).get_state()
     replay = SequenceReplay(capacity, 4, burn_in)
     replay.set_state(saved)
     batch = replay.sample(200, n_step, GAMMA, beta=0)

@@ -69,7 +69,7 @@ class HindsightReplay(ArrayReplay):
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
         self._episode_rows = {}
-        columns = state["columns"]
+        columns = {name: own[: self.get_num_timesteps()] for name, own in self._columns.items()}
         for row in np.argsort(columns["position"]).tolist() if columns else ():
             rows = self._episode_rows.setdefault(int(columns["episode"][row]), [])
             # The episode's first steps may have been overwritten.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -14,13 +13,15 @@ from ray.rllib.core.models.base import ENCODER_OUT
 from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
 from ray.rllib.core.models.torch.primitives import TorchCNN, TorchMLP
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
+from ray.rllib.utils import force_list
 
 from sagemaker_rl.algorithms.engine.flat_adam import FlatAdam
 from sagemaker_rl.algorithms.engine.modes import Modes
+from sagemaker_rl.algorithms.engine.reward_scale import LARGEST_REWARD
 from sagemaker_rl.algorithms.networks.memory import Memory
 from sagemaker_rl.algorithms.networks.modules import has_users_code
 from sagemaker_rl.algorithms.networks.user_encoder import UserEncoder
-from sagemaker_rl.algorithms.rllib.guarded_learner import not_finite
+from sagemaker_rl.algorithms.rllib.guarded_learner import check_finite
 from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
 
@@ -103,7 +104,9 @@ class PolicyLearner:
 
     def scaled_rewards(self, rewards: Array) -> Array:
         if self.reward_scale:
-            return rewards / self.reward_scale
+            # A replayed reward is a sum over n steps.
+            limit = LARGEST_REWARD * max(force_list(getattr(self.config, "n_step", 1)))
+            return (rewards / self.reward_scale).clip(-limit, limit)
         scaled: Array = rewards * self.config.reward_multiplier
         return scaled
 
@@ -118,14 +121,12 @@ class PolicyLearner:
     def descend(self, loss: float, samples: int) -> None:
         """Applies the gradients that the optimisers hold."""
         config = self.config
-        if not math.isfinite(loss):
-            error = not_finite(self.name, loss, self.env_steps)
-            heartbeat.report_fault(error)
-            raise error
+        check_finite("total_loss", loss, self.name, self.env_steps)
         for optimizer in self.optimizers_due():
             if config.num_learners > 1:
                 torch.distributed.all_reduce(optimizer.gradient.div_(config.num_learners))
-            optimizer.gradient.nan_to_num_()
+            squares = float(optimizer.gradient.dot(optimizer.gradient))
+            check_finite("gradient", squares, self.name, self.env_steps)
             if config.grad_clip:
                 optimizer.clip(config.grad_clip, config.grad_clip_by)
             optimizer.step()

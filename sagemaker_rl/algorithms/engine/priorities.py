@@ -10,36 +10,34 @@ from sagemaker_rl.experience.batch import Array
 
 _FAN_OUT = 32
 """Wide, because each level costs a few NumPy calls whatever its width."""
+_SMALLEST_SHARE = 0.01
+_SMALLEST_PRIORITY = 1e-6
+
+
+def priorities_of(errors: Array) -> Array:
+    """A step whose error happens to be 0 must still be drawn again."""
+    errors = np.asarray(errors, np.float64)
+    return np.maximum(errors, max(_SMALLEST_SHARE * errors.mean(), _SMALLEST_PRIORITY))
 
 
 class PriorityTree:
     def __init__(self, capacity: int) -> None:
         self._sums: list[Array] = []
-        self._minima: list[Array] = []
         nodes = capacity
         while nodes > 1 or not self._sums:
             nodes = math.ceil(nodes / _FAN_OUT)
             self._sums.append(np.zeros((nodes, _FAN_OUT)))
-            self._minima.append(np.full((nodes, _FAN_OUT), np.inf, np.float32))
 
     @property
     def priorities(self) -> Array:
         return self._sums[0].reshape(-1)
 
-    @property
-    def smallest(self) -> float:
-        return float(self._minima[-1].min())
-
     def set(self, rows: Array, priorities: Array | float) -> None:
         self.priorities[rows] = priorities
-        self._minima[0].reshape(-1)[rows] = self.priorities[rows]
         for level in range(1, len(self._sums)):
             rows = rows // _FAN_OUT
             self._sums[level].reshape(-1)[rows] = (
                 self._sums[level - 1].take(rows, axis=0).sum(axis=1)
-            )
-            self._minima[level].reshape(-1)[rows] = (
-                self._minima[level - 1].take(rows, axis=0).min(axis=1)
             )
 
     def draw(self, count: int, random: np.random.Generator) -> Array:

@@ -8,12 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sagemaker_rl.algorithms.engine.priorities import PriorityTree
+from sagemaker_rl.algorithms.engine.priorities import PriorityTree, priorities_of
 from sagemaker_rl.experience.batch import Array, Experience, clipped_rewards
 
 FORMAT_VERSION = 1
 NONE = -1
-_SMALLEST_PRIORITY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,9 @@ class ArrayReplay:
         columns = self._columns
         if self._tree:
             rows = self._drawn = self._tree.draw(size, self.rng)
-            weights = ((self._tree.priorities[rows] / self._tree.smallest) ** -beta).astype(
-                np.float32
-            )
+            priorities = self._tree.priorities[rows]
+            # By the batch's smallest, since the whole buffer's would shrink every update.
+            weights = ((priorities / priorities.min()) ** -beta).astype(np.float32)
         else:
             rows = self._drawn = self.rng.integers(self.get_num_timesteps(), size=size)
             weights = np.ones(size, np.float32)
@@ -120,7 +119,7 @@ class ArrayReplay:
     def update_priorities(self, errors: Array) -> None:
         """For the rows of the latest sample."""
         if self._tree:
-            errors = np.maximum(errors.astype(np.float64), _SMALLEST_PRIORITY)
+            errors = priorities_of(errors)
             self._tree.set(self._drawn, errors ** (self._alpha or 0))
             self._max_priority = max(self._max_priority, float(errors.max()))
 
@@ -136,6 +135,7 @@ class ArrayReplay:
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        state = resized(state, self.capacity)
         self._added = state["added"]
         self._max_priority = state["max_priority"]
         self._last_observations = dict(state["last_observations"])
@@ -144,7 +144,8 @@ class ArrayReplay:
         for name, column in state["columns"].items():
             self._write(slice(len(column)), **{name: column})
         if self._tree:
-            self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
+            priorities = 1.0 if state["priorities"] is None else state["priorities"]
+            self._tree.set(np.arange(self.get_num_timesteps()), priorities)
 
     def _write(self, rows: Array | slice, **values: Array) -> None:
         for name, value in values.items():
@@ -190,6 +191,33 @@ class ArrayReplay:
         for index in is_last.nonzero()[0].tolist():
             observations[index] = self._last_observations[int(rows[index])]
         return observations
+
+
+def resized(state: Mapping[str, Any], capacity: int) -> Mapping[str, Any]:
+    """A saved buffer's newest steps, as a ring of that capacity would hold them."""
+    size = len(state["columns"].get("next", ()))
+    if size == min(state["added"], capacity):
+        return state
+    kept = min(size, capacity)
+    first = state["added"] - kept
+    rows = (first + np.arange(kept)) % size
+
+    def moved(by_row: Mapping[int, Array]) -> dict[int, Array]:
+        return {new: own for row, own in by_row.items() if (new := (row - first) % size) < kept}
+
+    columns = {name: column[rows] for name, column in state["columns"].items()}
+    columns["next"] = np.where(columns["next"] == NONE, NONE, (columns["next"] - first) % size)
+    for name in columns.keys() & {"previous", "episode"}:  # They count from the first step.
+        columns[name] -= first
+    changes = {
+        "added": kept,
+        "columns": columns,
+        "last_observations": moved(state["last_observations"]),
+        "priorities": None if state["priorities"] is None else state["priorities"][rows],
+    }
+    if "frames" in state:
+        changes["frames"] = (state["frames"][0], moved(state["frames"][1]))
+    return {**state, **changes}
 
 
 def episodes_in(state: Mapping[str, Any]) -> Iterator[tuple[dict[str, Array], Array]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_rl.algorithms.engine.replay import NONE, ArrayReplay
+from sagemaker_rl.algorithms.engine.replay import NONE, ArrayReplay, resized
 from sagemaker_rl.experience.batch import Array, Experience
 
 FORMAT_VERSION = 2
@@ -47,7 +47,7 @@ class FrameReplay(ArrayReplay):
         return state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        super().set_state(state)
+        super().set_state(state := resized(state, self.capacity))
         self._size, whole = state.get("frames", (0 if state["columns"] else None, {}))
         self._whole = dict(whole)
 

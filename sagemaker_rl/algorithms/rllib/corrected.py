@@ -12,8 +12,13 @@ from ray.rllib.utils.metrics import (
     NUM_AGENT_STEPS_TRAINED_LIFETIME,
     NUM_MODULE_STEPS_TRAINED_LIFETIME,
 )
-from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer, MultiAgentEpisodeReplayBuffer
+from ray.rllib.utils.replay_buffers import (
+    EpisodeReplayBuffer,
+    MultiAgentEpisodeReplayBuffer,
+    PrioritizedEpisodeReplayBuffer,
+)
 
+from sagemaker_rl.algorithms.engine.priorities import priorities_of
 from sagemaker_rl.algorithms.rllib import small_replay
 from sagemaker_rl.algorithms.rllib.evaluation import Evaluating
 from sagemaker_rl.algorithms.rllib.league import League
@@ -98,4 +103,9 @@ class Corrected(League, Evaluating):
             small_replay.explain_overflow(buffer)
         elif isinstance(buffer, EpisodeReplayBuffer):
             small_replay.fit_episodes_to(buffer)
+        if isinstance(buffer, PrioritizedEpisodeReplayBuffer):
+            update = buffer.update_priorities
+            vars(buffer)["update_priorities"] = lambda priorities, module_id=None: update(
+                priorities_of(priorities), module_id
+            )
         return buffer

@@ -1,5 +1,5 @@
-"""Added to any RLlib learner: a check of its losses, and the state that RLlib leaves out of
-checkpoints.
+"""Added to any RLlib learner: a check of its losses and gradients, and the state that RLlib leaves
+out of checkpoints.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from ray.rllib.algorithms.impala.impala_learner import IMPALALearner
+from ray.rllib.algorithms.sac.sac_learner import ACTION_LOG_PROBS
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core.learner.training_data import TrainingData
 from ray.rllib.policy.sample_batch import MultiAgentBatch
@@ -23,6 +24,7 @@ from sagemaker_rl.algorithms.networks.distributions import with_finite_kl
 from sagemaker_rl.algorithms.rllib.connectors import AdvantagesByPolicy
 from sagemaker_rl.cluster import heartbeat, interruption
 from sagemaker_rl.errors import NotFiniteFault
+from sagemaker_rl.model.actions import MASKED_OUT
 
 if TYPE_CHECKING:
     from ray.rllib.core.learner.torch.torch_learner import TorchLearner
@@ -38,6 +40,9 @@ _TUNED_TENSORS = {
     "moving_avg_sqd_adv_norms_per_module": "moving_average_sqd_adv_norm_start",
 }
 _TARGET_CLOCKS = ("last_update_ts_by_mid", "_last_update_ts_by_mid")
+_ENTROPY_SHARE = 0.5
+_MOST_ENTROPY_SHARE = 0.98
+"""Of a uniform choice's entropy: discrete SAC's own target, and the highest that it can reach."""
 _PATIENCE_S = 2.0
 _LOOK_EVERY_S = 0.01
 EPOCH_KEYS = ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch")
@@ -48,20 +53,22 @@ def guarded(learner_class: type) -> type:
     return type(learner_class.__name__, (guard, learner_class), {"__module__": __name__})
 
 
-def not_finite(policy: str, loss: float, env_steps: int) -> NotFiniteFault:
-    return NotFiniteFault(
-        f"The learner's total_loss for the policy '{policy}' became "
-        f"{'NaN' if math.isnan(loss) else 'infinity'} at step {env_steps}. Lower `lr`, set "
-        "`grad_clip`, or scale the rewards and observations down."
+def check_finite(what: str, value: float, policy: str, env_steps: int) -> None:
+    """For a gradient, give its sum of squares: one that overflows freezes Adam for good."""
+    if math.isfinite(value):
+        return
+    advice = "Lower `lr`, set `grad_clip`, or scale the rewards and observations down."
+    if what == "gradient":
+        advice = (
+            "Scale the rewards and observations down. In a network or loss of your own, look for a "
+            "square root, norm, logarithm or division at 0."
+        )
+    error = NotFiniteFault(
+        f"The learner's {what} for the policy '{policy}' became "
+        f"{'NaN' if math.isnan(value) else 'infinity'} at step {env_steps}. {advice}"
     )
-
-
-def _set_adam_options(group: dict[str, Any], options: dict[str, float]) -> None:
-    if "eps" in options:
-        group["eps"] = options["eps"]
-    if "betas" in group:
-        first, second = group["betas"]
-        group["betas"] = (options.get("beta1", first), options.get("beta2", second))
+    heartbeat.report_fault(error)
+    raise error
 
 
 def _keep_kl_finite(module: Any) -> None:
@@ -91,23 +98,60 @@ class Guarded(TorchLearner):
                 AdvantagesByPolicy(self.config) if type(c) is GeneralAdvantageEstimation else c
                 for c in pipeline
             ]
+
+    def register_optimizer(self, *, optimizer: Any, **arguments: Any) -> None:
         options = getattr(self.config, "adam_options", {})
         if hasattr(self.config, "adam_epsilon"):
             options = {"eps": self.config.adam_epsilon, **options}
-        for optimizer in self._named_optimizers.values() if options else ():
-            for group in optimizer.param_groups:
-                _set_adam_options(group, options)
+        for group in optimizer.param_groups:
+            if "eps" in options:
+                group["eps"] = options["eps"]
+            if "betas" in group:
+                first, second = group["betas"]
+                group["betas"] = (options.get("beta1", first), options.get("beta2", second))
+        super().register_optimizer(optimizer=optimizer, **arguments)
 
     def add_module(self, *, module_id: str, **options: Any) -> Any:
-        spec = super().add_module(module_id=module_id, **options)
+        super().add_module(module_id=module_id, **options)
         _keep_kl_finite(self.module[module_id].unwrapped())
-        return spec
+        if hasattr(self, "curr_log_alpha"):
+            # RLlib has put another tensor in the place of the one that its optimiser trains.
+            group = self.get_optimizer(module_id, "alpha").param_groups[0]
+            self.curr_log_alpha[module_id] = group["params"][0]
+        self.follow_schedules(self._env_steps)
+        return self.config.rl_module_spec  # SAC's learner forgets to.
+
+    def remove_module(self, module_id: str, *, new_should_module_be_updated: Any = None) -> Any:
+        """SAC's learner takes no second argument."""
+        super().remove_module(module_id)
+        if new_should_module_be_updated is not None:
+            self.config.multi_agent(policies_to_train=new_should_module_be_updated)
+        return self.config.rl_module_spec
+
+    def aim_entropy(self, policy: str, log_probabilities: torch.Tensor) -> None:
+        """Sets discrete SAC's target from the actions that each step of a batch allows.
+
+        RLlib's is -1, and a target that no policy can have drives the temperature to 0 or infinity.
+        """
+        uniform = (log_probabilities > MASKED_OUT / 2).sum(dim=1).log().mean()
+        given = self.config.get_config_for_module(policy).target_entropy
+        if given in (None, "auto"):
+            self.target_entropy[policy] = _ENTROPY_SHARE * uniform
+        else:
+            self.target_entropy[policy] = (_MOST_ENTROPY_SHARE * uniform).clamp(max=given)
 
     def settle(self) -> list[Any]:
         """Once the weights are still, returns the metrics of the updates that have not been
         reported.
         """
         return [self.metrics.reduce()]
+
+    def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        """A replay buffer may still hold the steps of a policy that has been removed."""
+        batch = super()._make_batch_if_necessary(training_data=training_data)
+        for policy in batch.policy_batches.keys() - self.module.keys():
+            del batch.policy_batches[policy]
+        return batch
 
     def _create_iterator_if_necessary(self, *, training_data: Any, **options: Any) -> Any:
         """RLlib gives every policy the job's epochs and minibatches."""
@@ -165,14 +209,29 @@ class Guarded(TorchLearner):
             raise
 
     def compute_losses(self, *, fwd_out: Any, batch: Any) -> Any:
+        for policy, outputs in fwd_out.items():
+            if hasattr(self, "target_entropy") and ACTION_LOG_PROBS in outputs:
+                self.aim_entropy(policy, outputs[ACTION_LOG_PROBS])
+            if hasattr(self, "last_update_ts_by_mid") and "weights" in batch[policy]:
+                # As `ArrayReplay.sample` scales the weights of draws by priority.
+                batch[policy]["weights"] = batch[policy]["weights"] / batch[policy]["weights"].max()
         losses = super().compute_losses(fwd_out=fwd_out, batch=batch)
         for policy, loss in losses.items():
-            # RLlib would zero the gradients and go on, learning nothing.
-            if not torch.isfinite(torch.as_tensor(loss)).all():
-                raise not_finite(
-                    policy, float(torch.as_tensor(loss).detach().sum()), self._env_steps
-                )
+            total = float(torch.as_tensor(loss).detach().sum())
+            check_finite("total_loss", total, policy, self._env_steps)
         return losses
+
+    def postprocess_gradients_for_module(
+        self, *, module_id: str, module_gradients_dict: Any, **options: Any
+    ) -> Any:
+        """RLlib would zero what is not finite, and go on. A scaler of gradients expects some."""
+        if not self._grad_scalers:
+            parts = [own for own in module_gradients_dict.values() if own is not None]
+            squares = float(sum(own.square().sum() for own in parts))
+            check_finite("gradient", squares, module_id, self._env_steps)
+        return super().postprocess_gradients_for_module(
+            module_id=module_id, module_gradients_dict=module_gradients_dict, **options
+        )
 
     def follow_schedules(self, env_steps: int) -> None:
         self._env_steps = env_steps
@@ -208,7 +267,7 @@ class Guarded(TorchLearner):
         )
         for name, optimizer in self._named_optimizers.items():
             for group, present in zip(optimizer.param_groups, groups[name], strict=True):
-                group.update(lr=present["lr"], eps=present["eps"])
+                group.update(present)
         if own := state.get(_STATE_KEY):
             self._set_own_state(own)
 

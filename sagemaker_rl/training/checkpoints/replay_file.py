@@ -1,19 +1,21 @@
-"""Saves a replay buffer, and restores it on either path.
+"""Saves a replay buffer, and restores it on either path, into a buffer of any type and size.
 
-Priorities start afresh when it changes paths.
+Priorities start afresh where its episodes are added anew.
 """
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ray import cloudpickle
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from sagemaker_rl.algorithms.engine.policy_replays import BY_POLICY, PolicyReplays
 from sagemaker_rl.algorithms.engine.replay import episodes_in
@@ -23,6 +25,7 @@ from sagemaker_rl.algorithms.rllib import multi_agent
 from sagemaker_rl.experience.batch import DEFAULT_POLICY, Array
 
 _MAPPING = "policy_mapping_fn"
+_HINDSIGHT = "Hindsight"
 _UNFILTERED = "holds_unfiltered"
 _MODULE_OF_FIRST_RELEASE = "sagemaker_rl.algorithms.policies"
 
@@ -64,23 +67,33 @@ def restore(algorithm: Any, path: Path) -> None:
         unpickler.policy_mapping = algorithm.config.policy_mapping_fn
         kind, state = unpickler.load()
     buffer = algorithm.local_replay_buffer
-    holds_episodes = "episodes" in state
     is_engines = isinstance(buffer, PolicyReplays)
-    modules = algorithm.env_runner.modules
     convert = _conversion(algorithm, state.pop(_UNFILTERED, False))
-    if convert and not holds_episodes and kind == _kind(algorithm):
+    if convert and "episodes" not in state:
         _convert_arrays(state, convert)
-    if kind != _kind(algorithm):
-        print("The replay buffer starts empty, because its type or capacity has changed.")
-    elif holds_episodes != is_engines:
+    if "episodes" in state:
+        if not is_engines and kind == _kind(algorithm):
+            buffer.set_state(state)
+            return
+        is_single = set(algorithm.env_runner.modules) == {DEFAULT_POLICY}
+        episode_class = SingleAgentEpisode if is_single else MultiAgentEpisode
+        _fill(algorithm, list(map(episode_class.from_state, state["episodes"])), convert)
+    elif is_engines and kind[0].startswith(_HINDSIGHT) == _has_hindsight(algorithm):
         buffer.set_state(state)
-    elif holds_episodes:
-        _fill_from_episodes(buffer, state, modules, convert)
     elif BY_POLICY in state or "states" in state["columns"]:
-        print("The replay buffer starts empty, because RLlib's own path cannot read this one.")
+        print(
+            "RLlib's own path cannot read this replay buffer, so a new one is filled for "
+            "`learning_starts` steps before learning goes on."
+        )
+        steps = algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME))
+        vars(algorithm.config)["num_steps_sampled_before_learning_starts"] += steps
     else:
-        for columns, last_observation in episodes_in(with_whole_observations(state, kind[1])):
-            buffer.add(_as_episode(columns, last_observation))
+        pieces = episodes_in(with_whole_observations(state, kind[1]))
+        _fill(algorithm, [_as_episode(*piece) for piece in pieces], None)
+
+
+def _has_hindsight(algorithm: Any) -> bool:
+    return getattr(algorithm.config, "hindsight_replay", False)
 
 
 def _holds_unfiltered(algorithm: Any) -> bool:
@@ -106,7 +119,7 @@ def _convert_arrays(state: dict[str, Any], convert: Conversion) -> None:
 
 def _kind(algorithm: Any) -> tuple[str, int]:
     settings = algorithm.config.replay_buffer_config
-    prefix = "Hindsight" if getattr(algorithm.config, "hindsight_replay", False) else ""
+    prefix = _HINDSIGHT if _has_hindsight(algorithm) else ""
     return prefix + settings["type"], settings["capacity"]
 
 
@@ -122,15 +135,18 @@ def _as_episode(columns: dict[str, Array], last_observation: Array) -> SingleAge
     ).to_numpy()
 
 
-def _fill_from_episodes(
-    buffer: PolicyReplays,
-    state: Mapping[str, Any],
-    modules: Mapping[str, Any],
-    convert: Conversion | None,
-) -> None:
-    episode_class = SingleAgentEpisode if set(modules) == {DEFAULT_POLICY} else MultiAgentEpisode
-    for episode in map(episode_class.from_state, state["episodes"]):
-        for policy, experience in batch_of([episode], modules).by_policy.items():
+def _fill(algorithm: Any, episodes: list[Any], convert: Conversion | None) -> None:
+    buffer = algorithm.local_replay_buffer
+    if not isinstance(buffer, PolicyReplays):
+        # Only the newest, since RLlib goes through its whole buffer to evict an episode.
+        later_steps = np.cumsum([0, *map(len, reversed(episodes))])[:-1]
+        for episode in episodes[int((later_steps >= buffer.capacity).sum()) :]:
+            buffer.add(episode)
+        return
+    for episode in episodes:
+        for policy, experience in batch_of(
+            [episode], algorithm.env_runner.modules
+        ).by_policy.items():
             if convert:
                 experience = replace(
                     experience,

@@ -12,16 +12,23 @@ from sagemaker_rl.algorithms.rllib.observation_filter import Moments
 from sagemaker_rl.job import files
 
 _NAME = "reward_scale.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 def save(algorithm: EngineAlgorithm, folder: Path) -> None:
-    moments = {policy: asdict(own.moments) for policy, own in algorithm.reward_scales.items()}
-    files.write_json(folder / _NAME, {"format_version": _FORMAT_VERSION, "policies": moments})
+    scales = algorithm.reward_scales
+    document = {
+        "format_version": _FORMAT_VERSION,
+        "policies": {policy: asdict(own.moments) for policy, own in scales.items()},
+        "largest_rewards": {policy: own.largest for policy, own in scales.items()},
+    }
+    files.write_json(folder / _NAME, document)
 
 
 def restore(algorithm: EngineAlgorithm, folder: Path) -> None:
     """A checkpoint from before the setting was switched on has none."""
     if (folder / _NAME).exists():
-        for policy, moments in json.loads((folder / _NAME).read_bytes())["policies"].items():
-            algorithm.reward_scales[policy] = RewardScale(Moments(**moments))
+        document = json.loads((folder / _NAME).read_bytes())
+        for policy, moments in document["policies"].items():
+            algorithm.reward_scales[policy] = scale = RewardScale(Moments(**moments))
+            scale.largest = document.get("largest_rewards", {}).get(policy, scale.largest)

@@ -48,11 +48,12 @@ class CallbackState:
         """Of the callbacks' names and the env's settings. The state is of no use under others."""
         self.runners: dict[str, dict[str, Any]] = {name: {} for name in _GROUPS}
         """The latest state of each, by its index. A job that stops cannot ask for it."""
+        self._is_marked = False
+        """Whether a hook is under way that may reach the envs."""
         # In a runner.
         self._first_config: Values = {}
         self._config_changes: Values = {}
         self._envs: list[_EnvState] = []
-        self._is_marked = False
 
     def changes(self) -> list[Any]:
         return plain_changes.stored(changes_between(self._first, values_in(self._parts)))
@@ -71,10 +72,12 @@ class CallbackState:
         """Goes around each hook, which tells a callback's changes from those of the env itself."""
         if hook == "on_algorithm_init":
             self._follow_algorithm(arguments["algorithm"])
-        elif hook == "on_env_runners_recreated":
+        elif hook == "on_env_runners_recreated" and self._algorithm:
             group = "evaluation" if arguments["is_evaluation"] else "training"
             self.restore_runners({group: self.runners[group]}, arguments["env_runner_indices"])
-        reaches_runners = is_used and hook in _HOOKS_THAT_REACH_RUNNERS
+        # One of them may call `evaluate`, and so hold the others.
+        reaches_runners = is_used and hook in _HOOKS_THAT_REACH_RUNNERS and not self._is_marked
+        self._is_marked |= reaches_runners
         for group in _GROUPS if reaches_runners else ():
             self._ask(group, "mark_envs")
         # A runner's hooks are too frequent for more than a look at what they assign.
@@ -87,6 +90,7 @@ class CallbackState:
             env.note_assigned(attributes)
         if hook == "on_environment_created":
             self._follow_envs(arguments["env_runner"])
+        self._is_marked &= not reaches_runners
         for group in _GROUPS if reaches_runners or hook == "on_train_result" else ():
             for answer in self._ask(group, "of_runner"):
                 self.runners[group] |= answer

@@ -33,7 +33,8 @@ def values_in(parts: dict[Any, Any], path: Path = ()) -> Values:
     values: Values = {}
     for key, value in list(parts.items()):
         own = (*path, key)
-        inner = vars(value) if _is_users(type(value)) and hasattr(value, "__dict__") else value
+        kind: type = type(value)
+        inner = getattr(value, "__dict__", value) if _is_users(kind) else value
         enters = (
             isinstance(inner, dict)
             and (not path or (len(own) <= _DEPTH and len(inner) <= _MOST_KEYS_TO_ENTER))

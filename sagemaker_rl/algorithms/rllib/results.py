@@ -137,7 +137,7 @@ def metrics_row(
     row["policy_returns"] = returns or previous.get("policy_returns", {})
     row["learners"] = learners
     row |= {key: result[key] for key in ("epochs", ESTIMATES) if key in result}
-    row |= {"done": True} if result.get("done") else {}  # Only a callback sets it.
+    row |= {"ended_by_callback": True} if result.get("done") else {}
     row |= _own_evaluation(result, flat)
     if usage := flat_numbers(result.get("perf", {})):
         row["perf"] = usage

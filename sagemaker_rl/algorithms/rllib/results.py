@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sagemaker_rl.config.stop import BUDGET_KEYS, ESTIMATES, RESULT_PATHS
-from sagemaker_rl.job.secrecy.redaction import scrub
+from sagemaker_rl.job.secrecy.redaction import scrub, scrub_data
 
 CUSTOM_METRICS = "custom_metrics"
 OWN_RESULTS = "own_results"
@@ -85,7 +85,7 @@ def shown_to_callbacks(result: dict[str, Any]) -> Iterator[None]:
     result.setdefault("info", {"learner": result.get("learners", {}), **counts})
     known = {*result, *_flat_result(result)}
     yield
-    texts = {str(key): scrub(value) for key, value in result.items() if isinstance(value, str)}
+    texts = scrub_data({key: value for key, value in result.items() if isinstance(value, str)})
     result[OWN_RESULTS] = {
         scrub(key, short_words=False): value
         for key, value in (_flat_result(result) | texts).items()

@@ -143,10 +143,9 @@ def _fill(algorithm: Any, episodes: list[Any], convert: Conversion | None) -> No
         for episode in episodes[int((later_steps >= buffer.capacity).sum()) :]:
             buffer.add(episode)
         return
+    modules = algorithm.env_runner.modules
     for episode in episodes:
-        for policy, experience in batch_of(
-            [episode], algorithm.env_runner.modules
-        ).by_policy.items():
+        for policy, experience in batch_of([episode], modules).by_policy.items():
             if convert:
                 experience = replace(
                     experience,

@@ -50,10 +50,11 @@ def warnings(plan: Plan, reach: Reach) -> list[str]:
         for key, why in unreachable.items()
     ]
     if plan.score and (why := _why_unreachable(plan, reach, plan.score.key, -math.inf)):
-        found.append(
-            f"Warning: {plan.settings[(*TRAINING, 'checkpoint_score_attr')].origin} ranks "
-            f"nothing: {why}"
-        )
+        setting = plan.settings[(*TRAINING, "checkpoint_score_attr")]
+        # A short try of a longer job publishes its last checkpoint, with no score.
+        if not plan.score.key.startswith("evaluation"):
+            raise setting.error(f"The setting {setting.origin} ranks nothing: {why}")
+        found.append(f"Warning: {setting.origin} ranks nothing: {why}")
     return [*found, *_beyond_the_budget(plan, reach)]
 
 

@@ -101,6 +101,8 @@ def limit_kind(name: str) -> value_types.Kind:
 
 def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | None:
     """Describes the first limit that has been reached."""
+    if metrics.get("ended_by_callback"):
+        return "a callback set `done`"
     for key, limit in limits.items():
         if metrics.get(key) is not None and metrics[key] >= limit:
             return f"{key} reached {limit:.10g}"

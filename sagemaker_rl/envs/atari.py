@@ -8,6 +8,8 @@ from typing import Any
 
 import gymnasium
 
+from sagemaker_rl.envs.adapter import SOLO, SingleAgent
+from sagemaker_rl.envs.gym_spaces import to_gymnasium
 from sagemaker_rl.errors import import_extra
 
 _MAYBE_A_GAME = re.compile(r"ALE/.*|\w+(NoFrameskip|Deterministic)-v\d|[A-Z]\w+-v[04]")
@@ -37,6 +39,32 @@ def is_game(env: Any) -> bool:
     return env in gymnasium.registry and str(gymnasium.spec(env).entry_point).startswith("ale_py")
 
 
+class _FromOldGym(gymnasium.Env[Any, Any]):
+    """Gymnasium's wrappers take no env of a 2019 script."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.spec = env.spec
+        self.metadata = env.metadata
+        self._adapter = SingleAgent(env, None)
+        own = self._adapter.spaces_of(SOLO)
+        self.observation_space, self.action_space = map(to_gymnasium, (own.observation, own.action))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        step = self._adapter.reset(seed)
+        return step.observations[SOLO], step.infos[SOLO]
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        return self._adapter.play(action)
+
+    def render(self) -> Any:
+        return self.env.render(mode="rgb_array")
+
+    def close(self) -> None:
+        self._adapter.close()
+
+
 class AtariFrames(gymnasium.Wrapper[Any, Any, Any, Any]):
     """As in Mnih et al. 2015. A game starts after up to 30 idle frames, and an action lasts four.
 
@@ -44,6 +72,7 @@ class AtariFrames(gymnasium.Wrapper[Any, Any, Any, Any]):
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        env = env if isinstance(env, gymnasium.Env) else _FromOldGym(env)
         skips_itself = env.spec is not None and env.spec.kwargs.get("frameskip") != 1
         self._game = env
         if not skips_itself:

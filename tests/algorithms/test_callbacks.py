@@ -86,6 +86,16 @@ def test_what_on_train_result_adds_is_reported(bench):
     assert "phase: 2" in log_line(row, with_trial=False)
 
 
+def test_a_callback_can_end_the_trial(bench):
+    def on_train_result(info):
+        info["result"]["done"] = info["result"]["training_iteration"] == 2
+
+    trainer = bench.trained(Corridor, callbacks={"on_train_result": on_train_result})
+    assert not trainer.is_finished
+    trainer.iterate()
+    assert trainer.is_finished
+
+
 def test_unknown_hook_is_refused_and_a_lost_one_is_dropped(bench):
     with pytest.raises(UserError, match="Did you mean 'on_episode_end'"):
         bench.spec(Corridor, callbacks={"on_episode_ends": print})

@@ -53,14 +53,11 @@ def test_it_also_refuses_with_rollout_workers_and_logged_data(bench, tmp_path):
         )
 
 
-@pytest.mark.parametrize(
-    ("run", "bound", "config", "warning"),
-    [
-        ("PPO", 1e9, {}, "small actions cannot be learned"),
-        ("SAC", 2, {"normalize_actions": False}, "SAC chooses actions only from -1 to 1"),
-    ],
-)
-def test_bounds_that_hide_the_best_action_get_a_warning(bench, run, bound, config, warning):
-    assert warning in "".join(
-        bench.spec(dose_env(Box(-bound, bound, (1,)), [0]), run, **config).plan.notices
-    )
+def test_bounds_that_may_stand_for_infinity_get_a_warning(bench):
+    notices = bench.spec(dose_env(Box(-1e9, 1e9, (1,)), [0])).plan.notices
+    assert "small actions cannot be learned" in "".join(notices)
+
+
+def test_actions_that_the_network_could_never_choose_are_refused(bench):
+    with pytest.raises(UserError, match="SAC would choose actions only from -1 to 1"):
+        bench.spec(dose_env(Box(-2, 2, (1,)), [0]), "SAC", normalize_actions=False)

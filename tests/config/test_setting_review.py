@@ -442,6 +442,11 @@ def test_a_heat_up_beyond_the_budget_gets_a_warning(remarks):
     )
 
 
+def test_a_score_that_is_never_reported_is_refused(remarks):
+    with pytest.raises(UserError, match="ranks nothing: this job has a single agent"):
+        remarks(plan_of(checkpoint_score_attr="policy_reward_mean/main"))
+
+
 def test_an_own_evaluation_function_may_report_any_result(remarks):
     config = {**EVALUATES, "custom_eval_function": lambda algorithm, runners: {}}
     named = {

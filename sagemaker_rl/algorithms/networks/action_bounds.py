@@ -60,9 +60,9 @@ def check(algorithm: AlgorithmSchema, parts: Sequence[ActionPart]) -> list[str]:
                 "that actions really have."
             )
         elif algorithm.family == "SAC" and not part.is_rescaled and np.abs(part.bounds).max() > 1:
-            warnings.append(
-                f"Warning: without `normalize_actions`, {algorithm.name} chooses actions only "
-                f"from -1 to 1, though they may go {span}."
+            raise UserError(
+                f"Without `normalize_actions`, {algorithm.name} would choose actions only from -1 "
+                f"to 1, though they go {span}. Leave that setting out."
             )
     return warnings
 

@@ -34,21 +34,24 @@ def preparation_for(plan: Plan, precedent: Precedent | None) -> Preparation:
     )
 
 
-def with_atari_defaults(plan: Plan, precedent: Precedent | None) -> Plan:
-    """A job that makes or wraps the game itself, or changes what it shows, gets none."""
+def with_atari_defaults(plan: Plan, precedent: Precedent | None, is_old_game: bool = False) -> Plan:
+    """A job that makes or wraps the game itself, or changes what it shows, gets none.
+
+    But RLlib wrapped the game that a 2019 script made.
+    """
     env_config = plan.config.get("env_config", {})
+    env = plan.option("env")
     if (
-        not atari.is_game(plan.option("env"))
-        or tune_registry.lookup(ENV_CREATOR, plan.option("env"))
+        not (is_old_game or (atari.is_game(env) and not tune_registry.lookup(ENV_CREATOR, env)))
         or (*CONFIG, "env_wrappers") in plan.settings
         or env_config.get("obs_type", "rgb") != "rgb"
         or plan.algorithm.learns_from_logged_data
         or (precedent and not precedent.setup.wrappers)
     ):
         return plan
-    defaults = {
+    defaults: dict[tuple[str, ...], Any] = {
         ("env_wrappers",): [atari.AtariFrames.__name__],
-        ("env_config", "frameskip"): 1,
+        **({} if is_old_game else {("env_config", "frameskip"): 1}),
         ("preprocess",): _ATARI_PREPROCESS,
         ("clip_rewards",): True,
     }

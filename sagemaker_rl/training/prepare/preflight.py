@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ray import cloudpickle
+from ray.rllib.env.env_context import EnvContext
 
 from sagemaker_rl.algorithms.rllib.algorithm_spec import AlgorithmSpec
 from sagemaker_rl.algorithms.rllib.registered import rehearse_loss
@@ -15,6 +18,7 @@ from sagemaker_rl.algorithms.rllib.to_rllib_config import build_config
 from sagemaker_rl.config.consistency import check_consistent
 from sagemaker_rl.config.plan import Plan
 from sagemaker_rl.config.schema import EVALUATION, MODEL, TRAINING
+from sagemaker_rl.envs.adapter import SOLO
 from sagemaker_rl.envs.creators import EnvCreator
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.export import saved_model
@@ -101,6 +105,10 @@ class Preflight:
             algorithm_spec, probe, inventory = self._from_logged_data(plan, precedent)
         else:
             algorithm_spec, probe = self._from_env(plan, env_key, precedent)
+            if _is_old_game(plan, probe):
+                plan = env_preparation.with_atari_defaults(plan, precedent, is_old_game=True)
+                env_key = _env_key(plan, precedent)
+                algorithm_spec, probe = self._from_env(plan, env_key, precedent)
         at_once = min(self.trials, plan.get(*TRAINING, "max_concurrent_trials") or self.trials)
         algorithm_spec = engine_choice.chosen(algorithm_spec, self._room, at_once)
         algorithm_spec = reward_checks.checked(algorithm_spec, probe)
@@ -156,6 +164,18 @@ class Preflight:
         placement = resources.fit(plan, logged_checks.placement(plan), self._room)
         algorithm_spec = make_algorithm_spec(plan, placement, probe, precedent)
         return logged_checks.checked_spec(algorithm_spec, probe), probe, inventory
+
+
+def _is_old_game(plan: Plan, probe: EnvProbe) -> bool:
+    """RLlib's rule of 2019. The probe has made the env, and so has imported its emulator."""
+    if not plan.launcher.old_meanings or probe.is_multi_agent or "ale_py" not in sys.modules:
+        return False
+    shape = getattr(probe.agents[SOLO].observation, "shape", ())
+    if shape[2:] != (3,) or plan.option("env_wrappers") is not None:
+        return False
+    context = EnvContext(plan.config.get("env_config", {}), 0)
+    with contextlib.closing(probe.creator.make_adapter(context)) as adapter:
+        return hasattr(getattr(adapter.env, "unwrapped", None), "ale")
 
 
 def _env_key(plan: Plan, precedent: Precedent | None) -> str:

@@ -102,7 +102,9 @@ def choose_env(
     creator, from_script, applies = _find_env(name, setup, choice)
     stored = setup.config if applies else {}
     config = EnvConfig({**from_script, **stored, **(choice.config or {})})
-    named_by_user = references.names_in([from_script, choice.config])
+    # A script may copy one of the model's hyperparameters into its `env_config`.
+    of_script = references.names_in(from_script) - references.names_in(choice.hyperparameters)
+    named_by_user = of_script | references.names_in(choice.config)
     _announce_variables(references.names_in(config) - named_by_user)
     config.worker_index = choice.worker_index
     if creator.notice:

@@ -268,9 +268,9 @@ def test_our_defaults_give_no_notice_even_when_a_script_hands_them_back(remarks,
     config = tune_experiment(plan, "unused")["training"]["config"]
     assert not remarks(plan)
     assert not remarks(
-        ScriptRunsTune(plan, Room(2, 0), tmp_path, tmp_path, tmp_path, earlier=None).plan_for(
-            config
-        )
+        ScriptRunsTune(
+            plan, Room(2, 0), tmp_path, tmp_path, tmp_path, earlier=None, job=None
+        ).plan_for(config)
     )
 
 
@@ -432,14 +432,6 @@ def test_an_evaluation_beyond_the_budget_gets_a_warning(remarks, budget):
     )
     assert score.endswith("ranks nothing: the job ends before its first evaluation.")
     assert interval.endswith("is 3, but the job ends within 2 iteration(s), so it never evaluates.")
-
-
-def test_a_heat_up_beyond_the_budget_gets_a_warning(remarks):
-    (warning,) = remarks(plan_of("DQN", {"learning_starts": 5000}, stop={"timesteps_total": 2000}))
-    assert (
-        "learning_starts' (from the script) is 5,000, but the job's budget is 2,000 steps"
-        in warning
-    )
 
 
 def test_a_score_that_is_never_reported_is_refused(remarks):

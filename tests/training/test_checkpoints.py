@@ -246,8 +246,8 @@ def test_failed_write_leaves_the_last_good_checkpoint(tmp_path):
 def test_checkpoint_of_a_newer_format_is_refused_and_not_deleted(tmp_path):
     store = CheckpointStore(tmp_path, 0)
     fill(store, {1: 0}, keep=1)
-    (store.latest().folder / "checkpoint.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(UserError, match="has format version 2"):
+    (store.latest().folder / "checkpoint.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(UserError, match="has format version 3"):
         store.latest()
 
 

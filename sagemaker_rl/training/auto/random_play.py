@@ -24,14 +24,14 @@ from sagemaker_rl.training.prepare.env_preparation import with_atari_defaults
 from sagemaker_rl.training.prepare.env_probe import EnvProbe, probe_env
 from sagemaker_rl.training.prepare.env_sample import random_actions, spaces_of
 
-ENDLESS_AFTER_STEPS = 600_000
-"""More than a year of minutes."""
+ENDLESS_AFTER_STEPS = 120_000
+"""More than a year in steps of five minutes. A fast env gets five times as many, for minutes."""
 _MOST_STEPS = 10_000
 _STEPS_AT_ONCE = 100
 _ENOUGH_STEPS = 2000
 _ENOUGH_EPISODES = 3
 _MOST_S = 10.0
-_MOST_S_FOR_AN_END = 60.0
+_MOST_S_FOR_AN_END = 30.0
 _LEAST_EPISODES_TO_CORRELATE = 3
 _RIVALRY = -0.3
 """Rewards that correlate below it, by more than chance explains, are those of rivals."""
@@ -86,12 +86,18 @@ class RandomPlay:
         if count < _LEAST_EPISODES_TO_CORRELATE:
             return []
         agents = list(self.probe.agents)
-        table = [[own.get(agent, 0.0) for own in self.returns] for agent in agents]
+        table = np.array([[own.get(agent, 0.0) for own in self.returns] for agent in agents])
+        # Among many rivals no two stand out, so each is also set against all the others.
+        rests = np.sum(table, axis=0) - table
         with np.errstate(invalid="ignore", divide="ignore"):
-            correlations = np.atleast_2d(np.corrcoef(table))
+            correlations = np.nan_to_num(np.corrcoef(table, rests))
         limit = min(_RIVALRY, max(-4 / count**0.5, -0.999))
-        pairs = itertools.combinations(range(len(agents)), 2)
-        return [(agents[i], agents[j]) for i, j in pairs if correlations[i, j] < limit]
+        return [
+            (agents[one], agents[other])
+            for one, other in itertools.combinations(range(len(agents)), 2)
+            if correlations[one, other] < 0
+            and min(correlations[one, other], correlations[one, len(agents) + one]) < limit
+        ]
 
 
 def play_at_random(plan: Plan) -> RandomPlay:
@@ -151,5 +157,5 @@ def _has_seen_enough(steps: int, episodes: int, seconds: float) -> bool:
         has_enough = steps >= _ENOUGH_STEPS and episodes >= _ENOUGH_EPISODES
         return has_enough or steps >= _MOST_STEPS or seconds > _MOST_S
     # A long episode must not be taken for an endless one, so we wait for its end if that is quick.
-    is_too_slow = seconds > max(_MOST_S, _MOST_S_FOR_AN_END * steps / ENDLESS_AFTER_STEPS)
-    return is_too_slow or steps >= ENDLESS_AFTER_STEPS
+    share = min(1, steps / ENDLESS_AFTER_STEPS)
+    return seconds > max(_MOST_S, share * _MOST_S_FOR_AN_END) or steps >= 5 * ENDLESS_AFTER_STEPS

@@ -12,7 +12,7 @@ from sagemaker_rl.config.schema import CONFIG, MODEL, TRAINING, Path
 from sagemaker_rl.envs.observation_encoding import ObservationEncoding, Style, is_one_hot
 from sagemaker_rl.model.actions import action_parts
 from sagemaker_rl.model.spaces import Leaf
-from sagemaker_rl.training.auto.random_play import ENDLESS_AFTER_STEPS, RandomPlay
+from sagemaker_rl.training.auto.random_play import RandomPlay
 from sagemaker_rl.training.prepare.reward_checks import has_goals
 from sagemaker_rl.training.search.scheduling import ASHA_PARTS
 
@@ -139,7 +139,7 @@ def _normalisation(plan: Plan, play: RandomPlay) -> Iterator[Choice]:
 
 def _horizon(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     if play.is_endless and not play.probe.vector_size:
-        reason = f"no episode ended in {ENDLESS_AFTER_STEPS:,} random steps"
+        reason = f"no episode ended in {play.steps:,} random steps"
         yield from _config(reason, horizon=_HORIZON)
     is_long = max(play.episode_lengths, default=0) > max(_HORIZON, budget / _MOST_COPIES)
     if is_long and not play.probe.vector_size and not plan.launcher.uses_rollout_workers:
@@ -246,7 +246,8 @@ def _evaluation(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     if play.has_one_copy:
         yield from _config("the env can be made only once", num_env_runners=0)
     # The sum over rivals may fall as they get better.
-    if is_off or play.has_one_copy or not knows_ends or not play.is_one_team:
+    is_of_use = play.is_one_team or _asks_for_evaluation(plan)
+    if is_off or play.has_one_copy or not knows_ends or not is_of_use:
         return
     allowed = _EVALUATION_SHARE * steps
     limit = _step_limit(plan, play)
@@ -259,20 +260,20 @@ def _evaluation(plan: Plan, play: RandomPlay, budget: int) -> Iterator[Choice]:
     yield from _config(
         reason, evaluation_interval=1, evaluation_seed=0, evaluation_duration=episodes
     )
-    if not plan.option("custom_evaluation_function") and not plan.tests_on_evaluation_data:
+    is_own = plan.option("custom_evaluation_function")
+    if play.is_one_team and not is_own and not plan.tests_on_evaluation_data:
         yield Choice((*TRAINING, "checkpoint_score_attr"), "evaluation_return_mean", reason)
     if _ends_by_chance(play) and limit == math.inf:
         path = (*CONFIG, "evaluation_config", "horizon")
         reason = "a policy that does not explore may never end an episode"
-        yield Choice(path, _evaluation_horizon(plan, play, allowed // episodes), reason)
+        # Whoever asks for evaluation needs whole episodes.
+        whole = max(WHOLE_EPISODE_STEPS, 10 * max(play.episode_lengths))
+        yield Choice(path, whole if _asks_for_evaluation(plan) else allowed // episodes, reason)
 
 
-def _evaluation_horizon(plan: Plan, play: RandomPlay, affordable: int) -> int:
-    """Whoever asks for evaluation, or stops by its score, needs whole episodes."""
-    is_asked_for = _given(plan, "evaluation_interval") or _given(plan, "evaluation_duration")
-    if is_asked_for or any(key.startswith("evaluation") for key in plan.result_keys):
-        return max(WHOLE_EPISODE_STEPS, 10 * max(play.episode_lengths))
-    return affordable
+def _asks_for_evaluation(plan: Plan) -> bool:
+    is_set = _given(plan, "evaluation_interval") or _given(plan, "evaluation_duration")
+    return bool(is_set) or any(key.startswith("evaluation") for key in plan.result_keys)
 
 
 def _given(plan: Plan, key: str) -> Any:

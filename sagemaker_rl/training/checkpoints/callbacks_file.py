@@ -8,9 +8,8 @@ from typing import Any
 
 from sagemaker_rl.algorithms.rllib.callback_state import state_in
 from sagemaker_rl.job import files
-from sagemaker_rl.training.checkpoints.store import Checkpoint
+from sagemaker_rl.training.checkpoints.store import CALLBACKS, Checkpoint
 
-_NAME = "callbacks.json"
 _FORMAT_VERSION = 1
 
 
@@ -23,14 +22,14 @@ def save(algorithm: Any, folder: Path) -> None:
             "runners": state.runners,
         }
         # Not `write_json`, since a best score so far is often minus infinity.
-        files.write_atomically(folder / _NAME, json.dumps(document).encode())
+        files.write_atomically(folder / CALLBACKS, json.dumps(document).encode())
 
 
 def restore(algorithm: Any, checkpoint: Checkpoint) -> None:
     state = state_in(algorithm.callbacks)
-    if state is None or not (checkpoint.folder / _NAME).exists():
+    if state is None or not (checkpoint.folder / CALLBACKS).exists():
         return
-    saved = json.loads((checkpoint.folder / _NAME).read_bytes())
+    saved = json.loads((checkpoint.folder / CALLBACKS).read_bytes())
     is_same = saved["checksum"] == state.checksum
     if is_same or checkpoint.record.lineage:  # A league's callback must know who is in it.
         state.restore(saved["callbacks"])

@@ -26,6 +26,7 @@ FORMAT_VERSION = 2
 RECORD = "checkpoint.json"
 REPLAY_BUFFER = "replay_buffer.pkl"
 OBSERVATIONS = "observations.pkl"
+CALLBACKS = "callbacks.json"
 HISTORY = "metrics.jsonl"
 STOPPED = "stopped"
 UNREADABLE = "unreadable"
@@ -121,7 +122,10 @@ class Checkpoint:
 
     def copy_to(self, folder: Path) -> None:
         """For a model, which is handed around, so it gets no real observation."""
-        record = self._without(REPLAY_BUFFER, OBSERVATIONS)
+        # A callback may keep observations too, but a league cannot go on without its data.
+        record = self._without(
+            REPLAY_BUFFER, OBSERVATIONS, *([] if self.record.lineage else [CALLBACKS])
+        )
         files.copy(self.folder, folder, record.files)
         _write_record(folder, record)
 

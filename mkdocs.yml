@@ -54,6 +54,7 @@ nav:
       - reference/api.md
       - reference/commands.md
       - performance.md
+      - CHANGELOG.md
   - Contributing:
       - architecture.md
       - development.md

@@ -1,4 +1,4 @@
-"""For MkDocs. The pages link to the README and the examples as they lie in the repository."""
+"""For MkDocs. The pages link to the README, the changelog and the examples as they lie in the repository."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _ROOT = Path(__file__).resolve().parent.parent
 
 def on_files(files: Files, config: Any) -> Files:
     files.append(File.generated(config, "index.md", abs_src_path=str(_ROOT / "README.md")))
+    files.append(File.generated(config, "CHANGELOG.md", abs_src_path=str(_ROOT / "CHANGELOG.md")))
     for path in (_ROOT / "examples").rglob("*.*"):
         if "__pycache__" not in path.parts:
             name = path.relative_to(_ROOT).as_posix()

@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import shutil
+import types
 from collections import namedtuple
 from pathlib import Path
 
@@ -124,6 +125,16 @@ def test_a_ray_worker_hides_a_value_that_only_its_host_has(shared_ray):
     log = Path(ray.get(own_log.remote()))
     jobs.wait_until(lambda: "Got" in log.read_text())
     assert "Got <hidden>" in log.read_text()
+
+
+def test_a_models_hyperparameter_cannot_name_the_users_credentials_by_way_of_the_script():
+    stored = {"note": "${env:AWS_SECRET_ACCESS_KEY}"}
+    choice = EnvChoice(script="train.py", hyperparameters=stored)
+    vars(choice)["loaded_script"] = types.SimpleNamespace(
+        creator_of=lambda _: find_creator("toy_envs:Corridor"), env_config=stored
+    )
+    with pytest.raises(UserError, match="which holds credentials of your own"):
+        choose_env("corridor", EnvSetup(custom=True), choice)
 
 
 def test_only_the_user_can_give_an_env_their_cloud_credentials():

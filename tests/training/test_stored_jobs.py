@@ -24,6 +24,18 @@ def stored(tmp_path_factory):
     return folder
 
 
+def test_a_model_with_a_fingerprint_and_no_observations_trains_on(shared_ray, tmp_path, capsys):
+    with tarfile.open(jobs.FIXTURES / "checkpoint_format_2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    output = Output(tmp_path)
+    before = outputs_of(output.model)
+    options = {"evaluation_interval": 1, "observation_filter": "MeanStdFilter"}
+    assert output.start("CartPole-v1", 1, **options).trained == []
+    np.testing.assert_allclose(outputs_of(output.model), before, rtol=1e-4, atol=1e-5)
+    assert output.start("CartPole-v1", 2, **options).manifest["timesteps_total"] == 80
+    assert "The problem has changed" not in capsys.readouterr().out
+
+
 def outputs_of(model):
     outputs = []
     for graph in load_model(model).graphs.values():

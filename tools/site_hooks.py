@@ -1,4 +1,4 @@
-"""For MkDocs. The pages link to the README, the changelog and the examples as they lie in the repository."""
+"""For MkDocs. The pages link to the README, the changelog and the examples where they lie."""
 
 from __future__ import annotations
 

@@ -119,7 +119,7 @@ class Fingerprints:
             with contextlib.suppress(Exception), ExitsAsFaults():
                 if not plan.option("observation_space") and (creator := creator_for(env)).custom:
                     objects.include_package(env.partition(":")[0])
-                    self._envs[env] = objects.of(creator.make)
+                    self._envs[env] = objects.of(_users_part(creator.make))
         return self._envs[env]
 
     def _of_path(self, path: Path, key: str | None = None) -> dict[str, str]:
@@ -144,6 +144,13 @@ class Fingerprints:
         is_of_system = str(file).startswith(_SYSTEM) or not is_users(str(file))
         is_code = file.suffix in (".py", ".pyc")
         return not (is_ours or is_hidden or is_secret_file or is_of_system or is_code)
+
+
+def _users_part(make: Any) -> Any:
+    """Without our functions around the user's creator, which a later release may change."""
+    if isinstance(make, functools.partial) and make.func.__module__.startswith("sagemaker_rl."):
+        return _users_part(make.args[0])
+    return make
 
 
 def _is_code_or_data(path: tuple[Any, ...], value: Any) -> bool:

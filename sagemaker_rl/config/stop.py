@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sagemaker_rl.config import value_types
@@ -109,14 +109,9 @@ def reached(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> str | No
     return None
 
 
-def holds_a_limit(name: Any, value: Any, limits: Collection[Any]) -> bool:
-    """Whether an argument or a variable of a script is where its stop rule comes from."""
-    if not isinstance(value, int | float | str) or not _NAME_OF_A_LIMIT.search(str(name)):
-        return False
-    try:
-        return float(value) in limits
-    except ValueError:
-        return False
+def may_hold_a_limit(name: Any, value: Any) -> bool:
+    """Whether a script's stop rule may come from this argument or variable."""
+    return isinstance(value, int | float) and bool(_NAME_OF_A_LIMIT.search(str(name)))
 
 
 def fraction_done(limits: Mapping[str, float], metrics: Mapping[str, Any]) -> float | None:

@@ -10,6 +10,7 @@ import re
 import runpy
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
@@ -233,6 +234,10 @@ def _try_both(factory: Callable[..., Any], empty: Any, default: Any) -> tuple[An
     if set(signs) - {"truth"} or (signs and default is None):
         return env, False
     kept_as = [name for name, value in _attributes(env).items() if value is watched]
+    kept = weakref.ref(watched)
+    del watched
+    if kept() is not None and not kept_as:  # It went deeper, where we cannot see what None does.
+        return env, False
     _close(env)
     with contextlib.suppress(Exception):
         env = factory()

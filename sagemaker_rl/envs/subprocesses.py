@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import functools
+import multiprocessing
 import os
 import signal
 import tempfile
@@ -132,6 +133,7 @@ class _Copy(gymnasium.Env[Any, Any]):
         faulthandler.register(signal.SIGUSR2, self._stacks, all_threads=False)
 
     def make_env(self) -> None:
+        multiprocessing.current_process().daemon = False  # The env may start a process itself.
         with _reported(), luck.seeded(self._seed):
             self._adapter = self._make()
 

@@ -50,6 +50,7 @@ class Episode:
     infos: InfoValues
     digest: bytes
     """Of its observations and rewards, which tells an episode that repeats."""
+    start_digest: bytes
 
     @property
     def reward(self) -> float:
@@ -87,6 +88,7 @@ class EpisodePlayer:
         totals = dict.fromkeys(lineup.policies, 0.0)
         infos = InfoValues({key: [] for key in series.info_keys})
         digest = hashlib.sha256(_bytes_of(step.observations))
+        start_digest = digest.digest()
         began = time.monotonic()
         while not step.has_ended():
             if self._may_be_endless:
@@ -110,7 +112,9 @@ class EpisodePlayer:
             video.finish()
         self._may_be_endless = False
         own_reward = sum(totals[policy] for policy in lineup.model.graphs)
-        return Episode(totals, own_reward, adapter.episode_steps, infos, digest.digest())
+        return Episode(
+            totals, own_reward, adapter.episode_steps, infos, digest.digest(), start_digest
+        )
 
     def close(self) -> None:
         try:

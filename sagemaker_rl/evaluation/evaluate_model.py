@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_rl.config.decoding import decode
+from sagemaker_rl.config.hyperparameters import is_setting
 from sagemaker_rl.envs import luck
 from sagemaker_rl.errors import UserError, suggestion
 from sagemaker_rl.evaluation import parallel
@@ -143,14 +144,15 @@ def _hyperparameters_in(folder: Path) -> dict[str, Any]:
     stored = json.loads(file.read_bytes()).get("hyperparameters", {}) if file.exists() else {}
     for name in [name for name, value in stored.items() if HIDDEN in json.dumps(value)]:
         variable = f"SM_HP_{name.upper()}"
-        if variable not in os.environ:
+        # A setting is no input of the script's, and `env_config` is checked by itself.
+        if variable not in os.environ and not is_setting(name):
             raise UserError(
                 f"The script had the secret hyperparameter {name}, which the model does not "
                 f"store. Give it in the variable {variable}. If the env does not depend on it, "
                 "set that to nothing."
             )
         del stored[name]
-        if text := os.environ[variable]:
+        if text := os.environ.get(variable):
             stored[name] = decode(text)
     redaction.learn(stored)
     return dict(stored)

@@ -21,6 +21,7 @@ from sagemaker_rl.model import masks
 from sagemaker_rl.model.actions import ActionPart
 from sagemaker_rl.model.graph import Graph
 from sagemaker_rl.model.loading import Model
+from sagemaker_rl.model.manifest import IN_GRAPH
 from sagemaker_rl.model.spaces import Leaf, Space, leaves
 
 _THE_MODEL = "the model"
@@ -78,7 +79,8 @@ class Lineup:
         setup = self.model.manifest.env_setup
         present = names_in(adapter.env)
         classes = [type(layer).__name__ for layer in stack_of(adapter.env)]
-        if twice := [name for name in setup.held_wrappers if name in classes]:
+        outside = [own["name"] for own in setup.wrappers if not own.get(IN_GRAPH)]
+        if twice := [own for own in setup.held_wrappers if classes.count(own) > outside.count(own)]:
             raise UserError(
                 f"The env has the wrapper {twice[0]}, whose work {self.model_name} does itself. "
                 "Swap the model and the baseline."

@@ -79,7 +79,10 @@ class Comparison:
         else:
             verdict = f"These {count:,} episodes cannot tell the model from {baseline}."
         span = _span(interval) + _of_distinct(self.distinct, count)
-        return f"{verdict} {figures}. The difference has a 95% interval of {span}."
+        sentence = f"{verdict} {figures}. The difference has a 95% interval of {span}."
+        if interval[0] <= 0 <= interval[1] and 2 * (self.distinct or count) < count:
+            sentence += " If the env has no others, compare the means, as `required_reward` does."
+        return sentence
 
 
 @dataclass
@@ -163,7 +166,11 @@ def evaluation_of(
 
 def count_distinct(*series: Sequence[Episode]) -> int:
     """Seeds count as one if each player met the same observations and rewards with both."""
-    return len({tuple(own.digest for own in same_seed) for same_seed in zip(*series, strict=True)})
+    count = len({tuple(own.digest for own in same_seed) for same_seed in zip(*series, strict=True)})
+    # A single step whose observation does not settle its reward is a fresh draw, and no history.
+    episodes = series[0]
+    has_luck = count > len({own.start_digest for own in episodes})
+    return len(episodes) if has_luck and all(own.length == 1 for own in episodes) else count
 
 
 def episode_line(reward: float, steps: int) -> str:

@@ -7,10 +7,8 @@ import statistics
 from collections.abc import Sequence
 
 
-def interval_of_mean(
-    values: Sequence[float], distinct: int | None = None, confidence: float = 0.95
-) -> list[float] | None:
-    """Student's. Values that come from only so many `distinct` episodes count as that many.
+def interval_of_mean(values: Sequence[float], distinct: int | None = None) -> list[float] | None:
+    """Student's, at 95%. Values that come from only so many `distinct` episodes count as that many.
 
     One gives none.
     """
@@ -20,5 +18,5 @@ def interval_of_mean(
     from scipy.special import stdtrit
 
     standard_error = statistics.pstdev(values) / math.sqrt(count - 1)
-    margin = float(stdtrit(count - 1, (1 + confidence) / 2)) * standard_error
+    margin = float(stdtrit(count - 1, 0.975)) * standard_error
     return [statistics.fmean(values) - margin, statistics.fmean(values) + margin]

@@ -138,7 +138,7 @@ def test_a_callback_in_a_runner_keeps_its_data_and_what_it_assigned(bench):
 def test_the_stored_state_opens(bench, tmp_path):
     shutil.copy(jobs.FIXTURES / "callbacks_1.json", tmp_path / "callbacks.json")
     trainer = bench.trainer(Corridor, callbacks=InTheRunner)
-    callbacks_file.restore(trainer.algorithm, Checkpoint(tmp_path, trainer.save().record))
+    callbacks_file.restore(trainer.algorithm, Checkpoint(tmp_path, trainer.save().record), True)
     assert_is_restored(trainer)
 
 

@@ -237,3 +237,9 @@ def test_stored_models_keep_their_meaning_and_can_be_compared():
     assert evaluate(older, episodes=2, seed=0, horizon=10).rewards == pytest.approx(played.rewards)
     with pytest.raises(UserError, match="Swap the model and the baseline"):
         evaluate(older, baseline=newer)
+
+
+def test_a_wrapper_may_be_both_in_the_graph_and_outside(bench):
+    named = ["FlattenObservation", {"FrameStackObservation": {"stack_size": 2}}]
+    model = bench.publish(bench.trained(Noise, env_wrappers=[*named, "FlattenObservation"]))
+    assert evaluate(model, env=Noise, episodes=1).lengths == [3]

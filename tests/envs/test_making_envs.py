@@ -1,5 +1,6 @@
 """What an env is made with, and how many copies of it can be alive at once."""
 
+import multiprocessing
 import subprocess
 import sys
 
@@ -53,6 +54,7 @@ def workshop(read, default=None, keep=lambda config: None):
         (workshop(lambda config: config.get("machines"), default=THREE), 3),
         (workshop(lambda config: config.get("machines", 1)), 1),
         (workshop(lambda config: config.worker_index), 5),
+        (workshop(lambda kept: kept[0].get("machines", 1), keep=lambda config: [config]), 1),
         (workshop(lambda config: getattr(config, "worker_index", 0)), 5),
         (workshop(lambda config: config.worker_index, keep=lambda config: config), 5),
     ],
@@ -64,6 +66,17 @@ def test_with_no_settings_an_env_has_its_own_default_unless_it_needs_the_config(
     second = creator.make(EnvContext({}, 5))
     assert first.answer() == second.answer() == expected
     assert env.made == made + 1
+
+
+def test_a_copy_in_a_process_of_its_own_may_start_another(bench):
+    class Starts(Corridor):
+        def __init__(self):
+            super().__init__()
+            process = multiprocessing.get_context("fork").Process(target=int)
+            process.start()
+            process.join()
+
+    assert bench.trained(Starts, **ASYNC).row["timesteps_total"] == 120
 
 
 def test_a_factorys_inner_class_keeps_its_globals_on_the_way_to_the_job_and_to_ray():

@@ -85,6 +85,19 @@ def test_episodes_that_repeat_count_once():
     assert "from the 3 episodes that differ" in " ".join(three.summary_lines())
 
 
+def test_single_steps_with_luck_are_no_history():
+    class Coin(History):
+        def reset(self, *, seed=None, options=None):
+            self.coin = np.random.default_rng(seed)
+            return super().reset()
+
+        def step(self, action):
+            return super().step(action)[0], float(self.coin.integers(2)), True, False, {}
+
+    played = evaluate(jobs.FIXTURES / "format_1/model", env=lambda: Coin(1), episodes=50, seed=0)
+    assert played.distinct == 50
+
+
 def test_mistakes_show_before_training(requirements, bench):
     with pytest.raises(UserError, match="ZeroDivisionError"):
         requirements({"must_beat": "rules:broken"}).rehearse()

@@ -1,22 +1,30 @@
 """A model is of the problem as it is now: its code, its data and its hyperparameters."""
 
+import glob
 import json
 import runpy
 import shutil
 import subprocess
 import sys
+import types
+from pathlib import Path
 
+import gym
+import gymnasium
 import numpy as np
 import pytest
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from starts import Output, contents
 from toy_envs import Corridor
 
 from sagemaker_rl import load_policy
 from sagemaker_rl.errors import SageMakerRLError, UserError
+from sagemaker_rl.training.checkpoints.digests import ObjectDigests
+from sagemaker_rl.training.checkpoints.setting_changes import in_problem
 
 SCRIPT = '''
-import argparse, logging, os, random, threading
-import gymnasium, numpy as np, pyarrow
+import argparse, enum, logging, os, random
+import gymnasium, numpy as np, pyarrow, pydantic
 from sagemaker_rl.ray_launcher import SageMakerRayLauncher
 
 STEPS = 40
@@ -26,6 +34,14 @@ TABLE = pyarrow.array([1, 2])
 ARGUMENTS = argparse.Namespace(num_steps=STEPS, tax=0)
 DB_PASSWORD = "made-up-1"
 RANDOM, LOG, SEEN = random.Random(), logging.getLogger("shop"), []
+
+class Day(enum.Enum):
+    MON, SAT, SUN = range(3)
+CLOSED = {Day.SAT, Day.SUN}
+EPISODE_STEPS = 40
+
+class Terms(pydantic.BaseModel):
+    rebate: float = 1
 
 def cost(kind):
     """What a sale costs."""
@@ -39,6 +55,7 @@ class Pick(gymnasium.Env):
     def __init__(self, config):
         Pick.made += 1
         self.links = DB_PASSWORD, RANDOM, LOG, os.environ.get("HOME"), config
+        self.rules = CLOSED, Terms, EPISODE_STEPS
 
     def reset(self, *, seed=None, options=None):
         SEEN.append(RANDOM.random())
@@ -62,7 +79,10 @@ create = lambda config: launcher.make(config)
 '''
 DIGEST = """
 from sagemaker_rl.training.checkpoints.digests import ObjectDigests
-digest = ObjectDigests([STEPS]).of(create)
+objects = ObjectDigests()
+digest = objects.of(create)
+settings = {"fingerprint.setting.env": digest, "rl.training.stop.timesteps_total": STEPS}
+settings |= {f"fingerprint.constant.{name}": min(own) for name, own in objects.constants.items()}
 """
 
 
@@ -81,7 +101,10 @@ def loaded(folder, text):
         ("tax=0", "tax=1", True),
         ('"cheque"', '"credit"', True),
         ('"north"', '"south"', True),
-        ("STEPS = 40", "STEPS = 4000", False),
+        ("{Day.SAT, Day.SUN}", "{Day.MON, Day.SUN}", True),
+        ("rebate: float = 1", "rebate: float = 2", True),
+        ("EPISODE_STEPS = 40", "EPISODE_STEPS = 50", True),
+        ("\nSTEPS = 40", "\nSTEPS = 4000", False),
         ('"lr": 0.1', '"lr": 0.2', False),
         ("class Pick", "# A comment.\n\n\nclass Pick", False),
         ("What a sale costs.", "The cost of a sale.", False),
@@ -90,8 +113,19 @@ def loaded(folder, text):
 )
 def test_which_edits_change_the_fingerprint(tmp_path, old, new, counts):
     assert old in SCRIPT
-    before = loaded(tmp_path, SCRIPT + DIGEST)["digest"]
-    assert (loaded(tmp_path, SCRIPT.replace(old, new) + DIGEST)["digest"] != before) == counts
+    before = loaded(tmp_path, SCRIPT + DIGEST)["settings"]
+    after = loaded(tmp_path, SCRIPT.replace(old, new) + DIGEST)["settings"]
+    assert bool(in_problem(before, after)) == counts
+
+
+def test_an_env_counts_that_is_named_in_old_gyms_registry_or_by_its_file(tmp_path, monkeypatch):
+    def digests(text):
+        monkeypatch.setitem(sys.modules, "shop", types.SimpleNamespace(**loaded(tmp_path, text)))
+        return [ObjectDigests().of(name) for name in ("OldShop-v0", "envs/shop.py:Pick")]
+
+    gym.register("OldShop-v0", entry_point="shop:Pick")
+    before, after = digests(SCRIPT), digests(SCRIPT.replace("FEE = 1", "FEE = 2"))
+    assert not set(before) & set(after)
 
 
 def test_it_is_the_same_in_another_process_and_folder(tmp_path):
@@ -143,7 +177,7 @@ class Priced(Corridor):
     [
         ({"name": "data/prices"}, "the content of data/prices.csv"),
         ({"file": "data/prices.csv"}, "the content of data/prices.csv"),
-        ({"folders": ["data"]}, "/data"),
+        ({"folders": ["data"]}, "the content of data"),
     ],
 )
 def test_changed_data_counts_but_what_the_env_writes_does_not(
@@ -162,6 +196,46 @@ def test_changed_data_counts_but_what_the_env_writes_does_not(
         output.start(Priced, 1, env_config=config)
 
 
+class FromFiles(gymnasium.Env):
+    observation_space = gymnasium.spaces.Discrete(1)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, pattern):
+        self.best = int(Path(max(glob.glob(pattern))).read_text())
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, (1 + 9 * (self.best == 0)) * (action == self.best), True, False, {}
+
+
+@pytest.mark.parametrize(("folder", "keeps_first"), [("data", True), (".", False)])
+def test_data_under_a_new_name_is_learned_even_after_a_start_with_no_fingerprint(
+    output, tmp_path, monkeypatch, folder, keeps_first
+):
+    def start(steps):
+        config = {"seed": 0, "env_config": {"pattern": f"{folder}/*.csv"}}
+        training = {"env": FromFiles, "stop": {"timesteps_total": steps}, "config": config}
+        output.start_experiment({"training": training, "launcher": {"saved_model": False}})
+        return load_policy(output.model).act(0)
+
+    monkeypatch.chdir(tmp_path)
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "1.csv").write_text("0")
+    start(256)
+    shutil.rmtree(output.model)
+    for file in output.checkpoints.rglob("checkpoint.json"):
+        record = json.loads(file.read_text())
+        settings = {key: own for key, own in record["settings"].items() if key.startswith("rl.")}
+        file.write_text(json.dumps(record | {"settings": settings}))
+    assert start(512) == 0
+    Path(folder, "2.csv").write_text("1")
+    if not keeps_first:
+        Path(folder, "1.csv").unlink()
+    assert start(2000) == 1
+
+
 def test_after_a_change_to_an_array_no_score_or_step_counts(output):
     def start(iterations, prices, **config):
         best = {"checkpoint_score_attr": "training_iteration", "checkpoint_score_order": "min"}
@@ -175,6 +249,25 @@ def test_after_a_change_to_an_array_no_score_or_step_counts(output):
     assert output.manifest["training_iteration"] == 3
     with pytest.raises(SageMakerRLError, match="untrained on the problem as it is now"):
         start(4, [1, 4], learning_starts=100)
+
+
+def test_a_callbacks_best_score_does_not_outlive_a_change(output):
+    class StopsEarly(RLlibCallback):
+        def __init__(self):
+            self.best = 0
+
+        def on_train_result(self, *, result, **_):
+            result["done"] = result["episode_reward_mean"] < self.best
+            self.best = max(self.best, result["episode_reward_mean"])
+
+    class Paying(Corridor):
+        def __init__(self, config):
+            super().__init__({"pay": 0, "bonus": config["bonus"].item()})
+
+    for iterations, bonus in ((1, 100), (4, 1)):
+        config = {"callbacks": StopsEarly, "env_config": {"bonus": np.array([bonus])}}
+        output.start(Paying, iterations, **config)
+    assert output.manifest["training_iteration"] == 4
 
 
 def test_a_changed_log_counts(output, tmp_path):

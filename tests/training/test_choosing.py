@@ -40,7 +40,8 @@ def wins(count, of=10):
 @pytest.mark.parametrize(
     ("evaluations", "published"),
     [
-        ([wins(10), wins(7), wins(6)], 3),
+        ([wins(10), wins(8), wins(7)], 3),
+        ([[500] * 4, [10, 12, 500, 11]], 1),
         ([wins(10), wins(9), wins(1)], 2),
         ([wins(100, 100), wins(70, 100)], 1),
         # On the same seeds, a small difference shows through much luck.
@@ -92,6 +93,12 @@ def test_a_sweep_that_has_evaluation_ranks_by_it(output):
     config = {"env_config": {"in_training": tune.grid_search([5, 1, 3])}, "evaluation_interval": 1}
     output.start(Paid, 1, evaluation_config={"env_config": {"sign": -1}}, **config)
     assert output.manifest["trial"] == 1
+
+
+def test_an_iteration_with_no_evaluation_has_no_score(output):
+    config = {"env_config": {"in_training": tune.grid_search([1, 5])}, "evaluation_interval": 2}
+    output.start(Paid, 3, **config)
+    assert (output.manifest["trial"], output.manifest["training_iteration"]) == (1, 2)
 
 
 class Improves(Corridor):

@@ -127,6 +127,19 @@ def test_the_old_model_loads_after_a_failed_hook_rewrote_its_own_file(tmp_path):
     assert set(swap.new_files()) == {*NEW, "hook.txt"}
     swap.close()
     assert graph_in(tmp_path) == b"old graph"
+    assert (tmp_path / "hook.txt").read_bytes() == b"old"
+
+
+def test_a_model_that_is_set_aside_takes_its_hooks_files_with_it(tmp_path):
+    before = contents(folder := old_model(tmp_path / "model"))
+    swap = model_swap.ModelSwap(folder)
+    swap.move_in()
+    write(folder, written := NEW | {"hook.txt": b"rewritten", "other.txt": b"new"})
+    manifest = json.loads((STORED / "manifest.json").read_text())
+    files.write_json(swap.pending_manifest, manifest | {"files": swap.new_files()})
+    swap.set_aside(tmp_path / "apart")
+    assert contents(folder) == before
+    assert written.items() < contents(tmp_path / "apart").items()
 
 
 def test_a_file_of_the_users_that_appeared_during_training_is_not_overwritten(tmp_path):

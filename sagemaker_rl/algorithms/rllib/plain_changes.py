@@ -103,7 +103,12 @@ def _encoded(value: Any, count: Iterator[int]) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _MOST_VALUES:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if (
+            next(itertools.islice(count, min(value.size, _MOST_VALUES + 1), None))
+            > _MOST_VALUES + 1
+        ):
+            raise TypeError
         layout = {"dtype": value.dtype.name, "shape": value.shape}
         return {"type": "array", **layout, "items": value.ravel().tolist()}
     name = "dict" if isinstance(value, dict) else type(value).__name__

@@ -13,7 +13,8 @@ from sagemaker_rl.errors import SettingError
 from sagemaker_rl.training.auto import rules
 from sagemaker_rl.training.auto.random_play import play_at_random
 from sagemaker_rl.training.auto.rules import Choice
-from sagemaker_rl.training.checkpoints.setting_changes import Settings, in_problem
+from sagemaker_rl.training.checkpoints.fingerprint import Fingerprints
+from sagemaker_rl.training.checkpoints.setting_changes import in_problem
 from sagemaker_rl.training.checkpoints.store import Checkpoint
 from sagemaker_rl.training.prepare.sweep import trial_plans
 
@@ -24,7 +25,7 @@ _OF_THE_NETWORK = ("model_config", "observation_filter")
 
 
 def chosen_plan(
-    provisional: Plan, resolve: Resolve, start: Checkpoint | None, fingerprint: Settings
+    provisional: Plan, resolve: Resolve, start: Checkpoint | None, fingerprints: Fingerprints
 ) -> Plan:
     """`start` is the checkpoint that training goes on from.
 
@@ -33,8 +34,7 @@ def chosen_plan(
     kept = _choices_of(start) if start else []
     if start and kept:
         plan = resolve(_layers(kept))
-        present = {**start.record.settings, **plan.flat_json(), **fingerprint}
-        if plan.searched_paths or not in_problem(start.record.settings, present):
+        if plan.searched_paths or not _has_changed(plan, start, fingerprints):
             return plan.noted("`auto` keeps the choices that the checkpoint has.")
     if provisional.get(*CONFIG, "observation_space") is not None:
         raise SettingError(
@@ -42,7 +42,8 @@ def chosen_plan(
             "'rl.training.run'.",
             "observation_space",
         )
-    play = play_at_random(_first_trial(provisional))
+    with fingerprints.watching():
+        play = play_at_random(_first_trial(provisional))
 
     def with_only(algorithm: Choice) -> Plan:
         return resolve(_layers([algorithm]))
@@ -66,6 +67,14 @@ def chosen_plan(
         choices += filter(_is_of_network, kept)
     open_choices = [choice for choice in choices if not given.is_set_by_user(*choice.path)]
     return resolve(_layers([algorithm, *open_choices]))
+
+
+def _has_changed(plan: Plan, start: Checkpoint, fingerprints: Fingerprints) -> bool:
+    """What only the trial's checks add to the settings is taken to be as it was."""
+    before = start.record.settings
+    return bool(
+        in_problem(before, {**before, **plan.flat_json(), **fingerprints.of_env(plan, start)})
+    )
 
 
 def _is_of_network(choice: Choice) -> bool:

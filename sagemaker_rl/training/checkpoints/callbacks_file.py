@@ -25,15 +25,15 @@ def save(algorithm: Any, folder: Path) -> None:
         files.write_atomically(folder / CALLBACKS, json.dumps(document).encode())
 
 
-def restore(algorithm: Any, checkpoint: Checkpoint) -> None:
+def restore(algorithm: Any, checkpoint: Checkpoint, is_same_problem: bool) -> None:
     state = state_in(algorithm.callbacks)
     if state is None or not (checkpoint.folder / CALLBACKS).exists():
         return
     saved = json.loads((checkpoint.folder / CALLBACKS).read_bytes())
-    is_same = saved["checksum"] == state.checksum
+    is_same = is_same_problem and saved["checksum"] == state.checksum
     if is_same or checkpoint.record.lineage:  # A league's callback must know who is in it.
         state.restore(saved["callbacks"])
     if is_same:
         state.restore_runners(saved["runners"])
     else:
-        print("The callbacks or the env's settings have changed, so a curriculum begins anew.")
+        print("The callbacks or the problem have changed, so a curriculum begins anew.")

@@ -7,16 +7,19 @@ of the script such as the budget, leaves it as it is.
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
+import enum
 import functools
 import hashlib
 import inspect
 import os
 import pickle
 import random
+import re
 import sys
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +41,7 @@ _WITHOUT_CONTENT = (
     np.random.Generator,
     np.random.RandomState,
 )
+_ENV_ID = re.compile(r"[\w/.-]+-v\d+")
 _NOT_THE_USERS = {"builtins", "functools", "gym", "gymnasium", "ray", "sagemaker_rl"}
 
 
@@ -52,14 +56,19 @@ def of_files(paths: Sequence[Path]) -> str:
 
 
 def of_source(file: Path) -> str:
-    return of_text(ast.dump(ast.parse(file.read_bytes())))
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = node.body[ast.get_docstring(node) is not None :]
+    return of_text(ast.dump(tree))
 
 
 class ObjectDigests:
     """Keeps each object's first digest, since playing an env may change its counters and caches."""
 
-    def __init__(self, limits: Collection[float]) -> None:
-        self._limits = limits
+    def __init__(self) -> None:
+        self.constants: dict[str, set[float]] = collections.defaultdict(set)
+        """The numbers that may be the budget, by name. No digest covers them."""
         self._packages: set[str] = set()
         self._known: dict[int, tuple[Any, str]] = {}
         """Each holds its object, so that no other gets that id."""
@@ -76,7 +85,7 @@ class ObjectDigests:
         if id(value) not in self._known:
             name = getattr(value if isinstance(value, type) else type(value), "__name__", "")
             self._known[id(value)] = value, name  # It stands for a value that refers to itself.
-            with contextlib.suppress(Exception):  # Such as a connection, which has no content.
+            with contextlib.suppress(RecursionError):
                 self._known[id(value)] = value, of_text(repr([name, self._parts(value)]))
         return self._known[id(value)][1]
 
@@ -89,8 +98,10 @@ class ObjectDigests:
             return self.of(value.__func__), self._used(value.__self__, _names_in(value.__func__))
         if isinstance(value, property | staticmethod | classmethod | functools.cached_property):
             return [self.of(getattr(value, name, None)) for name in ("fget", "__func__", "func")]
-        if hasattr(value, "cache_info"):
+        if hasattr(type(value), "cache_info"):
             return self.of(value.__wrapped__)
+        if isinstance(value, enum.Enum):
+            return value.name, self.of(value.value)
         if isinstance(value, types.CodeType):
             return self._code(value)
         if isinstance(value, _WITHOUT_CONTENT):
@@ -101,10 +112,16 @@ class ObjectDigests:
             return sorted(map(self.of, value))
         if isinstance(value, list | tuple):
             return list(map(self.of, value))
-        if hasattr(value, "__array__"):
+        with contextlib.suppress(Exception):  # Such as a connection, which has no content.
+            return self._content(value)
+        return None
+
+    def _content(self, value: Any) -> Any:
+        if hasattr(type(value), "__array__"):
             array = np.asarray(value.detach() if hasattr(value, "detach") else value)
             content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-            return array.shape, str(array.dtype), hashlib.sha256(content).hexdigest()
+            columns = self.of(getattr(value, "columns", None))
+            return array.shape, str(array.dtype), columns, hashlib.sha256(content).hexdigest()
         if not self._is_users(type(value).__module__) and not isinstance(value, functools.partial):
             _Discard().dump(value)
         reduced = value.__reduce_ex__(4)
@@ -116,6 +133,9 @@ class ObjectDigests:
             for name, value in vars(cls).items()
             if callable(value) or not name.startswith(("__", "_abc_"))
         ]
+        # A model of pydantic's keeps its defaults apart.
+        fields = vars(cls).get("__pydantic_fields__", {})
+        attributes += [(name, field.default) for name, field in fields.items()]
         return list(map(self.of, cls.__bases__)), self._entries(attributes)
 
     def _function(self, function: types.FunctionType) -> Any:
@@ -142,10 +162,12 @@ class ObjectDigests:
     def _used(self, owner: Any, names: set[str], within: tuple[Any, ...] = ()) -> Any:
         """Of a module or a launcher, only these attributes count. The others may hold settings."""
         is_module = isinstance(owner, types.ModuleType)
-        if not is_module and not hasattr(owner, "train_main"):
+        if not is_module and not inspect.getattr_static(owner, "train_main", None):
             return self.of(owner)
         if any(owner is outer for outer in within):
             return None
+        if is_module and "getattr" in names:
+            names = names | vars(owner).keys()
         found: dict[str, Any] = {}
         while unseen := names - found.keys():
             found |= {name: inspect.getattr_static(owner, name, None) for name in unseen}
@@ -168,15 +190,21 @@ class ObjectDigests:
         # A secret could be guessed from a digest, and a new password is no new problem.
         if isinstance(value, str) and is_secret((name,), value):
             return False
-        return not stop.holds_a_limit(name, value, self._limits)
+        if is_apart := stop.may_hold_a_limit(name, value) and str(name).isidentifier():
+            self.constants[name].add(value)
+        return not is_apart
 
     def _named_by(self, text: str) -> list[Any]:
         """What an env's id or `module:name` stands for."""
         module, colon, name = text.partition(":")
+        module = module.removesuffix(".py").rpartition("/")[2]
         if colon and module in sys.modules:
             return [getattr(sys.modules[module], name, None)]
         spec = gymnasium.registry.get(text)
-        if spec and not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")):
+        if spec is None and "gym" in sys.modules and _ENV_ID.fullmatch(text):
+            with contextlib.suppress(Exception):  # It has several errors for an unknown id.
+                spec = sys.modules["gym"].spec(text)
+        if spec and not str(spec.entry_point).startswith(("gymnasium.", "gym.", "ale_py.")):
             return [spec.entry_point, spec.kwargs, spec.max_episode_steps]
         return []
 
@@ -184,7 +212,7 @@ class ObjectDigests:
         """A module that is not imported has sent its code by value."""
         if module == "__main__" or module not in sys.modules:
             return True
-        found = vars(sys.modules[module])
+        found = getattr(sys.modules[module], "__dict__", {})
         file = found.get("__file__") or next(iter(found.get("__path__", ())), "<built in>")
         return module.partition(".")[0] in self._packages or is_users(file)
 

@@ -44,7 +44,7 @@ def save(algorithm: Any, folder: Path) -> None:
     settings = {}
     for key in _SETTINGS:
         if not multi_agent.is_policy_mapping(value := getattr(config, key)):
-            settings[key] = _pickled(value, algorithm)
+            settings[key] = _pickled(key, value, algorithm)
     state = {
         "format_version": FORMAT_VERSION,
         "settings": settings,
@@ -53,9 +53,9 @@ def save(algorithm: Any, folder: Path) -> None:
     (folder / LEAGUE).write_bytes(cloudpickle.dumps(state))
 
 
-def restore(algorithm: Any, checkpoint: Checkpoint) -> None:
+def restore(algorithm: Any, checkpoint: Checkpoint, is_same_problem: bool) -> None:
     """Comes before the weights, which only the policies that exist can take."""
-    callbacks_file.restore(algorithm, checkpoint)
+    callbacks_file.restore(algorithm, checkpoint, is_same_problem)
     lineage = checkpoint.record.lineage
     if lineage is None:
         return
@@ -86,11 +86,17 @@ def _live_objects(algorithm: Any) -> list[Any]:
     return [algorithm, *(own for bridge in _bridges(algorithm) for own in bridge.instances)]
 
 
-def _pickled(value: Any, algorithm: Any) -> bytes:
+def _pickled(key: str, value: Any, algorithm: Any) -> bytes:
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.live = _live_objects(algorithm)
-    pickler.dump(value)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        raise UserError(
+            f"The `{key}` that a callback has set cannot be saved ({error}). Let it refer only to "
+            "plain data, or keep the rest in an attribute of the callback."
+        ) from None
     return file.getvalue()
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sagemaker_rl.config import stop
 from sagemaker_rl.config.plan import Score
-from sagemaker_rl.job.intervals import interval_of_mean
 from sagemaker_rl.training.checkpoints import setting_changes
-
-_CONFIDENCE = 0.99
-"""More than the usual, since the top score is the luckiest of many."""
 
 
 class Rank(NamedTuple):
@@ -35,8 +32,10 @@ def is_clearly_worse(score: Score, returns: Sequence[float], top: Sequence[float
     """Than the evaluation with the top score. Both have their episodes in the order of play."""
     sign = 1 if score.higher_is_better else -1
     leads = [sign * (theirs - ours) for ours, theirs in zip(returns, top, strict=False)]
-    interval = interval_of_mean(leads, confidence=_CONFIDENCE)
-    return interval is None or interval[0] > 0
+    if len(leads) < 2:
+        return True
+    # Two standard errors. Student's wider margin would let a collapse pass in few episodes.
+    return statistics.fmean(leads) > 2 * statistics.stdev(leads) / len(leads) ** 0.5
 
 
 def rank(
@@ -44,14 +43,17 @@ def rank(
     metrics: Mapping[str, Any],
     settings: setting_changes.Settings,
     present: setting_changes.Settings,
+    changed_at: int = 0,
 ) -> Rank:
+    """`changed_at` is the iteration after which the problem last changed."""
     # A training score is carried on through iterations that report none, so of equals the first has
     # earned it.
     is_training_score = not score.key.startswith(("evaluation", stop.ESTIMATES))
     is_carried_on = is_training_score and metrics.get(score.key) is not None
     iteration = metrics["training_iteration"]
     return Rank(
-        setting_changes.is_comparable(score.key, settings, present),
+        (not changed_at or iteration > changed_at)
+        and setting_changes.is_comparable(score.key, settings, present),
         is_trained(metrics),
         score.of(metrics),
         -iteration if is_carried_on else iteration,

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from sagemaker_rl.config import stop
+from sagemaker_rl.config.decoding import decode
 from sagemaker_rl.job.secrecy.syntax import HIDDEN
 
 Settings = Mapping[str, Any]
@@ -18,7 +19,10 @@ CODE = FINGERPRINT + "setting."
 FILE = FINGERPRINT + "file."
 CHANNEL = FINGERPRINT + "channel."
 HYPERPARAMETER = FINGERPRINT + "hyperparameter."
+CONSTANT = FINGERPRINT + "constant."
+"""A number in the code that may be the budget."""
 _IN_WORDS = {
+    CONSTANT: "the constant {}",
     CODE: "the code or data of `{}`",
     FILE: "the content of {}",
     CHANNEL: "the content of the channel {}",
@@ -76,13 +80,12 @@ def _counts(key: str, old: Settings, new: Settings) -> bool:
     # Older checkpoints have no fingerprint, and an env need not read the same files each time.
     if key.startswith(FILE) or not (has_fingerprint(old) and has_fingerprint(new)):
         return key in old and key in new
-    return not all(
-        stop.holds_a_limit(
-            key.removeprefix(FINGERPRINT), own[key], list(at_or_below(own, [_STOP]).values())
-        )
-        for own in (old, new)
-        if key in own
-    )
+    return not all(_is_a_limit(key, own) for own in (old, new) if key in own)
+
+
+def _is_a_limit(key: str, settings: Settings) -> bool:
+    value = decode(settings[key])
+    return stop.may_hold_a_limit(key, value) and value in at_or_below(settings, [_STOP]).values()
 
 
 def has_fingerprint(settings: Settings) -> bool:
@@ -143,7 +146,7 @@ def change_lines(old: Settings, new: Settings) -> list[str]:
 def described(key: str, old: Settings, new: Settings) -> str:
     kind = next((kind for kind in _IN_WORDS if key.startswith(kind)), None)
     name = _IN_WORDS[kind].format(key.removeprefix(kind)) if kind else key
-    if kind in (None, HYPERPARAMETER):
+    if kind in (None, HYPERPARAMETER, CONSTANT):
         return f"{name} was {quoted(old, key)} and is now {quoted(new, key)}"
     return name
 

@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from sagemaker_rl.config.plan import Score
 from sagemaker_rl.config.stop import EVALUATION_SCORE
@@ -56,6 +56,10 @@ class TrialIdentity:
     changed_at: Mapping[str, int] = field(default_factory=dict)
     """The counters when the problem last changed."""
 
+    @property
+    def changed_at_iteration(self) -> int:
+        return self.changed_at.get("training_iteration", 0)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -78,6 +82,16 @@ class Record:
     format_version: int = FORMAT_VERSION
 
 
+class Present(Protocol):
+    """A trial, or its newest record."""
+
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+
+    @property
+    def identity(self) -> TrialIdentity: ...
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
@@ -97,8 +111,10 @@ class Checkpoint:
         metrics = self.record.metrics
         return f"{self.record.identity.run_id}-{self.iteration}-{metrics['timesteps_total']}"
 
-    def rank(self, score: Score, present: Mapping[str, Any]) -> ranking.Rank:
-        return ranking.rank(score, self.record.metrics, self.record.settings, present)
+    def rank(self, score: Score, present: Present) -> ranking.Rank:
+        record = self.record
+        changed_at = present.identity.changed_at_iteration
+        return ranking.rank(score, record.metrics, record.settings, present.settings, changed_at)
 
     def recording(self, otherwise: Mapping[str, list[Any]]) -> Mapping[str, list[Any]]:
         """Its observations by policy. A model holds none, so then they are those of `otherwise`."""
@@ -367,7 +383,7 @@ def _best_first(oldest_first: list[Checkpoint], score: Score | None) -> list[Che
     top = ranked[0]
     if score.key != EVALUATION_SCORE or not top.record.evaluation_returns:
         return ranked
-    present = oldest_first[-1].record.settings
+    present = oldest_first[-1].record
     for checkpoint in reversed(oldest_first[oldest_first.index(top) + 1 :]):
         returns = checkpoint.record.evaluation_returns
         if checkpoint.rank(score, present).is_of_present_env and not ranking.is_clearly_worse(
@@ -379,7 +395,7 @@ def _best_first(oldest_first: list[Checkpoint], score: Score | None) -> list[Che
 
 def _by_score(oldest_first: list[Checkpoint], score: Score) -> list[Checkpoint]:
     def rank(checkpoint: Checkpoint) -> ranking.Rank:
-        return checkpoint.rank(score, oldest_first[-1].record.settings)
+        return checkpoint.rank(score, oldest_first[-1].record)
 
     return sorted(oldest_first, key=rank, reverse=True)
 

@@ -25,6 +25,5 @@ def first_plan(
     workspace.open_s3(plan.launcher)
     earlier = [trial.latest for trial in workspace.earlier_trials().trials.values()]
     start = earlier[0] if earlier else workspace.restore_point(plan.get(*TRAINING, "restore"))
-    fingerprint = workspace.fingerprints.of_inputs(plan)
-    with workspace.fingerprints.watching():
-        return chosen_plan(plan, resolve, start, fingerprint)
+    workspace.fingerprints.note_inputs(plan)
+    return chosen_plan(plan, resolve, start, workspace.fingerprints)

@@ -40,8 +40,9 @@ class TrialMaker:
 
     def spec(self, index: int, plan: Plan) -> TrialSpec:
         earlier = self.earlier
+        latest = earlier.latest(index)
         spec = self._workspace.fingerprints.checked(
-            plan, lambda: self.preflight.check(index, plan, self._restore, earlier.latest(index))
+            plan, latest, lambda: self.preflight.check(index, plan, self._restore, latest)
         )
         if not self._workspace.job.is_only_checking:  # A check has a model folder of its own.
             earlier.check_not_shared(index, spec.settings)

@@ -56,7 +56,7 @@ class TrialSpec:
 
     def history(self) -> list[dict[str, Any]]:
         """The rows whose scores still count."""
-        since = self.identity.changed_at.get("training_iteration", 0)
+        since = self.identity.changed_at_iteration
         return [row for row in self.store.history() if row["training_iteration"] > since]
 
     def results_of(self, checkpoint: Checkpoint) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def _score_for(candidates: Sequence[Candidate]) -> Score:
 
 def _worth(score: Score, spec: TrialSpec, checkpoint: Checkpoint) -> tuple[Any, ...]:
     """A trial that stops at a score overshoots it by luck, so of those the quickest is the best."""
-    *standing, value = checkpoint.rank(score, spec.settings).without_tie_break
+    *standing, value = checkpoint.rank(score, spec).without_tie_break
     goal = spec.plan.limits.get(score.key)
     if goal is not None and score.key not in stop.BUDGET_KEYS and score.higher_is_better:
         if value >= goal:

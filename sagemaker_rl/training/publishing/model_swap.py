@@ -58,6 +58,9 @@ class ModelSwap:
             "old": {name: files.sha256(self._model_dir / name) for name in old},
             "others": [name for name in self._untouched if _is_in_our_entries(name)],
         }
+        # A hook may write over the files that it wrote for the old model.
+        of_hooks = (self.earlier or {}).get("files", {}).keys() & self._untouched.keys()
+        files.copy(self._model_dir, self._work / "old", of_hooks)
         files.write_json(self._work / _BEFORE, before)
         self._write_interim_manifest()
         files.move(self._model_dir, self._work / "old", old - {MANIFEST})
@@ -90,6 +93,8 @@ class ModelSwap:
             files.copy(self.folder, apart.folder, self._pending_files())
             shutil.copyfile(self.pending_manifest, apart.pending_manifest)
             apart.commit()
+        new = set(self._pending_files()) - self._untouched.keys()
+        files.remove(self.folder, [name for name in new if not _is_in_our_entries(name)])
         self.close()
 
     def close(self) -> None:
@@ -143,7 +148,7 @@ def _roll_back(model_dir: Path, work: Path) -> None:
     files.move(work / "old", model_dir, files.stamps(work / "old"))
     if not (work / MANIFEST).exists():
         return
-    # A hook may have written its own file anew, and the old model must load all the same.
+    # A script may have written its own file anew before the swap, and the old model must load.
     document = _manifest_in(work)
     for name, digest in list(document.get("files", {}).items()):
         if not _is_in_our_entries(name) and files.first_damage(model_dir, {name: digest}):

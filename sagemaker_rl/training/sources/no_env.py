@@ -59,7 +59,7 @@ def probe_without_env(plan: Plan, agent: AgentSpaces, observations: list[Any]) -
     make = functools.partial(_recorded_env, {SOLO: observations})
     creator = EnvCreator(name, make, is_custom, preparation=preparation)
     # Without the raw env's spaces, the graph can hold no wrapper.
-    expected = [own.name for own in preparation.wrappers if len(own.sides) == 1]
+    expected = [own.name for own in preparation.wrappers if own.sides]
     return EnvProbe(
         creator,
         False,

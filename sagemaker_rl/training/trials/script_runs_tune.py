@@ -19,11 +19,11 @@ from sagemaker_rl.config import merge, stop
 from sagemaker_rl.config.layer import SCRIPT, Layer
 from sagemaker_rl.config.placement import Placement
 from sagemaker_rl.config.plan import Adjustment, Plan
-from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING
+from sagemaker_rl.config.schema import CONFIG, STOP, TRAINING, dotted
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.context import Job
 from sagemaker_rl.job.events import EventLog
-from sagemaker_rl.training.checkpoints import resume
+from sagemaker_rl.training.checkpoints import resume, setting_changes
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials, searched_names
 from sagemaker_rl.training.checkpoints.fingerprint import Fingerprints
 from sagemaker_rl.training.checkpoints.store import Checkpoint, read_checkpoint
@@ -149,13 +149,12 @@ class ScriptTrial(Trial):
             folder.mkdir(parents=True, exist_ok=True)
         preflight = Preflight(launch.room, launch.checkpoint_dir, launch.intermediate_dir)
         latest = launch.earlier.latest(index)
-        # The fingerprint leaves the budget out, so it must know the stop rule.
-        limits = {path: own for path, own in launch.plan.settings.items() if path[:2] == STOP}
-        with_limits = replace(plan, settings={**plan.settings, **limits})
         spec = Fingerprints(launch.job).checked(
-            with_limits, lambda: preflight.check(index, plan, self._restore, latest)
+            plan, latest, lambda: preflight.check(index, plan, self._restore, latest)
         )
-        spec = replace(spec, settings={**with_limits.flat_json(), **spec.settings})
+        # A change of the budget is no change of the problem, so the checkpoint must know it.
+        limits = setting_changes.at_or_below(launch.plan.flat_json(), [dotted(STOP)])
+        spec = replace(spec, settings={**limits, **spec.settings})
         if latest and stop.reached(launch.plan.limits, spec.results_of(latest)):
             resume.check_finished_as_asked(spec, latest)
         launch.earlier.check_not_shared(index, spec.settings)

@@ -107,7 +107,7 @@ class Trainer:
         # First in line, so that the user's callbacks see the same scores as the stop rule.
         self.algorithm.callbacks.insert(0, _OnResult(self._window.update))
         if start:
-            league_file.restore(self.algorithm, start)
+            league_file.restore(self.algorithm, start, is_same_env)
             self.algorithm.load_checkpoint(str(start.folder))
             recorded = start.recording(spec.recording)
             self._recording = {
@@ -227,7 +227,7 @@ class Trainer:
             return False
         present = self.spec.settings
         rank = ranking.rank(score, self.row, present, present).without_tie_break
-        return self._top is None or rank > self._top.rank(score, present).without_tie_break
+        return self._top is None or rank > self._top.rank(score, self.spec).without_tie_break
 
     @property
     def _may_be_published(self) -> bool:
@@ -317,7 +317,7 @@ class Trainer:
         if not every or counters["training_iteration"] % every:
             result.pop("evaluation", None)  # RLlib repeats the last one.
         row = results.metrics_row({**result, **counters}, self.row, self._extra_keys)
-        is_evaluated = stop.EVALUATION_SCORE in row
+        is_evaluated = row.get(stop.EVALUATION_SCORE) is not None
         self._evaluation_returns = self.algorithm.evaluation_returns if is_evaluated else []
         if self._plan.algorithm.built_in == "PPO" and row["num_steps_trained"]:
             # RLlib counts a step again in each epoch.

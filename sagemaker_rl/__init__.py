@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from sagemaker_rl.job import pickling
@@ -52,7 +53,10 @@ def load_policy(
     from sagemaker_rl.model.loading import load_model
     from sagemaker_rl.model.policy import Policy
 
-    return Policy(load_model(model).for_client(wrappers_applied).graph(policy_id))
+    loaded = load_model(model).for_client(wrappers_applied)
+    for caution in loaded.cautions(wrappers_applied):
+        warnings.warn(caution, stacklevel=2)
+    return Policy(loaded.graph(policy_id))
 
 
 def register_algorithm(algorithm: Algorithm) -> None:

@@ -162,11 +162,18 @@ class Plan:
         return bool(self.searched_paths) or self.get(*TRAINING, "num_samples", default=1) > 1
 
     @property
+    def has_evaluation_data(self) -> bool:
+        """Whether `evaluation_config` sets its env apart from training's."""
+        return bool(self.get(*EVALUATION, "env") or self.section(*EVALUATION, "env_config"))
+
+    @property
     def tests_on_evaluation_data(self) -> bool:
-        """Whether the job's test plays what `evaluation_config` has set apart from training."""
+        """An empty `test_env_config` is the user's word that this env draws fresh luck."""
         launcher = self.launcher
-        is_apart = self.get(*EVALUATION, "env") or self.section(*EVALUATION, "env_config")
-        return launcher.has_requirements and bool(is_apart) and launcher.test_env_config is None
+        own = launcher.test_env_config
+        theirs = self.section(*CONFIG, "env_config") | self.section(*EVALUATION, "env_config")
+        is_same = own is None or (bool(own) and repr(theirs | dict(own)) == repr(theirs))
+        return launcher.has_requirements and self.has_evaluation_data and is_same
 
     def flat_json(self) -> dict[str, Any]:
         """What a checkpoint stores, and a resumed job compares.

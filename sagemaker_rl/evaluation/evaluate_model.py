@@ -78,6 +78,8 @@ def evaluate(
     _check_outputs(record, video_dir, workers)
     with opened_model(model) as (folder, loaded):
         hyperparameters = _hyperparameters_in(folder) if script else None
+    for caution in loaded.cautions(wrappers_applied=True):  # The env is checked for them.
+        warn(caution, sys.stderr)
     setup = loaded.manifest.env_setup
     choice = EnvChoice(
         env, env_config, script, hyperparameters=hyperparameters, wrappers_applied=wrappers_applied

@@ -31,6 +31,15 @@ class Model:
             )
         return self
 
+    def cautions(self, wrappers_applied: bool = False) -> list[str]:
+        """What whoever uses it must be told."""
+        manifest = self.manifest
+        known = expectation(manifest.env_setup.expected_wrappers) if wrappers_applied else None
+        found = [warning for warning in manifest.warnings if warning != known]
+        return (
+            [*found, "The model is of a job that failed."] if manifest.status == "failed" else found
+        )
+
     def graph(self, policy_id: str | None) -> Graph:
         if policy_id is None and len(self.graphs) == 1:
             return next(iter(self.graphs.values()))

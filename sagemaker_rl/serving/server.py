@@ -59,7 +59,7 @@ def serve(
 
     about = f"{model.manifest.algorithm} for {model.manifest.env}"
     print(f"Serving {about} on http://{host}:{port} with {count} worker(s).", flush=True)
-    for warning in model.manifest.warnings:
+    for warning in model.cautions():
         warn(warning, sys.stderr)
     if count == 1:
         run_worker(0)

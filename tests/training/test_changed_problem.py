@@ -196,6 +196,18 @@ def test_changed_data_counts_but_what_the_env_writes_does_not(
         output.start(Priced, 1, env_config=config)
 
 
+def test_the_data_of_evaluation_counts(output, tmp_path, monkeypatch):
+    def start(validation):
+        Path("validation.csv").write_text(validation)
+        apart = {"env_config": {"name": "validation"}}
+        output.start(Priced, 1, evaluation_interval=1, evaluation_config=apart)
+
+    monkeypatch.chdir(tmp_path)
+    start("1,2")
+    with pytest.raises(UserError, match=r"the content of validation\.csv"):
+        start("1,3")
+
+
 class FromFiles(gymnasium.Env):
     observation_space = gymnasium.spaces.Discrete(1)
     action_space = gymnasium.spaces.Discrete(2)

@@ -223,8 +223,9 @@ def test_the_data_of_the_test_does_not_choose_the_checkpoint(output):
     held_out = {"evaluation_interval": 1, "evaluation_config": {"env_config": {"bonus": 1}}}
     launcher = {"required_reward": 0, "test_episodes": 2}
     ranked = {"checkpoint_score_attr": EVALUATED.key}
-    with pytest.raises(UserError, match="both choose the model and test it"):
-        output.start(Corridor, 1, "PPO", ranked, ONLY_CHECK, launcher, **held_out)
+    for own in (launcher, launcher | {"test_env_config": {"bonus": 1}}):
+        with pytest.raises(UserError, match="both choose the model and test it"):
+            output.start(Corridor, 1, "PPO", ranked, ONLY_CHECK, own, **held_out)
     apart = launcher | {"test_env_config": {}}
     output.start(Corridor, 1, "PPO", ranked, ONLY_CHECK, apart, **held_out)
     auto(output, Corridor, {"timesteps_total": 256}, launcher, **held_out)

@@ -10,6 +10,7 @@ import pytest
 from starts import Output, contents
 from toy_envs import Corridor
 
+from sagemaker_rl import load_policy
 from sagemaker_rl.errors import SageMakerRLError
 from sagemaker_rl.job.s3 import S3Folder
 from sagemaker_rl.model.loading import load_model
@@ -53,6 +54,8 @@ def test_a_model_that_misses_crashes_or_is_interrupted_leaves_the_one_that_passe
     with pytest.raises(SageMakerRLError, match="The env broke"):
         start(output, 3)
     check_is_apart(3, "failed")
+    with pytest.warns(UserWarning, match="of a job that failed"):
+        load_policy(apart)
 
     output.failure = None
     output.is_interrupted_at_once = True
@@ -63,6 +66,7 @@ def test_a_model_that_misses_crashes_or_is_interrupted_leaves_the_one_that_passe
     start(output, 4, PASSES)
     manifest = load_model(f"{URI}/model.tar.gz").manifest
     assert (manifest.training_iteration, manifest.passed_test) == (4, True)
+    assert not apart.exists()
 
 
 def test_another_jobs_model_on_s3_stays_even_if_it_cannot_be_read(output, gate, tmp_path):

@@ -18,15 +18,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ray.rllib.env.env_context import EnvContext
+
 from sagemaker_rl.config.experiment_file import entries
 from sagemaker_rl.config.hyperparameters import OUR_PREFIXES
 from sagemaker_rl.config.plan import Plan
-from sagemaker_rl.config.schema import EVALUATION
+from sagemaker_rl.config.schema import CONFIG, EVALUATION
 from sagemaker_rl.envs import wrappers
 from sagemaker_rl.envs.exits import ExitsAsFaults
 from sagemaker_rl.errors import UserError
 from sagemaker_rl.job import script_inputs, user_module
 from sagemaker_rl.job.context import Job
+from sagemaker_rl.job.deadline import deadline
 from sagemaker_rl.job.diagnosis import is_users
 from sagemaker_rl.job.secrecy import redaction
 from sagemaker_rl.job.secrecy.keys import is_secret
@@ -55,6 +58,7 @@ class Fingerprints:
         self._outputs = [job.model_dir, job.output_dir, job.checkpoint_dir]
         self._objects = digests.ObjectDigests()
         self._envs: dict[str, str] = {}
+        self._tried: set[str] = set()
         self._paths: dict[Path, tuple[Any, str]] = {}
         """For each file or folder, its stamps and its digest when it was first seen."""
         self._read: set[Path] = set()
@@ -77,6 +81,7 @@ class Fingerprints:
         self.note_inputs(plan)
         with self.watching():
             spec = check()
+            self._try_evaluation_env(spec)
         designs = spec.algorithm_spec.policies.values()
         models = [(own.custom_spec, own.encoder and own.encoder.cls) for own in designs]
         found = {CODE + "model": self._objects.of([models, plan.algorithm.registered])}
@@ -141,6 +146,20 @@ class Fingerprints:
         for module in set(user_module.imported_modules()) - before:
             source = digests.of_source(Path(str(module.__file__)))
             self._imported[f"{FILE}{module.__name__.replace('.', '/')}.py"] = source
+
+    def _try_evaluation_env(self, spec: TrialSpec) -> None:
+        """It may read other files than training's env, such as those of a validation split."""
+        plan = spec.plan
+        creator = spec.algorithm_spec.evaluation_creator or spec.algorithm_spec.creator
+        config = plan.section(*CONFIG, "env_config") | plan.section(*EVALUATION, "env_config")
+        is_used = plan.option("evaluation_interval") and plan.has_evaluation_data and creator.custom
+        if is_used and (key := repr([creator.name, config])) not in self._tried:
+            self._tried.add(key)
+            with (
+                deadline("Making the env of evaluation", plan.launcher.startup_timeout_s),
+                contextlib.closing(creator.make_adapter(EnvContext(config, 0))) as adapter,
+            ):
+                adapter.reset(0)
 
     def _of_creator(self, plan: Plan, env: Any) -> str:
         objects = self._objects

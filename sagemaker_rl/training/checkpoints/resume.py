@@ -11,12 +11,12 @@ from sagemaker_rl.errors import UserError
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.training.checkpoints import setting_changes, starting_point
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
+from sagemaker_rl.training.checkpoints.setting_changes import CODE
 from sagemaker_rl.training.checkpoints.store import Checkpoint, TrialIdentity
 from sagemaker_rl.training.prepare.trial_spec import TrialSpec
 
 _COUNTERS = ("training_iteration", "num_steps_trained")
 _MOST_CHANGES_NAMED = 5
-_AFRESH = "use a new output folder, with a new checkpoint folder, to start afresh"
 
 
 def joined(spec: TrialSpec, identity: TrialIdentity, earlier: EarlierTrials) -> TrialSpec:
@@ -57,6 +57,7 @@ def check_finished_as_asked(spec: TrialSpec, latest: Checkpoint) -> None:
     """For a trial that trains no further, whose model would be taken for that of these settings."""
     old = latest.record.settings
     keys = setting_changes.in_problem(old, spec.settings)
+    keys += [key for key in setting_changes.differing(old, spec.settings) if key.startswith(CODE)]
     # The trials that a scheduler has ended do not keep the others from going on with new settings.
     if spec.limit_reached_at(latest) or spec.plan.get(*TRAINING, "scheduler") is None:
         fitted = {dotted(choice.path) for choice in spec.algorithm_spec.placement.choices}
@@ -65,12 +66,13 @@ def check_finished_as_asked(spec: TrialSpec, latest: Checkpoint) -> None:
     if keys:
         named = list(dict.fromkeys(keys))[:_MOST_CHANGES_NAMED]
         changes = "; ".join(setting_changes.described(key, old, spec.settings) for key in named)
-        way_on = "Raise the stop rule to train on from its weights, undo the change, or"
-        if spec.store.was_stopped:
-            way_on = "Undo the change, or"
+        steps = latest.record.metrics["timesteps_total"]
+        way_on = "" if spec.store.was_stopped else "Raise the stop rule to train on from there. "
         raise UserError(
-            f"The training in {latest.folder} has finished, and this has changed since: "
-            f"{changes}. Its model was not trained that way. {way_on} {_AFRESH}."
+            f"The training in {latest.folder} has finished: at iteration {latest.iteration} and "
+            f"{steps:,} steps, it meets the stop rule. But this has changed since: {changes}. "
+            f"{way_on}To start afresh, or from a model with `restore`, use a new output folder and "
+            "a new checkpoint folder."
         )
 
 
@@ -94,7 +96,7 @@ def _check_same_start(spec: TrialSpec, latest: Checkpoint) -> None:
         raise UserError(
             f"`restore` or the channel `checkpoint` gives {restore.folder}, but "
             f"{latest.folder.parent} holds training that did not begin from it. Leave it out to "
-            f"resume that training, or {_AFRESH} from it."
+            "resume that training, or use a new output folder and a new checkpoint folder."
         )
 
 

@@ -168,6 +168,16 @@ def holds_a_policy(model_dir: Path) -> bool:
     return bool(graphs) and files.first_damage(model_dir, graphs) is None
 
 
+def discard(model_dir: Path) -> None:
+    """Removes a model of ours, and the folder if nothing else is in it."""
+    files.remove(model_dir.parent, [f"{model_dir.name}/{name}" for name in _listed_in(model_dir)])
+
+
+def _listed_in(model_dir: Path) -> list[str]:
+    listed = _manifest_in(model_dir).get("files")
+    return [MANIFEST, *filter(files.stays_inside, listed)] if listed else []
+
+
 def check_room(model_dir: Path, names: Iterable[str]) -> None:
     """Refuses before training if a file of the user's lies where one of `names` is to go."""
     if not (model_dir / WORK_DIR).exists():

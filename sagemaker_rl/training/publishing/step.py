@@ -83,6 +83,7 @@ def publish(
         print(where, flush=True)
         workspace.event_log.note("held_back", text=where)
         return model
+    model_swap.discard(apart)  # It would pass for this job's.
     _record(workspace, publisher, seconds)
     if workspace.tracker:
         workspace.tracker.published_trial = model.trial

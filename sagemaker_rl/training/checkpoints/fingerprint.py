@@ -122,10 +122,8 @@ class Fingerprints:
         for path in sorted(self._read - self._written)[:_MOST_FILES]:
             found |= self._of_path(path)
         for key in start.record.settings if start else ():
-            name = key.removeprefix(FILE)
-            is_nearby = name != key and not name.startswith(_ELSEWHERE) and name[-3:] != ".py"
-            if is_nearby and key not in found:
-                found |= self._of_path(Path(name)) if Path(name).exists() else {key: "gone"}
+            if key.startswith(FILE) and not key.endswith(".py") and key not in found:
+                found |= self._of_earlier_file(key)
         for name, values in self._objects.constants.items():
             is_plain = len(values) == 1 and math.isfinite(min(values))
             found[CONSTANT + name] = (
@@ -146,6 +144,17 @@ class Fingerprints:
         for module in set(user_module.imported_modules()) - before:
             source = digests.of_source(Path(str(module.__file__)))
             self._imported[f"{FILE}{module.__name__.replace('.', '/')}.py"] = source
+
+    def _of_earlier_file(self, key: str) -> dict[str, str]:
+        """One that an earlier start read, and that this one did not read by that name."""
+        path = Path(key.removeprefix(FILE))
+        # The job may have been started from another folder.
+        path = next(
+            (own for own in (path, *self._paths) if own.name == path.name and own.exists()), path
+        )
+        if path.exists():
+            return self._of_path(path, key)
+        return {} if key.startswith(FILE + _ELSEWHERE) else {key: "gone"}
 
     def _try_evaluation_env(self, spec: TrialSpec) -> None:
         """It may read other files than training's env, such as those of a validation split."""

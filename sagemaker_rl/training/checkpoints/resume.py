@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sagemaker_rl.config.layer import GIVEN, PRESET
 from sagemaker_rl.config.schema import TRAINING, dotted
-from sagemaker_rl.errors import UserError
+from sagemaker_rl.errors import SettingError, UserError
 from sagemaker_rl.job.log import warn
 from sagemaker_rl.training.checkpoints import setting_changes, starting_point
 from sagemaker_rl.training.checkpoints.earlier_trials import EarlierTrials
@@ -108,7 +108,7 @@ def _check_can_learn(spec: TrialSpec, steps_done: int) -> None:
     heat_up = plan.option("num_steps_sampled_before_learning_starts")
     left = plan.limits.get("timesteps_total", math.inf) - steps_done
     if left < heat_up:
-        raise UserError(
+        raise SettingError(
             f"The job would learn nothing: its budget leaves {left:,.0f} steps, and learning "
             f"starts only after {heat_up:,}. Raise `timesteps_total`, or lower `learning_starts`."
         )

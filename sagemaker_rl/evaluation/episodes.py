@@ -74,9 +74,7 @@ class EpisodePlayer:
         lineup = series.lineup
         if series.record_dir and self._recorder is None:
             self._recorder = self._open_recorder(series.record_dir)
-        # With 0, it would be the first episode of a job with this seed.
-        sequence = np.random.SeedSequence([series.seed, index or 2**32 - 1])
-        episode_seed = int(sequence.generate_state(1)[0] >> 1)
+        episode_seed = int(np.random.SeedSequence([series.seed, index]).generate_state(1)[0] >> 1)
         luck.PROCESS.seed(episode_seed)
         step = adapter.reset(episode_seed)
         video = None

@@ -108,7 +108,8 @@ class Requirements:
         with deadline("Making the env", self._settings.startup_timeout_s):
             player = EpisodePlayer(series)
         with contextlib.closing(player):
-            for index in range(self._count):
+            # Episode 0 has the seed of training's first episode.
+            for index in range(1, self._count + 1):
                 if self._workspace.stop_signal.number:
                     raise _Interrupted
                 with deadline("An episode", self._settings.stall_timeout_s):

@@ -39,11 +39,12 @@ def test_ctrl_c_saves_then_the_job_resumes_spends_the_rest_and_stays_finished(tm
     assert reached >= 2
     assert first.checkpoints[-1] == first.metrics[-1]["training_iteration"] == reached
 
-    # As after a spot interruption, only the checkpoints come back. They win over the channel.
+    # As after a spot interruption, only the checkpoints come back.
     (folder / "output/intermediate/metrics.jsonl").unlink()
     options = {"stop": {"timesteps_total": (reached + 2) * 100}, "config": {"lr": 0.01}}
     channel = ("--channel", f"checkpoint={jobs.FIXTURES / 'format_1/model'}")
-    second = jobs.train_toy(folder, *channel, **options).finish()
+    assert "did not begin from it" in jobs.train_toy(folder, *channel, **options).finish(1).failure
+    second = jobs.train_toy(folder, **options).finish()
     assert f"Resuming from iteration {reached} " in second.log
     assert (
         "Changed since the checkpoint: rl.training.config.lr was 5e-05 and is now 0.01."

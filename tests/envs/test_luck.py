@@ -10,7 +10,10 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from ray import cloudpickle
 
-from sagemaker_rl.evaluation import evaluate
+from sagemaker_rl.evaluation.requirements import Requirements
+from sagemaker_rl.job.context import Job
+from sagemaker_rl.model.loading import load_model
+from sagemaker_rl.training.workspace import Workspace
 
 ASYNC = {"gym_env_vectorize_mode": "async", "num_envs_per_env_runner": 3}
 SHORT = {"train_batch_size": 60, "minibatch_size": 60, "num_epochs": 1}
@@ -153,14 +156,16 @@ def test_evaluation_repeats_the_global_draws_and_training_does_not(bench, copies
 def test_the_final_test_meets_no_episode_of_training_or_of_its_evaluation(bench):
     env = dice_in(bench.folder)
     config = {"evaluation_interval": 1, "evaluation_duration": 4, "evaluation_seed": 0}
+    config["launcher"] = {"required_reward": 0, "test_episodes": 10}
     trainer = bench.trainer(env, seed=0, num_envs_per_env_runner=2, **config, **SHORT)
     taken(bench.folder)
     trainer.iterate()
     in_training = taken(bench.folder)
     model = bench.publish(trainer)
+    workspace = Workspace(Job.from_variables({"SAGEMAKER_BASE_DIR": str(model.parent)}))
     tests = []
     for _ in range(2):
-        evaluate(model, env=env, seed=0)
+        Requirements(workspace, trainer.spec).test(load_model(model))
         tests.append(taken(bench.folder))
     assert_all_differ(in_training, tests[0])
     assert tests[0].tolist() == tests[1].tolist()

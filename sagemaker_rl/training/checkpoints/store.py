@@ -118,10 +118,14 @@ class Checkpoint:
 
     def recording(self, otherwise: Mapping[str, list[Any]]) -> Mapping[str, list[Any]]:
         """Its observations by policy. A model holds none, so then they are those of `otherwise`."""
-        if OBSERVATIONS in self.record.files:
-            return dict(pickle.loads((self.folder / OBSERVATIONS).read_bytes()))
-        lineage = self.record.lineage or {name: name for name in otherwise}
-        return {name: otherwise[own] for name, own in lineage.items()}
+        lineage = self.record.lineage or {}
+        return {
+            policy: seen or otherwise[lineage.get(policy, policy)]
+            for policy, seen in self._observations().items()
+        }
+
+    def _observations(self) -> dict[str, list[Any]]:
+        return dict(pickle.loads((self.folder / OBSERVATIONS).read_bytes()))
 
     def damage(self) -> str | None:
         """The replay buffer does not count, since the weights are good without it."""
@@ -139,11 +143,13 @@ class Checkpoint:
     def copy_to(self, folder: Path) -> None:
         """For a model, which is handed around, so it gets no real observation."""
         # A callback may keep observations too, but a league cannot go on without its data.
-        record = self._without(
-            REPLAY_BUFFER, OBSERVATIONS, *([] if self.record.lineage else [CALLBACKS])
+        record = self._without(REPLAY_BUFFER, *([] if self.record.lineage else [CALLBACKS]))
+        files.copy(self.folder, folder, record.files.keys() - {OBSERVATIONS})
+        emptied = folder / OBSERVATIONS
+        emptied.write_bytes(pickle.dumps({policy: [] for policy in self._observations()}))
+        _write_record(
+            folder, replace(record, files={**record.files, OBSERVATIONS: files.sha256(emptied)})
         )
-        files.copy(self.folder, folder, record.files)
-        _write_record(folder, record)
 
     def _without(self, *names: str) -> Record:
         kept = {name: digest for name, digest in self.record.files.items() if name not in names}

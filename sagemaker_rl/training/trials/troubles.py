@@ -152,7 +152,9 @@ class Troubles:
     def _fall(self, row: Row) -> Iterator[Trouble]:
         """Only at the end, since a score often comes back."""
         peak = self._peak
-        if self._plan.score or peak is None or not stop.reached(self._plan.limits, row):
+        # The sum over rivals may fall as they get better.
+        is_judged = not self._plan.score and not self._spec.is_multi_agent
+        if not is_judged or peak is None or not stop.reached(self._plan.limits, row):
             return
         best = peak["episode_reward_mean"]
         last = row["episode_reward_mean"]

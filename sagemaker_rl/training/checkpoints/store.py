@@ -145,11 +145,12 @@ class Checkpoint:
         # A callback may keep observations too, but a league cannot go on without its data.
         record = self._without(REPLAY_BUFFER, *([] if self.record.lineage else [CALLBACKS]))
         files.copy(self.folder, folder, record.files.keys() - {OBSERVATIONS})
-        emptied = folder / OBSERVATIONS
-        emptied.write_bytes(pickle.dumps({policy: [] for policy in self._observations()}))
-        _write_record(
-            folder, replace(record, files={**record.files, OBSERVATIONS: files.sha256(emptied)})
-        )
+        hashes = dict(record.files)
+        if OBSERVATIONS in hashes:
+            emptied = pickle.dumps({policy: [] for policy in self._observations()})
+            (folder / OBSERVATIONS).write_bytes(emptied)
+            hashes[OBSERVATIONS] = files.sha256(folder / OBSERVATIONS)
+        _write_record(folder, replace(record, files=hashes))
 
     def _without(self, *names: str) -> Record:
         kept = {name: digest for name, digest in self.record.files.items() if name not in names}

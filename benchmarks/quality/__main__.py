@@ -26,7 +26,8 @@ def ours(name: str, seed: int) -> float:
     problem = PROBLEMS[name]
     config = {"seed": seed, "env_config": {"problem": name}}
     with trained({"stop": {"timesteps_total": problem.budget}, "config": config}) as folder:
-        return score(problem, load_policy(folder / "model").act)
+        # `score` plays the env with its wrappers.
+        return score(problem, load_policy(folder / "model", wrappers_applied=True).act)
 
 
 def sb3(form: str, name: str, seed: int) -> float:

@@ -121,7 +121,11 @@ def outcome_of(case: Case, folder: Path) -> str:
     limits = golden[1] if golden else _SHORT
     settings = {**limits, **case.hyperparameters, "rl.launcher.saved_model": False}
     job = folder / "job"
-    if failure := run(script, job, settings):
+    failure = run(script, job, settings)
+    for iterations in (8, 64):  # Two may end within the heat-up.
+        if failure.startswith("The model is untrained"):
+            failure = run(script, job, settings | dict.fromkeys(_SHORT, iterations))
+    if failure:
         return f"fails: {failure}"
     if not (job / "model/manifest.json").exists():
         return "fails: no model"

@@ -245,8 +245,8 @@ class Watchdog(tune.Callback):
             self._has_warned = True
             self._say(
                 "Warning: no episode has ended, so there is no reward to report. "
-                "If the env never ends an episode, set `rl.training.config.horizon`. Do not cut one "
-                "that is only long."
+                "If the env never ends an episode, set `rl.training.config.horizon`. "
+                "Do not cut one that is only long."
             )
 
     def _fault_of_dead(self, trial: Trial) -> Fault:

@@ -52,7 +52,8 @@ def test_another_start_is_refused_and_other_bounds_are_named(bench, capsys):
     model = bench.publish(bench.randomised(Cue, env_config={"actions": "box"}))
     capsys.readouterr()
     evaluate(model, env=Cue, episodes=3)
-    assert "Warning" not in capsys.readouterr().err
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert warning.startswith("Warning: The model is untrained")
     evaluate(model, env=lambda config: with_actions(Cue(config), Box(-5, 5, (1,))), episodes=3)
     assert capsys.readouterr().err.count("actions go from -5 to 5, but the model was trained") == 1
     with pytest.raises(UserError, match=r"actions go from 0 to 0\.5, but the model was trained"):

@@ -1,6 +1,7 @@
 """A model is of the problem as it is now: its code, its data and its hyperparameters."""
 
 import glob
+import importlib
 import json
 import runpy
 import shutil
@@ -129,6 +130,7 @@ def test_an_env_counts_that_is_named_in_old_gyms_registry_or_by_its_file(tmp_pat
 
 
 def test_it_is_the_same_in_another_process_and_folder(tmp_path):
+    importlib.import_module("rules")  # The env has an attribute of that name.
     (tmp_path / "other.py").write_text(SCRIPT + DIGEST + "print(digest)")
     other = subprocess.check_output([sys.executable, tmp_path / "other.py"], text=True)
     assert other.strip() == loaded(tmp_path, SCRIPT + DIGEST)["digest"]

@@ -145,8 +145,10 @@ class ObjectDigests:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # It is not set yet.
                 scope[name] = cell.cell_contents
-        # The function may import these itself.
-        scope |= {f"import {name}": sys.modules[name] for name in names & sys.modules.keys()}
+        # The function may import these itself, or only have an attribute of that name.
+        for name in names & sys.modules.keys():
+            if names & getattr(sys.modules[name], "__dict__", {}).keys():
+                scope[f"import {name}"] = sys.modules[name]
         used = [
             (name, self._used(value, names))
             for name, value in sorted(scope.items())

@@ -146,8 +146,9 @@ class ObjectDigests:
             with contextlib.suppress(ValueError):  # It is not set yet.
                 scope[name] = cell.cell_contents
         # The function may import these itself, or only have an attribute of that name.
+        attributes = names - function.__globals__.keys()
         for name in names & sys.modules.keys():
-            if names & getattr(sys.modules[name], "__dict__", {}).keys():
+            if attributes & getattr(sys.modules[name], "__dict__", {}).keys():
                 scope[f"import {name}"] = sys.modules[name]
         used = [
             (name, self._used(value, names))
